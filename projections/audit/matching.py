@@ -6,6 +6,7 @@ subject is long, tells of work done, or is the echo of some other statement.
 """
 
 from collections.abc import Collection, Iterable
+from math import log
 from typing import NamedTuple
 
 from evs.projections.audit.changes import change_in
@@ -29,6 +30,7 @@ _EXACTING_ODDS = 2.0
 _CLOSE_SECOND_ODDS = 1.5
 _QUOTED_LEAD = 0.1
 _WHOLLY_BORROWED = 2.0
+_SHORT_SUMMARY, _LONG_SUMMARY = 30, 240
 
 
 class Signs(NamedTuple):
@@ -60,6 +62,8 @@ class Signs(NamedTuple):
     question: float
     """The statement wants an answer, and the passage does not say that it was asked. A summary
     mentions a question's subject whether it keeps the question or not."""
+    crowded: float
+    """The statement is a request, and the summary so long that some line is like it by chance."""
     borrowed: float = 0.0
     """Another of the person's statements accounts for the passage better. It counts double if the
     passage is that statement word for word."""
@@ -82,6 +86,7 @@ _WEIGHTS = Signs(
     narrates=-2.0,
     lays_nothing_down=-0.9,
     question=-2.6,
+    crowded=-1.5,
     borrowed=-3.6,
     unclaimed=1.6,
     prior=-6.5,
@@ -144,6 +149,12 @@ def share_of(said: Wording, other: Wording) -> float:
     return _weight(said, _pairs(said, other)) / (_weight(said, said.terms) or 1)
 
 
+def crowding(sought: Sought, passage: Passage) -> float:
+    if sought.rule or passage.under_rules:
+        return 0
+    return max(0, min(1, log(passage.crowd / _SHORT_SUMMARY, _LONG_SUMMARY / _SHORT_SUMMARY)))
+
+
 def _odds(signs: Signs) -> float:
     return sum(sign * weight for sign, weight in zip(signs, _WEIGHTS, strict=True))
 
@@ -179,6 +190,7 @@ def _signs(sought: Sought, passage: Passage, pairs: dict[str, str]) -> Signs:
         narrates=passage.narrates,
         lays_nothing_down=sought.rule and not passage.prescribes,
         question=not sought.rule and wants_an_answer(said) and not passage.tells_of_asking,
+        crowded=crowding(sought, passage),
     )
 
 

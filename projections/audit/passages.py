@@ -31,6 +31,8 @@ class Passage:
     """Its heading and its neighbours, over which a summary may spread one statement."""
 
     is_heading: bool = False
+    crowd: int = 1
+    """How many sentences its summary has."""
 
     @cached_property
     def around(self) -> set[str]:
@@ -87,6 +89,8 @@ def passages_of(text: str, seq: int, in_summary: bool = False) -> list[Passage]:
             found[-1].is_heading = True
         above, forbids = headings[heading]
         found.append(Passage(wording(sentence, forbids), seq, above.folded, in_summary, [above]))
+    for passage in found if in_summary else ():
+        passage.crowd = len(found)
     return in_a_row(found)
 
 

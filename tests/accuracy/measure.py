@@ -1,8 +1,10 @@
 """How often the audit is right, on planted rules and on labelled real sessions."""
 
+import csv
 import json
 import random
 from collections import defaultdict
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,19 +88,34 @@ def sessions(folder, semantic=False):
                 yield _outcome(marks[line[0]], line[2:], report.reductions[0], path.stem)
 
 
-def labelled(semantic=False, labels=CORPUS / "labels.jsonl"):
+def labelled(semantic=False):
     """The statements of real sessions, as `labels.jsonl` beside the corpus has them."""
+    lines = (CORPUS / "labels.jsonl").read_text("utf-8").splitlines()
+    for label, reduction in _compactions(map(json.loads, lines), semantic):
+        yield _outcome(label["verdict"], label["quote"], reduction, "")
+
+
+def unquoted(semantic=False):
+    """More statements of the same sessions, none of which its summary quotes.
+
+    Their text is not the project's to hold, so each is named by the start of its SHA-256.
+    """
+    lines = Path(__file__).with_name("unquoted.tsv").read_text("utf-8").splitlines()
+    for label, reduction in _compactions(csv.DictReader(lines, delimiter="\t"), semantic):
+        texts = {sha256(f.text.encode()).hexdigest()[:12]: f.text for f in reduction.facts}
+        yield _outcome(label["verdict"], texts.get(label["digest"], label["digest"]), reduction, "")
+
+
+def _compactions(labels, semantic):
     by_file = defaultdict(list)
-    for line in labels.read_text("utf-8").splitlines():
-        label = json.loads(line)
+    for label in labels:
         by_file[label["file"]].append(label)
     with Log(":memory:") as log:
         for file, its_labels in by_file.items():
             report = audit(History(log, find_session(log, str(CORPUS / file))), semantic=semantic)
             compactions = [r for r in report.reductions if r.kind == "compaction" and r.main_thread]
             for label in its_labels:
-                reduction = compactions[label["compaction"] - 1]
-                yield _outcome(label["verdict"], label["quote"], reduction, "")
+                yield label, compactions[int(label["compaction"]) - 1]
 
 
 def _outcome(case, quote, reduction, variant):

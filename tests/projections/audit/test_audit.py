@@ -239,3 +239,12 @@ def test_text_is_never_cut_inside_a_key(story, offset):
     texts = [text for fact in facts for text in (fact.text, fact.evidence or "")]
     assert {word for text in texts for word in text.split() if "Zq7" * 3 in word} <= {key}
     assert {"file", "error", "rule"} <= {fact.kind for fact in facts}
+
+
+@pytest.mark.parametrize(("other_lines", "verdict"), [(0, "reworded"), (200, "lost")])
+def test_a_faint_likeness_counts_for_less_in_a_long_summary(story, other_lines, verdict):
+    request = "look at the retry logic for the nightly invoice export"
+    alike = "The nightly invoice export has a new header, a footer and page numbers."
+    steps = (f"- Step {number} went well." for number in range(other_lines))
+    story.person(request).compact("\n".join([alike, *steps]))
+    assert verdicts(story, request) == [verdict]
