@@ -17,7 +17,7 @@ from evs.projections.audit.claims import Claims
 from evs.projections.audit.remains import Item, Library, Remains
 from evs.projections.audit.report import STATEMENTS, WORKING_STATE, Audit, Fact, ReductionReport
 from evs.projections.audit.rework import narrowing_push, rework_by_reduction, total
-from evs.projections.audit.semantic import Encoder
+from evs.projections.audit.semantic import Semantics
 from evs.projections.audit.sources import Source, Sources, errors
 from evs.projections.audit.verdicts import Finding, judge, judge_again
 from evs.projections.history import History
@@ -44,12 +44,12 @@ class _Followed:
 
 
 class Auditor:
-    def __init__(self, history: History, encoder: Encoder | None) -> None:
-        self._history, self._state, self._encoder = history, history.state, encoder
+    def __init__(self, history: History, semantics: Semantics | None) -> None:
+        self._history, self._state, self._semantics = history, history.state, semantics
         self._sources = Sources(history)
         spoken = [each for said in self._sources.statements.values() for each in said]
-        self._library = Library(history, spoken, encoder)
-        self._claims = Claims(history, self._sources, encoder)
+        self._library = Library(history, spoken, semantics)
+        self._claims = Claims(history, self._sources, semantics)
         self._remains: dict[str, Remains] = {}
         self._riding: dict[int, list[_Followed]] = {}
         """By the `seq` of the message that they ride on."""
@@ -67,7 +67,7 @@ class Auditor:
         return Audit(
             self._history.session,
             self._history.agent,
-            "semantic" if self._encoder else "words",
+            "semantic" if self._semantics else "words",
             self._missing(shown),
             [claim for claim in claims if claim.seq in shown],
             total(repeat for report in reports for repeat in report.rework.repeats),

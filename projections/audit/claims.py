@@ -10,7 +10,7 @@ from evs.projections.audit import cues
 from evs.projections.audit.matching import NEARLY_QUOTES, Match, Sought, compare, share_of
 from evs.projections.audit.passages import Passage, PassageIndex, in_a_row, passages_of
 from evs.projections.audit.report import Fact
-from evs.projections.audit.semantic import SAME_MEANING, Encoder, worth_reading
+from evs.projections.audit.semantic import Semantics
 from evs.projections.audit.sentences import is_question, sentences
 from evs.projections.audit.sources import Sources
 from evs.projections.audit.terms import fold
@@ -20,6 +20,8 @@ from evs.projections.history import History
 # A summary may fairly add detail to what was said, so a small share is support enough.
 _SUPPORTED = 0.3
 _ASSENT_MAX_TOKENS = 25
+_ORIGINALS_MAX = 40
+_SAME_MEANING_COSINE = 0.68
 # What comes under the user's role and is not typed prose: a slash command, a button, the request
 # for the summary itself.
 _ASIDE = re.compile(
@@ -32,8 +34,8 @@ _QUOTATION = re.compile(r'["“]([^"”]{12,})')
 
 
 class Claims:
-    def __init__(self, history: History, sources: Sources, encoder: Encoder | None) -> None:
-        self._history, self._sources, self._encoder = history, sources, encoder
+    def __init__(self, history: History, sources: Sources, semantics: Semantics | None) -> None:
+        self._history, self._sources, self._semantics = history, sources, semantics
         self._index = PassageIndex()
         self._passages: set[Passage] = set()
         self._read = 0
@@ -84,12 +86,13 @@ class Claims:
         return best
 
     def _is_translated(self, said: Wording) -> bool:
-        if self._encoder is None:
+        if self._semantics is None:
             return False
         spoken = [p for p in self._passages if p.seq in self._sources.statements]
         spoken.sort(key=lambda p: (not p.prescribes, -p.seq, p.said.text))
-        cosines = self._encoder.cosines(said, (p.said for p in worth_reading(spoken)))
-        return max(cosines, default=0) >= SAME_MEANING
+        texts = [p.said.text for p in spoken if len(p.said.terms) > 1 and p.is_prose]
+        cosines = self._semantics.cosines(said.text, texts[:_ORIGINALS_MAX])
+        return max(cosines, default=0) >= _SAME_MEANING_COSINE
 
     def _read_up_to(self, at: int) -> None:
         for record in self._history.state.records[self._read : at]:

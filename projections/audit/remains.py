@@ -23,10 +23,10 @@ from evs.projections.audit.matching import (
     quoted_in,
     share_of,
 )
-from evs.projections.audit.meanings import Meanings
+from evs.projections.audit.meanings import Line, Meanings
 from evs.projections.audit.passages import Passage, PassageIndex, passages_of
 from evs.projections.audit.report import STATEMENTS, FactKind
-from evs.projections.audit.semantic import Encoder, worth_reading
+from evs.projections.audit.semantic import Semantics
 from evs.projections.audit.sources import Source
 from evs.projections.audit.words import Wording
 from evs.projections.history import History
@@ -37,7 +37,7 @@ _PROSE_MAX_CHARS = 200_000
 _LINES_PER_LOOK = 12
 _LINE_REACH_CHARS = 300
 _ECHOED_SHARE = 0.5
-_SUMMARIES_RECONSIDERED = 3
+_SUMMARIES_RECONSIDERED, _LINES_RECONSIDERED = 3, 400
 _NOT_ASCII = b"?"
 _TO_WORDS = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256))
 
@@ -76,7 +76,7 @@ class Library:
 
     history: History
     statements: list[Source]
-    encoder: Encoder | None = None
+    semantics: Semantics | None = None
     index: PassageIndex = field(default_factory=PassageIndex)
     by_word: dict[bytes, set[Item]] = field(default_factory=lambda: defaultdict(set))
     _items: dict[tuple[int, int], Item] = field(default_factory=dict)
@@ -124,7 +124,7 @@ class Library:
 
     @cached_property
     def meanings(self) -> Meanings | None:
-        return Meanings(self.encoder, self.statements) if self.encoder else None
+        return Meanings(self.semantics, self.statements) if self.semantics else None
 
     @cached_property
     def _spoken(self) -> PassageIndex:
@@ -184,10 +184,10 @@ class Remains:
         if best is None or best.change:
             lines = (compare(sought, line) for line in self._lines_like(said))
             best = best_of([m for m in lines if _counts(m, True) and not m.change]) or best
-        if best or strict or kind not in STATEMENTS:
+        if strict or kind not in STATEMENTS:
             return best
-        near = [m for m in matches if m.odds <= 0 and self._is_free(m.passage, sought)]
-        return self._second_opinion(sought) or best_of(near)
+        near = (m for m in matches if m.odds <= 0 and self._is_free(m.passage, sought))
+        return self._second_opinion(sought, best) or best_of(list(near))
 
     def _compared(self, sought: Sought, candidates: list[Passage]) -> list[Match]:
         for passage in candidates:
@@ -195,15 +195,23 @@ class Remains:
                 return [quoted]  # which nothing can better
         return [compare(sought, each, self._library.echoed_by(each)) for each in candidates]
 
-    def _second_opinion(self, sought: Sought) -> Match | None:
+    def _second_opinion(self, sought: Sought, by_words: Match | None) -> Match | None:
+        """With the extra, the models judge whatever only a summary's rewording can keep."""
         library = self._library
         if library.meanings is None or len(sought.said.terms) < 2:
-            return None
+            return by_words
+        agreeing = by_words.passage if by_words and not by_words.change else None
+        if (by_words and by_words.quoted) or (agreeing and not agreeing.in_summary):
+            return by_words
         latest = islice(reversed(self._summaries), _SUMMARIES_RECONSIDERED)
-        lines = [line for item in latest for line in item.passages if self._is_free(line, sought)]
-        lines.sort(key=lambda line: not line.prescribes)
-        matches = [compare(sought, p, library.echoed_by(p)) for p in worth_reading(lines)]
-        return library.meanings.best(sought, matches)
+        passages = (passage for item in latest for passage in item.passages if passage.said.terms)
+        found = [by_words.passage] if by_words and by_words.passage.in_summary else []
+        lines = []
+        for passage in dict.fromkeys([*found, *islice(passages, _LINES_RECONSIDERED)]):
+            owners = list(library.echoed_by(passage))
+            claimed = any(owner is not sought.said for owner in owners)
+            lines.append(Line(compare(sought, passage, owners), passage is agreeing, claimed))
+        return library.meanings.best(sought, lines) if lines else by_words
 
     def _is_free(self, line: Passage, sought: Sought) -> bool:
         """It is a summary's, speaks for the person, and echoes none of their other statements."""

@@ -7,7 +7,7 @@ from tests.needs import need, need_corpus
 from tests.story import Dialogue
 
 # Looked up now, before each test is given an empty home folder.
-MODEL = semantic._downloaded() if semantic.is_installed() else None
+MODEL = semantic.SENTENCES.find() if semantic.is_installed() else None
 
 
 @pytest.mark.parametrize(("cases", "name"), [(planted, "planted"), (sessions, "close")])
