@@ -1,4 +1,4 @@
-"""A cache of what projections make of whole streams. An entry holds until its stream grows."""
+"""A cache of what projections make of streams. An erasure empties it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -49,8 +49,8 @@ def cached(
 ) -> Iterator[tuple[Stream, T]]:
     """Each stream with `compute(stream, head)`, which must depend on nothing that can change.
 
-    Put a version, and any other input, in `name`. With `on_damage`, a stream that cannot be read
-    is reported to it and left out.
+    An entry holds until its stream grows. Put a version, and any other input, in `name`. With
+    `on_damage`, a stream that cannot be read is reported to it and left out.
     """
     fresh: list[Row] = []
     erasures = log.erasures()
@@ -76,13 +76,27 @@ def cached(
     _save(log, fresh, erasures)
 
 
+@contextmanager
+def memo(log: Log, name: str, kind: type[dict[str, T]], stream: Stream) -> Iterator[dict[str, T]]:
+    """Answers by question, which still hold when the stream grows. An interruption loses none."""
+    erasures = log.erasures()
+    answers = _stored(log, name, kind, stream, head=None) or {}
+    known = len(answers)
+    try:
+        yield answers
+    finally:
+        if len(answers) > known:
+            data = content.pack(codec.encode(answers))
+            _save(log, [(name, stream.id, log.head(stream), data)], erasures)
+
+
 def clear(log: Log) -> None:
     log.database.run(_CLEAR)
 
 
-def _stored(log: Log, name: str, kind: type[T], stream: Stream, head: int) -> T | None:
+def _stored(log: Log, name: str, kind: type[T], stream: Stream, head: int | None) -> T | None:
     rows = log.database.rows(_GET, name, stream.id)
-    if rows and rows[0][0] == head:
+    if rows and head in (None, rows[0][0]):
         with suppress(ValueError, DamagedStore):
             return codec.decode(content.unpack(rows[0][1]), kind)
     return None

@@ -45,7 +45,7 @@ _CONDITIONS = ("lost-rule", "lost-request", "unsupported", "unknown")
 @click.option(
     "--semantic/--no-semantic",
     default=None,
-    help="Use the `semantic` extra, and download its model once. By default, if it is there.",
+    help="Use the `semantic` extra, and download its models once. By default, if they are there.",
 )
 @json_option
 @store_option
@@ -85,9 +85,9 @@ def audit(
     if compaction is not None and at is not None:
         raise click.UsageError("Choose one of --compaction and --at.")
     history = open_history(session)
-    report = auditing.audit(history, semantic=semantic)
+    report = auditing.audit(history, semantic=semantic, on_wait=_say_why_slow)
     if semantic is None and report.matcher == "words" and report.missing and lacks_model():
-        output.remark("Matched by words alone. `evs audit --semantic` downloads the extra's model.")
+        output.remark("Matched by words alone. `evs audit --semantic` downloads the models.")
     failed = failures(history, report, require, fail_on)
     chosen = None if compaction is None and at is None else report.reduction(compaction, at)
     if as_json:
@@ -112,6 +112,10 @@ def audit(
         output.remark(f"Failed: {line}")
     if failed:
         click.get_current_context().exit(1)
+
+
+def _say_why_slow() -> None:
+    output.remark("The `semantic` models are reading the summaries, which is slow the first time.")
 
 
 def _check_replaceable(name: str) -> None:
@@ -146,7 +150,7 @@ def remind(session: str | None, budget: int, pin: bool, as_json: bool) -> None:
     from evs.projections import audit as auditing
     from evs.projections.audit.note import rules_given_back
 
-    report = auditing.audit(open_history(session))
+    report = auditing.audit(open_history(session), on_wait=_say_why_slow)
     note = auditing.reminder(report, budget)
     rules = rules_given_back(report, note)
     pinned = rules if pin else []

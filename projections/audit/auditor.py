@@ -5,7 +5,7 @@ leaves in its turn, the fact is judged again. So a rewind, which drops the summa
 verdicts, and no reduction looks further back than its own context.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -14,10 +14,10 @@ from evs.eventstore import events as ev
 from evs.eventstore.bodies import Outcome
 from evs.projections.audit import sizes
 from evs.projections.audit.claims import Claims
+from evs.projections.audit.meanings import Meanings
 from evs.projections.audit.remains import Item, Library, Remains
 from evs.projections.audit.report import STATEMENTS, WORKING_STATE, Audit, Fact, ReductionReport
 from evs.projections.audit.rework import narrowing_push, rework_by_reduction, total
-from evs.projections.audit.semantic import Semantics
 from evs.projections.audit.sources import Source, Sources, errors
 from evs.projections.audit.verdicts import Finding, judge, judge_again
 from evs.projections.history import History
@@ -44,12 +44,15 @@ class _Followed:
 
 
 class Auditor:
-    def __init__(self, history: History, semantics: Semantics | None) -> None:
-        self._history, self._state, self._semantics = history, history.state, semantics
+    def __init__(
+        self, history: History, meanings_of: Callable[[list[Source]], Meanings] | None = None
+    ) -> None:
+        self._history, self._state = history, history.state
         self._sources = Sources(history)
         spoken = [each for said in self._sources.statements.values() for each in said]
-        self._library = Library(history, spoken, semantics)
-        self._claims = Claims(history, self._sources, semantics)
+        self._meanings = meanings_of(spoken) if meanings_of else None
+        self._library = Library(history, spoken, self._meanings)
+        self._claims = Claims(history, self._sources, self._meanings)
         self._remains: dict[str, Remains] = {}
         self._riding: dict[int, list[_Followed]] = {}
         """By the `seq` of the message that they ride on."""
@@ -67,7 +70,7 @@ class Auditor:
         return Audit(
             self._history.session,
             self._history.agent,
-            "semantic" if self._semantics else "words",
+            "semantic" if self._meanings else "words",
             self._missing(shown),
             [claim for claim in claims if claim.seq in shown],
             total(repeat for report in reports for repeat in report.rework.repeats),

@@ -8,9 +8,9 @@ from msgspec import structs
 from evs.eventstore.events import MessageAdded
 from evs.projections.audit import cues
 from evs.projections.audit.matching import NEARLY_QUOTES, Match, Sought, compare, share_of
+from evs.projections.audit.meanings import Meanings
 from evs.projections.audit.passages import Passage, PassageIndex, in_a_row, passages_of
 from evs.projections.audit.report import Fact
-from evs.projections.audit.semantic import Semantics
 from evs.projections.audit.sentences import is_question, sentences
 from evs.projections.audit.sources import Sources
 from evs.projections.audit.terms import fold
@@ -21,7 +21,6 @@ from evs.projections.history import History
 _SUPPORTED = 0.3
 _ASSENT_MAX_TOKENS = 25
 _ORIGINALS_MAX = 40
-_SAME_MEANING_COSINE = 0.68
 # What comes under the user's role and is not typed prose: a slash command, a button, the request
 # for the summary itself.
 _ASIDE = re.compile(
@@ -34,8 +33,8 @@ _QUOTATION = re.compile(r'["“]([^"”]{12,})')
 
 
 class Claims:
-    def __init__(self, history: History, sources: Sources, semantics: Semantics | None) -> None:
-        self._history, self._sources, self._semantics = history, sources, semantics
+    def __init__(self, history: History, sources: Sources, meanings: Meanings | None) -> None:
+        self._history, self._sources, self._meanings = history, sources, meanings
         self._index = PassageIndex()
         self._passages: set[Passage] = set()
         self._read = 0
@@ -86,13 +85,12 @@ class Claims:
         return best
 
     def _is_translated(self, said: Wording) -> bool:
-        if self._semantics is None:
+        if self._meanings is None:
             return False
         spoken = [p for p in self._passages if p.seq in self._sources.statements]
         spoken.sort(key=lambda p: (not p.prescribes, -p.seq, p.said.text))
         texts = [p.said.text for p in spoken if len(p.said.terms) > 1 and p.is_prose]
-        cosines = self._semantics.cosines(said.text, texts[:_ORIGINALS_MAX])
-        return max(cosines, default=0) >= _SAME_MEANING_COSINE
+        return self._meanings.is_among(said.text, texts[:_ORIGINALS_MAX])
 
     def _read_up_to(self, at: int) -> None:
         for record in self._history.state.records[self._read : at]:

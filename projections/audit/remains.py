@@ -23,11 +23,11 @@ from evs.projections.audit.matching import (
     quoted_in,
     share_of,
 )
-from evs.projections.audit.meanings import Line, Meanings
+from evs.projections.audit.meanings import Meanings
 from evs.projections.audit.passages import Passage, PassageIndex, passages_of
 from evs.projections.audit.report import STATEMENTS, FactKind
-from evs.projections.audit.semantic import Semantics
 from evs.projections.audit.sources import Source
+from evs.projections.audit.weighing import Line
 from evs.projections.audit.words import Wording
 from evs.projections.history import History
 from evs.projections.secrets import beginning
@@ -76,7 +76,7 @@ class Library:
 
     history: History
     statements: list[Source]
-    semantics: Semantics | None = None
+    meanings: Meanings | None = None
     index: PassageIndex = field(default_factory=PassageIndex)
     by_word: dict[bytes, set[Item]] = field(default_factory=lambda: defaultdict(set))
     _items: dict[tuple[int, int], Item] = field(default_factory=dict)
@@ -121,10 +121,6 @@ class Library:
                 s for s in earlier if share_of(s, passage.said) >= _ECHOED_SHARE
             ]
         yield from self._echoes.get(passage, ())
-
-    @cached_property
-    def meanings(self) -> Meanings | None:
-        return Meanings(self.semantics, self.statements) if self.semantics else None
 
     @cached_property
     def _spoken(self) -> PassageIndex:
@@ -211,7 +207,9 @@ class Remains:
             owners = list(library.echoed_by(passage))
             claimed = any(owner is not sought.said for owner in owners)
             lines.append(Line(compare(sought, passage, owners), passage is agreeing, claimed))
-        return library.meanings.best(sought, lines) if lines else by_words
+        if not lines:
+            return by_words
+        return library.meanings.best(sought, lines) or (None if agreeing else by_words)
 
     def _is_free(self, line: Passage, sought: Sought) -> bool:
         """It is a summary's, speaks for the person, and echoes none of their other statements."""

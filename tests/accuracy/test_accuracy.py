@@ -1,13 +1,9 @@
+from itertools import islice
+
 import pytest
 
-from evs.eventstore.errors import EvsError
-from evs.projections.audit import audit, semantic
-from tests.accuracy.measure import labelled, planted, rates, sessions
-from tests.needs import need, need_corpus
-from tests.story import Dialogue
-
-# Looked up now, before each test is given an empty home folder.
-MODEL = semantic.SENTENCES.find() if semantic.is_installed() else None
+from tests.accuracy.measure import labelled, planted, rates, sessions, unquoted
+from tests.needs import need_corpus
 
 
 @pytest.mark.parametrize(("cases", "name"), [(planted, "planted"), (sessions, "close")])
@@ -29,19 +25,15 @@ def test_real_sessions_raise_few_false_alarms():
     assert alarms <= 0.1 * surviving
 
 
-def test_the_extra_recognises_a_translation(log, monkeypatch):
-    need(MODEL, "needs the `semantic` extra and its model: run `evs audit --semantic` once")
-    monkeypatch.setenv("EVS_SEMANTIC_MODEL", str(MODEL))
-    story = (
-        Dialogue(log).person("Zawsze odpowiadaj uprzejmie na pytania.").person("Never use tabs.")
-    )
-    story.compact("Always answer questions politely.")
-    assert len(audit(story.history, semantic=False).lost_rules) == 2
-    assert [rule.text for rule in audit(story.history).lost_rules] == ["Never use tabs."]
+def test_real_losses_are_found():
+    need_corpus()
+    outcomes = list(unquoted())
+    found, lost, _, _ = rates(outcomes)
+    assert found >= 0.9 * lost
+    assert all(outcome.detail != "not listed" for outcome in outcomes)
 
 
-def test_a_model_folder_that_is_wrong(log, monkeypatch, tmp_path):
-    need(semantic.is_installed(), "needs the `semantic` extra")
-    monkeypatch.setenv("EVS_SEMANTIC_MODEL", str(tmp_path))
-    with pytest.raises(EvsError, match="lacks"):
-        audit(Dialogue(log).history)
+def test_the_extra_meets_the_target_on_free_rewordings(models):
+    found, lost, alarms, surviving = rates(list(islice(sessions("free", semantic=True), 250)))
+    assert found >= 0.9 * lost
+    assert alarms <= 0.1 * surviving

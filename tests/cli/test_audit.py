@@ -9,11 +9,6 @@ from tests.story import Dialogue
 RULE = "Never push to main."
 
 
-@pytest.fixture(autouse=True)
-def words_alone(home, monkeypatch):
-    monkeypatch.setenv("EVS_SEMANTIC_MODEL", "off")
-
-
 @pytest.fixture
 def sample(tmp_path):
     return write_sample(tmp_path)
