@@ -1,7 +1,7 @@
 """`python -m training` teaches the entailment model how summaries keep and change statements.
 
-It rewrites `adapter.safetensors`, in about half an hour on two cores. It needs PyTorch and the
-`semantic` extra, and reads none of the sessions on which accuracy is measured.
+It rewrites `adapter.safetensors`, and needs PyTorch and the `semantic` extra. Of the cases on which
+accuracy is measured, it reads only the planted rules.
 """
 
 from pathlib import Path

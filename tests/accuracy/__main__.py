@@ -41,5 +41,8 @@ def show(name, outcomes):
 chosen = [matcher for matcher in ("words", "semantic") if f"--{matcher}" in sys.argv]
 for matcher in chosen or ["words", *["semantic"] * is_installed()]:
     print(f"# {matcher}")
+    held_out = []
     for name, cases in SETS.items():
-        show(name, list(cases(semantic=matcher == "semantic")))
+        show(name, outcomes := list(cases(semantic=matcher == "semantic")))
+        held_out += outcomes if "held out" in name else []
+    show("all held out", held_out)

@@ -5,8 +5,8 @@ from evs.projections.audit import audit, semantic
 from tests.needs import need
 from tests.story import Dialogue
 
-RULE = "Never charge people again if they click twice."
-REWORDING = "The payment endpoint has to be idempotent"
+RULE = "Never show one shop what another shop has sold."
+REWORDING = "Sales data is isolated per tenant"
 
 
 @pytest.fixture
