@@ -26,6 +26,9 @@ settings.load_profile("seeded")
 # Compiling the rules for secrets takes seconds, so the throw-away homes share one cache.
 os.environ.setdefault("KF_RULE_CACHE_DIR", str(CHECKOUT / ".pytest_cache" / "rules"))
 
+# Each core has a worker already, which NumPy's waiting threads would starve.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 # Looked up now, before each test is given an empty home folder.
 MODELS = {
     model.setting: model.find() if semantic.is_installed() else None
