@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-CHECKOUT = Path(__file__).resolve().parent.parent
+CHECKOUT = next(p for p in Path(__file__).resolve().parents if (p / "pyproject.toml").exists())
 SHARED = CHECKOUT.parent / "shared"
 CORPUS = SHARED / "corpus"
 RECORDINGS = SHARED / "recordings"
