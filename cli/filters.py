@@ -20,7 +20,7 @@ _NAMED_DAYS = {"today": "0d", "yesterday": "1d"}
 _AGO = re.compile(r"(\d+)([dw])")
 
 
-def _when(
+def _parse_moment(
     _: click.Context, option: click.Parameter, value: str | None, *, times: bool
 ) -> datetime | None:
     """A local day as its first moment, or for `--until` as its last. With `times`, a moment too."""
@@ -31,7 +31,9 @@ def _when(
         if times and ":" in text:
             moment = datetime.fromisoformat(text)
         else:
-            moment = datetime.combine(_day(text), time.max if option.name == "until" else time.min)
+            moment = datetime.combine(
+                _parse_day(text), time.max if option.name == "until" else time.min
+            )
         return moment.astimezone()
     except (ValueError, OverflowError, OSError):
         forms = "2026-01-31, 2026-01-31T14:05" if times else "2026-01-31"
@@ -40,7 +42,7 @@ def _when(
         ) from None
 
 
-def _day(text: str) -> date:
+def _parse_day(text: str) -> date:
     if ago := _AGO.fullmatch(_NAMED_DAYS.get(text.lower(), text.lower())):
         return date.today() - timedelta(days=int(ago[1]) * (7 if ago[2] == "w" else 1))
     return date.fromisoformat(text)
@@ -54,13 +56,13 @@ def filter_options(*, times: bool = False) -> Callable[[F], F]:
         click.option("--agent", metavar="NAME", help="Only this agent's sessions, such as codex."),
         click.option(
             "--since",
-            callback=partial(_when, times=times),
+            callback=partial(_parse_moment, times=times),
             metavar=metavar,
             help=f"From this {noun} on: 2026-01-31, yesterday, 7d.",
         ),
         click.option(
             "--until",
-            callback=partial(_when, times=times),
+            callback=partial(_parse_moment, times=times),
             metavar=metavar,
             help=f"Up to and including this {noun}.",
         ),
@@ -108,11 +110,11 @@ def warn_of_damage(stream: "Stream", error: Exception) -> None:
     output.warn(f"{stream.session}: {error}")
 
 
-def say_nothing_matches(selection: "Selection") -> None:
+def report_no_match(selection: "Selection") -> None:
     """Say so, with what the store has where a filter seems to be misspelt."""
-    from evs.projections.catalog import is_in_project, summaries
+    from evs.projections.catalog import is_in_project, iter_summaries
 
-    known = [summary for _, summary in summaries(open_log(), on_damage=lambda *_: None)]
+    known = [summary for _, summary in iter_summaries(open_log(), on_damage=lambda *_: None)]
     agents, project, hint = sorted({summary.agent for summary in known}), selection.project, ""
     if selection.agent and selection.agent not in agents:
         hint = f" The agents are {', '.join(agents)}."

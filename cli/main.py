@@ -104,7 +104,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         from evs.cli.output import one_line
-        from evs.eventstore.errors import EvsError
+        from evs.errors import EvsError
 
         try:
             return super().invoke(ctx)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from evs.cli import output
-from evs.runtime.numbers import written_number
+from evs.runtime.numbers import parse_number
 
 if TYPE_CHECKING:
     from evs.eventstore.log import Log
@@ -27,7 +27,7 @@ class TokenCount(click.IntRange):
         super().__init__(least, 10**12)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        number = written_number(str(value))
+        number = parse_number(str(value))
         return super().convert(number if isinstance(number, int) else value, param, ctx)
 
 
@@ -39,7 +39,7 @@ def _remember_store(ctx: click.Context, _: click.Parameter, value: str | None) -
 def _complete_session(ctx: click.Context, _: click.Parameter, typed: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
-    from evs.eventstore.errors import EvsError
+    from evs.errors import EvsError
     from evs.eventstore.log import Log
 
     try:
@@ -98,7 +98,7 @@ def session_argument(command: F) -> F:
     return argument(option(command))
 
 
-def store_location() -> str | None:
+def get_store_location() -> str | None:
     """What `--store` says, before or after the command's name."""
     location: str | None = click.get_current_context().meta.get("store")
     return location
@@ -110,7 +110,7 @@ def open_log() -> "Log":
 
     ctx = click.get_current_context()
     if "log" not in ctx.meta:
-        ctx.meta["log"] = ctx.find_root().with_resource(Log(store_location()))
+        ctx.meta["log"] = ctx.find_root().with_resource(Log(get_store_location()))
     log: Log = ctx.meta["log"]
     return log
 
@@ -134,10 +134,10 @@ def open_history(session: str | None) -> "History":
 
 def open_frame(session: str | None, frame: str | None) -> "tuple[History, Frame | None]":
     """A session, and the frame that `--frame` names, or else the one whose own log was named."""
-    from evs.agents.lookup import find_place
+    from evs.agents.lookup import find_session_ref
     from evs.projections.history import History
 
-    place = find_place(open_log(), _or_default(session), warn=output.warn)
+    place = find_session_ref(open_log(), _or_default(session), warn=output.warn)
     history, name = History(open_log(), place.stream), frame or place.frame
     return history, history.frame(name) if name else None
 

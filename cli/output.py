@@ -20,7 +20,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def safe(text: str) -> str:
+def sanitise(text: str) -> str:
     """The text with everything that could steer a terminal spelled out."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
@@ -30,22 +30,22 @@ def one_line(text: str, columns: int | None = None) -> str:
     if columns is not None:
         columns = max(columns, 1)
         text = text.lstrip()[: columns * 20]
-    line = " ".join(safe(text).split())
-    if columns is None or cells(line[: columns * 2 + 1]) <= columns:
+    line = " ".join(sanitise(text).split())
+    if columns is None or count_cells(line[: columns * 2 + 1]) <= columns:
         return line
     line = line[: columns - 1]
-    while cells(line) >= columns:
+    while count_cells(line) >= columns:
         line = line[:-1]
     return line + "…"
 
 
 def wrap(text: str, columns: int | None = None) -> list[str]:
     """Safe text as lines that fit, keeping its own line breaks."""
-    room = columns or min(width(), PROSE_WIDTH)
+    room = columns or min(get_width(), PROSE_WIDTH)
     return [part for line in text.split("\n") for part in textwrap.wrap(line, room) or [""]]
 
 
-def cells(text: str) -> int:
+def count_cells(text: str) -> int:
     """How many columns of a terminal the text takes."""
     if text.isascii():
         return len(text)
@@ -55,11 +55,11 @@ def cells(text: str) -> int:
     )
 
 
-def width() -> int:
+def get_width() -> int:
     return shutil.get_terminal_size((PIPE_WIDTH, 24)).columns
 
 
-def coloured() -> bool:
+def use_colour() -> bool:
     if os.environ.get("NO_COLOR"):
         return False
     if os.environ.get("FORCE_COLOR"):
@@ -79,9 +79,9 @@ def show(lines: Iterable[str]) -> None:
     """Print lines made with `click.style`: plain in a pipe, paged if they overflow a terminal."""
     text = "\n".join(lines)
     if sys.stdout.isatty() and text.count("\n") + 2 > shutil.get_terminal_size().lines:
-        click.echo_via_pager(text, color=coloured())
+        click.echo_via_pager(text, color=use_colour())
     elif text:
-        click.echo(text, color=coloured())
+        click.echo(text, color=use_colour())
 
 
 def show_json(value: object) -> None:
@@ -90,10 +90,10 @@ def show_json(value: object) -> None:
 
     import msgspec
 
-    click.echo(safe_json(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=2)))
+    click.echo(sanitise_json(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=2)))
 
 
-def safe_json(text: str) -> bytes:
+def sanitise_json(text: str) -> bytes:
     """JSON text as UTF-8, with the controls that JSON allows in strings escaped as well."""
     text = _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
     return text.encode("utf-8", "backslashreplace")
@@ -108,27 +108,31 @@ def remark(message: str) -> None:
     click.echo(one_line(message), err=True)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], right: str = "") -> list[str]:
+def format_table(
+    headings: Sequence[str], rows: Iterable[Sequence[Any]], right: str = ""
+) -> list[str]:
     """Aligned columns of safe text. `right` lists, with commas, the headings that hold numbers.
 
     The last column is cut to fit the terminal.
     """
     grid = [list(headings), *([one_line(str(cell), 400) for cell in row] for row in rows)]
-    widths = [max(cells(row[index]) for row in grid) for index in range(len(headings))]
+    widths = [max(count_cells(row[index]) for row in grid) for index in range(len(headings))]
     numeric = [heading in right.split(",") for heading in headings]
-    room = max(20, width() - sum(widths[:-1]) - 2 * len(widths) + 2)
+    room = max(20, get_width() - sum(widths[:-1]) - 2 * len(widths) + 2)
     lines = []
     for row in grid:
         row[-1] = one_line(row[-1], room)
         padded = [
-            " " * (size - cells(cell)) + cell if flush else cell + " " * (size - cells(cell))
+            " " * (size - count_cells(cell)) + cell
+            if flush
+            else cell + " " * (size - count_cells(cell))
             for cell, size, flush in zip(row, widths, numeric, strict=True)
         ]
         lines.append("  ".join(padded).rstrip())
     return [dim(lines[0]), *lines[1:]]
 
 
-def count(number: float | None) -> str:
+def abbreviate(number: float | None) -> str:
     """A size at a glance: 950, 12.3k, 167k, 1.2M. Unknown is a question mark."""
     if number is None:
         return "?"
@@ -142,13 +146,13 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def when(microseconds: int, pattern: str = "%Y-%m-%d %H:%M") -> str:
+def format_time(microseconds: int, pattern: str = "%Y-%m-%d %H:%M") -> str:
     """An event's time in the local zone. Unknown is a dash."""
     if not microseconds:
         return "-"
     return datetime.fromtimestamp(microseconds / 1e6, UTC).astimezone().strftime(pattern)
 
 
-def bar(share: float, columns: int = 20) -> str:
+def draw_bar(share: float, columns: int = 20) -> str:
     filled = min(columns, max(round(share * columns), 1 if share > 0 else 0))
     return "█" * filled + "░" * (columns - filled)

@@ -13,7 +13,7 @@ QUIET_FOR_S = 0.5
 
 
 @contextmanager
-def byte_progress(label: str, *, in_bytes: bool = True) -> Iterator[Callable[[int, int], None]]:
+def show_progress(label: str, *, in_bytes: bool = True) -> Iterator[Callable[[int, int], None]]:
     """A function to call with the bytes done and the total. Only a terminal shows the bar."""
     begun = time.monotonic()
     with ExitStack() as stack:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from evs.eventstore.errors import LimitExceeded
+from evs.errors import LimitExceeded
 from evs.eventstore.limits import NESTING_MAX_LEVELS
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ def encode(value: object) -> bytes:
         text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
         return text.encode("utf-8", "backslashreplace")
     except RecursionError:
-        raise too_deep() from None
+        raise nesting_error() from None
 
 
 def loads(data: bytes | str) -> Any:
@@ -44,7 +44,7 @@ def loads(data: bytes | str) -> Any:
         except (msgspec.DecodeError, UnicodeError):
             return json.loads(data, parse_float=finite, parse_constant=finite)
     except RecursionError:
-        raise too_deep() from None
+        raise nesting_error() from None
 
 
 def decode(data: bytes, kind: type[T]) -> T:
@@ -54,7 +54,7 @@ def decode(data: bytes, kind: type[T]) -> T:
     except (msgspec.DecodeError, UnicodeError):
         value = msgspec.convert(loads(data), kind)
     except RecursionError:
-        raise too_deep() from None
+        raise nesting_error() from None
     return value
 
 
@@ -64,7 +64,7 @@ def finite(number: str | float) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def too_deep() -> LimitExceeded:
+def nesting_error() -> LimitExceeded:
     return LimitExceeded(
         f"JSON is nested more than {NESTING_MAX_LEVELS} levels deep. Flatten it or make it text."
     )
@@ -83,4 +83,4 @@ def check_nesting(value: object) -> None:
         }.values()
         if not level:
             return
-    raise too_deep()
+    raise nesting_error()

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 import zstandard
 from sqlalchemy import bindparam, insert, select
 
+from evs.errors import DamagedStore, LimitExceeded
 from evs.eventstore import serial
-from evs.eventstore.database import Database, Row, Statement
-from evs.eventstore.errors import DamagedStore, LimitExceeded
+from evs.eventstore.db.database import Database, Row, Statement
+from evs.eventstore.db.schema import contents
 from evs.eventstore.limits import CONTENT_MAX_BYTES, MIB
-from evs.eventstore.schema import contents
 
 # Hashing, compressing and indexing a smaller body would cost a waiting writer more than it saves.
 LARGE_BYTES = 4096
@@ -63,7 +63,7 @@ def unpack(stored: bytes) -> bytes:
         raise DamagedStore(f"Stored content is damaged ({error}). Run `evs verify`.") from error
 
 
-def checked(key: int, checksum: int, stored: bytes) -> bytes:
+def _unpack_checked(key: int, checksum: int, stored: bytes) -> bytes:
     """A content row's body."""
     if type(stored) is not bytes or zlib.crc32(stored) != checksum:
         raise DamagedStore(f"Content {key} fails its checksum. Run `evs verify`.")
@@ -75,7 +75,7 @@ def content_id(stream: int, seq: int) -> int:
     return stream << 32 | seq
 
 
-def place_of(content_id: int) -> tuple[int, int]:
+def split_id(content_id: int) -> tuple[int, int]:
     """The stream and the `seq` of the event that first had this content."""
     return divmod(content_id, 1 << 32)
 
@@ -125,7 +125,7 @@ def get(database: Database, ids: Sequence[int | None]) -> list[bytes]:
             near = set(wanted[start:index])
             for key, checksum, stored in database.rows(_RANGE, wanted[start], last):
                 if key in near:
-                    found[key] = checked(key, checksum, stored)
+                    found[key] = _unpack_checked(key, checksum, stored)
             start = index
     try:
         return [found[key] for key in ids]
@@ -137,7 +137,7 @@ def scan(database: Database) -> Iterator[tuple[int, bytes | None]]:
     """Every content row's id and JSON. That is empty if it was deleted, and None if damaged."""
     for row in database.scan(_ALL):
         try:
-            data = serial.as_json(checked(*row))
+            data = serial.body_to_json(_unpack_checked(*row))
         except (DamagedStore, ValueError):
             data = None
         yield row[0], data

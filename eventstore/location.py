@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from evs.eventstore.errors import StoreError
+from evs.errors import StoreError
 
 MEMORY = ":memory:"
 PASSWORD_OPTIONS = ("password", "sslpassword")

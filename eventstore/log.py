@@ -11,17 +11,17 @@ from typing import Self
 import msgspec
 from sqlalchemy import bindparam, func, insert, literal_column, select
 
+from evs.errors import DamagedStore, EvsError, NotFound, StaleVersion
 from evs.eventstore import codec, content, serial
-from evs.eventstore.database import Database, Row, Statement, Transaction
-from evs.eventstore.errors import DamagedStore, EvsError, NotFound, StaleVersion
+from evs.eventstore.db.database import Database, Row, Statement, Transaction
+from evs.eventstore.db.schema import batches, events, streams
 from evs.eventstore.events import EVENT_TYPES, ROOT
 from evs.eventstore.limits import LOCK_WAIT_S, NAME_MAX_CHARS
 from evs.eventstore.location import Location
-from evs.eventstore.records import Draft, Record, Stream, Writer
-from evs.eventstore.schema import batches, events, streams
-from evs.eventstore.upcasting import decode_event
+from evs.eventstore.records import Draft, Record, Stream, WriterKind
+from evs.eventstore.upcasters import decode_event
 
-LAST = (1 << 32) - 1
+MAX_SEQ = (1 << 32) - 1
 """The highest `seq` that a stream can reach."""
 
 TIME_END_US = 253_370_764_800_000_000  # the year 9999
@@ -29,7 +29,7 @@ TIME_END_US = 253_370_764_800_000_000  # the year 9999
 PAGE_ROWS = 1_000
 """Rows are decoded and let go a page at a time, so that the next page reuses warm memory."""
 
-ERASURES = "store:erasures"
+ERASURE_STREAM = "store:erasures"
 """The stream that records every erasure in the store."""
 
 Bodies = list[content.Prepared | None]
@@ -94,11 +94,11 @@ def event_checksum(envelope: Row) -> int:
     return zlib.crc32(_pack(envelope))
 
 
-def prepare_bodies(drafts: Sequence[Draft], writer: Writer) -> Bodies:
+def prepare_bodies(drafts: Sequence[Draft], writer: WriterKind) -> Bodies:
     """Encode, check and compress: the larger part of a write, which needs no lock."""
     imported = writer == "import"
     return [
-        None if draft.body is None else content.prepare(serial.encode(draft.body), imported)
+        None if draft.body is None else content.prepare(serial.encode_body(draft.body), imported)
         for draft in drafts
     ]
 
@@ -146,8 +146,8 @@ class Log:
         """
         every = self.all_streams()
         deleted = {s.session: s.generation for s in every if s.writer == "deleted"}
-        deleted |= dict.fromkeys(without, LAST)
-        kept = {s.id: LAST for s in every if s.generation > deleted.get(s.session, 0)}
+        deleted |= dict.fromkeys(without, MAX_SEQ)
+        kept = {s.id: MAX_SEQ for s in every if s.generation > deleted.get(s.session, 0)}
         for stream in sorted(every, key=lambda stream: -stream.id):
             if stream.id in kept and stream.parent is not None:
                 shared = min(kept[stream.id], stream.base)
@@ -159,7 +159,7 @@ class Log:
         session: str,
         drafts: Sequence[Draft],
         *,
-        writer: Writer = "runtime",
+        writer: WriterKind = "runtime",
         parent: Stream | None = None,
         at: int = 0,
         bodies: Bodies | None = None,
@@ -269,7 +269,7 @@ class Log:
             when = clock if draft.time is None else draft.time
             if frame != ROOT or draft.key is not None or when is not clock:
                 _check_envelope(frame, draft.key, when)
-            data = serial.checked_json(event)
+            data = serial.encode_checked(event)
             row = (stream.id, seq, when, frame, event.TYPE, event.VERSION, data, body, draft.key)
             rows.append((*row, event_checksum(row)))
             records.append(Record(seq, when, frame, event, body))
@@ -285,7 +285,7 @@ class Log:
 
     def erasures(self) -> int:
         """A number that grows with each erasure. Text read before it grew may be gone now."""
-        stream = self.find(ERASURES)
+        stream = self.find(ERASURE_STREAM)
         return self.head(stream) if stream else 0
 
     def head(self, stream: Stream) -> int:
@@ -300,7 +300,7 @@ class Log:
         """The envelopes in order, those that a fork shares with its parent included."""
         records: list[Record] = []
         for part, _, last in self._lineage(
-            stream, after, LAST if upto is None else min(upto, LAST)
+            stream, after, MAX_SEQ if upto is None else min(upto, MAX_SEQ)
         ):
             while rows := self.database.rows(_READ, part, seen := after + len(records), last):
                 if rows[-1][0] != seen + len(rows):
@@ -308,7 +308,7 @@ class Log:
                     raise DamagedStore(
                         f"Session {stream.session} lacks event {gap}. Run `evs verify`."
                     )
-                records += _records(rows)
+                records += _decode_rows(rows)
                 if len(rows) < PAGE_ROWS:
                     break
         return records
@@ -331,7 +331,7 @@ class Log:
         return parts[::-1]
 
 
-def _records(rows: list[Row]) -> list[Record]:
+def _decode_rows(rows: list[Row]) -> list[Record]:
     try:
         return [
             Record(seq, when, frame, _DECODE[name, version](data), body)

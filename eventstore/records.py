@@ -17,9 +17,9 @@ from evs.eventstore.events import (
     OutputTruncated,
 )
 from evs.eventstore.messages import Message, Origin, Role, Thinking
-from evs.eventstore.tokens import MESSAGE_OVERHEAD_TOKENS, message_tokens, text_tokens
+from evs.eventstore.tokens import MESSAGE_OVERHEAD_TOKENS, estimate_message, estimate_tokens
 
-Writer = Literal["runtime", "import", "plugin", "project", "deleted"]
+WriterKind = Literal["runtime", "import", "plugin", "project", "deleted"]
 
 _ORIGIN_OF_ROLE: dict[Role, Origin] = {
     "user": "person",
@@ -35,7 +35,7 @@ class Stream(Struct, frozen=True):
     id: int
     session: str
     generation: int
-    writer: Writer
+    writer: WriterKind
     """Who may append. `project` streams are not sessions, and `deleted` is a tombstone."""
     parent: int | None
     base: int
@@ -63,7 +63,7 @@ class Record(Struct, frozen=True, gc=False):
     content: int | None
 
 
-def message_draft(
+def draft_message(
     message: Message,
     frame: str = ROOT,
     *,
@@ -85,7 +85,7 @@ def message_draft(
     event = MessageAdded(
         message.role,
         origin,
-        message_tokens(message) if tokens is None else tokens,
+        estimate_message(message) if tokens is None else tokens,
         kind,
         tuple([call.id for call in calls]) if calls else (),
         result.call_id if result else None,
@@ -109,7 +109,7 @@ def _kind_of_text(message: Message, origin: Origin) -> Kind:
     return "message"
 
 
-def truncation_draft(
+def draft_truncation(
     target: int,
     shown: Message,
     frame: str = ROOT,
@@ -118,19 +118,21 @@ def truncation_draft(
     spilled: bool = False,
     whole: bool = True,
 ) -> Draft:
-    event = OutputTruncated(target, message_tokens(shown), trigger, spilled, whole)
+    event = OutputTruncated(target, estimate_message(shown), trigger, spilled, whole)
     return Draft(event, shown.answering("") if shown.tool_result else shown, frame)
 
 
-def mask_draft(placeholders: dict[int, str], frame: str = ROOT, *, trigger: str) -> Draft:
+def draft_mask(placeholders: dict[int, str], frame: str = ROOT, *, trigger: str) -> Draft:
     """The event that shows each text in place of the message with that `seq`."""
     texts = tuple(placeholders.values())
-    tokens = tuple(MESSAGE_OVERHEAD_TOKENS + text_tokens(text) for text in texts)
+    tokens = tuple(MESSAGE_OVERHEAD_TOKENS + estimate_tokens(text) for text in texts)
     return Draft(MessagesMasked(tuple(placeholders), tokens, trigger), Placeholders(texts), frame)
 
 
-def epoch_draft(epoch: Epoch, frame: str = ROOT) -> Draft:
-    event = EpochStarted(sum(map(text_tokens, epoch.system)), text_tokens(tools_text(epoch.tools)))
+def draft_epoch(epoch: Epoch, frame: str = ROOT) -> Draft:
+    event = EpochStarted(
+        sum(map(estimate_tokens, epoch.system)), estimate_tokens(tools_text(epoch.tools))
+    )
     return Draft(event, epoch, frame)
 
 

@@ -41,7 +41,7 @@ class Redactor:
         return any(anchor in data for anchor in self._anchor_bytes)
 
     def text(self, text: str) -> str:
-        return _filled(text, self._spans(text))
+        return _fill(text, self._spans(text))
 
     def file(self, text: str) -> str:
         """Like `text`, but no escape is cut in two, so that JSON stays JSON."""
@@ -49,7 +49,7 @@ class Redactor:
             (start - _is_escaped(text, start), min(end + _is_escaped(text, end), len(text)))
             for start, end in self._spans(text)
         ]
-        return _filled(text, spans)
+        return _fill(text, spans)
 
     def value(self, value: Any) -> Any:
         """A body, or a part of one, with every string in it redacted."""
@@ -67,11 +67,11 @@ class Redactor:
         return value
 
     def _spans(self, text: str, levels: int = ESCAPE_MAX_LEVELS) -> list[Span]:
-        spans = [(at, at + len(known)) for known in self._texts for at in _places(known, text)]
+        spans = [(at, at + len(known)) for known in self._texts for at in _find_all(known, text)]
         if not levels or "\\" not in text:
             return spans
         for start, line in self._anchored_lines(text):
-            plain = unescaped(line)
+            plain = unescape(line)
             if plain != line and (inner := self._spans(plain, levels - 1)):
                 spans += [(start + a, start + b) for a, b in _before_unescaping(line, inner)]
         return spans
@@ -85,31 +85,31 @@ class Redactor:
                 yield start, text[start:end]
 
 
-def unescaped(text: str) -> str:
+def unescape(text: str) -> str:
     """The text with one level of backslash escapes undone."""
     return _ESCAPE.sub(_character, text)
 
 
-def erased_from(original: str, redacted: str) -> set[str] | None:
+def recover_erased(original: str, redacted: str) -> set[str] | None:
     """The texts under the filler, or None if `redacted` is not a redaction of `original`."""
     if len(original) != len(redacted):
         return None
     spans = [found.span() for found in FILLED.finditer(redacted)]
-    if _filled(original, spans) != redacted:
+    if _fill(original, spans) != redacted:
         return None
     pieces = (piece for start, end in spans for piece in FILLED.split(original[start:end]))
     return {piece for piece in pieces if len(piece) >= TEXT_MIN_CHARS}
 
 
-def strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+def iter_strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Each key, string and number of a JSON value as text, with the key that it stands under."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield "", name
-            yield from strings(item, name)
+            yield from iter_strings(item, name)
     elif isinstance(value, list):
         for item in value:
-            yield from strings(item, key)
+            yield from iter_strings(item, key)
     elif type(value) in (str, int, float):
         yield key, str(value)
 
@@ -132,7 +132,7 @@ def _before_unescaping(text: str, spans: list[Span]) -> list[Span]:
     ]
 
 
-def _places(needle: str, text: str) -> Iterator[int]:
+def _find_all(needle: str, text: str) -> Iterator[int]:
     at = -1
     while (at := text.find(needle, at + 1)) >= 0:
         yield at
@@ -145,7 +145,7 @@ def _is_escaped(text: str, index: int) -> bool:
     return (index - start) % 2 == 1
 
 
-def _filled(text: str, spans: list[Span]) -> str:
+def _fill(text: str, spans: list[Span]) -> str:
     pieces, done = [], 0
     for start, end in sorted(spans):
         if end > done:

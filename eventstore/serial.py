@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from evs.errors import EvsError
 from evs.eventstore import codec
-from evs.eventstore.errors import EvsError
 from evs.eventstore.messages import Message
 
 T = TypeVar("T")
@@ -24,19 +24,19 @@ _unpacker: Callable[[Any], "msgspec.msgpack.Decoder[Any]"] = cache(msgspec.msgpa
 _unpack_message = _unpacker(Message).decode
 
 
-def encode(body: object) -> bytes:
+def encode_body(body: object) -> bytes:
     """A body that could not be read back would spoil its session, so it raises."""
     if type(body) is not Message:
-        return checked_json(body)
+        return encode_checked(body)
     try:
         data = _pack(body)
         _unpack_message(data)
     except (TypeError, ValueError, OverflowError, RecursionError):
-        return checked_json(body)
+        return encode_checked(body)
     return data
 
 
-def checked_json(value: object) -> bytes:
+def encode_checked(value: object) -> bytes:
     """An event or a body as JSON that is known to read back."""
     try:
         data = codec.encode(value)
@@ -46,30 +46,30 @@ def checked_json(value: object) -> bytes:
     return data
 
 
-def decode(data: bytes, kind: type[T]) -> T:
+def decode_body(data: bytes, kind: type[T]) -> T:
     """Raises ValueError if the bytes are not a body of this kind."""
     if data < _MAP:
         return codec.decode(data, kind)
     try:
         body: T = _unpacker(kind).decode(data)
     except RecursionError:
-        raise codec.too_deep() from None
+        raise codec.nesting_error() from None
     return body
 
 
-def decode_all(bodies: list[bytes], kind: type[T]) -> list[T]:
+def decode_bodies(bodies: list[bytes], kind: type[T]) -> list[T]:
     likely = _unpacker(kind) if kind is Message else codec.decoder(kind)
     try:
         return list(map(likely.decode, bodies))
     except (ValueError, RecursionError):
-        return [decode(data, kind) for data in bodies]
+        return [decode_body(data, kind) for data in bodies]
 
 
-def as_json(data: bytes) -> bytes:
+def body_to_json(data: bytes) -> bytes:
     """The body as `codec.encode` would have written it."""
-    return data if data < _MAP else codec.encode(decode(data, object))
+    return data if data < _MAP else codec.encode(decode_body(data, object))
 
 
-def holds(data: bytes, body: object) -> bool:
+def is_same_body(data: bytes, body: object) -> bool:
     """Whether the bytes are this body, in either form: erasure leaves a message as JSON."""
-    return data == encode(body) or data == codec.encode(body)
+    return data == encode_body(body) or data == codec.encode(body)

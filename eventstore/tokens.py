@@ -2,15 +2,7 @@
 
 from math import ceil
 
-from evs.eventstore.messages import (
-    Block,
-    Document,
-    Image,
-    Message,
-    Text,
-    ToolResult,
-    block_text,
-)
+from evs.eventstore.messages import Block, Document, Image, Message, Text, ToolResult, block_text
 
 # Agent transcripts average 3.5 characters a token. Counting UTF-8 bytes instead keeps the
 # estimate from being several times too low for scripts such as Chinese.
@@ -20,23 +12,23 @@ MESSAGE_OVERHEAD_TOKENS = 4
 ATTACHMENT_TOKENS = 1_500
 
 
-def text_tokens(text: str) -> int:
+def estimate_tokens(text: str) -> int:
     size = len(text) if text.isascii() else len(text.encode("utf-8", "surrogatepass"))
     return ceil(size / BYTES_PER_TOKEN)
 
 
-def message_tokens(message: Message) -> int:
+def estimate_message(message: Message) -> int:
     tokens = MESSAGE_OVERHEAD_TOKENS
     for block in message.blocks:
-        tokens += text_tokens(block.text) if type(block) is Text else _block_tokens(block)
+        tokens += estimate_tokens(block.text) if type(block) is Text else _estimate_block(block)
     return tokens
 
 
-def _block_tokens(block: Block) -> int:
+def _estimate_block(block: Block) -> int:
     if type(block) is Text:
-        return text_tokens(block.text)
+        return estimate_tokens(block.text)
     if type(block) is ToolResult:
-        return sum(map(_block_tokens, block.content))
+        return sum(map(_estimate_block, block.content))
     if type(block) is Image or (type(block) is Document and block.text is None):
         return ATTACHMENT_TOKENS
-    return text_tokens(block_text(block))
+    return estimate_tokens(block_text(block))

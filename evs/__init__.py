@@ -7,20 +7,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import os
 
-    from evs.agents.bulk import connect as connect
-    from evs.agents.bulk import export as export
-    from evs.agents.bulk import import_logs as import_logs
-    from evs.agents.gate import assert_remembers as assert_remembers
-    from evs.agents.gate import audit_session as audit_session
-    from evs.agents.openai_agents import AgentsSession as AgentsSession
+    from evs._api import connect as connect
+    from evs._api import export as export
+    from evs._api import import_logs as import_logs
+    from evs._gate import assert_remembers as assert_remembers
+    from evs._gate import audit_session as audit_session
+    from evs.agents.frameworks.openai_agents import AgentsSession as AgentsSession
     from evs.agents.recording.client import record as record
-    from evs.eventstore.errors import EvsError as EvsError
-    from evs.eventstore.errors import LimitExceeded as LimitExceeded
-    from evs.eventstore.errors import NotFound as NotFound
-    from evs.eventstore.errors import StaleVersion as StaleVersion
-    from evs.eventstore.errors import StoreError as StoreError
-    from evs.projections.wire.shapes import MalformedMessage as MalformedMessage
-    from evs.projections.wire.shapes import NoValidRequest as NoValidRequest
+    from evs.errors import EvsError as EvsError
+    from evs.errors import LimitExceeded as LimitExceeded
+    from evs.errors import NotFound as NotFound
+    from evs.errors import StaleVersion as StaleVersion
+    from evs.errors import StoreError as StoreError
+    from evs.providers.formats import MalformedMessage as MalformedMessage
+    from evs.providers.formats import NoValidRequest as NoValidRequest
     from evs.runtime.errors import FrameClosed as FrameClosed
     from evs.runtime.errors import IllegalStep as IllegalStep
     from evs.runtime.errors import ReadOnlySession as ReadOnlySession
@@ -29,27 +29,27 @@ if TYPE_CHECKING:
     from evs.runtime.policies import Policies as Policies
     from evs.runtime.session import Session as Session
     from evs.runtime.store import Store as Store
-    from evs.runtime.tools import INSTRUCTIONS as INSTRUCTIONS
-    from evs.runtime.tools import tool_definitions as tool_definitions
+    from evs.runtime.tools.registry import INSTRUCTIONS as INSTRUCTIONS
+    from evs.runtime.tools.registry import tool_definitions as tool_definitions
     from evs.runtime.workspace.guarded import FileChanged as FileChanged
     from evs.runtime.workspace.guarded import write_if_unchanged as write_if_unchanged
     from evs.runtime.workspace.workspace import Workspace as Workspace
 
 _HOMES = {
-    "connect": "agents.bulk",
-    "export": "agents.bulk",
-    "import_logs": "agents.bulk",
-    "assert_remembers": "agents.gate",
-    "audit_session": "agents.gate",
-    "AgentsSession": "agents.openai_agents",
+    "connect": "_api",
+    "export": "_api",
+    "import_logs": "_api",
+    "assert_remembers": "_gate",
+    "audit_session": "_gate",
+    "AgentsSession": "agents.frameworks.openai_agents",
     "record": "agents.recording.client",
-    "EvsError": "eventstore.errors",
-    "LimitExceeded": "eventstore.errors",
-    "NotFound": "eventstore.errors",
-    "StaleVersion": "eventstore.errors",
-    "StoreError": "eventstore.errors",
-    "MalformedMessage": "projections.wire.shapes",
-    "NoValidRequest": "projections.wire.shapes",
+    "EvsError": "errors",
+    "LimitExceeded": "errors",
+    "NotFound": "errors",
+    "StaleVersion": "errors",
+    "StoreError": "errors",
+    "MalformedMessage": "providers.formats",
+    "NoValidRequest": "providers.formats",
     "FrameClosed": "runtime.errors",
     "IllegalStep": "runtime.errors",
     "ReadOnlySession": "runtime.errors",
@@ -58,8 +58,8 @@ _HOMES = {
     "Policies": "runtime.policies",
     "Session": "runtime.session",
     "Store": "runtime.store",
-    "INSTRUCTIONS": "runtime.tools",
-    "tool_definitions": "runtime.tools",
+    "INSTRUCTIONS": "runtime.tools.registry",
+    "tool_definitions": "runtime.tools.registry",
     "FileChanged": "runtime.workspace.guarded",
     "write_if_unchanged": "runtime.workspace.guarded",
     "Workspace": "runtime.workspace.workspace",

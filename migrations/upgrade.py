@@ -9,7 +9,7 @@ from alembic.config import Config
 from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 
-from evs.migrations import guards
+from evs.migrations import triggers
 
 REVISION_FOLDERS = [Path(__file__).with_name("versions")]
 
@@ -36,4 +36,4 @@ def upgrade(connection: Connection) -> None:
     config.attributes["connection"] = connection
     with _one_at_a_time:
         command.upgrade(config, "head")
-    guards.install(connection)
+    triggers.install(connection)

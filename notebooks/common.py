@@ -51,8 +51,8 @@ def simulated(db: duckdb.DuckDBPyConnection, dataset: str | Path | None) -> None
     if ("simulations",) in db.sql("SHOW TABLES").fetchall():
         return
     from evs.eventstore.log import Log
+    from evs.parquet.simulations import to_table
     from evs.runtime.simulation import simulate, variants
-    from evs.runtime.simulation.saving import as_table
 
     longest = f"SELECT session FROM sessions ORDER BY calls DESC LIMIT {SIMULATED_SESSIONS}"
     names = {name for (name,) in db.sql(longest).fetchall()}
@@ -60,7 +60,7 @@ def simulated(db: duckdb.DuckDBPyConnection, dataset: str | Path | None) -> None
         streams = [stream for stream in log.sessions() if stream.session in names]
         if names and not streams:
             raise LookupError(f"Run `evs simulate --all --save {dataset}` where its store is.")
-        db.register("simulations", as_table(list(simulate(log, streams, variants()))))
+        db.register("simulations", to_table(list(simulate(log, streams, variants()))))
 
 
 def chart(title: str, x: str = "", y: str = "", height: float = 3.4) -> Axes:

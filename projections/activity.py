@@ -38,7 +38,7 @@ class Activity(Struct, frozen=True):
     """One item added (it has no id yet) or updated (its text may be empty)."""
 
 
-NOTHING = Activity()
+NO_ACTIVITY = Activity()
 LAST_LINE = 1 << 31
 
 _PATH_KEYS = (
@@ -70,19 +70,19 @@ _SED_RANGE = re.compile(r"\bsed -n ['\"]?(\d{1,9}),(\d{1,9})p")
 _SHELL_PARSE_MAX_CHARS = 2_000
 
 
-def activity(call: ToolCall) -> Activity:
+def parse_activity(call: ToolCall) -> Activity:
     """What the call asks for. Whether it succeeded is for its result to say."""
-    verb = _verb(call.name)
+    verb = _classify_tool(call.name)
     if verb == "other":
-        return NOTHING
+        return NO_ACTIVITY
     arguments = call.arguments()
     if verb == "todo":
-        return _todos(arguments)
+        return _parse_todos(arguments)
     if verb == "run":
-        return _run(arguments)
+        return _parse_command(arguments)
     paths = _paths(arguments)
     if verb == "patch":
-        return Activity(edits=_patched("\n".join(_strings(arguments))) or paths)
+        return Activity(edits=_patched_paths("\n".join(_strings(arguments))) or paths)
     if verb == "editor":
         action = arguments.get("command") or arguments.get("action")
         verb = "read" if action in ("view", "read", "open") else "edit"
@@ -91,7 +91,7 @@ def activity(call: ToolCall) -> Activity:
     return Activity(edits=paths)
 
 
-def readable(message: Message) -> str:
+def searchable_text(message: Message) -> str:
     """A message's text with the arguments of its calls as they read, free of JSON's escapes."""
     if not message.tool_calls:
         return message.text
@@ -103,7 +103,7 @@ def readable(message: Message) -> str:
     )
 
 
-def todo_list(activities: Iterable[Activity]) -> list[Todo]:
+def fold_todos(activities: Iterable[Activity]) -> list[Todo]:
     """The to-do list after these calls. Items added one at a time are numbered from 1."""
     todos: dict[str, Todo] = {}
     for done in activities:
@@ -117,7 +117,7 @@ def todo_list(activities: Iterable[Activity]) -> list[Todo]:
 
 
 @lru_cache(maxsize=1024)
-def _verb(name: str) -> _Verb:
+def _classify_tool(name: str) -> _Verb:
     own_name = re.split(r"__|[./:]", name)[-1]
     words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", own_name)}
     if words in ({"task", "create"}, {"task", "update"}):
@@ -163,37 +163,37 @@ def _lines(arguments: dict[str, Any]) -> tuple[int, int] | None:
     return None if span == (1, LAST_LINE) else span
 
 
-def _patched(text: str) -> tuple[str, ...]:
+def _patched_paths(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(ours or unified for ours, unified in _PATCHED.findall(text)))
 
 
-def _todos(arguments: dict[str, Any]) -> Activity:
+def _parse_todos(arguments: dict[str, Any]) -> Activity:
     for key in ("todos", "plan", "task_list", "tasks", "items"):
         if isinstance(items := arguments.get(key), list):
-            return Activity(todos=tuple(todo for todo in map(_todo, items) if todo.text))
+            return Activity(todos=tuple(todo for todo in map(_parse_todo, items) if todo.text))
     if "subject" in arguments or "taskId" in arguments:
-        todo, key = _todo(arguments), str(arguments.get("taskId") or "")
+        todo, key = _parse_todo(arguments), str(arguments.get("taskId") or "")
         return Activity(todo_change=Todo(todo.text, todo.status, key or None))
-    return NOTHING
+    return NO_ACTIVITY
 
 
-def _todo(item: Any) -> Todo:
+def _parse_todo(item: Any) -> Todo:
     if not isinstance(item, dict):
         return Todo(item if isinstance(item, str) else "")
     text = _first(item, "content", "step", "subject", "title", "text", "task", "description")
     return Todo(str(text or ""), _STATUS.get(str(item.get("status")).lower(), "pending"))
 
 
-def _run(arguments: dict[str, Any]) -> Activity:
+def _parse_command(arguments: dict[str, Any]) -> Activity:
     command = _first(arguments, *_COMMAND_KEYS)
     if isinstance(command, list):
         words = list(_strings(command))
         wrapped = len(words) == 3 and words[1] in ("-c", "-lc", "-Command")
         command = words[2] if wrapped else " ".join(words)
     if not isinstance(command, str) or not (command := command.strip()):
-        return NOTHING
+        return NO_ACTIVITY
     if "*** Begin Patch" in command:
-        return Activity(edits=_patched(command))
+        return Activity(edits=_patched_paths(command))
     reads, edits = _shell_files(command)
     span = _SED_RANGE.search(command) if len(reads) == 1 else None
     return Activity(reads, edits, command, (int(span[1]), int(span[2])) if span else None)

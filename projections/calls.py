@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from evs.eventstore import events as ev
 from evs.eventstore.events import Purpose, UsageReported
-from evs.projections.models import Models, load_models
 from evs.projections.state import Call, Frame, State
 from evs.projections.view import EMPTY, Category, View
+from evs.providers.models import ModelCatalog, load_model_catalog
 
 MissCause = Literal[
     "first", "uncached", "model", "idle", "system", "compaction", "rewind", "mask", "truncation",
@@ -75,10 +75,10 @@ class CallRow(Struct, gc=False):
         return max(0, self.prompt_tokens - self.estimated_tokens) if self.reported else None
 
 
-class _Tally:
+class _FrameTotals:
     """A frame's running totals, and the last of its calls that left something in the cache."""
 
-    def __init__(self, inherited: "_Tally | None" = None) -> None:
+    def __init__(self, inherited: "_FrameTotals | None" = None) -> None:
         self.view: View = inherited.view if inherited else EMPTY
         self.categories: Counter[Category] = Counter(inherited.categories if inherited else ())
         self.tools: Counter[str] = Counter(inherited.tools if inherited else ())
@@ -98,14 +98,14 @@ class _Tally:
             self.categories, self.tools = +self.categories, +self.tools
 
 
-def call_rows(state: State, models: Models | None = None) -> list[CallRow]:
+def list_call_rows(state: State, models: ModelCatalog | None = None) -> list[CallRow]:
     """Every call in order, those of subagents and summarisers too, in time linear in the events."""
-    return list(each_call_row(state, models or load_models()))
+    return list(iter_call_rows(state, models or load_model_catalog()))
 
 
-def each_call_row(state: State, models: Models) -> Iterator[CallRow]:
-    """`call_rows` one at a time, for a session too long to keep them all."""
-    return iter(_Rows(state, models))
+def iter_call_rows(state: State, models: ModelCatalog) -> Iterator[CallRow]:
+    """`list_call_rows` one at a time, for a session too long to keep them all."""
+    return iter(_CallRows(state, models))
 
 
 def cache_life_s(usage: UsageReported, before: int = CACHE_LIFE_S) -> int:
@@ -115,10 +115,10 @@ def cache_life_s(usage: UsageReported, before: int = CACHE_LIFE_S) -> int:
     return LONG_CACHE_LIFE_S if usage.cache_write_1h else CACHE_LIFE_S
 
 
-class _Rows:
-    def __init__(self, state: State, models: Models) -> None:
+class _CallRows:
+    def __init__(self, state: State, models: ModelCatalog) -> None:
         self.state, self.models = state, models
-        self.tallies: dict[Frame, _Tally] = {}
+        self.tallies: dict[Frame, _FrameTotals] = {}
         self.edits: dict[str, list[int]] = defaultdict(list)
         for record in state.records:
             if type(record.event) in EDITS:
@@ -173,15 +173,15 @@ class _Rows:
                 tally.cached, tally.life_s = call, cache_life_s(usage, tally.life_s)
         return row
 
-    def _tally(self, frame: Frame) -> _Tally:
+    def _tally(self, frame: Frame) -> _FrameTotals:
         if frame not in self.tallies:
             source = frame
             while source not in self.tallies and source.scope == "inherit" and source.parent:
                 source = source.parent
-            self.tallies[frame] = _Tally(self.tallies.get(source))
+            self.tallies[frame] = _FrameTotals(self.tallies.get(source))
         return self.tallies[frame]
 
-    def _explain_miss(self, row: CallRow, usage: UsageReported, tally: _Tally) -> None:
+    def _explain_miss(self, row: CallRow, usage: UsageReported, tally: _FrameTotals) -> None:
         if tally.cached is None:
             row.miss_cause = None if usage.cache_read else "first"
             return

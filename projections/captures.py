@@ -16,7 +16,7 @@ class Capture:
     frame: str
 
 
-def captures(history: History) -> list[Capture]:
+def list_captures(history: History) -> list[Capture]:
     """In order. Those of a session that evs does not write are in its project's stream."""
     found = [
         Capture(event.snapshot, event.at or record.seq, event.cause, record.frame)
@@ -33,15 +33,17 @@ def captures(history: History) -> list[Capture]:
     return sorted(found, key=lambda capture: capture.at)
 
 
-def capture_at(history: History, seq: int) -> Capture | None:
+def find_capture(history: History, seq: int) -> Capture | None:
     """The last capture at or before an event."""
-    return next((capture for capture in reversed(captures(history)) if capture.at <= seq), None)
+    return next(
+        (capture for capture in reversed(list_captures(history)) if capture.at <= seq), None
+    )
 
 
-def frame_spans(history: History) -> dict[str, tuple[str, str | None]]:
+def find_frame_snapshots(history: History) -> dict[str, tuple[str, str | None]]:
     """For each frame: the snapshot at its first push, and the one at its pop if it is closed."""
     spans: dict[str, tuple[str, str | None]] = {}
-    for capture in captures(history):
+    for capture in list_captures(history):
         if capture.cause == "push":
             spans[capture.frame] = spans.get(capture.frame, (capture.snapshot,))[0], None
         elif capture.cause == "pop" and capture.frame in spans:

@@ -8,13 +8,13 @@ from pathlib import PurePath
 
 from msgspec import Struct, structs
 
-from evs.eventstore import digests
-from evs.eventstore.digests import OnDamage
+from evs._secrets import beginning
+from evs.eventstore import cache
+from evs.eventstore.cache import OnDamage
 from evs.eventstore.events import MessageAdded, RecordKept
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.projections.history import History
-from evs.projections.secrets import beginning
 from evs.projections.state import Call
 
 TOKEN_FIELDS = (
@@ -62,7 +62,7 @@ class SessionSummary(Struct, frozen=True):
     """Calls that are left out of these totals because another session owns them."""
 
 
-class _Digest(Struct, frozen=True):
+class _CatalogEntry(Struct, frozen=True):
     summary: SessionSummary
     call_keys: bytes
     frames: tuple[str, ...]
@@ -75,32 +75,32 @@ class _KeyedCall(Struct, frozen=True, array_like=True):
     tokens: tuple[int, int, int, int]
 
 
-def summaries(
+def iter_summaries(
     log: Log, streams: Iterable[Stream] | None = None, on_damage: OnDamage | None = None
 ) -> Iterator[tuple[Stream, SessionSummary]]:
     """Each session by itself, with the calls that it repeats still counted."""
-    return ((stream, digest.summary) for stream, digest in _digests(log, streams, on_damage))
+    return ((stream, digest.summary) for stream, digest in _load_entries(log, streams, on_damage))
 
 
 def list_sessions(log: Log, on_damage: OnDamage | None = None) -> list[SessionSummary]:
     """Every session, the latest first."""
-    found = list(_digests(log, None, on_damage))
-    repeats = _repeats(log, found)
+    found = list(_load_entries(log, None, on_damage))
+    repeats = _find_repeats(log, found)
     listed = [_without(digest.summary, repeats.get(stream.id, [])) for stream, digest in found]
     return sorted(listed, key=lambda summary: (-summary.ended, summary.id))
 
 
-def repeated_calls(log: Log) -> dict[int, set[int]]:
+def find_repeated_calls(log: Log) -> dict[int, set[int]]:
     """For each stream id, the seqs of its calls that another session owns."""
-    repeats = _repeats(log, list(_digests(log, None, lambda *_: None)))
+    repeats = _find_repeats(log, list(_load_entries(log, None, lambda *_: None)))
     return {stream: {call.seq for call in calls} for stream, calls in repeats.items()}
 
 
-def frames_named(log: Log, prefix: str) -> list[tuple[Stream, str]]:
+def find_frames(log: Log, prefix: str) -> list[tuple[Stream, str]]:
     """The frames of all sessions that have this id, or else an id that starts so."""
     if len(prefix) < FRAME_ID_MIN_CHARS:
         return []
-    every = _digests(log, None, lambda *_: None)
+    every = _load_entries(log, None, lambda *_: None)
     found = [
         (s, frame) for s, digest in every for frame in digest.frames if frame.startswith(prefix)
     ]
@@ -113,10 +113,10 @@ def is_in_project(summary: SessionSummary, folder: str | os.PathLike[str]) -> bo
     return summary.folder is not None and PurePath(summary.folder).is_relative_to(wanted)
 
 
-def _digests(
+def _load_entries(
     log: Log, streams: Iterable[Stream] | None, on_damage: OnDamage | None
-) -> Iterator[tuple[Stream, _Digest]]:
-    def compute(stream: Stream, head: int) -> _Digest:
+) -> Iterator[tuple[Stream, _CatalogEntry]]:
+    def compute(stream: Stream, head: int) -> _CatalogEntry:
         history = History(log, stream, head)
         keys = array("q", [call.key for call in _keyed_calls(history)])
         frames = tuple(
@@ -126,13 +126,13 @@ def _digests(
             and frame.opened
             and frame.opened.seq > stream.base
         )
-        return _Digest(summarise(history), keys.tobytes(), frames)
+        return _CatalogEntry(summarise_session(history), keys.tobytes(), frames)
 
     chosen = log.sessions() if streams is None else streams
-    return digests.cached(log, "catalog.2", _Digest, chosen, compute, on_damage)
+    return cache.cached(log, "catalog.2", _CatalogEntry, chosen, compute, on_damage)
 
 
-def summarise(history: History) -> SessionSummary:
+def summarise_session(history: History) -> SessionSummary:
     """One session's totals. What a fork shares with its parent belongs to the parent."""
     state, info, base = history.state, history.info(), history.stream.base
     own = state.records[base:]
@@ -200,7 +200,9 @@ def _keyed_calls(history: History) -> list[_KeyedCall]:
     return keyed
 
 
-def _repeats(log: Log, found: list[tuple[Stream, _Digest]]) -> dict[int, list[_KeyedCall]]:
+def _find_repeats(
+    log: Log, found: list[tuple[Stream, _CatalogEntry]]
+) -> dict[int, list[_KeyedCall]]:
     """The calls that each stream does not own. Who owns one never depends on the import order."""
     seen: set[int] = set()
     shared: set[int] = set()
@@ -211,7 +213,7 @@ def _repeats(log: Log, found: list[tuple[Stream, _Digest]]) -> dict[int, list[_K
     sharing = {s: d.summary for s, d in found if not shared.isdisjoint(array("q", d.call_keys))}
 
     claims: dict[int, list[tuple[tuple[object, ...], int, _KeyedCall]]] = {}
-    for stream, calls in digests.cached(
+    for stream, calls in cache.cached(
         log,
         "call-keys.1",
         list[_KeyedCall],

@@ -17,7 +17,7 @@ from evs.projections.view import Category, Entry, View
 _ITEM_JSON = ("seq", "kind", "role", "origin", "text", "tokens", "category", "tool", "changed_by")
 
 
-class Item(Struct, frozen=True, gc=False):
+class ContextItem(Struct, frozen=True, gc=False):
     """One thing in a context. `tokens` is an estimate."""
 
     seq: int
@@ -48,7 +48,7 @@ class Context(Struct, frozen=True):
     frame: str
     seq: int
     """The last event that it reflects."""
-    items: list[Item]
+    items: list[ContextItem]
     epoch: Epoch | None = None
     """The system text and the tools, if the log holds them. They are also the first items."""
     epoch_seq: int = 0
@@ -113,7 +113,7 @@ def context_at(history: History, at: int | None = None, frame: Frame | None = No
     seq = state.head if at is None else history.record(at).seq
     frame = frame or state.current_at(seq)
     opening = frame.epoch_at(seq)
-    epoch, items = _contents(history, frame.view_at(seq), opening)
+    epoch, items = _load_contents(history, frame.view_at(seq), opening)
     turns = state.turns.get(frame.thread, [])
     call = next((call for call in reversed(turns) if call.record.seq <= seq), None)
     last, gap = call.event if call else None, None
@@ -136,7 +136,7 @@ def context_at(history: History, at: int | None = None, frame: Frame | None = No
 def context_of_call(history: History, call: Call) -> Context:
     """What went into a call."""
     event = call.event
-    epoch, items = _contents(history, call.view, call.epoch)
+    epoch, items = _load_contents(history, call.view, call.epoch)
     return Context(
         history.session,
         call.frame.id,
@@ -154,10 +154,10 @@ def context_of_call(history: History, call: Call) -> Context:
     )
 
 
-def items_of(history: History, entries: Sequence[Entry]) -> list[Item]:
+def load_items(history: History, entries: Sequence[Entry]) -> list[ContextItem]:
     """Entries with their text."""
     return [
-        Item(
+        ContextItem(
             entry.seq,
             (added := entry.added).kind,
             added.role,
@@ -172,10 +172,10 @@ def items_of(history: History, entries: Sequence[Entry]) -> list[Item]:
     ]
 
 
-def _contents(
+def _load_contents(
     history: History, view: View, opening: Record | None
-) -> tuple[Epoch | None, list[Item]]:
-    items = items_of(history, view.entries())
+) -> tuple[Epoch | None, list[ContextItem]]:
+    items = load_items(history, view.entries())
     if opening is None:
         return None, items
     sizes, epoch = opening.event, history.body(opening, Epoch)
@@ -185,7 +185,7 @@ def _contents(
         ("tools", tools_text(epoch.tools), sizes.tool_tokens),
     ]
     return epoch, [
-        Item(opening.seq, kind, "system", "harness", tokens, kind, preamble=text)
+        ContextItem(opening.seq, kind, "system", "harness", tokens, kind, preamble=text)
         for kind, text, tokens in front
         if text
     ] + items

@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 from msgspec.structs import force_setattr
 
+from evs.errors import DamagedStore, NotFound
 from evs.eventstore import serial
 from evs.eventstore.bodies import Goal, Outcome, Placeholders, Remark, SessionInfo
-from evs.eventstore.bulk import uncollected
-from evs.eventstore.errors import DamagedStore, NotFound
+from evs.eventstore.collector import gc_paused
 from evs.eventstore.events import ROOT, FramePopped, MessageAdded, MessagesMasked, SessionStarted
 from evs.eventstore.log import Log
 from evs.eventstore.messages import Message
@@ -37,7 +37,7 @@ class History:
         """Fold what has been appended since, or only up to a `seq`, and return it."""
         if upto is not None and upto <= self.state.head:
             return []
-        with uncollected():
+        with gc_paused():
             records = self.log.read(self.stream, self.state.head, upto)
             self.state.apply(records)
         return records
@@ -89,7 +89,7 @@ class History:
         try:
             for start in range(0, len(records), PAGE_BODIES):
                 ids = [record.content for record in records[start : start + PAGE_BODIES]]
-                bodies += serial.decode_all(self.log.contents(ids), kind)
+                bodies += serial.decode_bodies(self.log.contents(ids), kind)
         except ValueError as error:
             raise DamagedStore(
                 f"Content of session {self.session} is damaged ({error}). Run `evs verify`."

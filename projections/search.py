@@ -7,13 +7,13 @@ from itertools import islice
 
 from msgspec import Struct
 
+from evs.errors import EvsError
 from evs.eventstore.bodies import Epoch
-from evs.eventstore.errors import EvsError
 from evs.eventstore.events import ROOT, EpochStarted, MessageAdded
 from evs.eventstore.log import Log
 from evs.eventstore.messages import Origin, Role
 from evs.eventstore.records import Record, Stream, tools_text
-from evs.projections.activity import readable
+from evs.projections.activity import searchable_text
 from evs.projections.history import History
 from evs.projections.view import Entry
 
@@ -22,7 +22,7 @@ _BATCH_MESSAGES = 500
 
 
 @dataclass(frozen=True)
-class Query:
+class SearchQuery:
     """What to find. An empty filter lets everything through."""
 
     text: str
@@ -41,10 +41,12 @@ class Query:
     pattern: re.Pattern[str] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "pattern", pattern_of(self.text, self.regex, self.case_sensitive))
+        object.__setattr__(
+            self, "pattern", compile_pattern(self.text, self.regex, self.case_sensitive)
+        )
 
 
-class Hit(Struct, frozen=True):
+class SearchHit(Struct, frozen=True):
     """A message, or a system text, that matches."""
 
     session: str
@@ -64,7 +66,9 @@ class Hit(Struct, frozen=True):
     main_thread: bool = True
 
 
-def pattern_of(text: str, regex: bool = False, case_sensitive: bool = False) -> re.Pattern[str]:
+def compile_pattern(
+    text: str, regex: bool = False, case_sensitive: bool = False
+) -> re.Pattern[str]:
     """A literal text matches across any white space, so that a wrapped line is still found."""
     if not text.strip():
         raise EvsError("There is nothing to look for. Give a word or a phrase.")
@@ -77,13 +81,13 @@ def pattern_of(text: str, regex: bool = False, case_sensitive: bool = False) -> 
         ) from None
 
 
-def search(history: History, query: Query | str) -> Iterator[Hit]:
+def search(history: History, query: SearchQuery | str) -> Iterator[SearchHit]:
     """The hits in one session, oldest first. Messages are searched whole, as they were added."""
-    query = Query(query) if isinstance(query, str) else query
-    records = [record for record in history.state.records if _passes(record, query)]
+    query = SearchQuery(query) if isinstance(query, str) else query
+    records = [record for record in history.state.records if _matches_filters(record, query)]
     current = history.state.current
     shown = {entry.seq: entry for entry in current.view.entries()}
-    for record, text in texts_of(history, records):
+    for record, text in iter_texts(history, records):
         if found := query.pattern.search(text):
             entry = shown.get(record.seq)
             there = _shows(history, entry, query) if entry else record is current.epoch
@@ -92,8 +96,8 @@ def search(history: History, query: Query | str) -> Iterator[Hit]:
 
 
 def search_sessions(
-    log: Log, query: Query | str, streams: Iterable[Stream] | None = None
-) -> Iterator[Hit]:
+    log: Log, query: SearchQuery | str, streams: Iterable[Stream] | None = None
+) -> Iterator[SearchHit]:
     """The hits in these sessions; by default in the whole store, the latest arrival first."""
     if streams is None:
         streams = sorted(log.sessions(), key=lambda stream: -stream.id)
@@ -101,7 +105,7 @@ def search_sessions(
         yield from search(History(log, stream), query)
 
 
-def texts_of(history: History, records: Iterable[Record]) -> Iterator[tuple[Record, str]]:
+def iter_texts(history: History, records: Iterable[Record]) -> Iterator[tuple[Record, str]]:
     """Messages and system texts with their words, a batch at a time to bound the memory."""
     waiting = iter(records)
     while batch := list(islice(waiting, _BATCH_MESSAGES)):
@@ -109,13 +113,13 @@ def texts_of(history: History, records: Iterable[Record]) -> Iterator[tuple[Reco
         messages = iter(history.originals(seqs))
         for record in batch:
             if type(record.event) is MessageAdded:
-                yield record, readable(next(messages))
+                yield record, searchable_text(next(messages))
             else:
                 epoch = history.body(record, Epoch)
                 yield record, "\n".join([*epoch.system, tools_text(epoch.tools)])
 
 
-def excerpt(found: re.Match[str], chars: int = EXCERPT_CHARS) -> tuple[str, tuple[int, int]]:
+def make_excerpt(found: re.Match[str], chars: int = EXCERPT_CHARS) -> tuple[str, tuple[int, int]]:
     """A match with some of its line on either side, and where the match is in that."""
     text, start = found.string, found.start()
     end = min(found.end(), start + chars)
@@ -134,7 +138,7 @@ def _labels(record: Record) -> tuple[str, Role, Origin, str | None]:
     return "system", "system", "harness", None
 
 
-def _passes(record: Record, query: Query) -> bool:
+def _matches_filters(record: Record, query: SearchQuery) -> bool:
     if type(record.event) not in (MessageAdded, EpochStarted):
         return False
     kind, _, origin, tool = _labels(record)
@@ -148,14 +152,16 @@ def _passes(record: Record, query: Query) -> bool:
     )
 
 
-def _shows(history: History, entry: Entry, query: Query) -> bool:
+def _shows(history: History, entry: Entry, query: SearchQuery) -> bool:
     if entry.changed_by is None:
         return True
-    return query.pattern.search(readable(history.messages([entry])[0])) is not None
+    return query.pattern.search(searchable_text(history.messages([entry])[0])) is not None
 
 
-def _hit(history: History, record: Record, found: re.Match[str], in_context: bool) -> Hit:
+def _hit(history: History, record: Record, found: re.Match[str], in_context: bool) -> SearchHit:
     matches = sum(1 for _ in found.re.finditer(found.string, found.start()))
     where = (history.session, record.seq, record.time, record.frame)
     main_thread = history.state.frames[record.frame].thread == ROOT
-    return Hit(*where, *_labels(record), in_context, matches, *excerpt(found), main_thread)
+    return SearchHit(
+        *where, *_labels(record), in_context, matches, *make_excerpt(found), main_thread
+    )

@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from datetime import date, datetime
 
-from evs.eventstore.digests import OnDamage
+from evs.eventstore.cache import OnDamage
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
-from evs.projections.catalog import SessionSummary, is_in_project, summaries
+from evs.projections.catalog import SessionSummary, is_in_project, iter_summaries
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,9 @@ class Selection:
         streams = [stream for stream in log.sessions() if self.session in (None, stream.session)]
         if not (self.project or self.agent or self.since or self.until):
             return streams
-        return [s for s, summary in summaries(log, streams, on_damage) if self.matches(summary)]
+        return [
+            s for s, summary in iter_summaries(log, streams, on_damage) if self.matches(summary)
+        ]
 
     def overlaps(self, first: date, last: date) -> bool:
         return last >= (self.since or date.min) and first <= (self.until or date.max)
@@ -37,7 +39,7 @@ class Selection:
         )
 
 
-EVERYTHING = Selection()
+ALL_SESSIONS = Selection()
 
 
 def local_day(time: int) -> date:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from evs.eventstore.events import MessageAdded
-from evs.projections.activity import activity
+from evs.projections.activity import parse_activity
 from evs.projections.calls import EDITS
 from evs.projections.history import History
 from evs.projections.state import Frame
@@ -30,7 +30,7 @@ class Span(Struct, frozen=True, gc=False):
     """The frame's turns that held it."""
 
 
-def spans(history: History, repeated: Container[int] = ()) -> Iterator[Span]:
+def iter_spans(history: History, repeated: Container[int] = ()) -> Iterator[Span]:
     """The session's spans. `repeated` calls, and those of a fork's parent, are not counted."""
     state, base = history.state, history.stream.base
     seen: dict[Frame, list[int]] = defaultdict(list)
@@ -39,7 +39,7 @@ def spans(history: History, repeated: Container[int] = ()) -> Iterator[Span]:
             seen[call.frame].append(seq - 1 if call.event.saw is None else call.event.saw)
     for frame in state.frames.values():
         moments = sorted(seen[frame])
-        for entry, entered, left in _stays(frame):
+        for entry, entered, left in _intervals(frame):
             if left is None:
                 yield Span(
                     frame, entry, entered, None, None, len(moments) - bisect_left(moments, entered)
@@ -50,7 +50,7 @@ def spans(history: History, repeated: Container[int] = ()) -> Iterator[Span]:
                 yield Span(frame, entry, entered, left, cause, calls)
 
 
-def _stays(frame: Frame) -> Iterator[tuple[Entry, int, int | None]]:
+def _intervals(frame: Frame) -> Iterator[tuple[Entry, int, int | None]]:
     present: dict[int, tuple[Entry, int]] = {}
     for seq, (before, view) in zip(frame.view_seqs[1:], pairwise(frame.views), strict=True):
         if view.earlier is before:
@@ -67,7 +67,7 @@ def _stays(frame: Frame) -> Iterator[tuple[Entry, int, int | None]]:
         yield entry, since, closed and max(closed, since)
 
 
-def result_paths(history: History) -> dict[int, str]:
+def find_result_paths(history: History) -> dict[int, str]:
     """By the `seq` of a tool result, the first file that its call read or edited."""
     asking: dict[tuple[str, str], int] = {}
     results: dict[int, dict[str, int]] = defaultdict(dict)
@@ -84,7 +84,7 @@ def result_paths(history: History) -> dict[int, str]:
         some = askers[start : start + BODIES_AT_ONCE]
         for asker, message in zip(some, history.originals(some), strict=True):
             for call in message.tool_calls:
-                done = activity(call)
+                done = parse_activity(call)
                 if (touched := done.reads or done.edits) and call.id in results[asker]:
                     paths[results[asker][call.id]] = _absolute(folder, touched[0])
     return paths

@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from evs.errors import DamagedStore
 from evs.eventstore import events as ev
-from evs.eventstore.errors import DamagedStore
 from evs.eventstore.events import ROOT, MessageAdded, ModelCalled, Scope, UsageReported
 from evs.eventstore.records import Record
 from evs.projections.view import EMPTY, Entry, View

@@ -13,16 +13,16 @@ from typing import Any, Literal, Self, TypeVar
 
 from msgspec import Struct, structs
 
-from evs.eventstore import digests
-from evs.eventstore.digests import OnDamage
+from evs.eventstore import cache
+from evs.eventstore.cache import OnDamage
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
-from evs.projections.calls import CallRow, each_call_row, prompts_around
-from evs.projections.catalog import TOKEN_FIELDS, repeated_calls
+from evs.projections.calls import CallRow, iter_call_rows, prompts_around
+from evs.projections.catalog import TOKEN_FIELDS, find_repeated_calls
 from evs.projections.history import History
-from evs.projections.models import Models, load_models
-from evs.projections.selection import EVERYTHING, Selection, local_day
-from evs.projections.spans import result_paths, spans
+from evs.projections.selection import ALL_SESSIONS, Selection, local_day
+from evs.projections.spans import find_result_paths, iter_spans
+from evs.providers.models import ModelCatalog, load_model_catalog
 
 Period = Literal["day", "week", "month"]
 
@@ -38,7 +38,7 @@ class _Sum(Struct):
             setattr(self, name, max(mine, theirs) if name.startswith("peak") else mine + theirs)
 
 
-class Usage(_Sum):
+class CallStats(_Sum):
     calls: int = 0
     input_tokens: int = 0
     cache_read_tokens: int = 0
@@ -77,14 +77,14 @@ class Usage(_Sum):
         }
 
 
-class Load(_Sum, array_like=True):
+class ResultLoad(_Sum, array_like=True):
     """Tool results, and their estimated tokens once for every turn that carried them."""
 
     results: int = 0
     carried_tokens: int = 0
 
 
-class Yield(_Sum):
+class CompactionStats(_Sum):
     """Compactions, with reported sizes where both prompts are known and else estimated ones."""
 
     compactions: int = 0
@@ -93,7 +93,7 @@ class Yield(_Sum):
     estimated: int = 0
 
 
-class Misses(_Sum):
+class CacheMisses(_Sum):
     calls: int = 0
     tokens: int = 0
     known_cost: float = 0.0
@@ -108,14 +108,14 @@ S = TypeVar("S", bound=_Sum)
 
 
 class Breakdown(Struct):
-    total: Usage
-    models: dict[str, Usage] = {}
+    total: CallStats
+    models: dict[str, CallStats] = {}
     categories: dict[str, int] = {}
-    tools: dict[str, Load] = {}
-    files: dict[str, Load] = {}
-    compactions: dict[str, Yield] = {}
+    tools: dict[str, ResultLoad] = {}
+    files: dict[str, ResultLoad] = {}
+    compactions: dict[str, CompactionStats] = {}
     """By trigger."""
-    misses: dict[str, Misses] = {}
+    misses: dict[str, CacheMisses] = {}
     """By cause."""
 
     def add(self, other: "Breakdown") -> None:
@@ -129,7 +129,7 @@ class Breakdown(Struct):
 class Stats(Struct):
     sessions: int
     period: Period
-    periods: dict[date, Usage]
+    periods: dict[date, CallStats]
     """By the first day of each, in order."""
     days: tuple[date, date] | None
     breakdown: Breakdown
@@ -143,8 +143,8 @@ class Stats(Struct):
             "periods": [{"start": day, **usage.to_json()} for day, usage in self.periods.items()],
             "models": [{"model": name, **usage.to_json()} for name, usage in parts.models.items()],
             "categories": parts.categories,
-            "tools": [{"tool": k, **structs.asdict(v)} for k, v in heaviest(parts.tools, top)],
-            "files": [{"path": k, **structs.asdict(v)} for k, v in heaviest(parts.files, top)],
+            "tools": [{"tool": k, **structs.asdict(v)} for k, v in rank_loads(parts.tools, top)],
+            "files": [{"path": k, **structs.asdict(v)} for k, v in rank_loads(parts.files, top)],
             "triggers": [{"trigger": k, **structs.asdict(v)} for k, v in parts.compactions.items()],
             "cache_misses": [
                 {
@@ -158,16 +158,16 @@ class Stats(Struct):
         }
 
 
-def stats(
+def compute_stats(
     log: Log,
-    selection: Selection = EVERYTHING,
+    selection: Selection = ALL_SESSIONS,
     period: Period | None = None,
     on_damage: OnDamage | None = None,
 ) -> Stats:
     """The selected sessions on the selected days. Without a `period`, one that fits a screen."""
-    whole, sessions = Breakdown(Usage()), 0
-    by_day: dict[date, Usage] = {}
-    for _, days in _digests(log, selection.streams(log, on_damage), on_damage):
+    whole, sessions = Breakdown(CallStats()), 0
+    by_day: dict[date, CallStats] = {}
+    for _, days in _load_breakdowns(log, selection.streams(log, on_damage), on_damage):
         chosen = {day: part for day, part in days.items() if selection.overlaps(day, day)}
         sessions += bool(chosen) or not days
         for day, part in chosen.items():
@@ -175,21 +175,21 @@ def stats(
             if part.total.calls or part.total.compactions:
                 _add(by_day, day, part.total)
     period = period or _fitting_period(by_day.keys())
-    periods: dict[date, Usage] = {}
+    periods: dict[date, CallStats] = {}
     for day in sorted(by_day):
         _add(periods, _start_of(period, day), by_day[day])
     return Stats(sessions, period, periods, (min(by_day), max(by_day)) if by_day else None, whole)
 
 
-def usage_by_session(log: Log, on_damage: OnDamage | None = None) -> dict[str, Usage]:
-    usages: dict[str, Usage] = {}
-    for stream, days in _digests(log, log.sessions(), on_damage):
+def usage_by_session(log: Log, on_damage: OnDamage | None = None) -> dict[str, CallStats]:
+    usages: dict[str, CallStats] = {}
+    for stream, days in _load_breakdowns(log, log.sessions(), on_damage):
         for part in days.values():
             _add(usages, stream.session, part.total)
     return usages
 
 
-def heaviest(loads: Mapping[str, Load], count: int) -> list[tuple[str, Load]]:
+def rank_loads(loads: Mapping[str, ResultLoad], count: int) -> list[tuple[str, ResultLoad]]:
     return sorted(loads.items(), key=lambda pair: (-pair[1].carried_tokens, pair[0]))[:count]
 
 
@@ -206,31 +206,33 @@ def _start_of(period: Period, day: date) -> date:
     return day.replace(day=1) if period == "month" else day
 
 
-def _digests(
+def _load_breakdowns(
     log: Log, streams: list[Stream], on_damage: OnDamage | None
 ) -> Iterator[tuple[Stream, dict[date, Breakdown]]]:
-    models, repeated = load_models(), repeated_calls(log)
+    models, repeated = load_model_catalog(), find_repeated_calls(log)
 
     def compute(stream: Stream, head: int) -> dict[date, Breakdown]:
-        return _Days(History(log, stream, head), repeated.get(stream.id, set()), models).days
+        return _DailyBreakdowns(
+            History(log, stream, head), repeated.get(stream.id, set()), models
+        ).days
 
     named: dict[str, list[Stream]] = defaultdict(list)
     for stream in streams:
         inputs = (models.version, time.tzname, time.timezone, sorted(repeated.get(stream.id, ())))
         named[f"stats.1.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
     for name, some in named.items():
-        yield from digests.cached(log, name, dict[date, Breakdown], some, compute, on_damage)
+        yield from cache.cached(log, name, dict[date, Breakdown], some, compute, on_damage)
 
 
-class _Days:
+class _DailyBreakdowns:
     """One session's figures for each local day."""
 
-    def __init__(self, history: History, repeated: Set[int], models: Models) -> None:
+    def __init__(self, history: History, repeated: Set[int], models: ModelCatalog) -> None:
         self._history, self._repeated = history, repeated
         state, base = history.state, history.stream.base
         self._undated = next((r.time for r in state.records if r.time), history.stream.created)
         self.days: dict[date, Breakdown] = {}
-        for row in each_call_row(state, models):
+        for row in iter_call_rows(state, models):
             if row.seq > base and row.seq not in repeated:
                 self._add_call(row)
         self._add_compactions()
@@ -239,7 +241,7 @@ class _Days:
     def _on(self, moment: int) -> Breakdown:
         day = _day_of_minute((moment or self._undated) // 60_000_000, time.timezone)
         if day not in self.days:
-            self.days[day] = Breakdown(Usage())
+            self.days[day] = Breakdown(CallStats())
         return self.days[day]
 
     def _add_call(self, row: CallRow) -> None:
@@ -249,7 +251,9 @@ class _Days:
         if row.number:
             _count(day.categories, {**row.categories, "unaccounted": row.unaccounted_tokens or 0})
         if row.miss_cause and row.missed_tokens:
-            misses = Misses(1, row.missed_tokens, row.miss_cost or 0.0, int(row.miss_cost is None))
+            misses = CacheMisses(
+                1, row.missed_tokens, row.miss_cost or 0.0, int(row.miss_cost is None)
+            )
             _add(day.misses, row.miss_cause, misses)
 
     def _add_compactions(self) -> None:
@@ -263,20 +267,22 @@ class _Days:
                     self._on(reduction.record.time),
                     prompts[reduction.record.seq],
                 )
-                estimate = Yield(1, reduction.before.tokens, reduction.after.tokens, estimated=1)
-                sizes = Yield(1, before, after) if before and after else estimate
+                estimate = CompactionStats(
+                    1, reduction.before.tokens, reduction.after.tokens, estimated=1
+                )
+                sizes = CompactionStats(1, before, after) if before and after else estimate
                 day.total.compactions += 1
                 _add(day.compactions, reduction.trigger, sizes)
 
     def _add_results(self) -> None:
         history = self._history
         carried: dict[int, int] = defaultdict(int)
-        for span in spans(history, self._repeated):
+        for span in iter_spans(history, self._repeated):
             if span.calls and span.entry.category == "tool_results":
                 carried[span.entry.seq] += span.entry.tokens * span.calls
-        paths = result_paths(history)
+        paths = find_result_paths(history)
         for seq, tokens in carried.items():
-            day, load = self._on(history.state.record(seq).time), Load(1, tokens)
+            day, load = self._on(history.state.record(seq).time), ResultLoad(1, tokens)
             _add(day.tools, history.state.entry(seq).added.tool or "unknown", load)
             if seq in paths:
                 _add(day.files, paths[seq], load)
@@ -287,8 +293,8 @@ def _day_of_minute(minute: int, _zone: int) -> date:
     return local_day(minute * 60_000_000)
 
 
-def _usage_of(row: CallRow) -> Usage:
-    usage = Usage(1, known_cost=row.cost or 0.0, unpriced_calls=int(row.cost is None))
+def _usage_of(row: CallRow) -> CallStats:
+    usage = CallStats(1, known_cost=row.cost or 0.0, unpriced_calls=int(row.cost is None))
     if reported := row.call.usage:
         usage.input_tokens, usage.output_tokens = reported.input, reported.output
         usage.cache_read_tokens = reported.cache_read

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from evs.errors import NotFound
 from evs.eventstore import events as ev
-from evs.eventstore.errors import NotFound
 from evs.eventstore.events import ROOT
 from evs.eventstore.records import Record
-from evs.projections.context import Item, items_of
+from evs.projections.context import ContextItem, load_items
 from evs.projections.history import History
 from evs.projections.state import Call, Frame, Reduction, epoch_tokens
 from evs.projections.view import EMPTY, View
 
 
 @dataclass(frozen=True)
-class Mark:
+class TimelineMark:
     """Something that reshaped the context between two calls."""
 
     seq: int
@@ -28,14 +28,14 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Step:
-    marks: list[Mark]
+class TimelineStep:
+    marks: list[TimelineMark]
     call: Call | None
     """The call that followed the marks. None for those after the last call."""
 
 
 @dataclass(frozen=True)
-class Point:
+class ContextPoint:
     """A context, by envelopes, and what to call it."""
 
     label: str
@@ -49,12 +49,12 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Difference:
-    before: Point
-    after: Point
-    left: list[Item]
-    entered: list[Item]
-    marks: list[Mark]
+class ContextDiff:
+    before: ContextPoint
+    after: ContextPoint
+    left: list[ContextItem]
+    entered: list[ContextItem]
+    marks: list[TimelineMark]
 
     def to_json(self) -> dict[str, Any]:
         ends = {"from": self.before, "to": self.after}
@@ -69,21 +69,21 @@ class Difference:
         }
 
 
-START = Point("the start", 0, EMPTY, None)
+START = ContextPoint("the start", 0, EMPTY, None)
 
 
-def point_of_call(call: Call) -> Point:
-    return Point(f"call {call.number}", call.record.seq, call.view, call.epoch)
+def point_of_call(call: Call) -> ContextPoint:
+    return ContextPoint(f"call {call.number}", call.record.seq, call.view, call.epoch)
 
 
-def point_at(history: History, seq: int | None, frame: Frame | None = None) -> Point:
+def point_at(history: History, seq: int | None, frame: Frame | None = None) -> ContextPoint:
     label = "now" if seq is None else f"event {seq}"
     seq = history.state.head if seq is None else history.record(seq).seq
     frame = frame or history.state.current_at(seq)
-    return Point(label, seq, frame.view_at(seq), frame.epoch_at(seq))
+    return ContextPoint(label, seq, frame.view_at(seq), frame.epoch_at(seq))
 
 
-def call_before(history: History, seq: int, frame: Frame | None = None) -> Point:
+def call_before(history: History, seq: int, frame: Frame | None = None) -> ContextPoint:
     """The last call before an event, or the start if there is none."""
     earlier = [call for call in history.turns(frame) if call.record.seq < seq]
     return point_of_call(earlier[-1]) if earlier else START
@@ -99,15 +99,17 @@ def seq_at(history: History, time: int, frame: Frame | None = None) -> int:
     raise NotFound(f"Session {history.session} has no event that early. `evs log` shows the times.")
 
 
-def difference(
-    history: History, before: Point, after: Point, frame: Frame | None = None
-) -> Difference:
+def diff_contexts(
+    history: History, before: ContextPoint, after: ContextPoint, frame: Frame | None = None
+) -> ContextDiff:
     left, entered = after.view.since(before.view)
     marks = list(_marks(history, frame, min(before.seq, after.seq), max(before.seq, after.seq)))
-    return Difference(before, after, items_of(history, left), items_of(history, entered), marks)
+    return ContextDiff(
+        before, after, load_items(history, left), load_items(history, entered), marks
+    )
 
 
-def timeline(history: History, frame: Frame | None = None) -> list[Step]:
+def build_timeline(history: History, frame: Frame | None = None) -> list[TimelineStep]:
     """The calls of the main thread, or of a frame, each with the marks before it."""
     waiting = list(_marks(history, frame, 0, history.state.head))[::-1]
     steps = []
@@ -115,11 +117,11 @@ def timeline(history: History, frame: Frame | None = None) -> list[Step]:
         marks = []
         while waiting and waiting[-1].seq < call.record.seq:
             marks.append(waiting.pop())
-        steps.append(Step(marks, call))
-    return [*steps, Step(waiting[::-1], None)] if waiting else steps
+        steps.append(TimelineStep(marks, call))
+    return [*steps, TimelineStep(waiting[::-1], None)] if waiting else steps
 
 
-def _marks(history: History, only: Frame | None, after: int, upto: int) -> Iterator[Mark]:
+def _marks(history: History, only: Frame | None, after: int, upto: int) -> Iterator[TimelineMark]:
     state = history.state
     reductions = {reduction.record.seq: reduction for reduction in state.reductions}
 
@@ -131,20 +133,22 @@ def _marks(history: History, only: Frame | None, after: int, upto: int) -> Itera
         if isinstance(event, ev.FramePushed | ev.FramePopped | ev.FrameResumed):
             if is_shown(frame) or is_shown(frame.parent):
                 kind = {ev.FramePushed: "push", ev.FramePopped: "pop"}.get(type(event), "resume")
-                yield Mark(record.seq, kind, history.goal(frame).title)
+                yield TimelineMark(record.seq, kind, history.goal(frame).title)
         elif not is_shown(frame):
             continue
         elif reduction := reductions.get(record.seq):
             yield _reduction_mark(reduction)
         elif isinstance(event, ev.Rewound):
             before, now = frame.view_at(record.seq - 1), frame.view_at(record.seq)
-            yield Mark(record.seq, "rewind", f"to event {event.to}", before.tokens, now.tokens)
+            yield TimelineMark(
+                record.seq, "rewind", f"to event {event.to}", before.tokens, now.tokens
+            )
         elif isinstance(event, ev.ContextRewritten):
             before, now = frame.view_at(record.seq - 1), frame.view_at(record.seq)
             if now.since(before)[0]:  # a new order alone is not worth a mark
-                yield Mark(record.seq, "edit", event.trigger, before.tokens, now.tokens)
+                yield TimelineMark(record.seq, "edit", event.trigger, before.tokens, now.tokens)
 
 
-def _reduction_mark(reduction: Reduction) -> Mark:
+def _reduction_mark(reduction: Reduction) -> TimelineMark:
     sizes = reduction.before.tokens, reduction.after.tokens
-    return Mark(reduction.record.seq, reduction.kind, reduction.trigger, *sizes)
+    return TimelineMark(reduction.record.seq, reduction.kind, reduction.trigger, *sizes)

@@ -35,7 +35,7 @@ class Node:
     children: list["Node"] = field(default_factory=list, repr=False, compare=False)
 
 
-def tree_nodes(history: History, top: Frame | None = None) -> list[Node]:
+def build_tree(history: History, top: Frame | None = None) -> list[Node]:
     """Every frame from `top` down, parents first. The first node is the tree."""
     state = history.state
     messages = Counter(r.frame for r in state.records if type(r.event) is MessageAdded)

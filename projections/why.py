@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from evs.eventstore import events as ev
 from evs.eventstore.records import Record
-from evs.projections.activity import readable
+from evs.projections.activity import searchable_text
 from evs.projections.history import History
-from evs.projections.search import excerpt, pattern_of, texts_of
+from evs.projections.search import compile_pattern, iter_texts, make_excerpt
 from evs.projections.state import Frame, Reduction, State
 from evs.projections.view import EMPTY, Entry, View
 
@@ -25,7 +25,7 @@ _CAUSES: dict[type[ev.Event], str] = {
 }
 
 
-class Turn(Struct, frozen=True):
+class TermChange(Struct, frozen=True):
     seq: int
     change: Literal["entered", "left", "survived"]
     cause: str
@@ -39,14 +39,14 @@ class Turn(Struct, frozen=True):
     excerpt: str | None = None
 
 
-class Trace(Struct, frozen=True):
+class TermTrace(Struct, frozen=True):
     term: str
     session: str
     frame: str
     in_context: bool
-    history: list[Turn]
+    history: list[TermChange]
     """Each time that it entered or left."""
-    survived: list[Turn]
+    survived: list[TermChange]
     """The reductions after which it was still there."""
     mentions: int
     """How many messages of the session hold it, those of subagents included."""
@@ -64,12 +64,14 @@ class Trace(Struct, frozen=True):
         return "it is nowhere in the session"
 
 
-def why(history: History, term: str, *, regex: bool = False, frame: Frame | None = None) -> Trace:
+def trace_term(
+    history: History, term: str, *, regex: bool = False, frame: Frame | None = None
+) -> TermTrace:
     """Follow a text, in any case, through the main thread's context or through one frame's."""
     state = history.state
-    holders = _Holders(history, pattern_of(term, regex))
+    holders = _TermIndex(history, compile_pattern(term, regex))
     reductions = {r.record.seq: (r.kind, f"{r.kind} {n}") for r, n in numbered_reductions(state)}
-    turns: list[Turn] = []
+    turns: list[TermChange] = []
     held: int | None = None
     for record, view, epoch in _contexts(history, frame):
         before, held = held, holders.latest(view, epoch)
@@ -81,10 +83,10 @@ def why(history: History, term: str, *, regex: bool = False, frame: Frame | None
         else:
             continue
         where = holders.describe(held or before or 0)
-        turns.append(Turn(record.seq, change, cause, record.time, label, *where))
+        turns.append(TermChange(record.seq, change, cause, record.time, label, *where))
     changes = [turn for turn in turns if turn.change != "survived"]
     last = state.record(changes[-1].seq).event if changes and not held else None
-    return Trace(
+    return TermTrace(
         term,
         history.session,
         (frame or state.current).id,
@@ -140,7 +142,7 @@ def _contexts(history: History, only: Frame | None) -> Iterator[tuple[Record, Vi
             yield record, view, epoch
 
 
-class _Holders:
+class _TermIndex:
     """Which message of a view holds the term. Views that share a beginning share the work."""
 
     def __init__(self, history: History, pattern: re.Pattern[str]) -> None:
@@ -148,8 +150,8 @@ class _Holders:
         texts = (ev.MessageAdded, ev.EpochStarted)
         records = (record for record in history.state.records if isinstance(record.event, texts))
         self.excerpts = {
-            record.seq: excerpt(found)[0]
-            for record, text in texts_of(history, records)
+            record.seq: make_excerpt(found)[0]
+            for record, text in iter_texts(history, records)
             if (found := pattern.search(text))
         }
         self._latest: dict[View, int | None] = {EMPTY: None}
@@ -177,6 +179,6 @@ class _Holders:
             return entry.seq in self.excerpts
         key = (entry.seq, entry.changed_by.seq)
         if key not in self._shortened:
-            shown = readable(self._history.messages([entry])[0])
+            shown = searchable_text(self._history.messages([entry])[0])
             self._shortened[key] = self._pattern.search(shown) is not None
         return self._shortened[key]

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, settings
 from evs.cli.main import cli
 from evs.eventstore.log import Log
 from evs.projections.audit import semantic
-from tests.needs import CHECKOUT, need
-from tests.postgres import location, server  # noqa: F401
+from tests.support.postgres import location, server  # noqa: F401
+from tests.support.requirements import CHECKOUT, require
 
 settings.register_profile(
     "seeded",
@@ -65,7 +65,7 @@ def log():
 def models(home, monkeypatch):
     """Turns the `semantic` extra on."""
     reason = "needs the `semantic` extra and its models: run `evs audit --semantic` once"
-    need(all(MODELS.values()), reason)
+    require(all(MODELS.values()), reason)
     for setting, folder in MODELS.items():
         monkeypatch.setenv(setting, str(folder))
 

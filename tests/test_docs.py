@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.needs import CHECKOUT
+from tests.support.requirements import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"(<!-- not run -->\n+)?^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)

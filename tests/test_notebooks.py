@@ -4,10 +4,10 @@ from importlib.util import find_spec
 
 import pytest
 
-from evs.agents.importer import import_paths
-from evs.projections.dataset.export import export
-from tests.needs import CHECKOUT, CORPUS, need, need_corpus
-from tests.story import Story
+from evs.agents.importer.batch import import_paths
+from evs.parquet.writer import export_dataset
+from tests.support.requirements import CHECKOUT, CORPUS, require, require_corpus
+from tests.support.session_builder import SessionBuilder
 
 FOLDER = CHECKOUT / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
@@ -17,7 +17,7 @@ THE_LINE = "DATASET = None"
 def run_notebooks(paths, dataset=None):
     """Run them one after another in one kernel, and return how many charts they drew."""
     have = all(map(find_spec, ("nbclient", "ipykernel", "matplotlib", "pandas")))
-    need(have, "needs the `notebooks` extra")
+    require(have, "needs the `notebooks` extra")
     import nbformat
     from nbclient import NotebookClient
 
@@ -35,10 +35,10 @@ def run_notebooks(paths, dataset=None):
 @pytest.mark.parametrize("dataset", ["sample", "corpus", "bare"])
 def test_the_notebooks_run(log, tmp_path, dataset):
     if dataset == "corpus":
-        need_corpus()
+        require_corpus()
         import_paths(log, [CORPUS])
     elif dataset == "bare":
-        Story(log).call()
-    export(log, tmp_path, content="none")
+        SessionBuilder(log).call()
+    export_dataset(log, tmp_path, content="none")
     charts = run_notebooks(NOTEBOOKS, None if dataset == "sample" else str(tmp_path))
     assert charts >= 3 * len(NOTEBOOKS)

@@ -8,7 +8,7 @@ import zipfile
 
 import duckdb
 
-from tests.needs import CHECKOUT
+from tests.support.requirements import CHECKOUT
 
 FOLDERS = ("agents", "cli", "eventstore", "migrations", "projections", "runtime")
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import click
 
 from evs.cli import output
-from evs.cli.filters import say_nothing_matches, selection_options, warn_of_damage
+from evs.cli.filters import report_no_match, selection_options, warn_of_damage
 from evs.cli.options import find_stream, json_option, open_log, session_argument, store_option
 
 if TYPE_CHECKING:
-    from evs.projections.dataset.batches import Content
+    from evs.parquet.batches import ContentMode
     from evs.projections.selection import Selection
     from evs.projections.stats import Period
 
@@ -54,27 +54,27 @@ def stats(
     from dataclasses import replace
 
     from evs.cli.views.stats import render
-    from evs.projections.stats import stats as sum_up
+    from evs.projections.stats import compute_stats as sum_up
 
     if session is not None:
         selection = replace(selection, session=find_stream(session).session)
     elif not no_import:
-        _import_what_is_new()
+        _import_new_logs()
     found = sum_up(open_log(), selection, period, warn_of_damage)
     if as_json:
         output.show_json(found.to_json(top))
     elif found.sessions:
         output.show(render(found, top))
     else:
-        say_nothing_matches(selection)
+        report_no_match(selection)
 
 
-def _import_what_is_new() -> None:
-    from evs.agents.importer import import_usual_places
-    from evs.cli.progress import byte_progress
+def _import_new_logs() -> None:
+    from evs.agents.importer.batch import import_default_locations
+    from evs.cli.progress import show_progress
 
-    with byte_progress("Importing") as progress:
-        results = import_usual_places(open_log(), parallel=True, progress=progress)
+    with show_progress("Importing") as progress:
+        results = import_default_locations(open_log(), parallel=True, progress=progress)
     if failed := sum(result.status == "failed" for result in results):
         output.warn(f"{output.plural(failed, 'log')} could not be read. `evs import` says why.")
 
@@ -106,13 +106,13 @@ def export(
     Example:
       evs export out --no-content
     """
-    from evs.cli.progress import byte_progress
-    from evs.projections.dataset.export import export as write
+    from evs.cli.progress import show_progress
+    from evs.parquet.writer import export_dataset as write
 
     if no_content and unmasked:
         raise click.UsageError("Choose --no-content or --show-secrets.")
-    content: Content = "none" if no_content else "raw" if unmasked else "masked"
-    with byte_progress("Exporting", in_bytes=False) as progress:
+    content: ContentMode = "none" if no_content else "raw" if unmasked else "masked"
+    with show_progress("Exporting", in_bytes=False) as progress:
         done = write(
             open_log(), target, selection, content=content, tables=tables or None, progress=progress
         )
@@ -126,7 +126,7 @@ def export(
     holds = f"{done.folder} holds {output.plural(done.sessions, 'session')}"
     output.show([output.one_line(f"{holds}: {', '.join(changes)}." if changes else f"{holds}.")])
     if not done.sessions:
-        say_nothing_matches(selection)
+        report_no_match(selection)
 
 
 @click.command()
@@ -155,34 +155,36 @@ def sql(
       evs sql "FROM cache_misses" --dataset out --csv
     """
     from evs.cli.views import query as views
-    from evs.projections.dataset import queries
-    from evs.projections.selection import EVERYTHING
+    from evs.parquet import queries
+    from evs.projections.selection import ALL_SESSIONS
 
     if as_csv and as_json:
         raise click.UsageError("Choose --csv or --json.")
-    if dataset and (unmasked or selection != EVERYTHING):
+    if dataset and (unmasked or selection != ALL_SESSIONS):
         raise click.UsageError("Filters and --show-secrets are for the store, not for --dataset.")
-    text = "" if listing else _query_text(query)
+    text = "" if listing else _read_query(query)
     if dataset:
-        connection = queries.connect(dataset)
+        connection = queries.connect_dataset(dataset)
     else:
         connection = queries.connect_store(
             open_log(),
             selection,
-            tables=queries.tables_in(text),
+            tables=queries.find_tables(text),
             content="raw" if unmasked else "masked",
         )
     with connection:
-        names, rows = queries.listing() if listing else queries.run(connection, text)
+        names, rows = queries.list_tables() if listing else queries.run_query(connection, text)
         if as_json:
-            output.show_json(views.as_objects(names, rows))
+            output.show_json(views.to_objects(names, rows))
         elif names and as_csv:
-            sys.stdout.buffer.writelines(f"{line}\n".encode() for line in views.as_csv(names, rows))
+            sys.stdout.buffer.writelines(
+                f"{line}\n".encode() for line in views.render_csv(names, rows)
+            )
         elif names:
-            output.show(views.as_table(names, rows))
+            output.show(views.render_table(names, rows))
 
 
-def _query_text(query: str | None) -> str:
+def _read_query(query: str | None) -> str:
     from json import detect_encoding
 
     if query == "-":

@@ -75,7 +75,7 @@ def audit(
     """
     from evs.cli.views import audit as view
     from evs.projections import audit as auditing
-    from evs.projections.audit.gate import failures
+    from evs.projections.audit.gate import find_failures
     from evs.projections.audit.semantic import lacks_model
 
     if as_json + markdown + (html is not None) > 1:
@@ -88,26 +88,30 @@ def audit(
     report = auditing.audit(history, semantic=semantic, on_wait=_say_why_slow)
     if semantic is None and report.matcher == "words" and report.missing and lacks_model():
         output.remark("Matched by words alone. `evs audit --semantic` downloads the models.")
-    failed = failures(history, report, require, fail_on)
+    failed = find_failures(history, report, require, fail_on)
     chosen = None if compaction is None and at is None else report.reduction(compaction, at)
     if as_json:
         data = report.to_json()
         data["reductions"] = [chosen] if chosen else data["reductions"]
         output.show_json(data | {"failures": failed})
     elif html is not None:
-        from evs.cli.web.report import html_report
+        from evs.cli.web.report import render_html
 
-        page = html_report(history, report, chosen, mask=not show_secrets)
+        page = render_html(history, report, chosen, mask=not show_secrets)
         with click.open_file(html, "wb") as file:
             file.write(page.encode("utf-8", "backslashreplace"))
         if html != "-":
             output.remark(f"Wrote {html}. It quotes the session, so read it before you share it.")
     elif markdown:
-        from evs.cli.views.audit_markdown import markdown_of
+        from evs.cli.views.audit_markdown import render_markdown
 
-        click.echo(markdown_of(report, chosen, everything=everything, mask=not show_secrets))
+        click.echo(render_markdown(report, chosen, everything=everything, mask=not show_secrets))
     else:
-        output.show(view.detail(report, chosen) if chosen else view.overview(report, everything))
+        output.show(
+            view.render_detail(report, chosen)
+            if chosen
+            else view.render_overview(report, everything)
+        )
     for line in failed:
         output.remark(f"Failed: {line}")
     if failed:
@@ -146,13 +150,13 @@ def remind(session: str | None, budget: int, pin: bool, as_json: bool) -> None:
       evs remind --budget 300 | pbcopy
       evs remind --pin
     """
-    from evs.eventstore.tokens import text_tokens
+    from evs.eventstore.tokens import estimate_tokens
     from evs.projections import audit as auditing
-    from evs.projections.audit.note import rules_given_back
+    from evs.projections.audit.note import find_quoted_rules
 
     report = auditing.audit(open_history(session), on_wait=_say_why_slow)
-    note = auditing.reminder(report, budget)
-    rules = rules_given_back(report, note)
+    note = auditing.build_reminder(report, budget)
+    rules = find_quoted_rules(report, note)
     pinned = rules if pin else []
     if pinned:
         from evs.runtime.store import Store
@@ -162,16 +166,16 @@ def remind(session: str | None, budget: int, pin: bool, as_json: bool) -> None:
         for text in pinned:
             if text not in already:
                 opened.pin(text)
-    left_out = len(rules_given_back(report, auditing.reminder(report, None))) - len(rules)
+    left_out = len(find_quoted_rules(report, auditing.build_reminder(report, None))) - len(rules)
     if as_json:
-        sizes = {"tokens": text_tokens(note), "rules_left_out": left_out}
+        sizes = {"tokens": estimate_tokens(note), "rules_left_out": left_out}
         output.show_json({"session": report.session, "text": note, "pinned": pinned} | sizes)
         return
-    output.show([output.safe(note)])
+    output.show([output.sanitise(note)])
     if left_out:
         output.remark(f"{output.plural(left_out, 'rule')} did not fit. Raise --budget.")
     elif not note:
-        fits = auditing.reminder(report, None)
+        fits = auditing.build_reminder(report, None)
         output.remark("Nothing fits. Raise --budget." if fits else "There is nothing to give back.")
     if pin:
         output.remark(f"Pinned {output.plural(len(pinned), 'rule')}. `evs pin` lists the pins.")

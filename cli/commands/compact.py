@@ -43,7 +43,7 @@ def compact(
     from evs.cli.views import budget as views
     from evs.runtime.errors import ReadOnlySession
     from evs.runtime.policies import Policies
-    from evs.runtime.policies.preview import preview
+    from evs.runtime.policies.compaction.preview import preview_plan
     from evs.runtime.writer import Writer
 
     policies = Policies.load(file) if file else Policies()
@@ -51,8 +51,8 @@ def compact(
     history = writer.history
     chosen = (history.frame(frame) if frame else history.state.current).id
     if dry_run:
-        plan = preview(history, chosen, policies.plan(history, chosen, budget=budget))
-        return output.show_json(plan) if as_json else output.show(views.plan_lines(plan))
+        plan = preview_plan(history, chosen, policies.plan(history, chosen, budget=budget))
+        return output.show_json(plan) if as_json else output.show(views.render_plan(plan))
     if writer.stream.writer != "runtime":
         raise ReadOnlySession(
             f"Session {history.session} belongs to {history.agent}, so evs does not change it. "
@@ -63,4 +63,4 @@ def compact(
         output.remark(views.NOTHING_TO_COMPACT)
     if as_json:
         return output.show_json(report)
-    return output.show(views.report_lines(report) if report else [])
+    return output.show(views.render_compaction(report) if report else [])

@@ -23,10 +23,12 @@ def secrets(reveal: bool, as_json: bool) -> None:
       evs secrets
       evs erase --secret 3fa1b2 --yes
     """
-    from evs.agents.erasure import finding
+    from evs.runtime.maintenance import search
 
-    found = finding.secrets(open_existing_log())
-    shown = {secret.id: secret.text if reveal else finding.hint(secret.text) for secret in found}
+    found = search.list_secrets(open_existing_log())
+    shown = {
+        secret.id: secret.text if reveal else search.preview_secret(secret.text) for secret in found
+    }
     if as_json:
         output.show_json(
             [{"id": s.id, "rule": s.rule, "text": shown[s.id], "places": s.places} for s in found]
@@ -40,7 +42,9 @@ def secrets(reveal: bool, as_json: bool) -> None:
         first = secret.places[0] if secret.places else None
         where = f"{first.session} {first.file or f'event {first.seq}'}" if first else "-"
         rows.append((secret.id, secret.rule, shown[secret.id], len(secret.places), where))
-    output.show(output.table(("id", "kind", "secret", "places", "first in"), rows, right="places"))
+    output.show(
+        output.format_table(("id", "kind", "secret", "places", "first in"), rows, right="places")
+    )
     output.remark("Revoke what is real. Then: `evs erase --secret ID`, or `--secret all`.")
 
 
@@ -64,18 +68,18 @@ def erase(
       evs erase --pattern 'acme_[0-9a-f]{32}'
       evs erase --yes < key.txt
     """
-    from evs.agents.erasure import finding
-    from evs.agents.erasure.erase import erase as erase_texts
+    from evs.runtime.maintenance import search
+    from evs.runtime.maintenance.erasure import erase as erase_texts
 
     if (text is not None) + (pattern is not None) + bool(ids) > 1:
         raise click.UsageError("Give only one of TEXT, --pattern and --secret.")
     log = open_existing_log()
     if pattern is not None:
-        texts = finding.matches(log, pattern)
+        texts = search.find_matches(log, pattern)
     elif ids:
-        texts = finding.secrets_named(log, ids)
+        texts = search.select_secrets(log, ids)
     else:
-        texts = {_from_stdin() if text is None or text == "-" else text}
+        texts = {_read_secret() if text is None or text == "-" else text}
     erasure = erase_texts(log, texts, confirmed=yes)
     if as_json:
         output.show_json(erasure)
@@ -84,11 +88,15 @@ def erase(
         lines = ["Nothing in the store's content or kept files matches."]
     else:
         rows = [(t.session, t.events, t.files, t.example) for t in erasure.sessions]
-        lines = output.table(("session", "events", "files", "for example"), rows, "events,files")
+        lines = output.format_table(
+            ("session", "events", "files", "for example"), rows, "events,files"
+        )
         what = f"{output.plural(len(texts), 'text')} from {output.plural(len(rows), 'session')}"
         lines += ["", f"Erased {what}." if yes else f"This would erase {what}."]
         if pattern is not None or ids:
-            lines += [f"  {output.one_line(finding.hint(found))}" for found in sorted(texts)]
+            lines += [
+                f"  {output.one_line(search.preview_secret(found))}" for found in sorted(texts)
+            ]
     _finish(lines, erasure.unreachable, pending=bool(erasure.sessions) and not yes)
 
 
@@ -111,13 +119,13 @@ def delete(session: str, with_forks: bool | None, yes: bool, as_json: bool) -> N
     Example:
       evs delete 7c1e --yes
     """
-    from evs.agents.erasure.delete import delete as delete_session
-    from evs.agents.lookup import find_place
+    from evs.agents.lookup import find_session_ref
+    from evs.runtime.maintenance.deletion import delete as delete_session
 
     log = open_existing_log()
     stream, frame = log.find(session), None
     if stream is None:
-        stream, frame = find_place(log, session, output.warn)
+        stream, frame = find_session_ref(log, session, output.warn)
     if frame:
         raise click.ClickException(
             output.one_line(
@@ -141,8 +149,8 @@ def delete(session: str, with_forks: bool | None, yes: bool, as_json: bool) -> N
     _finish(list(map(output.one_line, lines)), deletion.unreachable, pending=not yes)
 
 
-def _from_stdin() -> str:
-    from evs.agents.erasure.files import as_utf8, decoded
+def _read_secret() -> str:
+    from evs.runtime.maintenance.files import as_utf8, decoded
 
     if sys.stdin.isatty():
         return str(click.prompt("Text to erase", hide_input=True, err=True))

@@ -44,30 +44,30 @@ def log(
     Example:
       evs log --type frame --type compacted
     """
-    from evs.projections import listing
+    from evs.projections import events
 
     history, within = open_frame(session, frame)
-    records = list(listing.select(history, types, within))
+    records = list(events.select_records(history, types, within))
     records = records[-limit:] if limit else records
-    texts = [listing.body_text(history.any_body(r)).strip()[:PREVIEW_MAX_CHARS] for r in records]
+    texts = [events.body_text(history.any_body(r)).strip()[:PREVIEW_MAX_CHARS] for r in records]
     pairs = list(zip(records, texts, strict=True))
     if as_json:
-        output.show_json([{**listing.envelope_json(r), "preview": text} for r, text in pairs])
+        output.show_json([{**events.envelope_json(r), "preview": text} for r, text in pairs])
         return
     rows = [
         (
             record.seq,
-            output.when(record.time, "%m-%d %H:%M:%S"),
+            output.format_time(record.time, "%m-%d %H:%M:%S"),
             output.one_line(record.frame, 12),
             record.event.TYPE,
-            f"{_gist(record)} {text}",
+            f"{_summarise_event(record)} {text}",
         )
         for record, text in pairs
     ]
-    output.show(output.table(("seq", "time", "frame", "type", "what"), rows, right="seq"))
+    output.show(output.format_table(("seq", "time", "frame", "type", "what"), rows, right="seq"))
 
 
-def _gist(record: "Record") -> str:
+def _summarise_event(record: "Record") -> str:
     from evs.eventstore.events import ContextCompacted, MessageAdded, MessagesMasked, ModelCalled
 
     match event := record.event:
@@ -79,10 +79,10 @@ def _gist(record: "Record") -> str:
             return f"{event.trigger}, leaving {output.plural(len(event.items), 'message')}"
         case MessagesMasked():
             return f"{event.trigger}, {output.plural(len(event.targets), 'message')}"
-    return " ".join(f"{name}={value}" for name, value in _fields(event).items())
+    return " ".join(f"{name}={value}" for name, value in _get_fields(event).items())
 
 
-def _fields(struct: object) -> dict[str, Any]:
+def _get_fields(struct: object) -> dict[str, Any]:
     """The fields that are not at their defaults."""
     import msgspec
 
@@ -103,7 +103,8 @@ def show(words: tuple[str, ...], session: str | None, as_json: bool) -> None:
       evs show 212
       evs show 6113e919 212 --json
     """
-    from evs.projections import listing
+
+    from evs.projections import events
 
     *names, seq = words if words[-1].isdecimal() else words[::-1]
     if len(names) > 1 or not seq.isdecimal():
@@ -112,26 +113,26 @@ def show(words: tuple[str, ...], session: str | None, as_json: bool) -> None:
     record = history.record(int(seq))
     body = history.any_body(record)
     if as_json:
-        output.show_json({**listing.envelope_json(record), "body": body})
+        output.show_json({**events.envelope_json(record), "body": body})
         return
-    time = output.when(record.time, "%Y-%m-%d %H:%M:%S")
+    time = output.format_time(record.time, "%Y-%m-%d %H:%M:%S")
     lines = [output.bold(f"{record.seq} {record.event.TYPE}") + f" · {time}"]
-    for name, value in {"frame": record.frame, **_fields(record.event)}.items():
+    for name, value in {"frame": record.frame, **_get_fields(record.event)}.items():
         shown = ", ".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
         lines.append(output.dim(f"{name}: ") + output.one_line(shown))
-    output.show([*lines, *_body_lines(body)])
+    output.show([*lines, *_render_body(body)])
 
 
-def _body_lines(body: object) -> list[str]:
+def _render_body(body: object) -> list[str]:
     import json
 
-    from evs.cli.views.items import message_lines
+    from evs.cli.views.items import render_message
     from evs.eventstore.messages import Message
 
     if isinstance(body, Message):
-        return ["", *message_lines(body)]
+        return ["", *render_message(body)]
     lines = []
-    for name, value in ({} if body is None else _fields(body)).items():
+    for name, value in ({} if body is None else _get_fields(body)).items():
         text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
-        lines += ["", output.dim(f"{name}:"), output.safe(text)]
+        lines += ["", output.dim(f"{name}:"), output.sanitise(text)]
     return lines

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from evs.cli import options
-from evs.cli.driving import open_session, print_result, workspace_of
 from evs.cli.options import json_option, store_option
+from evs.cli.store import open_session, open_session_workspace, print_result
 
 if TYPE_CHECKING:
     from evs.runtime.session import Session
@@ -45,20 +45,20 @@ def fork(
         seq = options.resolve_point(options.open_history(parent.id), at)
     else:
         seq = parent.head if call is None else parent.context(call=call).seq
-    if files and not _files_restored(parent, seq, name, yes):
+    if files and not _restore_files(parent, seq, name, yes):
         return
     made = parent.fork(seq, id=name)
     print_result(made, as_json, made.id, parent=parent.id, at=seq, frame=made.current.id)
 
 
-def _files_restored(parent: "Session", seq: int, name: str | None, yes: bool) -> bool:
-    from evs.cli.restoring import restore_if_agreed
-    from evs.runtime.workspace.tracking import preview_at
+def _restore_files(parent: "Session", seq: int, name: str | None, yes: bool) -> bool:
+    from evs.cli.views.snapshot import confirm_restore
+    from evs.runtime.workspace.steps import preview_at
 
     if name and options.open_log().find(name):
         raise click.ClickException(f"There is a session {name} already. Choose another id.")
-    workspace, history = workspace_of(parent), options.open_history(parent.id)
+    workspace, history = open_session_workspace(parent), options.open_history(parent.id)
     planned = preview_at(workspace, history, history.record(seq).seq)
     # Standard output is for the fork's id.
     with redirect_stdout(sys.stderr):
-        return not planned.changes or restore_if_agreed(workspace, planned, yes, as_json=False)
+        return not planned.changes or confirm_restore(workspace, planned, yes, as_json=False)

@@ -6,16 +6,16 @@ from typing import Any, BinaryIO
 import click
 
 from evs.cli import output
-from evs.cli.driving import (
-    in_session,
+from evs.cli.options import F
+from evs.cli.store import (
     new_option,
     open_session,
+    open_session_workspace,
     print_result,
-    stdin,
-    text_argument,
-    workspace_of,
+    read_text_argument,
+    require_stdin,
+    session_options,
 )
-from evs.cli.options import F
 
 _scope_option = click.option(
     "--scope",
@@ -34,7 +34,7 @@ _snapshot_option = click.option(
 )
 
 
-def _guarded(command: F) -> F:
+def _write_options(command: F) -> F:
     expect = click.option(
         "--expect",
         "expected_version",
@@ -56,8 +56,8 @@ def _guarded(command: F) -> F:
 @click.option("--file", "-f", type=click.File("rb"), help="Read the input from a file.")
 @click.option("--harness", is_flag=True, help="The text is a program's, not the person's.")
 @new_option
-@_guarded
-@in_session
+@_write_options
+@session_options
 def append(
     text: str | None,
     role: str | None,
@@ -79,12 +79,12 @@ def append(
       evs append -s fix-auth "Fix the login bug."
       evs append -s fix-auth < response.json
     """
-    from evs.agents.messages_in import messages_in
+    from evs.cli.stdin import read_messages
 
     if text is not None and file is not None:
         raise click.UsageError("Give TEXT or --file, not both.")
-    messages = messages_in(
-        file or stdin() if text in (None, "-") else os.fsencode(text or ""), role
+    messages = read_messages(
+        file or require_stdin() if text in (None, "-") else os.fsencode(text or ""), role
     )
     opened = open_session(session, frame, start=True, new=new)
     version = opened.extend(messages, origin="harness" if harness else None, **guards)
@@ -101,8 +101,8 @@ def append(
 @click.option("--resume", metavar="ID", help="Go back into this blocked frame.")
 @_snapshot_option
 @new_option
-@_guarded
-@in_session
+@_write_options
+@session_options
 def push(
     title: str | None,
     criteria: str,
@@ -128,14 +128,14 @@ def push(
         raise click.UsageError("Give one of TITLE, --start and --resume.")
     opened = open_session(session, frame, start=bool(title), new=new)
     if snapshot:
-        opened.track_files(workspace_of(opened))
+        opened.track_files(open_session_workspace(opened))
     if start:
         inside = opened.start(start, **how)
     elif resume:
         inside = opened.resume(resume, brief, **how)
     else:
         inside = opened.push(title or "", criteria, scope=scope, brief=brief, **how)
-    print_result(opened, as_json, inside.frame_id, **_fields(inside.info()))
+    print_result(opened, as_json, inside.frame_id, **_get_fields(inside.info()))
 
 
 @click.command()
@@ -151,8 +151,8 @@ def push(
 @click.option("--artifact", "artifacts", multiple=True, help="Something made. May be repeated.")
 @click.option("--decision", "decisions", multiple=True, help="A choice made. May be repeated.")
 @_snapshot_option
-@_guarded
-@in_session
+@_write_options
+@session_options
 def pop(
     summary: str | None,
     snapshot: bool,
@@ -171,10 +171,10 @@ def pop(
     """
     opened = open_session(session, frame)
     if snapshot:
-        opened.track_files(workspace_of(opened))
-    closed = opened.pop(text_argument(summary), **how)
+        opened.track_files(open_session_workspace(opened))
+    closed = opened.pop(read_text_argument(summary), **how)
     line = f"{closed.id} {closed.status}: {closed.summary}"
-    print_result(opened, as_json, output.one_line(line, output.width()), **_fields(closed))
+    print_result(opened, as_json, output.one_line(line, output.get_width()), **_get_fields(closed))
 
 
 @click.command()
@@ -184,8 +184,8 @@ def pop(
 @click.option("--invalidate", metavar="ID", help="Give up this frame, and those planned below it.")
 @click.option("--reason", default="", help="Why it is invalidated.")
 @new_option
-@_guarded
-@in_session
+@_write_options
+@session_options
 def plan(
     titles: tuple[str, ...],
     criteria: tuple[str, ...],
@@ -218,5 +218,5 @@ def plan(
     print_result(opened, as_json, "\n".join(ids), frames=[opened.info(name) for name in ids])
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def _get_fields(value: Any) -> dict[str, Any]:
     return {name: getattr(value, name) for name in value.__struct_fields__}

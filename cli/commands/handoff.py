@@ -52,27 +52,27 @@ def boot(
       evs boot
       evs boot --show decisions
     """
-    from evs.eventstore.tokens import text_tokens
-    from evs.runtime.handoff.boot import boot_text, whole_part
+    from evs.eventstore.tokens import estimate_tokens
+    from evs.runtime.handoff.boot import boot_text, render_part
 
     state = _handoff(session, folder)
-    text = whole_part(state, part) if part else boot_text(state, budget)
+    text = render_part(state, part) if part else boot_text(state, budget)
     if as_json:
-        output.show_json({"text": text, "tokens": text_tokens(text), "state": state.memory})
+        output.show_json({"text": text, "tokens": estimate_tokens(text), "state": state.memory})
     else:
-        click.echo(output.safe(text))
+        click.echo(output.sanitise(text))
 
 
 def _handoff(session: str | None, folder: Path | None) -> "Handoff":
     from evs.runtime.handoff import folder as files
-    from evs.runtime.handoff.boot import handoff_of
-    from evs.runtime.handoff.gathering import masked
+    from evs.runtime.handoff.boot import build_handoff
+    from evs.runtime.handoff.extract import mask_handoff
 
     if session and files.exists(Path(session)):
         folder, session = Path(session), None
     if session is None and (folder or files.exists(_default_folder())):
-        return masked(files.read(folder or _default_folder()).handoff)
-    return handoff_of(open_history(session), folder)
+        return mask_handoff(files.read(folder or _default_folder()).handoff)
+    return build_handoff(open_history(session), folder)
 
 
 def _default_folder(project: str | None = None) -> Path:
@@ -109,11 +109,11 @@ def save(session: str | None, folder: Path | None, logs: bool, force: bool, as_j
     Example:
       evs handoff save && git add .evs
     """
-    from evs.runtime.handoff import saving
+    from evs.runtime.handoff import save as saving
 
     history = open_history(session)
     target = (folder or _default_folder(history.info().folder)).absolute()
-    saved = saving.save(history, target, logs=logs, force=force)
+    saved = saving.save_handoff(history, target, logs=logs, force=force)
     if as_json:
         output.show_json(saved)
         return
@@ -137,13 +137,13 @@ def load(source: Path | None, folder: Path | None, name: str | None, as_json: bo
       export EVS_SESSION=$(evs handoff load)
     """
     from evs.runtime.handoff import folder as files
-    from evs.runtime.handoff import loading
+    from evs.runtime.handoff import load as loading
     from evs.runtime.store import Store
 
     chosen = source or folder or _default_folder()
     if files.exists(chosen / files.DEFAULT_FOLDER):
         chosen /= files.DEFAULT_FOLDER
-    session = loading.load(Store(open_log()), chosen, name)
+    session = loading.load_handoff(Store(open_log()), chosen, name)
     if as_json:
         output.show_json({"session": session.id, "frame": session.current.id})
     else:

@@ -13,7 +13,7 @@ from evs.cli import output
 from evs.cli.options import find_stream, json_option, open_log, session_argument, store_option
 
 if TYPE_CHECKING:
-    from evs.agents.importer import Imported
+    from evs.agents.importer.batch import Imported
 
 SKIPPED_SHOWN_MAX = 5
 
@@ -52,7 +52,7 @@ def import_(paths: tuple[str, ...], watch: bool, interval: float, as_json: bool)
     if as_json:
         output.show_json(results)
     elif any(result.session for result in results):
-        click.echo("\n".join(_totals(results)), color=output.coloured())
+        click.echo("\n".join(_render_totals(results)), color=output.use_colour())
     elif not paths:
         output.remark("No agent's logs are in their usual places. Name a file or a folder.")
     if watch:
@@ -64,17 +64,17 @@ def import_(paths: tuple[str, ...], watch: bool, interval: float, as_json: bool)
 
 
 def _import(paths: Sequence[str]) -> "list[Imported]":
-    from evs.agents import importer
-    from evs.cli.progress import byte_progress
+    from evs.agents.importer import batch
+    from evs.cli.progress import show_progress
 
     log = open_log()
-    with byte_progress("Importing") as progress:
+    with show_progress("Importing") as progress:
         if not paths:
-            return importer.import_usual_places(log, parallel=True, progress=progress)
+            return batch.import_default_locations(log, parallel=True, progress=progress)
         named = [path for path in paths if path != "-"]
-        results = importer.import_paths(log, named, parallel=True, progress=progress)
+        results = batch.import_paths(log, named, parallel=True, progress=progress)
     if "-" in paths:
-        results.append(importer.import_bytes(log, sys.stdin.buffer.read()))
+        results.append(batch.import_bytes(log, sys.stdin.buffer.read()))
     return results
 
 
@@ -97,7 +97,7 @@ def _warn_about(results: "Sequence[Imported]") -> None:
         output.remark(f"Kept {output.plural(unknown.total(), 'record')} of unknown type: {kinds}.")
 
 
-def _totals(results: "Sequence[Imported]") -> list[str]:
+def _render_totals(results: "Sequence[Imported]") -> list[str]:
     rows = []
     for name in sorted({result.format or "" for result in results if result.session}):
         own = [result for result in results if result.format == name and result.session]
@@ -106,7 +106,7 @@ def _totals(results: "Sequence[Imported]") -> list[str]:
         events = sum(result.events_added for result in own)
         rows.append((name, new, updated, len(own) - new - updated, f"{events:,}"))
     headings = ("format", "new", "updated", "unchanged", "events added")
-    return output.table(headings, rows, right="new,updated,unchanged,events added")
+    return output.format_table(headings, rows, right="new,updated,unchanged,events added")
 
 
 def _watch(paths: Sequence[str], interval: float, first: "list[Imported]", as_json: bool) -> None:
@@ -145,7 +145,7 @@ def source(session: str, folder: Path, force: bool, as_json: bool) -> None:
     Example, after the agent has deleted its log:
       evs source 6113e919 restored/
     """
-    from evs.agents.importing.restoring import write_sources
+    from evs.agents.importer.source_files import write_sources
 
     written = write_sources(open_log(), find_stream(session).session, folder, overwrite=force)
     if as_json:
@@ -172,4 +172,4 @@ def dump(session: str | None, target: BinaryIO) -> None:
     from evs.agents.readers import portable
 
     for line in portable.dump(open_log(), find_stream(session)):
-        target.write(output.safe_json(line.decode()))
+        target.write(output.sanitise_json(line.decode()))

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from evs.agents.setup import AGENTS, Change, Options, setup_of
+from evs.agents.install import AGENTS, InstalledFile, InstallOptions, get_installer
 from evs.cli import output
-from evs.cli.options import json_option, store_location, store_option
+from evs.cli.options import get_store_location, json_option, store_option
 
 _SIGNS = {
     "ok": ("✓", "green"),
@@ -40,10 +40,12 @@ def install(agent: str, project: bool, boot: bool, no_fold: bool) -> None:
     """
     from evs.eventstore.location import file_of, resolve
 
-    store = store_location() or os.environ.get("EVS_STORE")
+    store = get_store_location() or os.environ.get("EVS_STORE")
     store = store and str(file_of(resolve(store)) or store)
-    setup = setup_of(agent)
-    changes = setup.install(Options(Path.cwd() if project else None, store, boot, not no_fold))
+    setup = get_installer(agent)
+    changes = setup.install(
+        InstallOptions(Path.cwd() if project else None, store, boot, not no_fold)
+    )
     _show(changes)
     if all(change.action == "unchanged" for change in changes):
         output.remark(f"evs is already installed in {agent}.")
@@ -62,7 +64,7 @@ def uninstall(agent: str, project: bool) -> None:
     Example:
       evs uninstall claude-code
     """
-    changes = setup_of(agent).uninstall(Path.cwd() if project else None)
+    changes = get_installer(agent).uninstall(Path.cwd() if project else None)
     _show(changes)
     if all(change.action == "unchanged" for change in changes):
         where, other = ("this project", "without") if project else ("the user", "with")
@@ -79,9 +81,9 @@ def doctor(as_json: bool) -> None:
     Example:
       evs doctor
     """
-    from evs.agents.doctor import examine
+    from evs.agents.doctor import run_checks
 
-    found = examine(store_location(), Path.cwd())
+    found = run_checks(get_store_location(), Path.cwd())
     if as_json:
         output.show_json(found)
     else:
@@ -98,6 +100,6 @@ def doctor(as_json: bool) -> None:
         raise SystemExit(1)
 
 
-def _show(changes: list[Change]) -> None:
+def _show(changes: list[InstalledFile]) -> None:
     done = [change for change in changes if change.action != "unchanged"]
-    output.show(f"{change.action:<8}{output.safe(str(change.path))}" for change in done)
+    output.show(f"{change.action:<8}{output.sanitise(str(change.path))}" for change in done)

@@ -30,8 +30,8 @@ def lint(file: BinaryIO, fmt: Any, as_json: bool) -> None:
       evs lint request.json
       evs replay --call 41 --format openai | evs lint
     """
-    from evs.agents.linting import lint_file
-    from evs.eventstore.errors import EvsError
+    from evs.agents.readers.lint import lint_file
+    from evs.errors import EvsError
 
     if file.isatty():
         raise click.UsageError("Name a file, or pipe a request in.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evs.cli import output
-from evs.cli.options import json_option, open_log, store_location, store_option
+from evs.cli.options import get_store_location, json_option, open_log, store_option
 
 if TYPE_CHECKING:
     from evs.eventstore.log import Log
@@ -15,10 +15,10 @@ PROBLEMS_SHOWN_MAX = 50
 
 def open_existing_log() -> "Log":
     """The store's log. A mistyped path must not pass for a store that is sound, or clean."""
+    from evs.errors import StoreError
     from evs.eventstore import location
-    from evs.eventstore.errors import StoreError
 
-    file = location.file_of(location.resolve(store_location()))
+    file = location.file_of(location.resolve(get_store_location()))
     if file and not file.exists():
         raise StoreError(f"There is no store at {file}. Check --store and EVS_STORE.")
     return open_log()
@@ -39,7 +39,7 @@ def verify(ctx: click.Context, as_json: bool) -> None:
     Example:
       evs verify --store backup.db
     """
-    from evs.projections.verification import verify as verify_store
+    from evs.runtime.maintenance.verification import verify as verify_store
 
     log = open_existing_log()
     verdict = verify_store(log)
@@ -56,7 +56,9 @@ def verify(ctx: click.Context, as_json: bool) -> None:
     else:
         shown = verdict.problems[:PROBLEMS_SHOWN_MAX]
         rows = [(p.check, p.session or "-", p.seq or "-", p.detail) for p in shown]
-        output.show(output.table(("check", "session", "event", "problem"), rows, right="event"))
+        output.show(
+            output.format_table(("check", "session", "event", "problem"), rows, right="event")
+        )
         mendable = all(problem.check in ("derived", "guards") for problem in verdict.problems)
         output.remark(
             f"{output.plural(len(verdict.problems), 'problem')}"
@@ -85,7 +87,7 @@ def rebuild(ctx: click.Context, as_json: bool) -> None:
     Example:
       evs rebuild
     """
-    from evs.projections.verification import rebuild as rebuild_store
+    from evs.runtime.maintenance.verification import rebuild as rebuild_store
 
     rebuilt = rebuild_store(open_existing_log())
     if as_json:
@@ -112,9 +114,9 @@ def copy(target: str, as_json: bool) -> None:
       evs copy backup.db
       evs copy postgresql://me@localhost/evs
     """
-    from evs.eventstore import copying, location
+    from evs.eventstore import backup, location
 
-    rows = copying.copy(open_existing_log(), target)
+    rows = backup.copy_store(open_existing_log(), target)
     name = location.describe(location.resolve(target))
     if as_json:
         output.show_json({"target": name, "rows": rows})

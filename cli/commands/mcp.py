@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from evs.cli.options import store_location, store_option
+from evs.cli.options import get_store_location, store_option
 
 
 @click.command()
@@ -42,4 +42,4 @@ def mcp(project: Path, all_projects: bool, session: str | None) -> None:
     from evs.agents.mcp.server import build_server
 
     session = session or os.environ.get("CLAUDE_CODE_SESSION_ID")
-    build_server(store_location(), project, all_projects=all_projects, session=session).run()
+    build_server(get_store_location(), project, all_projects=all_projects, session=session).run()

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evs.cli import options, output
-from evs.cli.driving import in_session, new_option, open_session, text_argument
+from evs.cli.store import new_option, open_session, read_text_argument, session_options
 
 if TYPE_CHECKING:
-    from evs.runtime.pins import Pin, Project
+    from evs.runtime.pins import Pin, ProjectStream
     from evs.runtime.session import Session
 
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     help="Where the pin holds. A project's pin needs no session.",
 )
 @new_option
-@in_session
+@session_options
 def pin(
     text: str | None, scope: Any, new: bool, session: str | None, frame: str | None, as_json: bool
 ) -> None:
@@ -33,7 +33,7 @@ def pin(
     Example:
       evs pin "Never push to main." --scope project
     """
-    text = text_argument(text)
+    text = read_text_argument(text)
     if text is None:
         opened = None if scope == "project" and not session else _open_if_any(session, frame)
         _list_pins(opened.pins() if opened else list(_project().pins().pins), as_json)
@@ -50,7 +50,7 @@ def pin(
 
 @click.command()
 @click.argument("name", metavar="PIN")
-@in_session
+@session_options
 def unpin(name: str, session: str | None, frame: str | None, as_json: bool) -> None:
     """Remove a pin, given by its id or its exact text. `evs pin` lists them.
 
@@ -70,7 +70,7 @@ def unpin(name: str, session: str | None, frame: str | None, as_json: bool) -> N
 
 def _open_if_any(name: str | None, frame: str | None) -> "Session | None":
     """A folder can have pins before it has a session."""
-    from evs.eventstore.errors import NotFound
+    from evs.errors import NotFound
 
     try:
         return open_session(name, frame)
@@ -80,10 +80,10 @@ def _open_if_any(name: str | None, frame: str | None) -> "Session | None":
         return None
 
 
-def _project() -> "Project":
-    from evs.runtime.pins import Project
+def _project() -> "ProjectStream":
+    from evs.runtime.pins import ProjectStream
 
-    return Project(options.open_log(), os.getcwd())
+    return ProjectStream(options.open_log(), os.getcwd())
 
 
 def _print_pin(shown: "Pin", text: str, as_json: bool) -> None:
@@ -98,6 +98,6 @@ def _list_pins(pins: "list[Pin]", as_json: bool) -> None:
         output.show_json(pins)
     elif pins:
         rows = [(p.id, p.frame or p.scope, p.origin, p.text) for p in pins]
-        output.show(output.table(["pin", "scope", "by", "text"], rows))
+        output.show(output.format_table(["pin", "scope", "by", "text"], rows))
     else:
         output.remark('No pins. Add one: evs pin "Never push to main."')

@@ -16,10 +16,10 @@ from evs.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from evs.projections.context import Item
+    from evs.projections.context import ContextItem
     from evs.projections.history import History
     from evs.projections.state import Call, Frame
-    from evs.projections.timeline import Point
+    from evs.projections.timeline import ContextPoint
 
 REPAIRS_SHOWN_MAX = 5
 
@@ -74,18 +74,18 @@ def replay(
     from evs.projections.timeline import call_before, point_at, point_of_call
 
     diff = diff or from_call is not None or from_ is not None
-    _at_most_one({"--call": number is not None, "--at": at, "--timeline": timeline})
-    _at_most_one({"--from-call": from_call is not None, "--from": from_})
-    _at_most_one({"--diff": diff, "--timeline": timeline, "--format": wire_format})
-    _at_most_one({"--grep": grep, "--timeline": timeline, "--format": wire_format})
+    _check_exclusive({"--call": number is not None, "--at": at, "--timeline": timeline})
+    _check_exclusive({"--from-call": from_call is not None, "--from": from_})
+    _check_exclusive({"--diff": diff, "--timeline": timeline, "--format": wire_format})
+    _check_exclusive({"--grep": grep, "--timeline": timeline, "--format": wire_format})
 
     history, within = open_frame(session, frame)
     call = None if number is None else history.call(number, within)
     seq = None if at is None else resolve_point(history, at, within)
     if timeline:
-        _timeline(history, within, as_json)
+        _show_timeline(history, within, as_json)
     elif wire_format:
-        _request(history, call, seq, within, wire_format)
+        _show_request(history, call, seq, within, wire_format)
     elif diff:
         after = point_of_call(call) if call else point_at(history, seq, within)
         if from_call is not None:
@@ -94,22 +94,22 @@ def replay(
             before = point_at(history, resolve_point(history, from_, within), within)
         else:
             before = call_before(history, after.seq, within)
-        _difference(history, before, after, within, grep, full, as_json)
+        _show_diff(history, before, after, within, grep, full, as_json)
     else:
-        _context(history, call, seq, within, grep, full, as_json)
+        _show_context(history, call, seq, within, grep, full, as_json)
 
 
-def _at_most_one(options: dict[str, object]) -> None:
+def _check_exclusive(options: dict[str, object]) -> None:
     given = [name for name, value in options.items() if value]
     if len(given) > 1:
         raise click.UsageError(f"{given[0]} and {given[1]} do not go together. Leave one out.")
 
 
-def _holding(items: "list[Item]", term: str | None) -> "list[Item]":
+def _grep_items(items: "list[ContextItem]", term: str | None) -> "list[ContextItem]":
     return [item for item in items if term.lower() in item.text.lower()] if term else items
 
 
-def _context(
+def _show_context(
     history: "History",
     call: "Call | None",
     seq: int | None,
@@ -121,9 +121,9 @@ def _context(
     from msgspec import structs
 
     from evs.cli.views import replay as view
-    from evs.projections.captures import capture_at
+    from evs.projections.captures import find_capture
     from evs.projections.context import context_at, context_of_call
-    from evs.projections.models import window_of
+    from evs.providers.models import window_of
 
     context = context_of_call(history, call) if call else context_at(history, seq, frame)
     time = (call.record if call else history.record(context.seq)).time
@@ -134,48 +134,48 @@ def _context(
         call=history.turns(frame).index(call) + 1 if call else None,
         window=context.window or window_of(context.model, peak, time),
     )
-    items = _holding(context.items, grep)
-    capture = capture_at(history, context.seq)
+    items = _grep_items(context.items, grep)
+    capture = find_capture(history, context.seq)
     snapshot = capture.snapshot if capture else None
     if as_json:
         shown = [item.to_json() for item in items]
         output.show_json({**context.to_json(), "snapshot": snapshot, "items": shown})
         return
-    header = view.context_header(history, context, frame, time, capture)
-    output.show([*header, *view.listing(items, full=full, grep=grep)])
+    header = view.render_header(history, context, frame, time, capture)
+    output.show([*header, *view.render_listing(items, full=full, grep=grep)])
 
 
-def _difference(
+def _show_diff(
     history: "History",
-    before: "Point",
-    after: "Point",
+    before: "ContextPoint",
+    after: "ContextPoint",
     frame: "Frame | None",
     grep: str | None,
     full: bool,
     as_json: bool,
 ) -> None:
-    from evs.cli.views.replay import difference_lines
-    from evs.projections.timeline import difference
+    from evs.cli.views.replay import render_diff
+    from evs.projections.timeline import diff_contexts
 
-    change = difference(history, before, after, frame)
+    change = diff_contexts(history, before, after, frame)
     change = replace(
-        change, left=_holding(change.left, grep), entered=_holding(change.entered, grep)
+        change, left=_grep_items(change.left, grep), entered=_grep_items(change.entered, grep)
     )
     if as_json:
         output.show_json({"session": history.session, **change.to_json()})
     else:
-        output.show(difference_lines(history, change, full=full, grep=grep))
+        output.show(render_diff(history, change, full=full, grep=grep))
 
 
-def _timeline(history: "History", frame: "Frame | None", as_json: bool) -> None:
-    from evs.cli.views.replay import timeline_lines
-    from evs.projections.calls import call_rows
-    from evs.projections.timeline import timeline
+def _show_timeline(history: "History", frame: "Frame | None", as_json: bool) -> None:
+    from evs.cli.views.replay import render_timeline
+    from evs.projections.calls import list_call_rows
+    from evs.projections.timeline import build_timeline
 
-    steps = timeline(history, frame)
-    rows = {row.seq: row for row in call_rows(history.state)}
+    steps = build_timeline(history, frame)
+    rows = {row.seq: row for row in list_call_rows(history.state)}
     if not as_json:
-        output.show(timeline_lines(history, steps, rows))
+        output.show(render_timeline(history, steps, rows))
         return
     shown = (
         "seq",
@@ -196,11 +196,11 @@ def _timeline(history: "History", frame: "Frame | None", as_json: bool) -> None:
     output.show_json({"session": history.session, "calls": calls, "marks": marks})
 
 
-def _request(
+def _show_request(
     history: "History", call: "Call | None", seq: int | None, frame: "Frame | None", name: str
 ) -> None:
     from evs.projections.context import context_at
-    from evs.projections.wire.render import render_call, render_replay
+    from evs.projections.render import render_call, render_replay
 
     if call:
         request = render_call(history, call, name)

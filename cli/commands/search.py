@@ -12,7 +12,7 @@ from evs.cli.filters import (
     check_order,
     filter_options,
     limit_option,
-    say_nothing_matches,
+    report_no_match,
     warn_of_damage,
 )
 from evs.cli.options import (
@@ -73,7 +73,7 @@ def search(
       evs search "never push" --origin person
       evs search -E "TODO|FIXME" --gone --all
     """
-    from evs.cli.views.search import hit_lines
+    from evs.cli.views.search import render_search_hits
     from evs.projections import search as searching
     from evs.projections.selection import Selection
 
@@ -82,13 +82,13 @@ def search(
     if everywhere and session:
         raise click.UsageError("Name a session, or use --all and its filters, but not both.")
     times = [int(moment.timestamp() * 1e6) if moment else None for moment in (since, until)]
-    query = searching.Query(
+    query = searching.SearchQuery(
         text, regex, case_sensitive, origin, kind, tool, frame, in_context, times[0], times[1]
     )
     if everywhere:
         selection = Selection(project, agent)
         if not (streams := selection.streams(open_log(), warn_of_damage)):
-            say_nothing_matches(selection)
+            report_no_match(selection)
         found = searching.search_sessions(open_log(), query, sorted(streams, key=lambda s: -s.id))
     else:
         with _hint_at_quotes():
@@ -97,7 +97,7 @@ def search(
     if as_json:
         output.show_json(hits)
     elif hits:
-        output.show(hit_lines(hits))
+        output.show(render_search_hits(hits))
     else:
         output.remark("No match." if everywhere else "No match in this session. Try --all.")
     if next(found, None):
@@ -120,16 +120,16 @@ def why(term: str, session: str | None, regex: bool, frame: str | None, as_json:
     Example:
       evs why "never push"
     """
-    from evs.cli.views.search import trace_lines
+    from evs.cli.views.search import render_trace
     from evs.projections import why as tracing
 
     with _hint_at_quotes():
         history, within = open_frame(session, frame)
-    trace = tracing.why(history, term, regex=regex, frame=within)
+    trace = tracing.trace_term(history, term, regex=regex, frame=within)
     if as_json:
         output.show_json(trace)
     else:
-        output.show(trace_lines(trace))
+        output.show(render_trace(trace))
 
 
 @contextmanager

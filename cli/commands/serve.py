@@ -51,11 +51,13 @@ def serve(
             "The viewer needs Starlette and uvicorn. Install evs with its `serve` extra, "
             "or write a report with `evs audit --html FILE`."
         )
-    from evs.cli.web.served import Served
     from evs.cli.web.server import Viewer
+    from evs.cli.web.session_cache import SessionCache
 
     first = find_stream(session).session if session else None
-    viewer = Viewer(Served(open_log(), follow=follow, folder=Path.cwd(), semantic=semantic), port)
+    viewer = Viewer(
+        SessionCache(open_log(), follow=follow, folder=Path.cwd(), semantic=semantic), port
+    )
     click.echo(viewer.url(first))
     output.remark("The viewer is running at that address. Press Ctrl+C to stop it.")
     if sys.stdout.isatty() if browse is None else browse:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evs.cli import output
-from evs.cli.filters import limit_option, say_nothing_matches, selection_options, warn_of_damage
+from evs.cli.filters import limit_option, report_no_match, selection_options, warn_of_damage
 from evs.cli.options import json_option, open_log, store_option
 
 if TYPE_CHECKING:
@@ -39,24 +39,24 @@ def sessions(selection: "Selection", limit: int | None, as_json: bool) -> None:
         output.show_json(listed)
         return
     if not listed:
-        say_nothing_matches(selection)
+        report_no_match(selection)
         return
     short = _short_ids([summary.id for summary in every])
     rows = [
         (
             short[s.id],
-            output.when(s.ended),
+            output.format_time(s.ended),
             s.agent,
             output.one_line(os.path.basename((s.folder or "").rstrip("/")), 16) or "-",
             s.calls,
-            output.count(s.peak_prompt_tokens or None),
+            output.abbreviate(s.peak_prompt_tokens or None),
             s.compactions or "-",
             s.title,
         )
         for s in listed
     ]
     headings = ("id", "last active", "agent", "project", "calls", "peak", "compacted", "title")
-    output.show(output.table(headings, rows, right="calls,peak,compacted"))
+    output.show(output.format_table(headings, rows, right="calls,peak,compacted"))
 
 
 def _short_ids(ids: Sequence[str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evs.cli import output
-from evs.cli.filters import say_nothing_matches, selection_options, warn_of_damage
+from evs.cli.filters import report_no_match, selection_options, warn_of_damage
 from evs.cli.options import find_stream, json_option, open_log, store_option
 
 if TYPE_CHECKING:
@@ -67,18 +67,20 @@ def simulate(
       evs simulate --all --policy recorded,mask,frames+mask
       evs simulate 5a3b1e00 --policy summary --sweep budget=40k,80k,160k
     """
-    from evs.cli.progress import byte_progress
+    from evs.cli.progress import show_progress
     from evs.cli.views import simulation as views
     from evs.projections.calls import CACHE_LIFE_S, LONG_CACHE_LIFE_S
     from evs.runtime import simulation
 
-    asked = _variants(policies, (*settings, *[f"budget={budget}"] * (budget is not None)), sweep)
+    asked = _parse_variants(
+        policies, (*settings, *[f"budget={budget}"] * (budget is not None)), sweep
+    )
     baseline = [v for v in simulation.variants(["recorded"]) if v.policy not in _names(asked)]
-    with byte_progress("Simulating", in_bytes=False) as progress:
+    with show_progress("Simulating", in_bytes=False) as progress:
         results = list(
             simulation.simulate(
                 open_log(),
-                streams := _streams(sessions + named, everything, selection),
+                streams := _select_streams(sessions + named, everything, selection),
                 baseline + asked,
                 cache_life_s={"5m": CACHE_LIFE_S, "1h": LONG_CACHE_LIFE_S}.get(cache or ""),
                 model_summaries=model_summaries,
@@ -87,11 +89,11 @@ def simulate(
             )
         )
     if not streams:
-        say_nothing_matches(selection)
+        report_no_match(selection)
     elif not results:
         output.remark("There is no model call to replay.")
     elif save:
-        from evs.runtime.simulation.saving import save as save_table
+        from evs.parquet.simulations import save_simulations as save_table
 
         save_table(results, save)
     totals = [total for total in simulation.totals(results) if total.policy in _names(asked)]
@@ -104,11 +106,11 @@ def simulate(
         output.remark(views.SAME_STEPS)
 
 
-def _variants(
+def _parse_variants(
     policies: tuple[str, ...], settings: tuple[str, ...], sweep: str | None
 ) -> "list[Variant]":
     from evs.runtime.policies import BadPolicy
-    from evs.runtime.simulation.variants import USUAL, number, variants
+    from evs.runtime.simulation.variants import DEFAULT_POLICIES, parse_setting_value, variants
 
     names = [name.strip().lower() for given in policies for name in given.split(",")]
     pairs = [setting.partition("=") for setting in settings]
@@ -117,18 +119,22 @@ def _variants(
     swept, _, values = (sweep or "").rpartition("=")
     try:
         return variants(
-            names or USUAL,
-            {name: number(value) for name, _, value in pairs},
-            None if sweep is None else (swept or "budget", [*map(number, values.split(","))]),
+            names or DEFAULT_POLICIES,
+            {name: parse_setting_value(value) for name, _, value in pairs},
+            None
+            if sweep is None
+            else (swept or "budget", [*map(parse_setting_value, values.split(","))]),
         )
     except BadPolicy as error:
         raise click.UsageError(output.one_line(str(error))) from None
 
 
-def _streams(sessions: tuple[str, ...], everything: bool, selection: "Selection") -> "list[Stream]":
-    from evs.projections.selection import EVERYTHING
+def _select_streams(
+    sessions: tuple[str, ...], everything: bool, selection: "Selection"
+) -> "list[Stream]":
+    from evs.projections.selection import ALL_SESSIONS
 
-    if everything or selection != EVERYTHING:
+    if everything or selection != ALL_SESSIONS:
         if sessions:
             raise click.UsageError("Name sessions, or use --all and its filters, but not both.")
         return selection.streams(open_log(), warn_of_damage)

@@ -7,17 +7,17 @@ import click
 
 from evs.cli import output
 from evs.cli.options import frame_option, json_option, open_history, session_option, store_option
-from evs.cli.restoring import (
-    change_lines,
+from evs.cli.views.snapshot import (
+    confirm_restore,
     open_workspace,
-    patch_lines,
-    remark_on,
-    restore_if_agreed,
+    render_changes,
+    render_patch,
+    report_skipped,
     show_preview,
 )
 
 if TYPE_CHECKING:
-    from evs.runtime.workspace.shelf import Snapshot
+    from evs.runtime.workspace.snapshots import Snapshot
 
 paths_argument = click.argument("paths", nargs=-1, type=click.Path(readable=False))
 patch_option = click.option("--patch", "-p", is_flag=True, help="Show the changed lines too.")
@@ -53,14 +53,16 @@ def capture(label: str, session: str | None, as_json: bool) -> None:
     history = open_history(session) if session else None
     taken = open_workspace().capture(label)
     if history:
-        from evs.runtime.workspace.tracking import note_capture
+        from evs.runtime.workspace.steps import record_capture
 
-        note_capture(history, taken.id)
+        record_capture(history, taken.id)
     if as_json:
         output.show_json(_as_json(taken))
         return
     click.echo(taken.id)
-    remark_on({path: why for path, why in taken.skipped.items() if why != "ignored"}, "Skipped")
+    report_skipped(
+        {path: why for path, why in taken.skipped.items() if why != "ignored"}, "Skipped"
+    )
 
 
 @snapshot.command("list")
@@ -77,8 +79,8 @@ def list_(as_json: bool) -> None:
     if as_json:
         output.show_json([_as_json(one) for one in taken])
     elif taken:
-        rows = [(s.id, output.when(s.time, "%Y-%m-%d %H:%M:%S"), s.label) for s in taken]
-        output.show(output.table(("id", "time", "label"), rows))
+        rows = [(s.id, output.format_time(s.time, "%Y-%m-%d %H:%M:%S"), s.label) for s in taken]
+        output.show(output.format_table(("id", "time", "label"), rows))
     else:
         output.remark("No snapshots yet. Run `evs snapshot capture`.")
 
@@ -100,8 +102,8 @@ def diff(old: str, new: str | None, patch: bool, as_json: bool) -> None:
     if as_json:
         output.show_json(found)
         return
-    output.show([*change_lines(found.changes, {}), *patch_lines(found.patch)])
-    remark_on(found.skipped, "Not compared")
+    output.show([*render_changes(found.changes, {}), *render_patch(found.patch)])
+    report_skipped(found.skipped, "Not compared")
     if not found.changes:
         output.remark("No file differs.")
 
@@ -138,7 +140,7 @@ def restore(snapshot_id: str, paths: tuple[str, ...], yes: bool, as_json: bool) 
       evs snapshot restore 3f2a src/auth.py --yes
     """
     workspace = open_workspace()
-    restore_if_agreed(workspace, workspace.preview(snapshot_id, _absolute(paths)), yes, as_json)
+    confirm_restore(workspace, workspace.preview(snapshot_id, _absolute(paths)), yes, as_json)
 
 
 @snapshot.command()
@@ -154,12 +156,12 @@ def undo(session: str | None, frame: str | None, yes: bool, as_json: bool) -> No
     Example:
       evs snapshot undo --session fix-auth --frame f12 --yes
     """
-    from evs.runtime.workspace.tracking import preview_undo
+    from evs.runtime.workspace.steps import preview_undo
 
     history = open_history(session)
     workspace = open_workspace(history.info().folder or ".")
     planned = preview_undo(workspace, history, history.frame(frame) if frame else None)
-    restore_if_agreed(workspace, planned, yes, as_json)
+    confirm_restore(workspace, planned, yes, as_json)
 
 
 @snapshot.command()

@@ -26,9 +26,9 @@ def status(session: str | None, budget: int | None, frame: str | None, as_json: 
     Example:
       evs status fix-auth --budget 50000
     """
-    from evs.cli.views.budget import status_lines
-    from evs.runtime.policies.status import status_of
+    from evs.cli.views.budget import render_status
+    from evs.projections.status import build_status
 
     history, within = open_frame(session, frame)
-    found = status_of(history, within or history.state.current, budget)
-    return output.show_json(found) if as_json else output.show(status_lines(found, bool(budget)))
+    found = build_status(history, within or history.state.current, budget)
+    return output.show_json(found) if as_json else output.show(render_status(found, bool(budget)))

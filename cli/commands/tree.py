@@ -28,22 +28,22 @@ def tree(session: str | None, at: str | None, frame: str | None, full: bool, as_
       evs tree
       evs tree fix-auth --full
     """
-    from evs.cli.views.tree import tree_json, tree_lines
-    from evs.projections.captures import frame_spans
+    from evs.cli.views.tree import encode_tree, render_tree
+    from evs.projections.captures import find_frame_snapshots
     from evs.projections.history import History
-    from evs.projections.tree import tree_nodes
+    from evs.projections.tree import build_tree
 
     history = open_history(session)
     if at is not None:
         history = History(history.log, history.stream, resolve_point(history, at))
-    nodes = tree_nodes(history, history.frame(frame) if frame else None)
-    if frame_spans(history):
-        from evs.runtime.workspace.tracking import changed_files
+    nodes = build_tree(history, history.frame(frame) if frame else None)
+    if find_frame_snapshots(history):
+        from evs.runtime.workspace.steps import changed_files
 
         changed = changed_files(history)
         for node in nodes:
             node.changed_files = changed.get(node.id)
     if as_json:
-        click.echo(output.safe_json(tree_json(nodes)))
+        click.echo(output.sanitise_json(encode_tree(nodes)))
     else:
-        output.show(tree_lines(nodes, full=full))
+        output.show(render_tree(nodes, full=full))

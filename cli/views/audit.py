@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import click
 
-from evs.cli.output import bold, count, dim, one_line, plural, safe, when, width
-from evs.cli.views import audit_words as words
+from evs.cli.output import abbreviate, bold, dim, format_time, get_width, one_line, plural, sanitise
+from evs.cli.views import audit_text as words
 from evs.projections.audit.report import STATEMENTS, Audit, Fact, ReductionReport
 
 _STATEMENTS_SHOWN = (6, 4, 3, 4)
@@ -20,19 +20,19 @@ _LONG_PATH = re.compile(r"(?<!\S)\S{40,400}/")
 _COLOURS = {"kept": "green", "reworded": "cyan", "lost": "red"}
 
 
-def overview(report: Audit, everything: bool = False) -> Iterator[str]:
+def render_overview(report: Audit, everything: bool = False) -> Iterator[str]:
     yield " · ".join(
-        [bold(one_line(report.session)), one_line(report.agent), words.headline(report)]
+        [bold(one_line(report.session)), one_line(report.agent), words.format_headline(report)]
     )
     if not report.reductions:
         return
-    yield from _statements(report, everything)
-    yield from _work(report, everything)
-    yield from _cost(report, everything)
-    yield from _reductions(report, everything)
+    yield from _render_statements(report, everything)
+    yield from _render_work(report, everything)
+    yield from _render_cost(report, everything)
+    yield from _render_reductions(report, everything)
     yield ""
-    if caveat := words.caveat(report):
-        yield from map(dim, textwrap.wrap(caveat, max(40, width())))
+    if caveat := words.format_caveat(report):
+        yield from map(dim, textwrap.wrap(caveat, max(40, get_width())))
     hints = ["`evs remind` gives it back"] if report.missing else []
     if any(reduction.kind == "compaction" for reduction in report.reductions):
         hints.append("`--compaction N` shows the evidence")
@@ -41,10 +41,13 @@ def overview(report: Audit, everything: bool = False) -> Iterator[str]:
     yield dim(" · ".join(hints if everything else [*hints, "`--all` lists everything"]))
 
 
-def detail(report: Audit, reduction: ReductionReport) -> Iterator[str]:
+def render_detail(report: Audit, reduction: ReductionReport) -> Iterator[str]:
     """One reduction with each verdict and its evidence, and the whole summary."""
-    yield from _reduction(reduction)
-    named, order = words.names(report), ["unsupported", "lost", "unknown", "reworded", "kept"]
+    yield from _render_reduction(reduction)
+    named, order = (
+        words.name_reductions(report),
+        ["unsupported", "lost", "unknown", "reworded", "kept"],
+    )
     groups: dict[str, tuple[str, ...]] = {"Your words": (*STATEMENTS, "claim")}
     groups |= {label.capitalize(): (kind,) for kind, label in words.WORK_LABELS.items()}
     for title, kinds in groups.items():
@@ -53,35 +56,37 @@ def detail(report: Audit, reduction: ReductionReport) -> Iterator[str]:
             yield from ("", bold(title))
         for fact in sorted(facts, key=lambda f: (order.index(f.verdict), not f.standing, f.seq)):
             verdict = click.style(f"{fact.verdict:<11}", fg=_COLOURS.get(fact.verdict, "yellow"))
-            yield f"  {verdict} {dim(f'{fact.seq:>5}')}  {one_line(fact.text, width() - 21)}"
+            yield f"  {verdict} {dim(f'{fact.seq:>5}')}  {one_line(fact.text, get_width() - 21)}"
             if fact.lost_at not in (None, reduction.seq):
                 yield dim(f"{'':21}since {named[fact.lost_at]}")
             elif fact.evidence and fact.verdict != "kept":
-                shown = words.contrast(fact) or fact.evidence
-                yield dim(f"{'':21}↳ {one_line(shown, width() - 23)}")
+                shown = words.format_contrast(fact) or fact.evidence
+                yield dim(f"{'':21}↳ {one_line(shown, get_width() - 23)}")
     if reduction.summary:
-        yield from ("", bold("Summary"), *_summary(reduction.summary, None))
+        yield from ("", bold("Summary"), *_render_summary(reduction.summary, None))
 
 
-def _statements(report: Audit, everything: bool) -> Iterator[str]:
-    named = words.names(report)
-    sections = words.sections(report)
+def _render_statements(report: Audit, everything: bool) -> Iterator[str]:
+    named = words.name_reductions(report)
+    sections = words.group_losses(report)
     if not any(fact.standing for fact in report.missing):
         yield from ("", click.style("No rule or open request of yours was found missing.", "green"))
     for (title, facts), most in zip(sections, _STATEMENTS_SHOWN, strict=True):
         if facts:
             yield from ("", bold(f"{title} ({len(facts)})"))
-            yield from _quotes(facts, named, None if everything else most)
-    done = words.answered(report)
+            yield from _render_quotes(facts, named, None if everything else most)
+    done = words.list_answered(report)
     if done and everything:
         yield from ("", bold(f"Answered requests and remarks that went too ({len(done)})"))
-        yield from _quotes(done, named, None)
+        yield from _render_quotes(done, named, None)
     elif done:
         yield from ("", dim(f"Also gone: {len(done)} of your remarks and answered requests."))
 
 
-def _quotes(facts: list[Fact], named: dict[int | None, str], most: int | None) -> Iterator[str]:
-    room = max(30, width() - 4)
+def _render_quotes(
+    facts: list[Fact], named: dict[int | None, str], most: int | None
+) -> Iterator[str]:
+    room = max(30, get_width() - 4)
     for fact in facts[:most]:
         lost = fact.verdict == "lost"
         mark = click.style("✗" if lost else "?", fg="red" if lost else "yellow")
@@ -92,15 +97,15 @@ def _quotes(facts: list[Fact], named: dict[int | None, str], most: int | None) -
         )
         for index, line in enumerate(textwrap.wrap(f"“{text}”", room)):
             yield f"  {' ' if index else mark} {line}"
-        if contrast := words.contrast(fact):
+        if contrast := words.format_contrast(fact):
             line = one_line(contrast, room)
             yield "    " + (click.style(line, fg="yellow") if fact.change else dim(line))
-        yield dim(f"    {words.fate(fact, named)}")
+        yield dim(f"    {words.format_fate(fact, named)}")
     if most and len(facts) > most:
         yield dim(f"  … and {len(facts) - most} more")
 
 
-def _work(report: Audit, everything: bool) -> Iterator[str]:
+def _render_work(report: Audit, everything: bool) -> Iterator[str]:
     groups = {
         label: texts
         for kind, label in words.WORK_LABELS.items()
@@ -113,42 +118,44 @@ def _work(report: Audit, everything: bool) -> Iterator[str]:
             yield f"  {label} ({len(texts)})"
             yield from (f"    {one_line(text)}" for text in texts)
         else:
-            first, *rest = _sample(label, texts, max(30, width() - 20))
+            first, *rest = _render_sample(label, texts, max(30, get_width() - 20))
             yield f"  {label:<12} {len(texts):>3}  {dim(first)}"
             yield from (f"{'':20}{dim(line)}" for line in rest)
 
 
-def _cost(report: Audit, everything: bool) -> Iterator[str]:
+def _render_cost(report: Audit, everything: bool) -> Iterator[str]:
     if not report.rework.calls:
         return
-    yield from ("", f"{bold('What it cost')}: {words.cost(report.rework)}")
+    yield from ("", f"{bold('What it cost')}: {words.format_rework(report.rework)}")
     for repeat in report.rework.repeats[: None if everything else 3]:
-        front = f"  {count(repeat.tokens):>6} {repeat.calls:>3}×  {repeat.kind:<7}  "
-        yield dim(front + one_line(repeat.text, width() - len(front)))
+        front = f"  {abbreviate(repeat.tokens):>6} {repeat.calls:>3}×  {repeat.kind:<7}  "
+        yield dim(front + one_line(repeat.text, get_width() - len(front)))
 
 
-def _reductions(report: Audit, everything: bool) -> Iterator[str]:
+def _render_reductions(report: Audit, everything: bool) -> Iterator[str]:
     compactions = [r for r in report.reductions if r.kind == "compaction"]
     for reduction in compactions:
         yield ""
-        yield from _reduction(reduction)
+        yield from _render_reduction(reduction)
         recent = everything or reduction in compactions[-_REDUCTIONS_SHOWN:]
         if reduction.summary and recent and not reduction.opaque:
-            yield from _summary(reduction.summary, None if everything else _SUMMARY_LINES_SHOWN)
+            yield from _render_summary(
+                reduction.summary, None if everything else _SUMMARY_LINES_SHOWN
+            )
     others = [r for r in report.reductions if r.kind != "compaction"]
     notable = [r for r in others if r.lost or r.replaced.tokens >= _NOTABLE_TOKENS]
     largest = sorted(notable, key=lambda r: -r.replaced.tokens)[:_REDUCTIONS_SHOWN]
     if others:
         yield ""
     for reduction in others if everything else sorted(largest, key=lambda r: r.seq):
-        yield _title(reduction, f"took out ~{count(reduction.replaced.tokens)}")
+        yield _format_title(reduction, f"took out ~{abbreviate(reduction.replaced.tokens)}")
     if not everything and len(others) > len(largest):
         yield dim(f"Not shown: {plural(len(others) - len(largest), 'smaller reduction')}.")
 
 
-def _title(reduction: ReductionReport, size: str) -> str:
+def _format_title(reduction: ReductionReport, size: str) -> str:
     parts = [
-        when(reduction.time, "%b %d %H:%M") if reduction.time else "",
+        format_time(reduction.time, "%b %d %H:%M") if reduction.time else "",
         "" if reduction.trigger == "unknown" else one_line(reduction.trigger, 20),
         size,
         f"event {reduction.seq}",
@@ -157,20 +164,20 @@ def _title(reduction: ReductionReport, size: str) -> str:
     return " · ".join([bold(reduction.name.capitalize()), *filter(None, parts)])
 
 
-def _reduction(reduction: ReductionReport) -> Iterator[str]:
-    yield _title(reduction, words.sizes(reduction))
-    yield f"  replaced    {words.replaced(reduction, width() - 14)}"
-    if tally := words.tally(reduction):
+def _render_reduction(reduction: ReductionReport) -> Iterator[str]:
+    yield _format_title(reduction, words.format_sizes(reduction))
+    yield f"  replaced    {words.format_replaced(reduction, get_width() - 14)}"
+    if tally := words.format_tally(reduction):
         yield f"  your words  {tally}"
     if reduction.rework.calls:
-        yield f"  cost        {words.cost(reduction.rework)}"
+        yield f"  cost        {words.format_rework(reduction.rework)}"
     if reduction.opaque:
         yield "  summary     encrypted, or not in the log"
 
 
-def _summary(summary: str, most: int | None) -> Iterator[str]:
+def _render_summary(summary: str, most: int | None) -> Iterator[str]:
     if most is None:
-        yield from (f"  {dim('│')} {line}" for line in safe(summary).splitlines())
+        yield from (f"  {dim('│')} {line}" for line in sanitise(summary).splitlines())
         return
     lines = [line for line in summary.splitlines() if line.strip()]
     if lines and lines[0].startswith("This session is being continued") and len(lines) > most:
@@ -179,12 +186,12 @@ def _summary(summary: str, most: int | None) -> Iterator[str]:
     else:
         start = 0
     for line in lines[start : start + most]:
-        yield dim(f"  │ {one_line(line, width() - 4)}")
+        yield dim(f"  │ {one_line(line, get_width() - 4)}")
     if len(lines) > most:
         yield dim(f"  │ … {plural(len(lines) - most, 'more line')}")
 
 
-def _sample(label: str, texts: list[str], room: int) -> list[str]:
+def _render_sample(label: str, texts: list[str], room: int) -> list[str]:
     """The first few of a kind. Sentences get a line each, and names share one but stay whole."""
     if label in ("to-do items", "errors", "decisions"):
         return [one_line(_FOLDERS.sub("", text), room) for text in texts[:_LINES_OF_A_KIND]]

@@ -7,7 +7,7 @@ import click
 
 from evs.cli import output
 from evs.eventstore.messages import Message, Text, Thinking, ToolCall, block_text
-from evs.projections.context import Item
+from evs.projections.context import ContextItem
 
 COLOURS = {
     "system": "blue",
@@ -26,52 +26,54 @@ PROSE_LINES = 3
 MATCH_LINES = 3
 
 
-def heading(sign_columns: int = 0) -> str:
+def format_heading(sign_columns: int = 0) -> str:
     return output.dim(
         f"{'':{sign_columns}}{'seq':>6}  {'from':{LABEL_COLUMNS}} {'tokens':>6}  text"
     )
 
 
-def item_lines(
-    items: Sequence[Item], *, full: bool = False, grep: str | None = None, sign: str = ""
+def render_items(
+    items: Sequence[ContextItem], *, full: bool = False, grep: str | None = None, sign: str = ""
 ) -> Iterator[str]:
     indent = len(click.unstyle(sign)) + 6 + 2 + LABEL_COLUMNS + 1 + 6 + 2
-    room = max(20, output.width() - indent)
+    room = max(20, output.get_width() - indent)
     for item in items:
         colour = COLOURS[item.category]
-        label = output.one_line(label_of(item), LABEL_COLUMNS)
-        label += " " * (LABEL_COLUMNS - output.cells(label))
+        label = output.one_line(format_label(item), LABEL_COLUMNS)
+        label += " " * (LABEL_COLUMNS - output.count_cells(label))
         start = (
             f"{sign}{output.dim(f'{item.seq:>6}')}  {click.style(label, fg=colour)} "
-            f"{output.count(item.tokens):>6}"
+            f"{output.abbreviate(item.tokens):>6}"
         )
         if full:
-            body = message_lines(item.message) if item.message else [output.safe(item.text)]
+            body = render_message(item.message) if item.message else [output.sanitise(item.text)]
             # Indented, so that logged text cannot pass for a line of the listing.
             yield from (start, textwrap.indent("\n".join(body), " " * 8), "")
             continue
-        first, *more = (_matches(item.text, grep, room) if grep else _glance(item, room)) or [""]
+        first, *more = (
+            _render_matches(item.text, grep, room) if grep else _render_preview(item, room)
+        ) or [""]
         yield f"{start}  {first}".rstrip()
         yield from (" " * indent + line for line in more)
 
 
-def message_lines(message: Message) -> list[str]:
+def render_message(message: Message) -> list[str]:
     """A message in full, with a tool call's arguments one below the other."""
     lines = []
     for block in message.blocks:
         if isinstance(block, ToolCall):
             lines.append(click.style(f"→ {output.one_line(block.name)}", fg="yellow"))
             for name, value in block.arguments().items():
-                text = textwrap.indent(output.safe(plain(value)), "    ").lstrip()
+                text = textwrap.indent(output.sanitise(format_value(value)), "    ").lstrip()
                 lines.append(f"  {output.dim(output.one_line(name) + ':')} {text}")
         elif isinstance(block, Thinking):
-            lines.append(output.dim(f"(thinking) {output.safe(block.text)}"))
+            lines.append(output.dim(f"(thinking) {output.sanitise(block.text)}"))
         else:
-            lines.append(output.safe(block_text(block)))
+            lines.append(output.sanitise(block_text(block)))
     return lines
 
 
-def label_of(item: Item) -> str:
+def format_label(item: ContextItem) -> str:
     if item.kind == "tool_call":
         return f"→ {item.tool or 'tool'}"
     if item.role == "tool":
@@ -79,14 +81,14 @@ def label_of(item: Item) -> str:
     return item.origin if item.kind == "message" else item.kind.replace("_", " ")
 
 
-def _glance(item: Item, room: int) -> list[str]:
+def _render_preview(item: ContextItem, room: int) -> list[str]:
     if item.message and (calls := item.message.tool_calls):
         said = " ".join(block.text for block in item.message.blocks if isinstance(block, Text))
         lines = [output.one_line(said, room)] if said.strip() else []
         named = len(calls) > 1 or bool(lines)
         for call in calls:
             name = f"→ {call.name} " if named else ""
-            lines.append(output.one_line(name + arguments_of(call), room))
+            lines.append(output.one_line(name + format_arguments(call), room))
         return lines
     if item.category in ("person", "summary") or item.kind in ("pin", "brief"):
         text = output.one_line(item.text, room * (PROSE_LINES + 1))
@@ -100,21 +102,21 @@ def _glance(item: Item, room: int) -> list[str]:
     return [text if item.category == "model" else output.dim(text)]
 
 
-def arguments_of(call: ToolCall) -> str:
+def format_arguments(call: ToolCall) -> str:
     """The values alone, a path or a command first: the names rarely add anything."""
     arguments = call.arguments()
     telling = ("command", "cmd", "pattern", "file_path", "filePath", "path", "description")
     first = [arguments[name] for name in telling if name in arguments][:2]
-    return " · ".join(map(plain, first or arguments.values()))
+    return " · ".join(map(format_value, first or arguments.values()))
 
 
-def plain(value: object) -> str:
+def format_value(value: object) -> str:
     import json
 
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _matches(text: str, term: str, room: int) -> list[str]:
+def _render_matches(text: str, term: str, room: int) -> list[str]:
     import re
 
     pattern = re.compile(re.escape(term), re.IGNORECASE)

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 import click
 
 from evs.cli import output
-from evs.cli.output import count, dim, one_line
-from evs.cli.views.items import COLOURS, heading, item_lines
+from evs.cli.output import abbreviate, dim, one_line
+from evs.cli.views.items import COLOURS, format_heading, render_items
 from evs.projections.calls import CallRow
 from evs.projections.captures import Capture
-from evs.projections.context import Context, Item
+from evs.projections.context import Context, ContextItem
 from evs.projections.history import History
 from evs.projections.state import Frame
-from evs.projections.timeline import Difference, Mark, Step
+from evs.projections.timeline import ContextDiff, TimelineMark, TimelineStep
 
 GAUGE_COLUMNS = 40
 UNLOGGED = "not in the log"
@@ -22,12 +22,12 @@ _CLOCK = "%m-%d %H:%M:%S"
 _MARK_SIGNS = {"push": "↳", "resume": "↳", "pop": "↲", "rewind": "↺"}
 
 
-def title(history: History, *parts: str | None) -> str:
+def format_title(history: History, *parts: str | None) -> str:
     rest = " · ".join(one_line(part, 60) for part in (history.agent, *parts) if part)
     return f"{output.bold(one_line(history.session))} · {rest}"
 
 
-def context_header(
+def render_header(
     history: History, context: Context, frame: Frame | None, time: int, capture: Capture | None
 ) -> Iterator[str]:
     calls = len(history.turns(frame))
@@ -37,7 +37,7 @@ def context_header(
         point = f"now, after {output.plural(calls, 'call')}"
     else:
         point = f"after event {context.seq} of {history.state.head}"
-    yield title(history, point, context.model, output.when(time) if time else None)
+    yield format_title(history, point, context.model, output.format_time(time) if time else None)
     if stack := history.state.frames[context.frame].stack()[1:]:
         titles = [one_line(history.goal(frame).title, 40) for frame in stack[-3:]]
         path = " › ".join(["…"] * (len(stack) > 3) + titles)
@@ -45,12 +45,12 @@ def context_header(
     if capture:
         yield f"Files: snapshot {one_line(capture.snapshot)}, taken at event {capture.at}"
     yield ""
-    yield from _pressure(context)
+    yield from _render_pressure(context)
     yield ""
-    yield dim("\n".join(output.wrap(fidelity(context))))
+    yield dim("\n".join(output.wrap(describe_fidelity(context))))
 
 
-def _pressure(context: Context) -> Iterator[str]:
+def _render_pressure(context: Context) -> Iterator[str]:
     sizes: dict[str, int] = {}
     sizes.update(context.by_category().most_common())
     if context.unaccounted_tokens:
@@ -59,24 +59,24 @@ def _pressure(context: Context) -> Iterator[str]:
     source = "reported by the provider" if context.reported_tokens else "estimated"
     if context.window:
         share = total / context.window
-        size = f"{count(total)} of {count(context.window)} tokens ({share:.0%})"
-        yield f"{_gauge(share, GAUGE_COLUMNS)} {output.bold(size)}, {source}"
+        size = f"{abbreviate(total)} of {abbreviate(context.window)} tokens ({share:.0%})"
+        yield f"{_draw_gauge(share, GAUGE_COLUMNS)} {output.bold(size)}, {source}"
     else:
-        yield f"{output.bold(f'{count(total)} tokens')}, {source}; the window is not known"
+        yield f"{output.bold(f'{abbreviate(total)} tokens')}, {source}; the window is not known"
     whole = sum(sizes.values()) or 1
     for name, tokens in sizes.items():
-        bar = click.style(output.bar(tokens / whole).rstrip("░"), fg=COLOURS.get(name, "red"))
-        yield f"  {name.replace('_', ' '):<15}{count(tokens):>6} {tokens / whole:>4.0%}  {bar}"
+        bar = click.style(output.draw_bar(tokens / whole).rstrip("░"), fg=COLOURS.get(name, "red"))
+        yield f"  {name.replace('_', ' '):<15}{abbreviate(tokens):>6} {tokens / whole:>4.0%}  {bar}"
 
 
-def _gauge(share: float, columns: int) -> str:
+def _draw_gauge(share: float, columns: int) -> str:
     colour = "red" if share >= HIGH_PRESSURE else "yellow" if share >= 0.5 else "green"
-    bar = output.bar(share, columns)
+    bar = output.draw_bar(share, columns)
     filled = bar.rstrip("░")
     return click.style(filled, fg=colour) + dim(bar[len(filled) :])
 
 
-def fidelity(context: Context) -> str:
+def describe_fidelity(context: Context) -> str:
     """How exact a replay is, in words."""
     if context.check == "differed":
         words = "Not exact: the messages differ from the hashes that the agent logged."
@@ -90,48 +90,52 @@ def fidelity(context: Context) -> str:
         words += " The messages match the hashes that the agent logged."
     if context.unaccounted_tokens:
         basis = "" if context.reported_tokens else ", going by the call before"
-        words += f" About {count(context.unaccounted_tokens)} tokens are not accounted for{basis}."
+        words += (
+            f" About {abbreviate(context.unaccounted_tokens)} tokens are not accounted for{basis}."
+        )
     if context.note:
         words += f" {one_line(context.note, 300)}"
     return f"{words} Sizes of items are estimates."
 
 
-def listing(items: Sequence[Item], *, full: bool, grep: str | None) -> Iterator[str]:
+def render_listing(items: Sequence[ContextItem], *, full: bool, grep: str | None) -> Iterator[str]:
     yield ""
     if items:
-        yield heading()
-        yield from item_lines(items, full=full, grep=grep)
+        yield format_heading()
+        yield from render_items(items, full=full, grep=grep)
     elif grep:
         yield f"Nothing here holds {one_line(grep)!r}. `evs why` tells whether it ever did."
     else:
         yield "The context is empty."
 
 
-def difference_lines(
-    history: History, change: Difference, *, full: bool, grep: str | None
+def render_diff(
+    history: History, change: ContextDiff, *, full: bool, grep: str | None
 ) -> Iterator[str]:
-    yield title(history, f"from {change.before.label} to {change.after.label}")
+    yield format_title(history, f"from {change.before.label} to {change.after.label}")
     sizes = [
-        f"{output.plural(len(items), 'item')} {verb} ({count(sum(i.tokens for i in items))})"
+        f"{output.plural(len(items), 'item')} {verb} ({abbreviate(sum(i.tokens for i in items))})"
         for verb, items in (("left", change.left), ("entered", change.entered))
     ]
-    before, after = count(change.before.tokens), count(change.after.tokens)
+    before, after = abbreviate(change.before.tokens), abbreviate(change.after.tokens)
     yield f"{before} → {after} estimated tokens: {', '.join(sizes)}."
-    yield from map(_mark, change.marks)
+    yield from map(_format_mark, change.marks)
     if change.before.epoch != change.after.epoch and change.before.seq:
         yield "The system text or the tools changed."
     if change.left or change.entered:
-        yield from ("", heading(1))
-    yield from item_lines(change.left, full=full, grep=grep, sign=click.style("-", fg="red"))
-    yield from item_lines(change.entered, full=full, grep=grep, sign=click.style("+", fg="green"))
+        yield from ("", format_heading(1))
+    yield from render_items(change.left, full=full, grep=grep, sign=click.style("-", fg="red"))
+    yield from render_items(change.entered, full=full, grep=grep, sign=click.style("+", fg="green"))
 
 
-def timeline_lines(
-    history: History, steps: Sequence[Step], rows: dict[int, CallRow]
+def render_timeline(
+    history: History, steps: Sequence[TimelineStep], rows: dict[int, CallRow]
 ) -> Iterator[str]:
     calls = [step.call for step in steps if step.call]
     peak = max((call.prompt_tokens for call in calls), default=0)
-    yield title(history, output.plural(len(calls), "call"), f"peak {count(peak)} tokens")
+    yield format_title(
+        history, output.plural(len(calls), "call"), f"peak {abbreviate(peak)} tokens"
+    )
     known = all(rows[call.record.seq].window for call in calls)
     scale = "the window" if known else "the window, or the peak where that is not known"
     yield dim(f"A full bar is {scale}. ~ marks an estimate.")
@@ -139,25 +143,25 @@ def timeline_lines(
     yield dim(f"{'call':>5}  {'time':14}  {'pressure':{GAUGE_COLUMNS}} {'prompt':>12}  cached")
     number = 0
     for step in steps:
-        yield from ("       " + _mark(mark) for mark in step.marks)
+        yield from ("       " + _format_mark(mark) for mark in step.marks)
         if (call := step.call) is None:
             continue
         number += 1
         row = rows[call.record.seq]
         window, tokens = row.window, row.prompt_tokens
         missed = row.miss_cause not in (None, "first", "uncached", "unknown")
-        size = ("" if call.reported_tokens else "~") + count(tokens)
+        size = ("" if call.reported_tokens else "~") + abbreviate(tokens)
         share = f"{tokens / window:.0%}" if window else ""
         cached = f"{call.usage.cache_read / tokens:.0%}" if call.usage and call.usage.prompt else ""
         yield (
-            f"{number:>5}  {dim(f'{output.when(call.record.time, _CLOCK):14}')}  "
-            f"{_gauge(tokens / (window or peak or 1), GAUGE_COLUMNS)} {size:>7} {share:>4}  "
+            f"{number:>5}  {dim(f'{output.format_time(call.record.time, _CLOCK):14}')}  "
+            f"{_draw_gauge(tokens / (window or peak or 1), GAUGE_COLUMNS)} {size:>7} {share:>4}  "
             f"{cached:>6}{dim(f'  miss: {row.miss_cause}') if missed else ''}"
         ).rstrip()
 
 
-def _mark(mark: Mark) -> str:
+def _format_mark(mark: TimelineMark) -> str:
     text = f"{_MARK_SIGNS.get(mark.kind, '✂')} {mark.kind}: {one_line(mark.detail, 70)}"
     if mark.tokens_before is not None:
-        text += f", messages {count(mark.tokens_before)} → {count(mark.tokens_after)}"
+        text += f", messages {abbreviate(mark.tokens_before)} → {abbreviate(mark.tokens_after)}"
     return click.style(text, fg="magenta") + dim(f"  (event {mark.seq})")

@@ -6,9 +6,18 @@ from itertools import groupby
 
 import click
 
-from evs.cli.output import bold, cells, dim, one_line, plural, safe, when, width
-from evs.projections.search import Hit
-from evs.projections.why import Trace, Turn
+from evs.cli.output import (
+    bold,
+    count_cells,
+    dim,
+    format_time,
+    get_width,
+    one_line,
+    plural,
+    sanitise,
+)
+from evs.projections.search import SearchHit
+from evs.projections.why import TermChange, TermTrace
 
 _COLOURS = {"entered": "green", "survived": None, "left": "red"}
 _HOLDERS = {
@@ -20,29 +29,31 @@ _HOLDERS = {
 _QUIET = ("mask", "truncation", "pop")
 
 
-def hit_lines(hits: list[Hit]) -> Iterator[str]:
+def render_search_hits(hits: list[SearchHit]) -> Iterator[str]:
     for session, found in groupby(hits, key=lambda hit: hit.session):
         yield bold(one_line(session))
         for hit in found:
             state = "in context" if hit.in_context else "gone" if hit.main_thread else "subagent"
             source = one_line(hit.tool or hit.origin, 12)
-            front = f"{hit.seq:>6}  {when(hit.time, '%m-%d %H:%M')}  {source:<12}  {state:<10}  "
-            yield dim(front) + _highlighted(hit, max(30, width() - cells(front)))
+            front = (
+                f"{hit.seq:>6}  {format_time(hit.time, '%m-%d %H:%M')}  {source:<12}  {state:<10}  "
+            )
+            yield dim(front) + _highlight(hit, max(30, get_width() - count_cells(front)))
 
 
-def _highlighted(hit: Hit, room: int) -> str:
+def _highlight(hit: SearchHit, room: int) -> str:
     start, end = hit.span
     match = one_line(hit.excerpt[start:end], room)
-    margin = max(0, room - cells(match)) // 3
-    before = safe(hit.excerpt[:start]).replace("\t", " ")
+    margin = max(0, room - count_cells(match)) // 3
+    before = sanitise(hit.excerpt[:start]).replace("\t", " ")
     if len(before) > margin:
         before = "…" + before[len(before) - margin + 1 :]
     after = hit.excerpt[end:]
-    rest = " " * after[:1].isspace() + one_line(after, room - cells(before + match) - 1)
+    rest = " " * after[:1].isspace() + one_line(after, room - count_cells(before + match) - 1)
     return before + click.style(match, fg="yellow", bold=True) + rest
 
 
-def trace_lines(trace: Trace) -> Iterator[str]:
+def render_trace(trace: TermTrace) -> Iterator[str]:
     term = f'"{one_line(trace.term, 60)}"'
     if trace.in_context:
         yield click.style(f"{term} is in the context.", fg="green", bold=True)
@@ -56,16 +67,16 @@ def trace_lines(trace: Trace) -> Iterator[str]:
         if quiet and len(group) > 2:
             causes = Counter(turn.cause for turn in group)
             listed = ", ".join(plural(number, cause) for cause, number in causes.items())
-            yield _turn_line(group[-1], f"{len(group)} reductions", listed)
+            yield _format_turn(group[-1], f"{len(group)} reductions", listed)
             continue
         for turn in group:
-            yield _turn_line(turn, turn.label, _where(turn))
+            yield _format_turn(turn, turn.label, _format_place(turn))
     if not trace.in_context and trace.mentions:
         yield ""
         yield dim(f"`evs search` shows the {plural(trace.mentions, 'message')} with it.")
 
 
-def _where(turn: Turn) -> str:
+def _format_place(turn: TermChange) -> str:
     if turn.change == "left":
         return ""
     if turn.holder == turn.seq:
@@ -74,9 +85,9 @@ def _where(turn: Turn) -> str:
     return f"in {_HOLDERS.get(kind, 'a ' + kind.replace('_', ' '))}: {turn.excerpt or ''}"
 
 
-def _turn_line(turn: Turn, label: str, where: str) -> str:
-    front = f"{turn.seq:>6}  {when(turn.time, '%m-%d %H:%M')}  "
+def _format_turn(turn: TermChange, label: str, where: str) -> str:
+    front = f"{turn.seq:>6}  {format_time(turn.time, '%m-%d %H:%M')}  "
     change = click.style(f"{turn.change:<8}", fg=_COLOURS[turn.change])
     label = f"  {one_line(label, 30):<14}  "
-    room = max(30, width() - len(front) - 8 - len(label))
+    room = max(30, get_width() - len(front) - 8 - len(label))
     return (dim(front) + change + label + one_line(where, room)).rstrip()

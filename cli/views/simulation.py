@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from evs.cli.output import bold, count, dim, one_line, plural, table, wrap
-from evs.cli.views.stats import dollars
+from evs.cli.output import abbreviate, bold, dim, format_table, one_line, plural, wrap
+from evs.cli.views.stats import format_dollars
 from evs.runtime.simulation import Result, Total
 from evs.runtime.simulation.results import Figures
 
@@ -22,60 +22,62 @@ def render(
     sessions = totals[0].sessions
     subject = plural(sessions, "session") if sessions > 1 else one_line(results[0].session)
     yield f"{bold(subject)}  {dim('every figure is a prediction; × is against recorded')}"
-    yield from _each(results) if by_session else _totals(totals)
-    if validation := next((_validation(total) for total in totals if total.validation), None):
+    yield from _render_results(results) if by_session else _render_totals(totals)
+    if validation := next(
+        (_render_validation(total) for total in totals if total.validation), None
+    ):
         yield from ("", f"{bold('Check')}  {dim('recorded, against what the provider reported')}")
         yield from validation
     yield ""
-    for note in _notes(totals, model_summaries):
+    for note in _list_notes(totals, model_summaries):
         yield from map(dim, wrap(note))
 
 
-def _totals(totals: Sequence[Total]) -> list[str]:
+def _render_totals(totals: Sequence[Total]) -> list[str]:
     peak = "mean peak" if totals[0].sessions > 1 else "peak"
     rows = [
         (
-            _name(total),
-            f"{count(total.mean_peak_prompt_tokens)} {_times(total.peak_ratio)}",
-            f"{count(total.prompt_tokens)} {_times(total.prompt_ratio)}",
-            f"{dollars(total.cost)} {_times(total.cost_ratio)}",
-            *_trouble(total),
+            _format_policy(total),
+            f"{abbreviate(total.mean_peak_prompt_tokens)} {_format_ratio(total.peak_ratio)}",
+            f"{abbreviate(total.prompt_tokens)} {_format_ratio(total.prompt_ratio)}",
+            f"{format_dollars(total.cost)} {_format_ratio(total.cost_ratio)}",
+            *_format_overruns(total),
         )
         for total in totals
     ]
     numbers = (peak, "prompt tokens", "cost", "read again", "over budget")
-    return table(("policy", *numbers), rows, right=",".join(numbers))
+    return format_table(("policy", *numbers), rows, right=",".join(numbers))
 
 
-def _each(results: Sequence[Result]) -> list[str]:
+def _render_results(results: Sequence[Result]) -> list[str]:
     rows = [
         (
             one_line(result.session, 20),
-            _name(result),
-            count(result.peak_prompt_tokens),
-            count(result.prompt_tokens),
-            dollars(result.cost),
-            *_trouble(result),
+            _format_policy(result),
+            abbreviate(result.peak_prompt_tokens),
+            abbreviate(result.prompt_tokens),
+            format_dollars(result.cost),
+            *_format_overruns(result),
         )
         for result in results
     ]
     numbers = ("peak", "prompt tokens", "cost", "read again", "over budget")
-    return table(("session", "policy", *numbers), rows, right=",".join(numbers))
+    return format_table(("session", "policy", *numbers), rows, right=",".join(numbers))
 
 
-def _validation(total: Total) -> list[str]:
+def _render_validation(total: Total) -> list[str]:
     several, rows = total.sessions > 1, []
     for name, found in (total.validation or {}).items():
-        shown = dollars if name == "cost" else count
+        shown = format_dollars if name == "cost" else abbreviate
         row = [_CHECKED[name], shown(found.predicted), shown(found.reported)]
         row += [f"{found.median_error:.1%}"]
         rows.append(row + [f"{found.within_10_percent} of {found.sessions}"] * several)
     errors = ("median error", "within 10%") if several else ("error",)
     numbers = ("predicted", "reported", *errors)
-    return table(("", *numbers), rows, right=",".join(numbers))
+    return format_table(("", *numbers), rows, right=",".join(numbers))
 
 
-def _notes(totals: Sequence[Total], model_summaries: bool) -> Iterator[str]:
+def _list_notes(totals: Sequence[Total], model_summaries: bool) -> Iterator[str]:
     yield (
         f"{SAME_STEPS} It says nothing of how well the task is done. What the agent used after a "
         "policy removed it is read again, and paid for."
@@ -88,17 +90,17 @@ def _notes(totals: Sequence[Total], model_summaries: bool) -> Iterator[str]:
         yield "Calls to a model with no known price are left out of the cost."
 
 
-def _name(figures: Figures) -> str:
+def _format_policy(figures: Figures) -> str:
     if figures.value is None:
         return figures.policy
     return f"{figures.policy}, {figures.setting}={figures.value:,}"
 
 
-def _trouble(figures: Figures) -> tuple[str, str]:
-    again = f"{count(figures.reread_tokens)} in {plural(figures.reread_calls, 'call')}"
+def _format_overruns(figures: Figures) -> tuple[str, str]:
+    again = f"{abbreviate(figures.reread_tokens)} in {plural(figures.reread_calls, 'call')}"
     over = plural(figures.over_budget_calls, "call")
     return again if figures.reread_calls else "-", over if figures.over_budget_calls else "-"
 
 
-def _times(ratio: float | None) -> str:
+def _format_ratio(ratio: float | None) -> str:
     return "" if ratio is None else f"({ratio:.2f}×)"

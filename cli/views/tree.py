@@ -22,7 +22,7 @@ _STATUS = {
 }
 
 
-def tree_lines(nodes: Sequence[Node], *, full: bool) -> Iterator[str]:
+def render_tree(nodes: Sequence[Node], *, full: bool) -> Iterator[str]:
     guides = {nodes[0].id: ("", "")}  # before a frame's own line, and before the lines below it
     for node in nodes:
         own, below = guides.pop(node.id)
@@ -34,19 +34,19 @@ def tree_lines(nodes: Sequence[Node], *, full: bool) -> Iterator[str]:
                 if is_deep
                 else (below + ("└─ " if last else "├─ "), below + ("   " if last else "│  "))
             )
-        yield output.dim(own) + _headline(node, output.width() - len(own))
+        yield output.dim(own) + _format_headline(node, output.get_width() - len(own))
         margin = below + ("│ " if node.children else "  ")
-        for line in _details(node, max(30, output.width() - len(margin)), full):
+        for line in _render_details(node, max(30, output.get_width() - len(margin)), full):
             yield output.dim(margin + line)
 
 
-def _headline(node: Node, room: int) -> str:
+def _format_headline(node: Node, room: int) -> str:
     sign, colour = _STATUS[node.status]
     facts = [output.one_line(node.id, 40), node.status]
     if node.calls:
         facts += [
             output.plural(node.calls, "call"),
-            f"peak {output.count(node.peak_prompt_tokens)}",
+            f"peak {output.abbreviate(node.peak_prompt_tokens)}",
         ]
     if node.parallel:
         facts.append("parallel")
@@ -55,7 +55,7 @@ def _headline(node: Node, room: int) -> str:
     return f"{click.style(sign, fg=colour)} {output.bold(title)}  {output.dim(tail)}"
 
 
-def _details(node: Node, room: int, full: bool) -> Iterator[str]:
+def _render_details(node: Node, room: int, full: bool) -> Iterator[str]:
     if not full:
         if node.depth and (text := node.summary or node.criteria):
             yield output.one_line(text if node.summary else f"Done when: {text}", room)
@@ -73,10 +73,10 @@ def _details(node: Node, room: int, full: bool) -> Iterator[str]:
     }
     for name, part in parts.items():
         if part:
-            yield from output.wrap(output.safe(f"{name}: {part}"), room)
+            yield from output.wrap(output.sanitise(f"{name}: {part}"), room)
 
 
-def tree_json(nodes: Sequence[Node]) -> str:
+def encode_tree(nodes: Sequence[Node]) -> str:
     names = [field.name for field in fields(Node) if field.name != "children"]
     pieces = []
     depth = nodes[0].depth - 1

@@ -7,34 +7,34 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, structs
 
-from evs.cli.views.replay import fidelity
+from evs.cli.views.replay import describe_fidelity
 from evs.cli.views.stats import CATEGORIES
 from evs.cli.web import findings
 from evs.cli.web import items as lines
-from evs.cli.web.chart import Json, chart_of, miss_of, sizes_of
-from evs.cli.web.served import Opened, Served
+from evs.cli.web.chart import Json, build_chart, describe_miss, get_sizes
+from evs.cli.web.session_cache import CachedSession, SessionCache
+from evs.errors import NotFound, StoreError
 from evs.eventstore.bodies import CallInfo, Epoch
-from evs.eventstore.errors import NotFound, StoreError
 from evs.eventstore.events import ROOT
 from evs.eventstore.records import Stream
 from evs.projections import search as searching
 from evs.projections import why as tracing
-from evs.projections.audit import reminder
-from evs.projections.catalog import list_sessions, summarise
+from evs.projections.audit import build_reminder
+from evs.projections.catalog import list_sessions, summarise_session
 from evs.projections.context import Context
 from evs.projections.history import History
 from evs.projections.state import Call, Frame
-from evs.projections.stats import Usage, usage_by_session
-from evs.projections.tree import tree_nodes
+from evs.projections.stats import CallStats, usage_by_session
+from evs.projections.status import build_status
+from evs.projections.tree import build_tree
 from evs.projections.view import EMPTY
-from evs.runtime.policies.status import status_of
 
 Count = Annotated[int, Meta(ge=0, le=1 << 32)]
 
 HITS_MAX = 200
 
 
-def pulse(served: Served, session: str | None = None) -> Json:
+def pulse(served: SessionCache, session: str | None = None) -> Json:
     """`head` changes when events arrive, and `basis` when what was shown no longer holds."""
     if session is not None:
         served.stream(session)
@@ -45,7 +45,7 @@ def pulse(served: Served, session: str | None = None) -> Json:
     return {"basis": f"{stream.id}.{log.erasures()}", "head": log.head(stream), "problem": problem}
 
 
-def sessions(served: Served) -> Json:
+def sessions(served: SessionCache) -> Json:
     damaged: dict[str, str] = {}
 
     def note(stream: Stream, error: StoreError) -> None:
@@ -54,44 +54,46 @@ def sessions(served: Served) -> Json:
     usages = usage_by_session(served.log, note)
     listed = []
     for summary in list_sessions(served.log, note):
-        usage = usages.get(summary.id, Usage()).to_json()
+        usage = usages.get(summary.id, CallStats()).to_json()
         extra = {name: usage[name] for name in ("cost", "unpriced_calls", "peak_pressure")}
         listed.append(structs.asdict(summary) | extra)
     return {"sessions": listed, "damaged": damaged}
 
 
-def session(served: Served, session: str) -> Json:
+def session(served: SessionCache, session: str) -> Json:
     with served.open(session) as opened:
         history = opened.history
-        return structs.asdict(summarise(history)) | {
+        return structs.asdict(summarise_session(history)) | {
             **findings.totals(opened.rows.values(), history.stream.base),
             "reductions": len(history.state.reductions),
-            "status": status_of(history, history.state.current),
+            "status": build_status(history, history.state.current),
         }
 
 
-def chart(served: Served, session: str, thread: str = ROOT) -> Json:
+def chart(served: SessionCache, session: str, thread: str = ROOT) -> Json:
     with served.open(session) as opened:
-        return chart_of(opened.history, list(opened.rows.values()), _thread(opened.history, thread))
+        return build_chart(
+            opened.history, list(opened.rows.values()), _find_thread(opened.history, thread)
+        )
 
 
-def call(served: Served, session: str, call: Count | None = None, thread: str = ROOT) -> Json:
+def call(served: SessionCache, session: str, call: Count | None = None, thread: str = ROOT) -> Json:
     """What went into a call of a thread or, without one, the thread's context now."""
     with served.open(session) as opened:
         history = opened.history
-        made, _, frame = _point(history, call, thread)
-        about = _about_call(opened, made) if made else _about_now(history, frame)
+        made, _, frame = _find_call(history, call, thread)
+        about = _describe_call(opened, made) if made else _describe_now(history, frame)
         about["sizes"] = [
             {"category": name, "label": CATEGORIES.get(name, name), "tokens": tokens}
             for name, tokens in sorted(about["sizes"].items(), key=lambda pair: -pair[1])
         ]
         stack = [{"id": f.id, "title": history.goal(f).title} for f in frame.stack()[1:][-4:]]
-        pages = {part: _items(history, part, call, thread, 0) for part in ("context", "left")}
+        pages = {part: _page_items(history, part, call, thread, 0) for part in ("context", "left")}
         return {"call": call, "frame": frame.id, "stack": stack, **about, **pages}
 
 
 def items(
-    served: Served,
+    served: SessionCache,
     session: str,
     part: Literal["context", "left"],
     call: Count | None = None,
@@ -99,10 +101,10 @@ def items(
     offset: Count = 0,
 ) -> Json:
     with served.open(session) as opened:
-        return _items(opened.history, part, call, thread, offset)
+        return _page_items(opened.history, part, call, thread, offset)
 
 
-def tree(served: Served, session: str, frame: str = ROOT) -> Json:
+def tree(served: SessionCache, session: str, frame: str = ROOT) -> Json:
     """A frame and all below it, parents first."""
     with served.open(session) as opened:
         history = opened.history
@@ -111,36 +113,46 @@ def tree(served: Served, session: str, frame: str = ROOT) -> Json:
             "frames": [
                 {f.name: getattr(node, f.name) for f in fields(node) if f.name != "children"}
                 | {"thread": frames[node.id].thread, "changed_files": changed.get(node.id, [])}
-                for node in tree_nodes(history, history.frame(frame))
+                for node in build_tree(history, history.frame(frame))
             ]
         }
 
 
 def log(
-    served: Served, session: str, frame: str = ROOT, offset: Count = 0, around: Count | None = None
+    served: SessionCache,
+    session: str,
+    frame: str = ROOT,
+    offset: Count = 0,
+    around: Count | None = None,
 ) -> Json:
     with served.open(session) as opened:
         history = opened.history
         name = frame if around is None else history.record(around).frame
-        return lines.log_page(history, history.frame(name), offset, around)
+        return lines.build_log_page(history, history.frame(name), offset, around)
 
 
-def event(served: Served, session: str, seq: Count, changed_by: Count | None = None) -> Json:
+def event(served: SessionCache, session: str, seq: Count, changed_by: Count | None = None) -> Json:
     with served.open(session) as opened:
-        return lines.whole(opened.history, seq, changed_by)
+        return lines.describe_event(opened.history, seq, changed_by)
 
 
-def audit(served: Served, session: str) -> Json:
-    return findings.overview(served.audit(session))
+def audit(served: SessionCache, session: str) -> Json:
+    return findings.build_overview(served.audit(session))
 
 
-def reduction(served: Served, session: str, seq: Count) -> Json:
+def reduction(served: SessionCache, session: str, seq: Count) -> Json:
     report = served.audit(session)
-    return findings.detail(report, report.reduction(seq=seq)) | {"note": reminder(report)}
+    return findings.build_detail(report, report.reduction(seq=seq)) | {
+        "note": build_reminder(report)
+    }
 
 
 def side(
-    served: Served, session: str, seq: Count, part: Literal["before", "after"], offset: Count = 0
+    served: SessionCache,
+    session: str,
+    seq: Count,
+    part: Literal["before", "after"],
+    offset: Count = 0,
 ) -> Json:
     """The messages on one side of a reduction, oldest first."""
     with served.open(session) as opened:
@@ -153,10 +165,10 @@ def side(
             (found.before, left, "left") if part == "before" else (found.after, entered, "entered")
         )
         words = {entry.seq: word for entry in changed}
-        return lines.page(history, view.entries(), offset, lambda entry: words.get(entry.seq))
+        return lines.build_page(history, view.entries(), offset, lambda entry: words.get(entry.seq))
 
 
-def search(served: Served, q: str, session: str | None = None) -> Json:
+def search(served: SessionCache, q: str, session: str | None = None) -> Json:
     if session is None:
         hits = list(islice(searching.search_sessions(served.log, q), HITS_MAX + 1))
     else:
@@ -165,9 +177,9 @@ def search(served: Served, q: str, session: str | None = None) -> Json:
     return {"hits": hits[:HITS_MAX], "more": len(hits) > HITS_MAX}
 
 
-def why(served: Served, session: str, q: str) -> Json:
+def why(served: SessionCache, session: str, q: str) -> Json:
     with served.open(session) as opened:
-        trace = tracing.why(opened.history, q)
+        trace = tracing.trace_term(opened.history, q)
         return structs.asdict(trace) | {"reason": None if trace.in_context else trace.reason}
 
 
@@ -177,15 +189,15 @@ ENDPOINTS: tuple[Callable[..., Json], ...] = (
 )  # fmt: skip
 
 
-def _thread(history: History, name: str) -> Frame:
+def _find_thread(history: History, name: str) -> Frame:
     return history.state.frames[history.frame(name).thread]
 
 
-def _point(
+def _find_call(
     history: History, number: int | None, thread: str
 ) -> tuple[Call | None, Call | None, Frame]:
     """A call, or None for now; the call before it; and the frame."""
-    state, top = history.state, _thread(history, thread)
+    state, top = history.state, _find_thread(history, thread)
     turns = state.turns.get(top.id, [])
     if number is None:
         return None, turns[-1] if turns else None, state.tops.get(top.id, top)
@@ -194,19 +206,21 @@ def _point(
     return turns[number - 1], turns[number - 2] if number > 1 else None, turns[number - 1].frame
 
 
-def _items(history: History, part: str, number: int | None, thread: str, offset: int) -> Json:
+def _page_items(history: History, part: str, number: int | None, thread: str, offset: int) -> Json:
     """The context, or what has left it since the call before, the newest first."""
-    made, before, frame = _point(history, number, thread)
+    made, before, frame = _find_call(history, number, thread)
     view, epoch = (made.view, made.epoch) if made else (frame.view, frame.epoch)
     left, entered = view.since(before.view if before else EMPTY)
     changed = left if part == "left" else entered
     words = {entry.seq: "left" if part == "left" else "entered" for entry in changed}
     entries, opening = (left, None) if part == "left" else (view.entries(), epoch)
-    found = lines.page(history, entries[::-1], offset, lambda entry: words.get(entry.seq), opening)
+    found = lines.build_page(
+        history, entries[::-1], offset, lambda entry: words.get(entry.seq), opening
+    )
     return found | {"changed": len(changed), "changed_tokens": sum(e.tokens for e in changed)}
 
 
-def _about_call(opened: Opened, made: Call) -> Json:
+def _describe_call(opened: CachedSession, made: Call) -> Json:
     row, event = opened.rows[made.record.seq], made.event
     note = opened.history.body(made.record, CallInfo).note
     # The sentence depends on what the log holds of the request, and not on its text.
@@ -214,15 +228,15 @@ def _about_call(opened: Opened, made: Call) -> Json:
     outline = Context("", "", 0, [], epoch, exact=event.exact, check=event.check, note=note)
     copied = ("seq", "time", "model", "prompt_tokens", "reported", "window", "cost")
     return {name: getattr(row, name) for name in copied} | {
-        "sizes": sizes_of(row),
+        "sizes": get_sizes(row),
         "cache_read_tokens": made.usage.cache_read if made.usage else None,
-        "miss": miss_of(row),
-        "fidelity": fidelity(outline),
+        "miss": describe_miss(row),
+        "fidelity": describe_fidelity(outline),
     }
 
 
-def _about_now(history: History, frame: Frame) -> Json:
-    status = status_of(history, frame)
+def _describe_now(history: History, frame: Frame) -> Json:
+    status = build_status(history, frame)
     sizes = dict(status.categories)
     sizes["system"] = sizes.get("system", 0) + sizes.pop("system and tools", 0)
     sizes["unaccounted"] = max(0, status.tokens - status.estimated_tokens)

@@ -22,7 +22,7 @@ LAYERS = ("unaccounted", *get_args(Category))
 TOOLS_APART = 2
 
 
-def chart_of(history: History, rows: Sequence[CallRow], thread: Frame) -> Json:
+def build_chart(history: History, rows: Sequence[CallRow], thread: Frame) -> Json:
     """One thread's calls as columns. Call N takes the axis from N - 0.5 to N + 0.5."""
     turns = [row for row in rows if row.number and row.call.frame.thread == thread.id]
     seqs = [row.seq for row in turns]
@@ -30,20 +30,20 @@ def chart_of(history: History, rows: Sequence[CallRow], thread: Frame) -> Json:
         "thread": thread.id,
         "prompt_tokens": [row.prompt_tokens for row in turns],
         "window": [row.window for row in turns],
-        "layers": [layer for layer in _layers(turns) if any(layer["tokens"])],
-        "reductions": list(_reductions(history, thread, seqs)),
-        "misses": [{"call": row.number, **miss} for row in turns if (miss := miss_of(row))],
-        "spans": _spans(history, thread, seqs),
+        "layers": [layer for layer in _build_layers(turns) if any(layer["tokens"])],
+        "reductions": list(_list_reductions(history, thread, seqs)),
+        "misses": [{"call": row.number, **miss} for row in turns if (miss := describe_miss(row))],
+        "spans": _list_spans(history, thread, seqs),
     }
 
 
-def sizes_of(row: CallRow) -> dict[str, int]:
+def get_sizes(row: CallRow) -> dict[str, int]:
     """A prompt by category, with the part that the log has no text for."""
     sizes = [*row.categories.items(), ("unaccounted", row.unaccounted_tokens)]
     return {name: tokens for name, tokens in sizes if tokens}
 
 
-def miss_of(row: CallRow) -> Json | None:
+def describe_miss(row: CallRow) -> Json | None:
     """Where the cache is never used, every call would be a miss and none is worth a mark."""
     if not row.missed_tokens or row.miss_cause in (None, "uncached"):
         return None
@@ -51,9 +51,9 @@ def miss_of(row: CallRow) -> Json | None:
     return {"cause": row.miss_cause, "why": why, "tokens": row.missed_tokens, "cost": row.miss_cost}
 
 
-def _layers(turns: list[CallRow]) -> Iterator[Json]:
+def _build_layers(turns: list[CallRow]) -> Iterator[Json]:
     """Tool results are most of a context, so the heaviest tools get layers of their own."""
-    sizes = [sizes_of(row) for row in turns]
+    sizes = [get_sizes(row) for row in turns]
     weights: Counter[str] = Counter()
     for row in turns:
         weights.update(row.tools)
@@ -67,7 +67,7 @@ def _layers(turns: list[CallRow]) -> Iterator[Json]:
         yield {"category": name, "tool": None, "label": label, "tokens": tokens}
 
 
-def _reductions(history: History, thread: Frame, seqs: list[int]) -> Iterator[Json]:
+def _list_reductions(history: History, thread: Frame, seqs: list[int]) -> Iterator[Json]:
     frames = history.state.frames
     for reduction, number in numbered_reductions(history.state):
         record = reduction.record
@@ -81,7 +81,7 @@ def _reductions(history: History, thread: Frame, seqs: list[int]) -> Iterator[Js
             }
 
 
-def _spans(history: History, thread: Frame, seqs: list[int]) -> list[Json]:
+def _list_spans(history: History, thread: Frame, seqs: list[int]) -> list[Json]:
     """Each time that a frame was open, in order of their beginnings."""
     state = history.state
     below = {frame.id: frame for frame in thread.walk() if frame is not thread and frame.opened}

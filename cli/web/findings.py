@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from evs.cli.views import audit_words as words
+from evs.cli.views import audit_text as words
 from evs.cli.web.chart import Json
-from evs.projections.audit import Audit, Fact, ReductionReport, reminder
+from evs.projections.audit import Audit, Fact, ReductionReport, build_reminder
 from evs.projections.audit.report import STATEMENTS
 from evs.projections.calls import CallRow
 
@@ -25,60 +25,60 @@ def totals(rows: Iterable[CallRow], base: int) -> Json:
     }
 
 
-def overview(report: Audit) -> Json:
-    named = words.names(report)
+def build_overview(report: Audit) -> Json:
+    named = words.name_reductions(report)
     return {
         "matcher": report.matcher,
-        "headline": words.headline(report),
-        "lost_rules": [_fact(fact, named) for fact in report.lost_rules],
+        "headline": words.format_headline(report),
+        "lost_rules": [_describe_fact(fact, named) for fact in report.lost_rules],
         "sections": [
-            {"title": title, "facts": [_fact(fact, named) for fact in facts]}
-            for title, facts in words.sections(report)
+            {"title": title, "facts": [_describe_fact(fact, named) for fact in facts]}
+            for title, facts in words.group_losses(report)
             if facts
         ],
-        "work": _work(report.missing),
-        "cost": words.cost(report.rework) if report.rework.calls else None,
+        "work": _group_work(report.missing),
+        "cost": words.format_rework(report.rework) if report.rework.calls else None,
         "repeats": report.rework.repeats,
-        "caveat": words.caveat(report),
-        "note": reminder(report),
-        "reductions": [_figures(reduction) for reduction in report.reductions],
+        "caveat": words.format_caveat(report),
+        "note": build_reminder(report),
+        "reductions": [_describe_reduction(reduction) for reduction in report.reductions],
     }
 
 
-def detail(report: Audit, reduction: ReductionReport) -> Json:
+def build_detail(report: Audit, reduction: ReductionReport) -> Json:
     """One reduction. The person's statements come lost first, and rules before requests."""
-    named = words.names(report)
+    named = words.name_reductions(report)
     facts = [fact for fact in reduction.facts if fact.lost_at in (None, reduction.seq)]
     said = [fact for fact in facts if fact.kind in (*STATEMENTS, "claim")]
     said.sort(key=lambda f: (_VERDICTS.index(f.verdict), f.kind != "rule", not f.standing, f.seq))
-    return _figures(reduction) | {
+    return _describe_reduction(reduction) | {
         "summary": reduction.summary,
         "opaque": reduction.opaque,
-        "statements": [_fact(fact, named) for fact in said],
-        "work": _work([fact for fact in facts if fact.verdict == "lost"]),
-        "cost": words.cost(reduction.rework) if reduction.rework.calls else None,
+        "statements": [_describe_fact(fact, named) for fact in said],
+        "work": _group_work([fact for fact in facts if fact.verdict == "lost"]),
+        "cost": words.format_rework(reduction.rework) if reduction.rework.calls else None,
     }
 
 
-def _figures(reduction: ReductionReport) -> Json:
+def _describe_reduction(reduction: ReductionReport) -> Json:
     copied = ("seq", "kind", "name", "trigger", "time", "frame", "main_thread", "call")
     return {name: getattr(reduction, name) for name in copied} | {
-        "sizes": words.sizes(reduction),
-        "replaced": words.replaced(reduction),
-        "tally": words.tally(reduction),
+        "sizes": words.format_sizes(reduction),
+        "replaced": words.format_replaced(reduction),
+        "tally": words.format_tally(reduction),
         "lost_rules": sum(fact.kind == "rule" for fact in reduction.lost),
     }
 
 
-def _fact(fact: Fact, named: dict[int | None, str]) -> Json:
+def _describe_fact(fact: Fact, named: dict[int | None, str]) -> Json:
     return structs.asdict(fact) | {
         "standing": fact.standing,
-        "fate": words.fate(fact, named),
-        "contrast": words.contrast(fact),
+        "fate": words.format_fate(fact, named),
+        "contrast": words.format_contrast(fact),
     }
 
 
-def _work(facts: list[Fact]) -> list[Json]:
+def _group_work(facts: list[Fact]) -> list[Json]:
     groups = {
         label: [{"text": fact.text, "seq": fact.seq} for fact in facts if fact.kind == kind]
         for kind, label in words.WORK_LABELS.items()

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import to_builtins
 
-from evs.cli.output import count
-from evs.cli.views.items import arguments_of, label_of, plain
+from evs.cli.output import abbreviate
+from evs.cli.views.items import format_arguments, format_label, format_value
 from evs.cli.web.chart import Json
+from evs.errors import NotFound
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Epoch
-from evs.eventstore.errors import NotFound
 from evs.eventstore.messages import Message, Text, Thinking, ToolCall, block_text
 from evs.eventstore.records import Record, tools_text
-from evs.projections import listing
-from evs.projections.context import Item, items_of
+from evs.projections import events
+from evs.projections.context import ContextItem, load_items
 from evs.projections.history import History
 from evs.projections.state import Frame, epoch_tokens
 from evs.projections.view import Entry
@@ -23,7 +23,7 @@ PREVIEW_MAX_CHARS = 400
 BLOCK_MAX_CHARS = 500_000
 
 
-def page(
+def build_page(
     history: History,
     entries: Sequence[Entry],
     offset: int,
@@ -33,28 +33,28 @@ def page(
     """Some of `entries`, then the system text if the page reaches it. Only their bodies load."""
     some = entries[offset : offset + PAGE_ITEMS]
     lines = [
-        _line(item) | {"change": change_of(entry)}
-        for entry, item in zip(some, items_of(history, some), strict=True)
+        _describe_item(item) | {"change": change_of(entry)}
+        for entry, item in zip(some, load_items(history, some), strict=True)
     ]
     if epoch and offset <= len(entries) < offset + PAGE_ITEMS:
-        lines.append(_epoch_line(history, epoch))
+        lines.append(_describe_epoch(history, epoch))
     return {"total": len(entries) + bool(epoch), "offset": offset, "items": lines}
 
 
-def log_page(history: History, frame: Frame, offset: int, around: int | None) -> Json:
+def build_log_page(history: History, frame: Frame, offset: int, around: int | None) -> Json:
     """A frame's events. A usage report is shown with its call, unless it is the one asked for."""
     records = [
         record
-        for record in listing.select(history, (), frame)
+        for record in events.select_records(history, (), frame)
         if type(record.event) is not ev.UsageReported or record.seq == around
     ]
     if around is not None:
         offset = max(0, sum(record.seq < around for record in records) - 3)
-    lines = [_event_line(history, record) for record in records[offset : offset + PAGE_ITEMS]]
+    lines = [_describe_record(history, record) for record in records[offset : offset + PAGE_ITEMS]]
     return {"frame": frame.id, "total": len(records), "offset": offset, "items": lines}
 
 
-def whole(history: History, seq: int, changed_by: int | None) -> Json:
+def describe_event(history: History, seq: int, changed_by: int | None) -> Json:
     """An event with its body. With `changed_by`, also what the model saw in its place."""
     record = history.record(seq)
     shown = None
@@ -65,46 +65,46 @@ def whole(history: History, seq: int, changed_by: int | None) -> Json:
         if not cut and not (isinstance(event, ev.MessagesMasked) and seq in event.targets):
             raise NotFound(f"Event {changed_by} did not truncate or mask event {seq}.")
         entry = Entry(seq, history.state.entry(seq).added, 0, change)
-        shown = _blocks(history.messages([entry])[0])
-    blocks = _blocks(history.any_body(record))
-    return listing.envelope_json(record) | {"blocks": blocks, "shown": shown}
+        shown = _list_blocks(history.messages([entry])[0])
+    blocks = _list_blocks(history.any_body(record))
+    return events.envelope_json(record) | {"blocks": blocks, "shown": shown}
 
 
-def _line(item: Item) -> Json:
+def _describe_item(item: ContextItem) -> Json:
     text = item.text
     if item.message and (calls := item.message.tool_calls):
         said = [block.text for block in item.message.blocks if isinstance(block, Text)]
-        text = " → ".join([*said, *map(arguments_of, calls)])
+        text = " → ".join([*said, *map(format_arguments, calls)])
     fields = item.to_json()
     del fields["text"]
-    return fields | {"label": label_of(item), "preview": _preview(text)}
+    return fields | {"label": format_label(item), "preview": _preview(text)}
 
 
-def _epoch_line(history: History, record: Record) -> Json:
+def _describe_epoch(history: History, record: Record) -> Json:
     epoch = history.body(record, Epoch)
     text = "\n".join(epoch.system) or ", ".join(tool.name for tool in epoch.tools)
     tokens = epoch_tokens(record)
-    item = Item(record.seq, "system", "system", "harness", tokens, "system", preamble=text)
-    return _line(item) | {"label": "system, tools" if epoch.tools else "system"}
+    item = ContextItem(record.seq, "system", "system", "harness", tokens, "system", preamble=text)
+    return _describe_item(item) | {"label": "system, tools" if epoch.tools else "system"}
 
 
-def _event_line(history: History, record: Record) -> Json:
+def _describe_record(history: History, record: Record) -> Json:
     event, state = record.event, history.state
     head = {"seq": record.seq, "time": record.time, "type": event.TYPE, "label": event.TYPE}
     if isinstance(event, ev.MessageAdded):
-        return head | _line(items_of(history, [state.entry(record.seq)])[0])
+        return head | _describe_item(load_items(history, [state.entry(record.seq)])[0])
     if isinstance(event, ev.EpochStarted):
-        return head | _epoch_line(history, record)
+        return head | _describe_epoch(history, record)
     if call := state.calls.get(record.seq):
-        size = "~" * (not call.reported_tokens) + count(call.prompt_tokens)
-        output = f", {count(call.usage.output)} out" if call.usage else ""
+        size = "~" * (not call.reported_tokens) + abbreviate(call.prompt_tokens)
+        output = f", {abbreviate(call.usage.output)} out" if call.usage else ""
         return head | {
             "label": f"call {call.number}" if call.number else f"{call.event.purpose} call",
             "preview": f"{call.event.model or 'unknown model'}: {size} tokens in{output}",
             "call": call.number,
             "thread": call.frame.thread,
         }
-    text = listing.body_text(history.any_body(record)) or getattr(event, "trigger", "")
+    text = events.body_text(history.any_body(record)) or getattr(event, "trigger", "")
     reduces = isinstance(event, ev.ContextCompacted | ev.MessagesMasked | ev.OutputTruncated)
     return head | {"preview": _preview(text), "reduction": reduces}
 
@@ -114,24 +114,24 @@ def _preview(text: str) -> str:
     return " ".join(text[:PREVIEW_MAX_CHARS].split()) + "…" * (len(text) > PREVIEW_MAX_CHARS)
 
 
-def _blocks(body: object) -> list[Json]:
+def _list_blocks(body: object) -> list[Json]:
     return [
         {
             "label": label,
             "text": text[:BLOCK_MAX_CHARS],
             "omitted_chars": max(0, len(text) - BLOCK_MAX_CHARS),
         }
-        for label, text in _parts(body)
+        for label, text in _iter_parts(body)
         if text
     ]
 
 
-def _parts(body: object) -> Iterator[tuple[str, str]]:
+def _iter_parts(body: object) -> Iterator[tuple[str, str]]:
     if isinstance(body, Message):
         for block in body.blocks:
             if isinstance(block, ToolCall):
                 arguments = block.arguments().items()
-                lines = [f"{name}: {plain(value)}" for name, value in arguments]
+                lines = [f"{name}: {format_value(value)}" for name, value in arguments]
                 yield f"→ {block.name}", "\n".join(lines) or "(no arguments)"
             else:
                 yield "thinking" if isinstance(block, Thinking) else "", block_text(block)
@@ -139,4 +139,4 @@ def _parts(body: object) -> Iterator[tuple[str, str]]:
         yield "system", "\n\n".join(body.system)
         yield "tools", tools_text(body.tools)
     elif body is not None:
-        yield from ((name, plain(value)) for name, value in to_builtins(body).items())
+        yield from ((name, format_value(value)) for name, value in to_builtins(body).items())

@@ -9,16 +9,16 @@ from pathlib import PurePath
 
 import msgspec
 
-from evs.cli.views.audit_markdown import markdown_of
+from evs.cli.views.audit_markdown import render_markdown
 from evs.cli.web import STATIC, findings
-from evs.cli.web.chart import Json, chart_of
-from evs.cli.web.masking import masked
+from evs.cli.web.chart import Json, build_chart
+from evs.cli.web.redaction import mask_texts
 from evs.eventstore.events import MessageAdded
 from evs.projections.audit import Audit, ReductionReport
-from evs.projections.calls import call_rows
-from evs.projections.catalog import summarise
+from evs.projections.calls import list_call_rows
+from evs.projections.catalog import summarise_session
 from evs.projections.history import History
-from evs.projections.search import texts_of
+from evs.projections.search import iter_texts
 
 # Each comes after those that it imports. They share one scope here, so no name may repeat.
 _MODULES = ("format.js", "dom.js", "flame.js", "chart.js", "heading.js", "findings.js", "report.js")
@@ -44,14 +44,14 @@ _PAGE = """\
 """
 
 
-def html_report(
+def render_html(
     history: History, report: Audit, only: ReductionReport | None = None, *, mask: bool = True
 ) -> str:
     """A page that asks for nothing beyond itself. It details `only`, or all that matter."""
-    data = msgspec.to_builtins(_data(history, report, only)) | {"masked": mask}
-    plain = markdown_of(report, only, everything=False, mask=False)
+    data = msgspec.to_builtins(_build_data(history, report, only)) | {"masked": mask}
+    plain = render_markdown(report, only, everything=False, mask=False)
     if mask:
-        data, plain = masked([data, plain], _quoted(history, report))
+        data, plain = mask_texts([data, plain], _list_quoted(history, report))
     licence = _read("vendor/uPlot.LICENSE")
     modules = (_MODULE_SYNTAX.sub("", _read(name)) for name in _MODULES)
     script = "\n".join([f"/* uPlot\n{licence}*/", _read("vendor/uPlot.iife.min.js"), *modules])
@@ -66,8 +66,8 @@ def html_report(
     )
 
 
-def _data(history: History, report: Audit, only: ReductionReport | None) -> Json:
-    rows, summary = call_rows(history.state), summarise(history)
+def _build_data(history: History, report: Audit, only: ReductionReport | None) -> Json:
+    rows, summary = list_call_rows(history.state), summarise_session(history)
     telling = [
         reduction
         for reduction in report.reductions
@@ -77,19 +77,19 @@ def _data(history: History, report: Audit, only: ReductionReport | None) -> Json
         "session": msgspec.structs.asdict(summary)
         | findings.totals(rows, history.stream.base)
         | {"folder": summary.folder and PurePath(summary.folder).name},
-        "chart": chart_of(history, rows, history.state.root),
-        "audit": findings.overview(report),
-        "details": [findings.detail(report, each) for each in ([only] if only else telling)],
+        "chart": build_chart(history, rows, history.state.root),
+        "audit": findings.build_overview(report),
+        "details": [findings.build_detail(report, each) for each in ([only] if only else telling)],
     }
 
 
-def _quoted(history: History, report: Audit) -> list[str]:
+def _list_quoted(history: History, report: Audit) -> list[str]:
     """The messages that the report may quote a part of. The title comes from the person's first."""
     facts = [*report.missing, *(fact for each in report.reductions for fact in each.facts)]
     seqs = {seq for fact in facts for seq in (fact.seq, fact.evidence_seq)}
     messages = [(r, r.event) for r in history.state.records if type(r.event) is MessageAdded]
     records = (r for r, added in messages if r.seq in seqs or added.origin == "person")
-    return [text for _, text in texts_of(history, records)]
+    return [text for _, text in iter_texts(history, records)]
 
 
 def _read(name: str) -> str:

@@ -21,9 +21,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from evs.cli.web import STATIC
 from evs.cli.web.api import ENDPOINTS
 from evs.cli.web.chart import Json
-from evs.cli.web.served import Served
+from evs.cli.web.session_cache import SessionCache
+from evs.errors import EvsError, NotFound, StoreError
 from evs.eventstore import codec
-from evs.eventstore.errors import EvsError, NotFound, StoreError
 
 LOOPBACK = "127.0.0.1"
 USUAL_PORT = 7387
@@ -48,12 +48,12 @@ _HEADERS = {
 class Viewer:
     """A server that has its port, so that `url` can be opened before `run` is called."""
 
-    def __init__(self, served: Served, port: int | None = None) -> None:
+    def __init__(self, served: SessionCache, port: int | None = None) -> None:
         self.token = secrets.token_urlsafe(24)
         self._socket = _listen(port)
         self.origin = f"http://{LOOPBACK}:{self._socket.getsockname()[1]}"
         config = uvicorn.Config(
-            _Guard(_application(served), self.token),
+            _AuthMiddleware(_build_app(served), self.token),
             log_level="warning",
             lifespan="off",
             ws="none",
@@ -85,7 +85,7 @@ def _listen(port: int | None) -> socket.socket:
         raise EvsError(f"Cannot listen on port {port}: {cause}. Choose another.") from None
 
 
-class _Guard:
+class _AuthMiddleware:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token.encode()
 
@@ -117,23 +117,26 @@ class _Guard:
         return None
 
 
-def _application(served: Served) -> Starlette:
+def _build_app(served: SessionCache) -> Starlette:
     assets = [path for path in STATIC.rglob("*") if path.suffix in _MEDIA_TYPES]
     return Starlette(
         routes=[
-            _file("/", STATIC / "index.html"),
-            *(_file(f"/static/{path.relative_to(STATIC).as_posix()}", path) for path in assets),
-            *(_endpoint(served, function) for function in ENDPOINTS),
+            _route_file("/", STATIC / "index.html"),
+            *(
+                _route_file(f"/static/{path.relative_to(STATIC).as_posix()}", path)
+                for path in assets
+            ),
+            *(_route_endpoint(served, function) for function in ENDPOINTS),
         ]
     )
 
 
-def _file(address: str, path: Path) -> Route:
+def _route_file(address: str, path: Path) -> Route:
     media_type = _MEDIA_TYPES.get(path.suffix, "text/html")
     return Route(address, lambda _: FileResponse(path, media_type=media_type))
 
 
-def _endpoint(served: Served, function: Callable[..., Json]) -> Route:
+def _route_endpoint(served: SessionCache, function: Callable[..., Json]) -> Route:
     """A route whose query is checked against the function's signature."""
     _, *parameters = inspect.signature(function).parameters.values()
     fields: list[Any] = [
@@ -147,15 +150,17 @@ def _endpoint(served: Served, function: Callable[..., Json]) -> Route:
         try:
             query = msgspec.convert(given, query_type, strict=False)
         except msgspec.ValidationError as error:
-            return _json({"error": f"The address is not one that evs knows: {error}."}, 400)
+            return _respond_json({"error": f"The address is not one that evs knows: {error}."}, 400)
         try:
-            return _json(function(served, **msgspec.structs.asdict(query)))
+            return _respond_json(function(served, **msgspec.structs.asdict(query)))
         except EvsError as error:
             status = 404 if isinstance(error, NotFound) else 400
-            return _json({"error": str(error)}, 503 if isinstance(error, StoreError) else status)
+            return _respond_json(
+                {"error": str(error)}, 503 if isinstance(error, StoreError) else status
+            )
 
     return Route(f"/api/{function.__name__}", answer)
 
 
-def _json(value: Json, status: int = 200) -> Response:
+def _respond_json(value: Json, status: int = 200) -> Response:
     return Response(codec.encode(value), status, media_type="application/json")

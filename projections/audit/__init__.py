@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 
-from evs.eventstore import digests
+from evs.eventstore import cache
 from evs.projections.audit.auditor import Auditor
 from evs.projections.audit.meanings import ANSWERS, Answers, Meanings
-from evs.projections.audit.note import reminder
+from evs.projections.audit.note import build_reminder
 from evs.projections.audit.report import Audit, Fact, ReductionReport
 from evs.projections.audit.semantic import semantics
 from evs.projections.history import History
 
-__all__ = ["Audit", "Fact", "ReductionReport", "audit", "reminder"]
+__all__ = ["Audit", "Fact", "ReductionReport", "audit", "build_reminder"]
 
 
 def audit(
@@ -25,5 +25,5 @@ def audit(
     """
     if (models := semantics(semantic)) is None:
         return Auditor(history).run()
-    with digests.memo(history.log, ANSWERS, Answers, history.stream) as answers:
+    with cache.memo(history.log, ANSWERS, Answers, history.stream) as answers:
         return Auditor(history, partial(Meanings, models, answers, on_wait)).run()

@@ -13,13 +13,13 @@ from msgspec import structs
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Outcome
 from evs.projections.audit import sizes
-from evs.projections.audit.claims import Claims
+from evs.projections.audit.claims import ClaimChecker
+from evs.projections.audit.context_index import ContextIndex, IndexedText, SessionIndex
+from evs.projections.audit.facts import SessionFacts, SourceFact, extract_errors
 from evs.projections.audit.meanings import Meanings
-from evs.projections.audit.remains import Item, Library, Remains
 from evs.projections.audit.report import STATEMENTS, WORKING_STATE, Audit, Fact, ReductionReport
-from evs.projections.audit.rework import narrowing_push, rework_by_reduction, total
-from evs.projections.audit.sources import Source, Sources, errors
-from evs.projections.audit.verdicts import Finding, judge, judge_again
+from evs.projections.audit.rework import find_narrowing_push, measure_rework, sum_rework
+from evs.projections.audit.verdicts import Judgement, judge, judge_again
 from evs.projections.history import History
 from evs.projections.state import Frame, Reduction
 from evs.projections.view import EMPTY, Entry, View
@@ -33,11 +33,11 @@ _RANK = {kind: rank for rank, kind in enumerate((*STATEMENTS, *WORKING_STATE))}
 
 
 @dataclass(frozen=True, slots=True)
-class _Followed:
+class _TrackedFact:
     """A fact, and how it has fared so far."""
 
-    source: Source
-    finding: Finding | None = None
+    source: SourceFact
+    finding: Judgement | None = None
     judged_at: int = 0
     lost_at: int | None = None
     survived: int = 0
@@ -45,25 +45,25 @@ class _Followed:
 
 class Auditor:
     def __init__(
-        self, history: History, meanings_of: Callable[[list[Source]], Meanings] | None = None
+        self, history: History, meanings_of: Callable[[list[SourceFact]], Meanings] | None = None
     ) -> None:
         self._history, self._state = history, history.state
-        self._sources = Sources(history)
+        self._sources = SessionFacts(history)
         spoken = [each for said in self._sources.statements.values() for each in said]
         self._meanings = meanings_of(spoken) if meanings_of else None
-        self._library = Library(history, spoken, self._meanings)
-        self._claims = Claims(history, self._sources, self._meanings)
-        self._remains: dict[str, Remains] = {}
-        self._riding: dict[int, list[_Followed]] = {}
+        self._library = SessionIndex(history, spoken, self._meanings)
+        self._claims = ClaimChecker(history, self._sources, self._meanings)
+        self._remains: dict[str, ContextIndex] = {}
+        self._riding: dict[int, list[_TrackedFact]] = {}
         """By the `seq` of the message that they ride on."""
-        self._adrift: dict[str, list[_Followed]] = {}
+        self._adrift: dict[str, list[_TrackedFact]] = {}
         """By frame: the facts of a reduction that left no message to ride on."""
         self._removed_by: dict[int, Reduction] = {}
-        self._at_last_push: dict[str, tuple[View, list[_Followed]]] = {}
+        self._at_last_push: dict[str, tuple[View, list[_TrackedFact]]] = {}
 
     def run(self) -> Audit:
         reports = [self._report(*numbered) for numbered in numbered_reductions(self._state)]
-        costs = rework_by_reduction(self._state, self._sources, self._removed_by)
+        costs = measure_rework(self._state, self._sources, self._removed_by)
         reports = [structs.replace(r, rework=costs.get(r.seq, r.rework)) for r in reports]
         shown = {entry.seq for entry in self._state.current.view.entries()}
         claims = (fact for report in reports for fact in report.facts if fact.kind == "claim")
@@ -73,7 +73,7 @@ class Auditor:
             "semantic" if self._meanings else "words",
             self._missing(shown),
             [claim for claim in claims if claim.seq in shown],
-            total(repeat for report in reports for repeat in report.rework.repeats),
+            sum_rework(repeat for report in reports for repeat in report.rework.repeats),
             reports,
         )
 
@@ -93,7 +93,7 @@ class Auditor:
         facts = [self._fact(each) for each in followed]
         if summary and kind in ("compaction", "pop") and self._speaks_to_person(reduction):
             facts += self._claims.unsupported(summary, summary_seq, record.seq - 1)
-        return sizes.report(self._state, reduction, number, left, summary, facts)
+        return sizes.build_reduction_report(self._state, reduction, number, left, summary, facts)
 
     def _difference(self, reduction: Reduction) -> tuple[list[Entry], list[Entry]]:
         if reduction.kind == "push":  # the whole of the parent's context, which need not be walked
@@ -124,19 +124,19 @@ class Auditor:
 
     def _follow(
         self, reduction: Reduction, left: list[Entry], entered: list[Entry], report: str | None
-    ) -> list[_Followed]:
+    ) -> list[_TrackedFact]:
         waiting = self._held_by(left) + self._adrift.pop(reduction.record.frame, [])
-        staying: list[Source] = []
+        staying: list[SourceFact] = []
         if reduction.kind == "compaction":
             gone = {entry.seq for entry in left}
             kept = [entry for entry in reduction.before.entries() if entry.seq not in gone]
             staying = [s for entry in kept for s in self._sources.statements.get(entry.seq, ())]
             todos = self._sources.todos(reduction.frame.thread, reduction.record.seq)
             waiting = [each for each in waiting if each.source.kind != "todo"]
-            waiting += map(_Followed, todos)
+            waiting += map(_TrackedFact, todos)
         elif reduction.kind != "pop":
-            waiting += map(_Followed, self._errors_cut(left))
-        waiting = _distinct(waiting)
+            waiting += map(_TrackedFact, self._errors_cut(left))
+        waiting = _deduplicate(waiting)
         earlier = [each for each in waiting if each.lost_at and each.source.kind in STATEMENTS]
         relisted = earlier[-EARLIER_LOSSES_RELISTED:] if reduction.kind == "compaction" else []
         live = [each for each in waiting if not each.lost_at]
@@ -144,33 +144,33 @@ class Auditor:
         dormant = set(map(id, relisted + live))
         self._carry(reduction, entered, [e for e in waiting if id(e) not in dormant] + judged)
         at = reduction.record.seq
-        judged += [_Followed(s, Finding("kept", s.text, s.seq), at) for s in staying]
+        judged += [_TrackedFact(s, Judgement("kept", s.text, s.seq), at) for s in staying]
         return sorted(
             judged, key=lambda each: (each.source.kind not in STATEMENTS, each.source.seq)
         )
 
-    def _held_by(self, entries: Iterable[Entry]) -> list[_Followed]:
-        held: list[_Followed] = []
+    def _held_by(self, entries: Iterable[Entry]) -> list[_TrackedFact]:
+        held: list[_TrackedFact] = []
         for entry in entries:
             held += self._riding.get(entry.seq, ())
             if entry.changed_by is None:
-                held += map(_Followed, self._sources.by_seq.get(entry.seq, ()))
+                held += map(_TrackedFact, self._sources.by_seq.get(entry.seq, ()))
         return held
 
-    def _errors_cut(self, left: list[Entry]) -> Iterator[Source]:
+    def _errors_cut(self, left: list[Entry]) -> Iterator[SourceFact]:
         """Errors printed by commands that did not fail as a whole, such as a piped test run."""
         runs = [e for e in left if e.seq in self._sources.outputs and not e.added.error]
         for entry, message in zip(runs, self._history.messages(runs), strict=True):
-            yield from errors(message.text, entry.seq, failed=False)
+            yield from extract_errors(message.text, entry.seq, failed=False)
 
-    def _carry(self, reduction: Reduction, entered: list[Entry], facts: list[_Followed]) -> None:
+    def _carry(self, reduction: Reduction, entered: list[Entry], facts: list[_TrackedFact]) -> None:
         if entered:
             carrier = next((e for e in entered if e.category == "summary"), entered[0])
             self._riding[carrier.seq] = facts
         else:
             self._adrift.setdefault(reduction.frame.id, []).extend(facts)
 
-    def _at_push(self, reduction: Reduction) -> list[_Followed]:
+    def _at_push(self, reduction: Reduction) -> list[_TrackedFact]:
         """The parent's rules, and what else the person has said since its last push."""
         parent = reduction.frame.parent
         assert parent is not None
@@ -178,18 +178,18 @@ class Auditor:
         left, entered = reduction.before.since(seen)
         gone = {each.source for each in self._held_by(left)}
         new = [e for e in self._held_by(entered) if e.source.kind in STATEMENTS and not e.lost_at]
-        said = _distinct([each for each in rules if each.source not in gone] + new)
+        said = _deduplicate([each for each in rules if each.source not in gone] + new)
         rules = [each for each in said if each.source.kind == "rule"][-RULES_PER_PUSH:]
         self._at_last_push[parent.id] = reduction.before, rules
         return said
 
     def _judged(
-        self, reduction: Reduction, waiting: list[_Followed], report: str | None = None
-    ) -> list[_Followed]:
+        self, reduction: Reduction, waiting: list[_TrackedFact], report: str | None = None
+    ) -> list[_TrackedFact]:
         if not waiting:
             return []
         at, event = reduction.record.seq, reduction.record.event
-        handed_back = self._library.shelve(Item(at, report, True, True)) if report else None
+        handed_back = self._library.shelve(IndexedText(at, report, True, True)) if report else None
         remains = self._remains_of(reduction.frame)
         remains.move_to(reduction.after, sizes.epoch_after(self._state, reduction), handed_back)
         opaque = isinstance(event, ev.ContextCompacted) and event.opaque
@@ -198,19 +198,19 @@ class Auditor:
             was_lost = each.finding is not None and each.finding.verdict == "lost"
             finding = judge_again(each.source, each.finding, remains)
             if finding.survived:
-                judged.append(_Followed(each.source, finding, at, None, each.survived + 1))
+                judged.append(_TrackedFact(each.source, finding, at, None, each.survived + 1))
                 continue
             if opaque and not was_lost:
-                finding = Finding("unknown")
+                finding = Judgement("unknown")
             judged.append(replace(each, finding=finding, judged_at=at, lost_at=each.lost_at or at))
         return judged
 
-    def _remains_of(self, frame: Frame) -> Remains:
+    def _remains_of(self, frame: Frame) -> ContextIndex:
         if frame.id not in self._remains:
-            self._remains[frame.id] = Remains(self._library)
+            self._remains[frame.id] = ContextIndex(self._library)
         return self._remains[frame.id]
 
-    def _fact(self, each: _Followed) -> Fact:
+    def _fact(self, each: _TrackedFact) -> Fact:
         source, finding = each.source, each.finding
         assert finding is not None
         return Fact(
@@ -233,7 +233,9 @@ class Auditor:
     def _missing(self, shown: set[int]) -> list[Fact]:
         frame, head = self._state.current, self._state.head
         waiting = [each for seq in sorted(shown) for each in self._riding.get(seq, ())]
-        waiting = _distinct([*self._left_above(frame), *waiting, *self._adrift.get(frame.id, ())])
+        waiting = _deduplicate(
+            [*self._left_above(frame), *waiting, *self._adrift.get(frame.id, ())]
+        )
         todos = {todo.text for todo in self._sources.todos(frame.thread, head + 1)}
         waiting = [e for e in waiting if e.source.kind != "todo" or e.source.text in todos]
         remains = self._remains_of(frame)
@@ -251,21 +253,21 @@ class Auditor:
                 missing.append(self._fact(each if each.finding else replace(each, finding=finding)))
         return sorted(missing, key=_importance)
 
-    def _left_above(self, frame: Frame) -> Iterator[_Followed]:
+    def _left_above(self, frame: Frame) -> Iterator[_TrackedFact]:
         """The statements that wait in the open frames above this one, behind a narrowing push."""
-        push = narrowing_push(frame)
+        push = find_narrowing_push(frame)
         while push is not None:
             parent = self._state.frames[self._state.record(push).frame].parent
             assert parent is not None
             for each in self._held_by(parent.view.entries()) + self._adrift.get(parent.id, []):
                 if each.source.kind in STATEMENTS:
-                    yield each if each.lost_at else _Followed(each.source, lost_at=push)
-            push = narrowing_push(parent)
+                    yield each if each.lost_at else _TrackedFact(each.source, lost_at=push)
+            push = find_narrowing_push(parent)
 
 
-def _distinct(facts: list[_Followed]) -> list[_Followed]:
+def _deduplicate(facts: list[_TrackedFact]) -> list[_TrackedFact]:
     """Each fact once. Work that was done again counts as its latest time, and weighs more."""
-    found: dict[object, _Followed] = {}
+    found: dict[object, _TrackedFact] = {}
     for each in facts:
         source = each.source
         key = source if source.kind in STATEMENTS else (source.kind, source.text)

@@ -7,14 +7,14 @@ from msgspec import structs
 
 from evs.eventstore.events import MessageAdded
 from evs.projections.audit import cues
-from evs.projections.audit.matching import NEARLY_QUOTES, Match, Sought, compare, share_of
+from evs.projections.audit.facts import SessionFacts
+from evs.projections.audit.grammar import ParsedText, wording
+from evs.projections.audit.matcher import NEARLY_QUOTES, Match, MatchQuery, compare, measure_overlap
 from evs.projections.audit.meanings import Meanings
-from evs.projections.audit.passages import Passage, PassageIndex, in_a_row, passages_of
+from evs.projections.audit.passages import Passage, PassageIndex, link_neighbours, split_passages
 from evs.projections.audit.report import Fact
-from evs.projections.audit.sentences import is_question, sentences
-from evs.projections.audit.sources import Sources
-from evs.projections.audit.terms import fold
-from evs.projections.audit.words import Wording, wording
+from evs.projections.audit.sentences import is_question, split_sentences
+from evs.projections.audit.terms import normalise
 from evs.projections.history import History
 
 # A summary may fairly add detail to what was said, so a small share is support enough.
@@ -27,13 +27,13 @@ _ASIDE = re.compile(
     r"^(?:if |please continue|[(\[]|\"?/\w|none\b|no (?:\w+ ){0,2}user)|\bsummar|\binterrupt"
     r"|\bcontinu\w+ (?:prompt|with the last task|the conversation)|\bapproved the plan\b"
 )
-_PERSON = re.compile("user|usuario|utilisateur|nutzer|human|they")
+_USER_WORD = re.compile("user|usuario|utilisateur|nutzer|human|they")
 _GLOSS = re.compile(r'(?<=["”]) +[(–—-].*')
 _QUOTATION = re.compile(r'["“]([^"”]{12,})')
 
 
-class Claims:
-    def __init__(self, history: History, sources: Sources, meanings: Meanings | None) -> None:
+class ClaimChecker:
+    def __init__(self, history: History, sources: SessionFacts, meanings: Meanings | None) -> None:
         self._history, self._sources, self._meanings = history, sources, meanings
         self._index = PassageIndex()
         self._passages: set[Passage] = set()
@@ -45,7 +45,7 @@ class Claims:
 
     def unsupported(self, summary: str, seq: int, at: int) -> list[Fact]:
         """The claims of the summary in message `seq` that nothing before event `at` bears out."""
-        claims = dict(_claims(summary))
+        claims = dict(_extract_claims(summary))
         if claims:
             self._read_up_to(at)
         time = self._history.record(at).time
@@ -68,14 +68,14 @@ class Claims:
                 found.append(claim)
         return found
 
-    def _nearest(self, said: Wording) -> Match | None:
+    def _nearest(self, said: ParsedText) -> Match | None:
         candidates, weights = self._index.candidates(said, self._passages)
         best = None
         for passage in candidates:
-            match = compare(Sought(said, weights), passage)
+            match = compare(MatchQuery(said, weights), passage)
             if match.share >= NEARLY_QUOTES and not match.change:
                 return match
-            if len(passage.said.terms) > 1 and share_of(passage.said, said) > 0.6:
+            if len(passage.said.terms) > 1 and measure_overlap(passage.said, said) > 0.6:
                 # It may instead hold the whole of a short remark.
                 match = match._replace(share=max(match.share, _SUPPORTED))
             if best is None or match.share > best.share:
@@ -84,7 +84,7 @@ class Claims:
                 break
         return best
 
-    def _is_translated(self, said: Wording) -> bool:
+    def _is_translated(self, said: ParsedText) -> bool:
         if self._meanings is None:
             return False
         spoken = [p for p in self._passages if p.seq in self._sources.statements]
@@ -101,7 +101,7 @@ class Claims:
             elif record.seq in self._sources.statements:
                 self._has_spoken = True
                 said = self._sources.statements[record.seq]
-                self._add(in_a_row([Passage(source.said, record.seq) for source in said]))
+                self._add(link_neighbours([Passage(source.said, record.seq) for source in said]))
                 if record.seq in self._sources.with_code:
                     self._adopted.append(record.seq)
                 if added.tokens <= _ASSENT_MAX_TOKENS and self._last_reply:
@@ -113,7 +113,7 @@ class Claims:
 
     def _read_adopted(self) -> None:
         for seq, message in zip(self._adopted, self._history.originals(self._adopted), strict=True):
-            self._add(passages_of(message.text, seq))
+            self._add(split_passages(message.text, seq))
         self._adopted = []
 
     def _add(self, passages: list[Passage]) -> None:
@@ -121,13 +121,13 @@ class Claims:
         self._passages.update(passages)
 
 
-def _claims(summary: str) -> Iterator[tuple[str, Wording]]:
+def _extract_claims(summary: str) -> Iterator[tuple[str, ParsedText]]:
     """Each sentence that speaks for the person, and what it says once the attribution is gone."""
-    for text, heading in sentences(summary):
+    for text, heading in split_sentences(summary):
         headed = cues.USER_HEADING.search(heading.lower())
-        if not headed and text.isascii() and not _PERSON.search(text.lower()):
+        if not headed and text.isascii() and not _USER_WORD.search(text.lower()):
             continue
-        folded = fold(text)
+        folded = normalise(text)
         attribution = cues.ATTRIBUTION.search(folded)
         if not (attribution or headed):
             continue

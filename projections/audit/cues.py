@@ -6,11 +6,11 @@ All are written as `words.fold` leaves them: in lower case and without accents.
 import re
 
 
-def _words(text: str) -> frozenset[str]:
+def _split_words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-def any_of(spaced: str, unspaced: str = "") -> re.Pattern[str]:
+def compile_cues(spaced: str, unspaced: str = "") -> re.Pattern[str]:
     """Whole words or phrases, and pieces of the scripts that put no space between words."""
     # Words are grouped by their first letter, which spares trying each of them at every place.
     by_initial: dict[str, list[str]] = {}
@@ -22,7 +22,7 @@ def any_of(spaced: str, unspaced: str = "") -> re.Pattern[str]:
     return re.compile(rf"\b(?:{whole})\b{pieces}")
 
 
-FILLER = _words("""
+FILLER = _split_words("""
 a an the this that these those it its i me my we us our you your he she they them their there here
 is are was were be been being am do does did done doing have has had having will would shall should
 can could may might must need needs needed to of in on at by for with from into onto as about via
@@ -61,7 +61,7 @@ FILLER_CHARACTERS = frozenset(
 )
 
 # Words that say little about what a sentence is about.
-LIGHT = _words("""
+LIGHT = _split_words("""
 use using used keep add run put take give look see try work set call file files code project repo
 new old more less first next last change changes start stay remain leave write written under
 within only before after direct directly instead current existing able check help know
@@ -69,7 +69,7 @@ require required requires mandatory allowed permitted against
 """)
 
 # Several of these in one clause are one negation: "ne … jamais", "никогда не".
-NEGATION = any_of(
+NEGATION = compile_cues(
     """not no never none nothing nobody neither nor cannot dont doesnt didnt cant wont shouldnt
     mustnt isnt arent nicht nie niemals kein(?:e[mnrs]?)? nichts keinesfalls nunca jamas
     ningun[ao]? nada ni ne pas jamais aucune? rien nao nenhuma? non(?!-) mai nessun[ao]? niet
@@ -82,7 +82,7 @@ NEGATION = any_of(
     " ず(?=[、に]) るな(?![らど]) 않\\w* (?<=지.)[마말]\\w* 안.[돼된됩]\\w* 없\\w* ไม่ อย่า(?!ง)",
 )
 # Each of these turns its clause round, so "never skip the tests" asks for tests.
-REVERSAL = any_of(
+REVERSAL = compile_cues(
     r"""avoid\w* forbid\w* prohibit\w* bann?(?:ed|s)? disallow\w* refrain\w*
     stop(?=_(?!and|or|if|when|after|at|the)) skip\w* omit\w* optional unnecessary forget
     (?:left|leaves?|is|are)_out(?!_of) exclu[iy]?d\w* exclue?s? ausgeschlossen исключен[аоы]?
@@ -94,49 +94,49 @@ REVERSAL = any_of(
     "禁止 严禁 嚴禁 禁用 避免 避け 跳过 忘 厳禁 不可(?=。|$) 금지 피하 ห้าม",
 )
 # Looks like a negation, and is none.
-FALSE_NEGATION = any_of(
+FALSE_NEGATION = compile_cues(
     """not(?=.null) not_only not_just no_matter whether_or_not or_not why_not nicht_nur no_solo
     no(?=[,.!?])""",
     "なければな(?:らない|りません) なければいけ(?:ない|ません) 不得不 少ない 必ず"
     " (?:かま|構)(?:いません|わない) 問題(?:ない|ありません)",
 )
 # Each begins a clause: after a contrast it is denied, and an exception turns the one before round.
-CONTRAST = any_of(
+CONTRAST = compile_cues(
     r"""instead_of rather_than in_place_of as_opposed_to (?:an)?statt anstelle
     en_(?:lugar|vez)_de au_lieu_d[eu]? plutot_qu?e? em_vez_de invece_di вместо""",
     "而不是 而非",
 )
-EXCEPTION = any_of(
+EXCEPTION = compile_cues(
     """without unless until except ohne ausser bis sin salvo sans sauf sem senza zonder без пока
     кроме""",
     "除非",
 )
 # With one of these, a prohibition can be put as a demand. "Never over 80" is "at most 80",
-BOUND = any_of(
+BOUND = compile_cues(
     r"""under below above within limit\w* max\w* min\w* most least cap\w* fewer less budget
     hochstens unter максим\w*""",
     "以内 以下 最 上限 이하 이내",
 )
 # "never commit without tests" is "test before you commit",
-CONDITION = any_of(
+CONDITION = compile_cues(
     r"""only restricted limited once before prior after first until requir\w* needs? wait through
     via outside nur vor vorher bevor erst solo antes seulement avant apenas somente prima только
     перед сначала""",
     "只 仅 僅 先 前 のみ だけ 전에 후에 才",
 )
-ONLY = any_of(
+ONLY = compile_cues(
     r"""only exclusively (?:restricted|limited|confined|reserved)_(?:to|for) nur ausschliesslich
     solo seulement uniquement apenas somente только""",
     "只 仅 僅 のみ だけ 만",
 )
 # "don't leave it in" is "remove it",
-PRIVATIVE = any_of(
+PRIVATIVE = compile_cues(
     r"""remov\w* delet\w* strip\w* drop\w* disabl\w* ignor\w* defer\w* postpon\w* redact\w*
     mask\w* lack\w* missing replac\w* clean\w*_up off entfern\w* elimin\w* supprim\w* удал\w*""",
     "删除 移除 削除 삭제",
 )
 # and "never delete it" is "keep it".
-KEEPING = any_of(
+KEEPING = compile_cues(
     r"""stay\w* remain\w* keep\w* kept leave preserv\w* retain\w* maintain\w* bleib\w* behalt\w*
     surviv\w* persist\w* erhalten manten\w* mantid\w* conserv\w* gard\w* rest(?:er|ent?) qued\w*
     сохран\w* остав\w*""",
@@ -190,13 +190,13 @@ ORIGIN = re.compile(
     r"(?: out of| from|(?<=changed)|(?<=renamed)|(?<=replaced)) (?!from )((?:\S+ ){1,4}?)"
     r"(?=(?:and )?(?:into|to|with) )"
 )
-PERMISSION = any_of(
+PERMISSION = compile_cues(
     r"""may can allow\w* permit\w* fine ok okay acceptable free freely darf durfen erlaubt
     puede[ns]? peut peuvent autorise\w* pode можно разреш\w*""",
     "可以 允许 てもよい てもいい てよい 허용",
 )
 
-STRONG_RULE = any_of(
+STRONG_RULE = compile_cues(
     r"""(?<!which_)(?<!that_)(?<!this_)(?<!it_)may_not
     never(?!_\w+[^e]ed\b) always must from_now_on going_forward under_no at_all_times forbidden rule
     prohibited not_allowed off.limits (?:each|every)_time whenever at_(?:most|least) no_more_than
@@ -209,7 +209,7 @@ STRONG_RULE = any_of(
     " 絶対 必ず 常に ないで"
     " ないこと てはいけ てはなら 절대 항상 반드시 금지 지.마 ห้าม ต้อง เสมอ อย่า(?!ง)",
 )
-WEAK_RULE = any_of(
+WEAK_RULE = compile_cues(
     r"""(?<!if_)should shouldnt only avoid prefer\w* make_sure ensure remember(?!_the)
     keep(?!_going|_track) stick_(?:to|with) (?<!we_)(?<!it_)(?<!i_)(?<!^)needs?_to (?:has|have)_to
     instead rather_than max(?:imum)? minimum limits? required? convention important deadline budget
@@ -243,12 +243,12 @@ HEDGE = re.compile(
 )
 # In a pasted report, "never" and "only" mostly describe code. These still give an order.
 ORDER = re.compile(r"^(?:please )?(?:never|always|do not|avoid)\b|\b(?:you|please|must)\b")
-POLITE_REQUEST = any_of(
+POLITE_REQUEST = compile_cues(
     """(?:can|could|would|will)_(?:you|we) we_could lets? please how_about kannst konntest puedes
     podrias peux pourrais можешь""",
     "能不能 可以 帮我 ください もらえ",
 )
-ASKING = any_of("user asked question")
+ASKING = compile_cues("user asked question")
 POLITE_RULE = re.compile(
     r"\b(?:can|could|would) (?:you|we) (?:please )?(?:not|stop|keep|only|avoid|make it so)\b"
     r"|\b(?:can|could|would) (?:you|we)\b.*\b(?:always|never|from now on)\b"
@@ -259,7 +259,7 @@ DESCRIPTION = re.compile(
     r"(?:(?:the|this|that|these|it|there|an?|but|when)\b|\w+(?: \w+)?:"
     r"|\w+ (?:\w+[^s]s|is|are)\b ?\W)"
 )
-PUT_OFF = any_of(
+PUT_OFF = compile_cues(
     r"""later afterwards? eventually at_the_end
     (?:when|once|after)_(?:you|we|that|this|everything)
     before_(?:you|we)_(?:finish|wrap|merge|ship) forget todo remind_me tomorrow spater danach
@@ -277,7 +277,7 @@ ATTRIBUTION = re.compile(
     r"|пользователь (?:хочет|\w*просил|разрешил|предпочитает|требует)"
     r"|用[户戶](?:要求|希望|说|同意|批准|明确|允许|偏好)|ユーザー[はがの].*(?:希望|要求|指示|承認|許可|依頼)"
 )
-RULE_HEADING = any_of(
+RULE_HEADING = compile_cues(
     r"""rules? constraints? preferences? requirements? conventions? instructions? guidelines?
     polic(?:y|ies) directives? consignes regles contraintes exigences vincoli regole istruzioni
     zasady regeln vorgaben anweisungen anforderungen einschrankungen reglas restricciones
@@ -285,18 +285,18 @@ RULE_HEADING = any_of(
     требования инструкции указания""",
     "规则 约束 要求 偏好 指示 指令 制約 ルール 要件 규칙 지침 제약",
 )
-SETTLED_HEADING = any_of(
+SETTLED_HEADING = compile_cues(
     "decisions? wants feedback standards? entscheidungen decisiones decisoes decisioni решения",
     "决策 决定 決定 결정",
 )
-WORK_HEADING = any_of(
+WORK_HEADING = compile_cues(
     r"""goals? requests? intent objectives? pending next_steps? to.?do in_progress ziele?
     \w*anliegen aufgaben nachste objetivos? peticion pedido pend[i]?entes proximos objectifs?
     demande prochaines цель запрос задачи следующие""",
     "目标 目標 目的 请求 依頼 待办 下一步 次の 목표",
 )
-FORBIDDING_HEADING = any_of("do_not never avoid forbidden prohibited")
-WAIVER = any_of(
+FORBIDDING_HEADING = compile_cues("do_not never avoid forbidden prohibited")
+WAIVER = compile_cues(
     "no_need not_(?:need|have_to|required|necessary) no_longer optional", "不必 无需 不需要"
 )
 # A summary often keeps a rule and drops the reason for it.

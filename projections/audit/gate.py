@@ -2,33 +2,33 @@
 
 from collections.abc import Iterable
 
-from evs.eventstore.errors import EvsError
+from evs.errors import EvsError
 from evs.projections.audit.report import Audit, Fact
 from evs.projections.history import History
-from evs.projections.why import why
+from evs.projections.why import trace_term
 
 CONDITIONS = ("lost-rule", "lost-request", "unsupported", "unknown")
 
 
-def failures(
+def find_failures(
     history: History, report: Audit, require: Iterable[str] = (), fail_on: Iterable[str] = ()
 ) -> list[str]:
     """A line for each required text that is not in the context, and each fact that fails."""
     names = {reduction.seq: reduction.name for reduction in report.reductions}
     found = []
     for text in require:
-        trace = why(history, text)
+        trace = trace_term(history, text)
         if not trace.in_context:
             found.append(f'Required text "{text}" is not in the context: {trace.reason}.')
     for condition in fail_on:
-        label, facts = _failing(report, condition)
+        label, facts = _find_failing_facts(report, condition)
         for fact in facts:
             cause = f", removed by {names[fact.lost_at]}" if fact.lost_at in names else ""
             found.append(f'{label} "{fact.text}" (event {fact.seq}{cause}).')
     return found
 
 
-def _failing(report: Audit, condition: str) -> tuple[str, list[Fact]]:
+def _find_failing_facts(report: Audit, condition: str) -> tuple[str, list[Fact]]:
     match condition:
         case "lost-rule":
             return "Lost rule", report.lost_rules

@@ -9,14 +9,14 @@ from functools import partial
 from hashlib import blake2b
 from heapq import nlargest
 
-from evs.projections.audit.changes import change_in
-from evs.projections.audit.matching import Match, Sought
+from evs.projections.audit.contradictions import find_change
+from evs.projections.audit.facts import SourceFact
+from evs.projections.audit.grammar import ParsedText
+from evs.projections.audit.matcher import Match, MatchQuery
 from evs.projections.audit.passages import Passage
-from evs.projections.audit.report import Change
+from evs.projections.audit.report import FactChange
 from evs.projections.audit.semantic import Semantics
-from evs.projections.audit.sources import Source
 from evs.projections.audit.weighing import Choice, Line, choose
-from evs.projections.audit.words import Wording
 
 ANSWERS = "meanings-1"
 """Their name in the store. Count it up when the adapter or the weighing changes."""
@@ -33,13 +33,13 @@ class Meanings:
         semantics: Semantics,
         answers: Answers,
         on_wait: Callable[[], None] | None,
-        statements: list[Source],
+        statements: list[SourceFact],
     ) -> None:
         self._semantics, self._answers, self._on_wait = semantics, answers, on_wait
         self._statements = sorted(statements, key=lambda source: source.seq)
         self._nearest: dict[Passage, list[tuple[float, str]]] = {}
 
-    def best(self, sought: Sought, lines: list[Line]) -> Match | None:
+    def best(self, sought: MatchQuery, lines: list[Line]) -> Match | None:
         """The line that keeps a statement or, failing that, one that changes it."""
         said = sought.said
         seen = [(e.text, e.match.passage.seq, round(e.match.odds, 2), *e[1:]) for e in lines]
@@ -81,7 +81,7 @@ class Meanings:
         return next((cosine for cosine, other in self._nearest[passage] if other != text), 0)
 
 
-def _change(said: Wording, passage: Passage) -> Change:
+def _change(said: ParsedText, passage: Passage) -> FactChange:
     """The model tells that there is a change, and the words which."""
     renumbered = said.numbers - passage.said.numbers and passage.said.numbers - said.numbers
-    return "number" if renumbered else change_in(said, passage, exacting=True) or "reversed"
+    return "number" if renumbered else find_change(said, passage, exacting=True) or "reversed"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from evs.eventstore.tokens import text_tokens
+from evs.eventstore.tokens import estimate_tokens
 from evs.projections.audit.report import Audit, Fact
 
 _OPENING = "Notes from earlier in this session, which are no longer in your context."
@@ -18,7 +18,7 @@ _WORK = {
 }
 
 
-def reminder(
+def build_reminder(
     report: Audit, budget_tokens: int | None = 500, *, budget_chars: int | None = None
 ) -> str:
     """The lost rules, open requests and working state, within both budgets.
@@ -27,12 +27,12 @@ def reminder(
     may have dropped is included. The note is empty if nothing is missing, or nothing fits.
     """
     limits: list[tuple[Callable[[str], int], int | None]] = [
-        (text_tokens, budget_tokens),
+        (estimate_tokens, budget_tokens),
         (len, budget_chars),
     ]
     room = [(size, limit - size(_OPENING)) for size, limit in limits if limit is not None]
     chosen: dict[str, dict[str, int]] = {}
-    for heading, fact in _candidates(report):
+    for heading, fact in _rank_lines(report):
         line = "- " + " ".join(fact.text.split()) + (_ALTERED if _is_altered(fact) else "")
         addition = f"\n{line}" if heading in chosen else f"\n\n{heading}\n{line}"
         if line not in chosen.get(heading, ()) and all(size(addition) <= n for size, n in room):
@@ -45,7 +45,7 @@ def reminder(
     return "\n\n".join([_OPENING, *sections]) if sections else ""
 
 
-def rules_given_back(report: Audit, note: str) -> list[str]:
+def find_quoted_rules(report: Audit, note: str) -> list[str]:
     """The person's rules that a note gives back."""
     rules = sorted((f for f in report.missing if f.kind == "rule"), key=lambda fact: fact.seq)
     lines = {line.removesuffix(_ALTERED) for line in note.split("\n")}
@@ -57,7 +57,7 @@ def _is_altered(fact: Fact) -> bool:
     return fact.change is not None and fact.kind == "rule"
 
 
-def _candidates(report: Audit) -> Iterator[tuple[str, Fact]]:
+def _rank_lines(report: Audit) -> Iterator[tuple[str, Fact]]:
     for fact in report.missing:
         if fact.kind == "rule":
             yield "What the user told you, oldest first (a later word overrides an earlier):", fact

@@ -9,9 +9,9 @@ from itertools import pairwise
 from math import log
 
 from evs.projections.audit import cues
-from evs.projections.audit.sentences import sentences
+from evs.projections.audit.grammar import ParsedText, wording
+from evs.projections.audit.sentences import split_sentences
 from evs.projections.audit.terms import Term
-from evs.projections.audit.words import Wording, wording
 
 _COMMONNESS_DISCOUNT = 0.5
 _CANDIDATES = 5
@@ -23,11 +23,11 @@ _COMMON_TERM_PASSAGES = 300
 class Passage:
     """A sentence of something that the model had."""
 
-    said: Wording
+    said: ParsedText
     seq: int
     heading: str = ""
     in_summary: bool = False
-    nearby: list[Wording] = field(default_factory=list)
+    nearby: list[ParsedText] = field(default_factory=list)
     """Its heading and its neighbours, over which a summary may spread one statement."""
 
     is_heading: bool = False
@@ -73,10 +73,10 @@ class Passage:
         return cues.NARRATION.match(self.said.folded) is not None and not self.prescribes
 
 
-def passages_of(text: str, seq: int, in_summary: bool = False) -> list[Passage]:
-    headings: dict[str, tuple[Wording, bool]] = {}
+def split_passages(text: str, seq: int, in_summary: bool = False) -> list[Passage]:
+    headings: dict[str, tuple[ParsedText, bool]] = {}
     found: list[Passage] = []
-    for sentence, heading in sentences(text):
+    for sentence, heading in split_sentences(text):
         if heading not in headings:
             new = wording(heading)
             if found and found[-1].said.text == heading:
@@ -91,10 +91,10 @@ def passages_of(text: str, seq: int, in_summary: bool = False) -> list[Passage]:
         found.append(Passage(wording(sentence, forbids), seq, above.folded, in_summary, [above]))
     for passage in found if in_summary else ():
         passage.crowd = len(found)
-    return in_a_row(found)
+    return link_neighbours(found)
 
 
-def in_a_row(passages: list[Passage]) -> list[Passage]:
+def link_neighbours(passages: list[Passage]) -> list[Passage]:
     """Make each passage the neighbour of the next."""
     for one, following in pairwise(passages):
         one.nearby.append(following.said)
@@ -114,7 +114,7 @@ class PassageIndex:
                 self._holding[key].add(passage)
 
     def candidates(
-        self, said: Wording, among: set[Passage] | None = None
+        self, said: ParsedText, among: set[Passage] | None = None
     ) -> tuple[list[Passage], dict[str, float]]:
         """The likeliest passages, and each term's weight: less for one that is all over them."""
         votes: dict[Passage, float] = {}

@@ -5,14 +5,14 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from evs.eventstore.errors import NotFound
+from evs.errors import NotFound
 from evs.projections.state import ReductionKind
 
 Verdict = Literal["kept", "reworded", "lost", "unsupported", "unknown"]
 FactKind = Literal[
     "rule", "request", "claim", "todo", "file", "error", "decision", "command", "identifier"
 ]
-Change = Literal["reversed", "number", "name"]
+FactChange = Literal["reversed", "number", "name"]
 
 STATEMENTS = ("rule", "request")
 """The kinds that are the person's own words."""
@@ -36,7 +36,7 @@ class Fact(Struct, frozen=True, gc=False):
     evidence: str | None = None
     """What the model still had of it. For a lost fact, the nearest thing, if there is one."""
     evidence_seq: int | None = None
-    change: Change | None = None
+    change: FactChange | None = None
     """For a lost fact: `evidence` says the opposite, or has another number or name."""
     lost_at: int | None = None
     """The reduction that removed it, which may be an earlier one than lists it."""

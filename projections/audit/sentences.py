@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import starmap
 from typing import Literal, NamedTuple
 
+from evs._secrets import beginning
 from evs.eventstore.events import MessageAdded
 from evs.eventstore.messages import Message, Text
 from evs.projections.audit import cues
-from evs.projections.audit.words import Wording
-from evs.projections.secrets import beginning
+from evs.projections.audit.grammar import ParsedText
 
 SENTENCE_MAX_CHARS = 600
 _CHOICE_MAX_WORDS = 10
@@ -60,10 +60,10 @@ class Sentence(NamedTuple):
     """The nearest heading above it."""
 
 
-def sentences(text: str, *, code: bool = True) -> Iterator[Sentence]:
+def split_sentences(text: str, *, code: bool = True) -> Iterator[Sentence]:
     """The sentences as they were written, without list markers."""
     heading, fenced = "", False
-    for line in _unwrapped(text):
+    for line in _unwrap_lines(text):
         if line.lstrip().startswith("```") and line.count("```") == 1:
             fenced = not fenced
             continue
@@ -73,7 +73,7 @@ def sentences(text: str, *, code: bool = True) -> Iterator[Sentence]:
             continue
         is_heading = not fenced and len(line) < 200 and _HEADING.fullmatch(line)
         for part in _SENTENCE_END.split(body):
-            for piece in _pieces(part):
+            for piece in _split_long_sentence(part):
                 yield Sentence(piece, "" if is_heading else heading)
         if is_heading:
             heading = body
@@ -84,7 +84,7 @@ def _is_prose(line: str) -> bool:
     return len(words) > 3 and sum(word.rstrip(".,").isalpha() for word in words) > 0.8 * len(words)
 
 
-def _unwrapped(text: str) -> Iterator[str]:
+def _unwrap_lines(text: str) -> Iterator[str]:
     """Lines, those that were only broken to fit a margin joined again."""
     parts: list[str] = []
     for line in text.splitlines():
@@ -104,7 +104,7 @@ def _runs_on(lines: list[str]) -> bool:
     return not opening[:1].islower() or _DANGLING.search(lines[-1][-12:]) is not None
 
 
-def _pieces(sentence: str) -> Iterator[str]:
+def _split_long_sentence(sentence: str) -> Iterator[str]:
     start = 0
     while len(sentence) - start > SENTENCE_MAX_CHARS:
         end = start + SENTENCE_MAX_CHARS
@@ -119,22 +119,22 @@ def _pieces(sentence: str) -> Iterator[str]:
         yield rest
 
 
-def may_quote_person(added: MessageAdded) -> bool:
-    """Whether `persons_words` can find anything, told from the envelope alone."""
+def may_quote_user(added: MessageAdded) -> bool:
+    """Whether `extract_user_text` can find anything, told from the envelope alone."""
     if added.kind == "pin":  # it stands outside what a reduction can take
         return False
     asked = (added.tool or "").lower() in _QUESTION_TOOLS
     return added.origin == "person" or added.error or asked or added.kind == "reminder"
 
 
-def persons_words(added: MessageAdded, message: Message) -> str:
+def extract_user_text(added: MessageAdded, message: Message) -> str:
     """What the person typed: a prompt, queued or not, an answer, or why they refused a call."""
     if added.kind == "pin":
         return ""
     if added.kind == "tool_result":
         text = message.text
         if (added.tool or "").lower() in _QUESTION_TOOLS:
-            return "\n".join(starmap(_answered, _ANSWER.findall(text)))
+            return "\n".join(starmap(_format_answer, _ANSWER.findall(text)))
         said = _SAID_IN_RESULT.match(text.removeprefix("Error: "))
         return said[1] if said else ""
     typed = "\n".join(block.text for block in message.blocks if type(block) is Text)
@@ -144,7 +144,7 @@ def persons_words(added: MessageAdded, message: Message) -> str:
     return _INJECTED.sub("\n", typed) if added.origin == "person" else ""
 
 
-def _answered(question: str, answer: str) -> str:
+def _format_answer(question: str, answer: str) -> str:
     """The question is the model's, and is added only to a choice that says nothing without it."""
     if len(answer.split()) > _CHOICE_MAX_WORDS:
         return answer
@@ -152,7 +152,7 @@ def _answered(question: str, answer: str) -> str:
     return f"{asked[-1].rstrip('?')}: {answer}"
 
 
-def classify(said: Wording) -> tuple[Literal["rule", "request"], float]:
+def classify(said: ParsedText) -> tuple[Literal["rule", "request"], float]:
     """Whether a sentence is meant to last, and how plainly it says so."""
     text = said.folded
     if is_question(said):
@@ -167,10 +167,10 @@ def classify(said: Wording) -> tuple[Literal["rule", "request"], float]:
     return "request", 0.5 if cues.DESCRIPTION.match(text) else 1.0
 
 
-def is_question(said: Wording) -> bool:
+def is_question(said: ParsedText) -> bool:
     return cues.QUESTION.search(said.folded) is not None
 
 
-def wants_an_answer(said: Wording) -> bool:
+def wants_an_answer(said: ParsedText) -> bool:
     """A question that is no polite way of asking for work."""
     return is_question(said) and not cues.POLITE_REQUEST.search(said.folded)

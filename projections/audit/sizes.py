@@ -25,7 +25,7 @@ def epoch_after(state: State, reduction: Reduction) -> Record | None:
     return call.epoch if same else reduction.frame.epoch_at(call.record.seq)
 
 
-def report(
+def build_reduction_report(
     state: State,
     reduction: Reduction,
     number: int,

@@ -57,60 +57,60 @@ def share_a_root(one: Term, other: Term) -> bool:
     return long.startswith(short[: max(_ROOT_MIN_CHARS, len(short) - 1)]) or short == long[2:]
 
 
-def fold(text: str) -> str:
+def normalise(text: str) -> str:
     """Lower case, no accents, identifiers taken apart and contractions spelled out."""
     if not text.isascii():
         bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text.replace("’", "'")))
         text = unicodedata.normalize("NFC", bare)
     text = _HUMP.sub(lambda hump: f" {hump[0]}", text).casefold()
     if "n'" in text or _BARE_CONTRACTION.search(text):
-        text = _CONTRACTION.sub(_spelled_out, text)
+        text = _CONTRACTION.sub(_expand_contraction, text)
     return " ".join(text.replace("'s ", " ").replace("*", "").replace("`", "").split())
 
 
-def _spelled_out(found: re.Match[str]) -> str:
+def _expand_contraction(found: re.Match[str]) -> str:
     short = found[0]
     return {"n'": "ne ", "n't": " not", "won't": "will not"}.get(short) or (
         "can not" if short.startswith("can") else f"{short[:-2]} not"
     )
 
 
-def opposite(sense: str) -> str:
+def get_antonym(sense: str) -> str:
     """The sense on the other side of a `|` in the thesaurus."""
     return sense[:-1] + ("<" if sense.endswith(">") else ">")
 
 
-def sense_of(word: str) -> str:
+def get_sense(word: str) -> str:
     """The first line of the thesaurus that has a word."""
-    return _thesaurus().senses[_stem(word)][0]
+    return _load_thesaurus().senses[_stem(word)][0]
 
 
-def phrased(folded: str) -> str:
+def join_phrases(folded: str) -> str:
     """The text with each phrase of the thesaurus made one word."""
-    return _thesaurus().phrases.sub(lambda phrase: re.sub(r"\W", "", phrase[0]), folded)
+    return _load_thesaurus().phrases.sub(lambda phrase: re.sub(r"\W", "", phrase[0]), folded)
 
 
-def tokens(folded: str) -> list[str]:
+def tokenise(folded: str) -> list[str]:
     return (_ASCII_TOKEN if folded.isascii() else _TOKEN).findall(folded)
 
 
-def terms_of(folded: str) -> Iterator[Term]:
-    for token in tokens(folded):
-        yield from _token_terms(token)
+def extract_terms(folded: str) -> Iterator[Term]:
+    for token in tokenise(folded):
+        yield from _parse_token(token)
 
 
 @lru_cache(maxsize=50_000)
-def keys_of(token: str) -> tuple[str, ...]:
-    return tuple(key for term in _token_terms(token) for key in (term.stem, *term.senses))
+def get_index_keys(token: str) -> tuple[str, ...]:
+    return tuple(key for term in _parse_token(token) for key in (term.stem, *term.senses))
 
 
 @lru_cache(maxsize=50_000)
-def _token_terms(token: str) -> tuple[Term, ...]:
+def _parse_token(token: str) -> tuple[Term, ...]:
     if token[0].isdigit():
-        return (Term(_number(token), 1.5 if len(token) > 1 else 1.0),)
+        return (Term(_normalise_number(token), 1.5 if len(token) > 1 else 1.0),)
     if _is_unspaced(token):
-        return tuple(_unspaced_terms(token))
-    thesaurus = _thesaurus()
+        return tuple(_segment_unspaced(token))
+    thesaurus = _load_thesaurus()
     if number := thesaurus.numbers.get(token):
         return (Term(number, 1.0),)
     if token in cues.FILLER or len(token) == 1:
@@ -119,7 +119,7 @@ def _token_terms(token: str) -> tuple[Term, ...]:
     if (
         _COMPOUND_MIN_CHARS < len(token) < 40
         and token not in thesaurus.words
-        and (parts := _split(token))
+        and (parts := _split_compound(token))
     ):
         return parts
     weight = LIGHT_WEIGHT if token in cues.LIGHT or root in cues.LIGHT else 1.0
@@ -128,15 +128,15 @@ def _token_terms(token: str) -> tuple[Term, ...]:
     return (Term(root, weight, thesaurus.senses.get(root, ()) + letters),)
 
 
-def _split(compound: str) -> tuple[Term, ...]:
+def _split_compound(compound: str) -> tuple[Term, ...]:
     """A long word that ends in a known one, as German makes them, is two words."""
     for at in range(4, len(compound) - 4):
-        if compound[at:] in _thesaurus().words:
-            return _token_terms(compound[:at]) + _token_terms(compound[at:])
+        if compound[at:] in _load_thesaurus().words:
+            return _parse_token(compound[:at]) + _parse_token(compound[at:])
     return ()
 
 
-def _number(token: str) -> str:
+def _normalise_number(token: str) -> str:
     digits = "".join(str(unicodedata.digit(char, char)) for char in token)
     return digits[:-1] + "000" if digits.endswith("k") else digits
 
@@ -154,8 +154,8 @@ def _stem(word: str) -> str:
     return root[:_STEM_MAX_CHARS]
 
 
-def _unspaced_terms(run: str) -> Iterator[Term]:
-    thesaurus = _thesaurus()
+def _segment_unspaced(run: str) -> Iterator[Term]:
+    thesaurus = _load_thesaurus()
     for index, part in enumerate(thesaurus.unspaced.split(run)):
         if index % 2:
             number = thesaurus.numbers.get(part)
@@ -181,24 +181,24 @@ class _Thesaurus(NamedTuple):
 
 
 @cache
-def _thesaurus() -> _Thesaurus:
+def _load_thesaurus() -> _Thesaurus:
     senses: dict[str, tuple[str, ...]] = {}
     numbers: dict[str, str] = {}
     listed: set[str] = set()
     source = files(__package__).joinpath("thesaurus.txt").read_text("utf-8")
     for index, line in enumerate(source.splitlines()):
         if line[:1].isdigit():
-            number, *words = fold(line).split()
+            number, *words = normalise(line).split()
             numbers |= dict.fromkeys(words, number)
         elif not line.startswith("#"):
             for side, mark in zip(line.split("|"), "<>", strict=False):
-                for word in fold(side).split():
+                for word in normalise(side).split():
                     listed.add(word)
                     root = word if _is_unspaced(word) else _stem(word.replace("_", ""))
                     if (sense := f"#{index}{mark}") not in senses.get(root, ()):
                         senses[root] = (*senses.get(root, ()), sense)
     known = sorted(filter(_is_unspaced, [*senses, *numbers]), key=len, reverse=True)
-    phrases = cues.any_of(
+    phrases = cues.compile_cues(
         " ".join(f"{w.replace('_', '[-_]')}s?" for w in sorted(listed) if "_" in w)
     )
     joined = {word.replace("_", "") for word in listed}

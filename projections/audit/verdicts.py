@@ -3,53 +3,55 @@
 import re
 from typing import NamedTuple
 
-from evs.projections.audit.remains import Remains
-from evs.projections.audit.report import Change, Verdict
-from evs.projections.audit.sources import Source
-from evs.projections.secrets import beginning
+from evs._secrets import beginning
+from evs.projections.audit.context_index import ContextIndex
+from evs.projections.audit.facts import SourceFact
+from evs.projections.audit.report import FactChange, Verdict
 
 _EVIDENCE_MAX_CHARS = 400
 _IN_PROSE = ("rule", "request", "decision", "todo")
 
 
-class Finding(NamedTuple):
+class Judgement(NamedTuple):
     verdict: Verdict
     evidence: str | None = None
     evidence_seq: int | None = None
-    change: Change | None = None
+    change: FactChange | None = None
 
     @property
     def survived(self) -> bool:
         return self.verdict in ("kept", "reworded")
 
 
-LOST = Finding("lost")
+LOST = Judgement("lost")
 
 
-def judge(source: Source, remains: Remains, *, strict: bool = False) -> Finding:
+def judge(source: SourceFact, remains: ContextIndex, *, strict: bool = False) -> Judgement:
     """With `strict`, only a near quotation counts: for a fact that was gone, and may be back."""
     if source.kind in _IN_PROSE:
-        return _by_meaning(source, remains, strict)
+        return _judge_prose(source, remains, strict)
     if found := remains.quotation(source.text):
-        return Finding("kept", beginning(found[1], _EVIDENCE_MAX_CHARS), found[0])
+        return Judgement("kept", beginning(found[1], _EVIDENCE_MAX_CHARS), found[0])
     if source.kind == "error":
-        return _by_meaning(source, remains, strict=True)
+        return _judge_prose(source, remains, strict=True)
     name = re.split(r"[/\\]", source.text)[-1]
     if source.kind == "file" and name and (found := remains.quotation(name)):
-        return Finding("reworded", beginning(found[1], _EVIDENCE_MAX_CHARS), found[0])
+        return Judgement("reworded", beginning(found[1], _EVIDENCE_MAX_CHARS), found[0])
     return LOST
 
 
-def judge_again(source: Source, before: Finding | None, remains: Remains) -> Finding:
+def judge_again(source: SourceFact, before: Judgement | None, remains: ContextIndex) -> Judgement:
     """A summary is written from the one before it, so a fact also lives on in its last wording."""
     finding = judge(source, remains, strict=before is not None and before.verdict == "lost")
     if before is None or before.verdict != "reworded" or finding.survived or finding.change:
         return finding
-    wording = judge(Source(source.kind, before.evidence or "", source.seq), remains, strict=True)
+    wording = judge(
+        SourceFact(source.kind, before.evidence or "", source.seq), remains, strict=True
+    )
     return wording._replace(verdict="reworded") if wording.survived else finding
 
 
-def _by_meaning(source: Source, remains: Remains, strict: bool) -> Finding:
+def _judge_prose(source: SourceFact, remains: ContextIndex, strict: bool) -> Judgement:
     if not source.said.terms:
         return LOST
     match = remains.match(source.said, source.kind, strict=strict)
@@ -58,11 +60,11 @@ def _by_meaning(source: Source, remains: Remains, strict: bool) -> Finding:
     passage = match.passage
     evidence = beginning(passage.said.text, _EVIDENCE_MAX_CHARS)
     if match.odds <= 0:
-        return Finding("lost", evidence, passage.seq)
+        return Judgement("lost", evidence, passage.seq)
     if not match.change:
-        return Finding("kept" if match.quoted else "reworded", evidence, passage.seq)
+        return Judgement("kept" if match.quoted else "reworded", evidence, passage.seq)
     if not passage.in_summary:
         return LOST
     replaced = match.change != "number" or passage.said.numbers - source.said.numbers
     altered = replaced and source.kind in ("rule", "request") and not passage.narrates
-    return Finding("lost", evidence, passage.seq, match.change if altered else None)
+    return Judgement("lost", evidence, passage.seq, match.change if altered else None)

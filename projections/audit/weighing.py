@@ -9,7 +9,7 @@ from heapq import nlargest
 from math import exp, log
 from typing import NamedTuple
 
-from evs.projections.audit.matching import Match, Sought, crowding
+from evs.projections.audit.matcher import Match, MatchQuery, measure_crowding
 from evs.projections.audit.passages import Passage
 from evs.projections.audit.semantic import Semantics
 
@@ -75,7 +75,7 @@ class Choice(NamedTuple):
 
 
 def choose(
-    semantics: Semantics, sought: Sought, lines: list[Line], rival: Callable[[Passage], float]
+    semantics: Semantics, sought: MatchQuery, lines: list[Line], rival: Callable[[Passage], float]
 ) -> Choice | None:
     """The line that keeps a statement or, failing that, one that changes it.
 
@@ -90,7 +90,7 @@ def choose(
     for at in likely:
         line, passage = lines[at], lines[at].match.passage
         lead = _within(cosines[at] - rival(passage), -0.3, 0.15)
-        crowded = crowding(sought, passage)
+        crowded = measure_crowding(sought, passage)
         clues = Clues(cosines[at], lead, line.accepted, line.claimed, crowded)
         if not unread or clues.odds > 0:  # reading is slow, and would hardly save the others
             unread[at] = clues

@@ -9,16 +9,16 @@ from evs.eventstore.bodies import Outcome
 from evs.eventstore.events import ContextCompacted, FramePopped, MessageAdded, UsageReported
 from evs.eventstore.records import Record
 from evs.projections.audit import audit
-from evs.projections.calls import each_call_row, prompts_around
-from evs.projections.catalog import summarise
+from evs.projections.calls import iter_call_rows, prompts_around
+from evs.projections.catalog import summarise_session
 from evs.projections.dataset.schema import CATEGORY_COLUMNS
 from evs.projections.history import History
-from evs.projections.models import Models
-from evs.projections.spans import BODIES_AT_ONCE, result_paths, spans
+from evs.projections.spans import BODIES_AT_ONCE, find_result_paths, iter_spans
 from evs.projections.state import Call, Frame, Reduction
 from evs.projections.view import Entry
+from evs.providers.models import ModelCatalog
 
-Row = tuple[Any, ...]
+TableRow = tuple[Any, ...]
 
 TOKENS_AT_ONCE = 2_000_000
 
@@ -26,7 +26,9 @@ TOKENS_AT_ONCE = 2_000_000
 class SessionRows:
     """What a fork shares with its parent, and the `repeated` calls, are left to their owners."""
 
-    def __init__(self, history: History, repeated: Set[int], models: Models, content: bool) -> None:
+    def __init__(
+        self, history: History, repeated: Set[int], models: ModelCatalog, content: bool
+    ) -> None:
         self._history, self._state = history, history.state
         self._session, self._base = history.session, history.stream.base
         self._repeated, self._models, self._content = repeated, models, content
@@ -46,8 +48,8 @@ class SessionRows:
         )
         return [cost for cost, _ in priced if cost is not None]
 
-    def sessions(self) -> Iterator[Row]:
-        history, summary = self._history, summarise(self._history)
+    def sessions(self) -> Iterator[TableRow]:
+        history, summary = self._history, summarise_session(self._history)
         parent = history.stream.parent
         usages = [call.usage for call in self._calls if call.usage]
         totals = [
@@ -78,7 +80,7 @@ class SessionRows:
             len(self._calls) - len(costs),
         )
 
-    def frames(self) -> Iterator[Row]:
+    def frames(self) -> Iterator[TableRow]:
         calls = Counter(call.frame for call in self._calls)
         peaks: dict[Frame, int] = {}
         for call in self._calls:
@@ -107,8 +109,8 @@ class SessionRows:
                 goal and self._history.summary(frame),
             )
 
-    def messages(self) -> Iterator[Row]:
-        paths = result_paths(self._history) if self._content else {}
+    def messages(self) -> Iterator[TableRow]:
+        paths = find_result_paths(self._history) if self._content else {}
         for records, entries in self._some_messages():
             texts: list[Any] = [None] * len(entries)
             if self._content:
@@ -147,9 +149,9 @@ class SessionRows:
                     records, entries, tokens = [], [], 0
         yield records, entries
 
-    def calls(self) -> Iterator[Row]:
+    def calls(self) -> Iterator[TableRow]:
         agent = self._history.agent
-        for row in each_call_row(self._state, self._models):
+        for row in iter_call_rows(self._state, self._models):
             if not self._owns(row.seq):
                 continue
             frame = row.call.frame
@@ -180,8 +182,8 @@ class SessionRows:
                 row.miss_cost,
             )
 
-    def spans(self) -> Iterator[Row]:
-        for span in spans(self._history, self._repeated):
+    def spans(self) -> Iterator[TableRow]:
+        for span in iter_spans(self._history, self._repeated):
             entry = span.entry
             yield (
                 self._session,
@@ -197,7 +199,7 @@ class SessionRows:
                 span.calls,
             )
 
-    def reductions(self) -> Iterator[Row]:
+    def reductions(self) -> Iterator[TableRow]:
         prompts = prompts_around(self._state)
         for reduction in self._state.reductions:
             record, before, after = reduction.record, reduction.before, reduction.after
@@ -225,7 +227,7 @@ class SessionRows:
                 return self._history.body(reduction.record, Outcome).summary
         return None
 
-    def facts(self) -> Iterator[Row]:
+    def facts(self) -> Iterator[TableRow]:
         if not self._state.reductions:
             return
         for reduction in audit(self._history, semantic=False).reductions:
@@ -244,7 +246,7 @@ class SessionRows:
                     )
 
 
-def _usage(usage: UsageReported | None) -> Row:
+def _usage(usage: UsageReported | None) -> TableRow:
     if usage is None:
         return (None,) * 7
     return (

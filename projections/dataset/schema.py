@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from evs.eventstore.errors import EvsError
+from evs.errors import EvsError
 from evs.projections.view import Category
 
 VERSION = 1
@@ -230,7 +230,7 @@ TABLES = {
 }
 
 
-def tables_named(names: Iterable[str] | None) -> list[Table]:
+def select_tables(names: Iterable[str] | None) -> list[Table]:
     """These tables in their usual order, or all of them."""
     wanted = set(TABLES if names is None else names)
     if unknown := sorted(wanted - TABLES.keys()):

@@ -9,7 +9,7 @@ from functools import partial
 
 from evs.projections.audit.semantic import is_installed
 from tests.accuracy.measure import labelled, planted, rates, sessions, unquoted
-from tests.needs import CORPUS
+from tests.support.requirements import CORPUS
 
 SETS = {
     "freely reworded, held out": partial(sessions, "held_out"),

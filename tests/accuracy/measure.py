@@ -12,8 +12,8 @@ from evs.agents.lookup import find_session
 from evs.eventstore.log import Log
 from evs.projections.audit import audit
 from evs.projections.history import History
-from tests.needs import CORPUS
-from tests.story import Dialogue
+from tests.support.requirements import CORPUS
+from tests.support.session_builder import DialogueBuilder
 
 MARKS = {"=": "reworded", "!": "negated", "~": "altered", "-": "subject only"}
 SURVIVING = ("verbatim", "reworded", "kept")
@@ -64,7 +64,9 @@ def planted(name, semantic=False):
                 notes = [*chance.sample([r for r in rules if r != rule], DISTRACTORS), variant]
                 chance.shuffle(notes)
                 story = (
-                    Dialogue(log).person("Move the order service to the new queue.").person(rule)
+                    DialogueBuilder(log)
+                    .person("Move the order service to the new queue.")
+                    .person(rule)
                 )
                 story.model("Understood.").compact(BACKGROUND + "\n".join(f"- {n}" for n in notes))
                 report = audit(story.history, semantic=semantic)
@@ -80,7 +82,7 @@ def sessions(folder, semantic=False):
     with Log(":memory:") as log:
         for path in sorted(Path(__file__).parent.joinpath(folder).glob("*.txt")):
             said, summary = path.read_text("utf-8").split("\n---\n", 1)
-            story = Dialogue(log)
+            story = DialogueBuilder(log)
             for message in said.split("\n\n"):
                 story.person("\n".join(line[2:] for line in message.splitlines())).model("Done.")
             report = audit(story.compact(summary).history, semantic=semantic)

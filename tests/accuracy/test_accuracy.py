@@ -3,7 +3,7 @@ from itertools import islice
 import pytest
 
 from tests.accuracy.measure import labelled, planted, rates, sessions, unquoted
-from tests.needs import need_corpus
+from tests.support.requirements import require_corpus
 
 
 @pytest.mark.parametrize(("cases", "name"), [(planted, "planted"), (sessions, "close")])
@@ -19,14 +19,14 @@ def test_losses_are_found_among_free_rewordings():
 
 
 def test_real_sessions_raise_few_false_alarms():
-    need_corpus()
+    require_corpus()
     found, lost, alarms, surviving = rates(list(labelled()))
     assert found >= 0.85 * lost
     assert alarms <= 0.1 * surviving
 
 
 def test_real_losses_are_found():
-    need_corpus()
+    require_corpus()
     outcomes = list(unquoted())
     found, lost, _, _ = rates(outcomes)
     assert found >= 0.9 * lost

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from tests.needs import CHECKOUT
+from tests.support.requirements import CHECKOUT
 from tests.test_docs import examples
 
 

@@ -8,8 +8,8 @@ import threading
 import pytest
 import zstandard
 
-from evs.agents import importer
-from evs.agents.importer import import_paths
+from evs.agents.importer import batch
+from evs.agents.importer.batch import import_paths
 from evs.agents.readers import files as log_files
 from evs.agents.readers import registry
 from evs.agents.readers.base import Reader, Source
@@ -20,7 +20,7 @@ from evs.eventstore.log import Log
 from evs.eventstore.messages import Message
 from evs.projections.context import context_at
 from evs.projections.history import History
-from tests.story import Story
+from tests.support.session_builder import SessionBuilder
 
 
 class Toy(Reader):
@@ -61,7 +61,7 @@ class Toy(Reader):
 
 @pytest.fixture(autouse=True)
 def toy(monkeypatch):
-    monkeypatch.setattr(registry, "_added", lambda: [Toy()])
+    monkeypatch.setattr(registry, "_load_plugins", lambda: [Toy()])
 
 
 def lines(*words, session="s1", **header):
@@ -239,7 +239,7 @@ def test_folders_globs_and_standard_input(log, run, tmp_path):
 
 
 def test_workers_import_what_one_process_would(log, tmp_path, monkeypatch):
-    monkeypatch.setattr(importer, "PARALLEL_FROM_BYTES", 0)
+    monkeypatch.setattr(batch, "PARALLEL_FROM_BYTES", 0)
     monkeypatch.setattr(os, "cpu_count", lambda: 3)
     for number in range(9):
         (tmp_path / f"{number}.jsonl").write_bytes(lines(f"m{number}", session=f"s{number}"))
@@ -281,7 +281,7 @@ def test_a_session_that_a_plugin_records_is_left_alone(log, path, run, tmp_path)
 
 
 def test_a_dump_reads_back_whole(log, run, tmp_path):
-    story = Story(log)
+    story = SessionBuilder(log)
     story.say("half a pair \ud83d and a NUL \0")
     story.call(prompt=9)
     story.compact("summary", story.use_tool("a", "x" * 5000))

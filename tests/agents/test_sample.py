@@ -6,7 +6,7 @@ from pathlib import Path
 
 import evs
 from evs.agents.sample import write_sample
-from tests.agents.readers.replaying import import_in_pieces, imported, outcome, texts
+from tests.support.imports import import_in_pieces, imported, outcome, texts
 
 
 def contents(folder):

@@ -8,9 +8,9 @@ import pytest
 
 from evs.agents.summarisers import AnthropicSummariser, OpenAISummariser
 from evs.runtime.policies import BadPolicy
-from tests.mock_model import MockModel, Reply, _without_breakpoints
-from tests.request_checker import blocks_of
-from tests.runtime.policies.driving import ask, compacting, events, history_of, step, summary, work
+from tests.support.agent_loop import ask, compacting, events, history_of, step, summary, work
+from tests.support.mock_model import MockModel, Reply, _without_breakpoints
+from tests.support.request_checker import blocks_of
 
 TOOLS = [{"name": "bash", "description": "Run it.", "input_schema": {"type": "object"}}]
 

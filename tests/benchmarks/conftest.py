@@ -6,7 +6,7 @@ import sqlite3
 
 import pytest
 
-from tests.benchmarks.measuring import Bench, Program, table
+from tests.benchmarks.timer import Bench, Program, table
 
 ROWS = pytest.StashKey[list]()
 

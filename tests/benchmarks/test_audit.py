@@ -5,12 +5,12 @@ from functools import partial
 
 import pytest
 
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.eventstore.log import Log
 from evs.projections.audit import audit
 from evs.projections.history import History
 from tests.benchmarks import workloads
-from tests.story import Dialogue
+from tests.support.session_builder import DialogueBuilder
 
 
 def test_audit_against_import(bench, log, tmp_path):
@@ -31,7 +31,7 @@ def test_audit_against_import(bench, log, tmp_path):
 
 
 def long_story(log, kind, steps):
-    story = Dialogue(log)
+    story = DialogueBuilder(log)
     for step in range(steps):
         story.person(f"Never change module_{step}.py. Now port handler {step}.")
         if kind == "pop":

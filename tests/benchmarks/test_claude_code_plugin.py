@@ -3,12 +3,12 @@
 import time
 from functools import partial
 
-from evs.agents.claude_code import setup
-from evs.agents.setup import Options
-from tests.agents.claude_code.scripts import Script, calls, work
-from tests.benchmarks.measuring import seconds
-from tests.mock_model import MockModel
-from tests.real_claude_code import ClaudeCode
+from evs.agents.claude_code import install
+from evs.agents.install import InstallOptions
+from tests.benchmarks.timer import seconds
+from tests.support.claude_code_process import ClaudeCode
+from tests.support.claude_code_script import Script, calls, work
+from tests.support.mock_model import MockModel
 
 CALLS, ROUNDS = 10, 9
 PAUSE_S = 2.5
@@ -21,7 +21,7 @@ def turns(count):
 
 
 def test_a_ten_call_turn_with_and_without_the_plugin(bench, home, tmp_path_factory):
-    setup.install(Options())
+    install.install(InstallOptions())
     bare_home, folder = tmp_path_factory.mktemp("bare"), tmp_path_factory.mktemp("project")
     with (
         MockModel(turns(ROUNDS)) as bare_model,

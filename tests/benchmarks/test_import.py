@@ -9,11 +9,11 @@ from itertools import count, cycle
 
 import pytest
 
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.eventstore.log import Log
 from tests.benchmarks import workloads
-from tests.benchmarks.measuring import EVS
-from tests.needs import CORPUS, SHARED, need, need_corpus
+from tests.benchmarks.timer import EVS
+from tests.support.requirements import CORPUS, SHARED, require, require_corpus
 
 LOGS = {
     "Claude Code": "corpus/claude-code/entire-cli/6113e919*.jsonl",
@@ -51,7 +51,7 @@ def parse(paths):
 
 
 def test_first_import_of_the_corpus(bench, tmp_path):
-    need_corpus()
+    require_corpus()
     logs = [
         p for agent in ("claude-code", "codex", "pi") for p in CORPUS.rglob(f"{agent}/**/*.jsonl")
     ]
@@ -80,7 +80,7 @@ def test_first_import_by_the_command(bench, program, home, tmp_path):
 
 @pytest.mark.parametrize("agent", LOGS)
 def test_a_log_ten_times_as_long(bench, agent, tmp_path):
-    need_corpus()
+    require_corpus()
     log = next(SHARED.glob(LOGS[agent])).read_bytes()
     events = {}
 
@@ -98,7 +98,7 @@ def test_a_log_ten_times_as_long(bench, agent, tmp_path):
 
 
 def test_stats_after_one_log_has_grown(bench, program, home, full):
-    need(shutil.which("ccusage"), "needs ccusage, which `make bench` installs with npm")
+    require(shutil.which("ccusage"), "needs ccusage, which `make bench` installs with npm")
     logs = write_sessions(home, 2e9 if full else 200e6)
     growing = max(logs, key=os.path.getsize)
     lines = growing.read_bytes().splitlines(keepends=True)

@@ -8,10 +8,10 @@ from statistics import median
 
 import pytest
 
-from evs.agents.opencode import setup
+from evs.agents.opencode import install
 from evs.eventstore.log import Log
-from tests.agents.opencode.imitation import Imitation, work
-from tests.agents.opencode.real import OpenCode, calls, echo
+from tests.support.fake_opencode import FakeOpenCode, work
+from tests.support.opencode_process import OpenCode, calls, echo
 
 CALLS = 10
 PAIRS = 7
@@ -48,7 +48,7 @@ def test_a_turn_with_the_plugin_against_one_without(bench, benchmark, tmp_path, 
             plain.append(timed_turn(opencode))
             opencode.install()
             plugged.append(timed_turn(opencode))
-            setup.uninstall(None)
+            install.uninstall(None)
 
         benchmark.pedantic(pair, rounds=PAIRS)
     assert len(log.sessions()) == len(plugged)
@@ -72,7 +72,7 @@ def test_evss_own_time_for_a_call(bench, tmp_path, log, replies):
             agent.reply(work("more"))
 
     with Log(tmp_path / "short.db") as other:
-        long, short = Imitation(log, str(tmp_path)), Imitation(other, str(tmp_path))
+        long, short = FakeOpenCode(log, str(tmp_path)), FakeOpenCode(other, str(tmp_path))
         for agent, count in ((long, replies), (short, 10)):
             agent.user("Work.")
             for number in range(count):

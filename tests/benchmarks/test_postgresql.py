@@ -8,7 +8,7 @@ import pytest
 
 import evs
 from tests.benchmarks import workloads
-from tests.postgres import sql
+from tests.support.postgres import sql
 
 APPENDS = 640
 ROUNDS = 5

@@ -12,12 +12,12 @@ from itertools import count
 
 import pytest
 
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.eventstore.log import Log
-from evs.projections.dataset.export import export
+from evs.parquet.writer import export_dataset
 from tests.benchmarks import workloads
-from tests.benchmarks.measuring import EVS, FLAT, GIB
-from tests.needs import CORPUS, need_corpus
+from tests.benchmarks.timer import EVS, FLAT, GIB
+from tests.support.requirements import CORPUS, require_corpus
 
 SESSION_EVENTS = 1_000
 
@@ -123,7 +123,7 @@ def test_the_events_table_against_a_bare_fetch(bench, stores, full, fresh):
 
     with Log(million) as log:
         actions = {
-            "evs": lambda: export(log, next(fresh), tables=["events"]),
+            "evs": lambda: export_dataset(log, next(fresh), tables=["events"]),
             "fetching them": fetch,
         }
         times = bench.race(actions, 3)
@@ -132,7 +132,7 @@ def test_the_events_table_against_a_bare_fetch(bench, stores, full, fresh):
 
 
 def test_a_full_export_beside_the_import(bench, log, fresh):
-    need_corpus()
+    require_corpus()
     import_paths(log, [CORPUS])
 
     def first_import():
@@ -140,9 +140,9 @@ def test_a_full_export_beside_the_import(bench, log, fresh):
             import_paths(empty, [CORPUS])
 
     actions = {
-        "evs": lambda: export(log, next(fresh)),
+        "evs": lambda: export_dataset(log, next(fresh)),
         "importing it": first_import,
-        "with `--show-secrets`": lambda: export(log, next(fresh), content="raw"),
-        "with `--no-content`": lambda: export(log, next(fresh), content="none"),
+        "with `--show-secrets`": lambda: export_dataset(log, next(fresh), content="raw"),
+        "with `--no-content`": lambda: export_dataset(log, next(fresh), content="none"),
     }
     bench.compare("Export the corpus", bench.race(actions, 2), {})

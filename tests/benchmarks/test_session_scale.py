@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 import evs
-from tests.benchmarks.measuring import FLAT
-from tests.runtime.talk import user
+from tests.benchmarks.timer import FLAT
+from tests.support.messages import user
 
 MESSAGE = user("x" * 200)
 

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from evs.eventstore.log import Log
-from tests.runtime.simulation.agent import Agent
+from tests.support.simulated_agent import SimulatedAgent
 
 POLICIES = ["recorded", "none", "window", "truncate", "mask", "summary", "frames", "frames+mask"]
 
@@ -13,7 +13,7 @@ POLICIES = ["recorded", "none", "window", "truncate", "mask", "summary", "frames
 @pytest.fixture(scope="module")
 def agents():
     with Log(":memory:") as log:
-        made = [Agent(log, name) for name in ("short", "long")]
+        made = [SimulatedAgent(log, name) for name in ("short", "long")]
         for agent, turns in zip(made, (20, 200), strict=True):
             for turn in range(turns):
                 agent.hear(f"Now mend part_{turn}.")

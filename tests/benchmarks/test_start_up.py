@@ -6,7 +6,7 @@ import sys
 from functools import partial
 
 from tests.benchmarks import workloads
-from tests.benchmarks.measuring import EVS
+from tests.benchmarks.timer import EVS
 
 
 def test_help(bench, program):

@@ -13,7 +13,7 @@ import evs
 from evs.eventstore.log import Log
 from tests.benchmarks import workloads
 from tests.benchmarks.peers import STORES
-from tests.needs import CHECKOUT, need
+from tests.support.requirements import CHECKOUT, require
 
 PEERS = ("eventsourcing", "openai-agents")
 QUICK = ("evs", "raw sqlite3", *PEERS)
@@ -77,7 +77,7 @@ def test_one_append_beside_langgraph(bench, tmp_path, kind, messages):
 
 
 def test_syncs_for_one_append(bench, program, tmp_path):
-    need(shutil.which("strace"), "needs strace")
+    require(shutil.which("strace"), "needs strace")
     script = (
         "import os, sys; from tests.benchmarks.peers import STORES\n"
         "for name, kind in STORES.items():\n"

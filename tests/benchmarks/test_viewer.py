@@ -6,10 +6,10 @@ from itertools import count
 import pytest
 
 from evs.cli.web import api
-from evs.cli.web.served import Served
+from evs.cli.web.session_cache import SessionCache
 from evs.eventstore.log import Log
-from tests.benchmarks.measuring import FLAT
-from tests.cli.web.serving import long_session
+from tests.benchmarks.timer import FLAT
+from tests.support.viewer import long_session
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def sessions(tmp_path_factory):
 
 def test_open(bench, sessions):
     def first_page(log, calls):
-        served = Served(log)
+        served = SessionCache(log)
         session, *_ = [answer(served, "long") for answer in (api.session, api.chart, api.call)]
         assert session["events"] > calls
 
@@ -35,7 +35,7 @@ def test_open(bench, sessions):
 
 def test_step(bench, sessions):
     def stepping(log, calls):
-        served, numbers = Served(log), count(calls // 1000 * 1000 - 1, -1)
+        served, numbers = SessionCache(log), count(calls // 1000 * 1000 - 1, -1)
 
         def step():
             assert len(api.call(served, "long", next(numbers))["context"]["items"]) == 50

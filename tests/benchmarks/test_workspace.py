@@ -5,8 +5,8 @@ from functools import partial
 from itertools import count
 
 import evs
-from evs.runtime.workspace.scanning import SETTLE_S
-from tests.benchmarks.measuring import EVS
+from evs.runtime.workspace.scan import SETTLE_S
+from tests.benchmarks.timer import EVS
 
 FILES = 20_000
 

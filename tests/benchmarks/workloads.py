@@ -11,8 +11,8 @@ from pathlib import Path
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.messages import Message, ToolCall
-from evs.eventstore.records import Draft, message_draft
-from tests.needs import CORPUS, need_corpus
+from evs.eventstore.records import Draft, draft_message
+from tests.support.requirements import CORPUS, require_corpus
 
 MESSAGES = 20_000
 TURNS_BETWEEN_COMPACTIONS = 250
@@ -45,7 +45,7 @@ def synthetic():
 @cache
 def real():
     """The Anthropic messages in the corpus, with their tool calls, results and thinking."""
-    need_corpus()
+    require_corpus()
     found = []
     for path in claude_logs():
         for record in map(json.loads, path.read_bytes().splitlines()):
@@ -68,7 +68,7 @@ def _marked(value, copy):
 
 def claude_logs():
     """The real Claude Code sessions that are over 100 KB."""
-    need_corpus()
+    require_corpus()
     logs = sorted((CORPUS / "claude-code").rglob("????????-*.jsonl"))
     return [path for path in logs if path.stat().st_size > 100_000]
 
@@ -94,14 +94,14 @@ def tool_loop(number, events):
         turn = next(turns)
         if turn % TURNS_BETWEEN_COMPACTIONS == 0:
             summary = Message.of("user", "The work so far: tests pass.")
-            drafts.append(message_draft(summary, origin="summary", staged=True))
+            drafts.append(draft_message(summary, origin="summary", staged=True))
             drafts.append(Draft(ev.ContextCompacted((len(drafts),), "auto", len(drafts))))
-            drafts.append(message_draft(Message.of("user", "Go on. Never push to main.")))
+            drafts.append(draft_message(Message.of("user", "Go on. Never push to main.")))
         call = ToolCall(f"toolu_{number}_{turn}", "Read", {"file_path": f"src/m{turn % 90}.py"})
         drafts += [
             Draft(ev.ModelCalled("claude-sonnet-4-5", key=f"msg_{number}_{turn}")),
             Draft(ev.UsageReported(len(drafts) + 1, 3, 20_000 + turn % 250 * 200, 200, 80)),
-            message_draft(Message("assistant", (call,))),
-            message_draft(Message.result(call.id, f"x = {turn} + {number}\n" * 20), tool="Read"),
+            draft_message(Message("assistant", (call,))),
+            draft_message(Message.result(call.id, f"x = {turn} + {number}\n" * 20), tool="Read"),
         ]
     return drafts[:events]

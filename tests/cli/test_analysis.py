@@ -5,7 +5,7 @@ import pytest
 
 from evs.agents.sample import SESSION, write_sample
 from evs.projections import stats
-from tests.projections.metered import Metered, use_toy_prices, worked
+from tests.support.priced_sessions import PricedSession, use_toy_prices, worked
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +39,7 @@ def test_stats_counts_a_call_on_its_own_day(run, log):
 
 
 def test_an_unknown_cost_is_never_shown_as_zero(run, log):
-    Metered(log, "odd").paid(input=9, model="homemade\x1b[2J")
+    PricedSession(log, "odd").paid(input=9, model="homemade\x1b[2J")
     assert run.json("stats")["cost"] is None
     text = run("stats").stdout
     assert "$" not in text
@@ -73,7 +73,7 @@ def test_sql_gives_the_same_over_the_store_and_an_export(run, log, tmp_path):
 
 
 def test_csv_cells_stay_text(run, log):
-    story = Metered(log)
+    story = PricedSession(log)
     for text in ("=1+1", " @SUM(A1)", "-2+3", 'a,"b"\nc\x1b'):
         story.say(text)
     printed = run("sql", 'SELECT text, -1 AS "=n" FROM messages', "--csv", "--show-secrets").stdout

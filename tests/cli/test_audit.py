@@ -1,10 +1,10 @@
 import pytest
 
-from evs.agents.gate import assert_remembers, audit_session
+from evs._gate import assert_remembers, audit_session
 from evs.agents.sample import write_sample
 from evs.runtime.store import Store
-from tests.needs import corpus_sessions, need_corpus
-from tests.story import Dialogue
+from tests.support.requirements import corpus_sessions, require_corpus
+from tests.support.session_builder import DialogueBuilder
 
 RULE = "Never push to main."
 
@@ -48,7 +48,7 @@ def test_the_gate_from_a_test(sample, log):
 
 
 def test_pinning_ends_the_loss_in_a_live_session(run, log):
-    story = Dialogue(log).person(RULE).model("OK.").compact("Work goes on.")
+    story = DialogueBuilder(log).person(RULE).model("OK.").compact("Work goes on.")
     assert run.json("remind", story.name, "--pin")["pinned"] == [RULE]
     run("audit", story.name, "--fail-on", "lost-rule")
     assert "nothing to give back" in run("remind", story.name).stderr
@@ -74,7 +74,9 @@ def test_why_and_search(run, sample):
 def test_logged_text_stays_text_and_markdown_masks_secrets(run, log):
     token = "ghp_" + "k3Jd8sLq0PzX7vB2nM5cR9tY1wE4uH6aG0fD"
     story = (
-        Dialogue(log).person(f"Never print {token} \x1b[2J`<img src=x>` \ud800.").compact("```\nx")
+        DialogueBuilder(log)
+        .person(f"Never print {token} \x1b[2J`<img src=x>` \ud800.")
+        .compact("```\nx")
     )
     for command in (
         ["audit", "--all"],
@@ -95,5 +97,5 @@ def test_logged_text_stays_text_and_markdown_masks_secrets(run, log):
 
 @pytest.mark.parametrize("path", corpus_sessions("claude-code", "pi"))
 def test_real_sessions_have_a_short_audit(run, path):
-    need_corpus()
+    require_corpus()
     assert 1 <= len(run("audit", path).stdout.splitlines()) < 90

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import evs
-from tests.runtime.policies.driving import reply, say, work
+from tests.support.agent_loop import reply, say, work
 
 RULE = "Never touch the billing tables."
 

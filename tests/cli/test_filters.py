@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.story import START_US, Story
+from tests.support.session_builder import START_US, SessionBuilder
 
 DAY_US = 86_400_000_000
 FILTERING = ["sessions", "stats", "simulate", "search weed", "export out"]
@@ -15,7 +15,7 @@ def sessions(log, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     three_days_ago = int(time.time() * 1e6) - 3 * DAY_US
     for name, start in (("old", START_US + DAY_US // 2), ("recent", three_days_ago)):
-        story = Story(log, name, f"/plots/{name}", start)
+        story = SessionBuilder(log, name, f"/plots/{name}", start)
         story.say("Weed the beds.")
         story.call(prompt=100)
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import evs
-from tests.runtime.talk import assistant, calling, kinds, seen, user
+from tests.support.messages import assistant, calling, kinds, seen, user
 
 
 @pytest.fixture(autouse=True)

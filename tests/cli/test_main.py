@@ -8,7 +8,7 @@ import pytest
 
 import evs
 from evs.cli.main import cli
-from tests.needs import CHECKOUT
+from tests.support.requirements import CHECKOUT
 
 NAMES = cli.list_commands(click.Context(cli))
 
@@ -43,9 +43,9 @@ def test_a_misspelt_command_gets_a_suggestion(run):
 def test_the_shell_completes_commands_and_sessions(log, monkeypatch):
     from click.shell_completion import ShellComplete
 
-    from tests.story import Story
+    from tests.support.session_builder import SessionBuilder
 
-    Story(log, "fix-auth")
+    SessionBuilder(log, "fix-auth")
     complete = ShellComplete(cli, {}, "evs", "_EVS_COMPLETE").get_completions
     assert [item.value for item in complete([], "rep")] == ["replay"]
     assert [item.value for item in complete(["replay"], "fi")] == ["fix-auth"]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.agents.readers import made_up
-from tests.needs import CORPUS, RECORDINGS, need_corpus
+from tests.support import agent_logs
+from tests.support.requirements import CORPUS, RECORDINGS, require_corpus
 
 READING = ["replay", "tree", "log", "status", "audit", "dump", "boot", "why one", "show 2"]
 
@@ -31,11 +31,13 @@ def test_two_sessions_at_once_are_wrong_usage(run, two_sessions):
 
 
 def test_a_subagents_log_means_its_frame(run, tmp_path):
-    task = made_up.tool("t", "Nine.", "task", 2, sessionId="ses_b")
-    parent = made_up.export("ses_a", made_up.prompt(1, "Weed."), made_up.reply(2, task))
-    said = made_up.prompt(2.1, "Count."), made_up.reply(2.2, "Nine.")
-    main = made_up.save(tmp_path / "one.json", parent)
-    child = made_up.save(tmp_path / "two.json", made_up.export("ses_b", *said, parent="ses_a"))
+    task = agent_logs.tool("t", "Nine.", "task", 2, sessionId="ses_b")
+    parent = agent_logs.export("ses_a", agent_logs.prompt(1, "Weed."), agent_logs.reply(2, task))
+    said = agent_logs.prompt(2.1, "Count."), agent_logs.reply(2.2, "Nine.")
+    main = agent_logs.save(tmp_path / "one.json", parent)
+    child = agent_logs.save(
+        tmp_path / "two.json", agent_logs.export("ses_b", *said, parent="ses_a")
+    )
 
     assert [item["text"] for item in run.json("replay", child, "--call", 1)["items"]] == ["Count."]
     assert run.json("replay", child, "--frame", "root")["frame"] == "root"
@@ -47,14 +49,14 @@ def test_a_subagents_log_means_its_frame(run, tmp_path):
     "pattern", ["claude-code/log/*/subagents/agent-*.jsonl", "codex/log/*-d4c5-*.jsonl"]
 )
 def test_a_recorded_subagents_log_replays_its_own_calls(run, pattern):
-    need_corpus()
+    require_corpus()
     [path] = RECORDINGS.glob(pattern)
     context = run.json("replay", path, "--call", 1)
     assert path.stem.endswith(context["frame"])
 
 
 def test_a_side_file_without_a_frame_says_whose_it_is(run):
-    need_corpus()
+    require_corpus()
     [path] = CORPUS.glob("claude-code/*/*/subagents/agent-acompact-*")
     assert "This is the whole session." in run("replay", path).stderr
 
@@ -75,11 +77,11 @@ def test_a_prefix_still_names_a_session_after_it_is_forked(run, two_sessions):
 
 
 def family(folder, parent, child):
-    task = made_up.tool("t", "Nine.", "task", 2, sessionId=child)
-    said = made_up.prompt(2.1, "Count."), made_up.reply(2.2, "Nine.")
-    asked = made_up.export(parent, made_up.prompt(1, "Weed."), made_up.reply(2, task))
-    made_up.save(folder / f"{child}.json", made_up.export(child, *said, parent=parent))
-    return made_up.save(folder / f"{parent}.json", asked)
+    task = agent_logs.tool("t", "Nine.", "task", 2, sessionId=child)
+    said = agent_logs.prompt(2.1, "Count."), agent_logs.reply(2.2, "Nine.")
+    asked = agent_logs.export(parent, agent_logs.prompt(1, "Weed."), agent_logs.reply(2, task))
+    agent_logs.save(folder / f"{child}.json", agent_logs.export(child, *said, parent=parent))
+    return agent_logs.save(folder / f"{parent}.json", asked)
 
 
 @pytest.mark.parametrize("name", ["ses_child1", "ses_chi", "agent-ses_child1"])
@@ -104,10 +106,14 @@ def test_naming_a_subagent_does_not_delete_its_parent(run, tmp_path):
 
 
 def test_an_id_whose_log_has_gone_on_says_so_until_it_is_imported(run, tmp_path):
-    path = made_up.save(tmp_path / "a.json", made_up.export("ses_a", made_up.prompt(1, "Weed.")))
+    path = agent_logs.save(
+        tmp_path / "a.json", agent_logs.export("ses_a", agent_logs.prompt(1, "Weed."))
+    )
     run("import", path)
     assert not run("replay", "ses_a").stderr
-    made_up.save(path, made_up.export("ses_a", made_up.prompt(1, "Weed."), made_up.reply(2, "No.")))
+    agent_logs.save(
+        path, agent_logs.export("ses_a", agent_logs.prompt(1, "Weed."), agent_logs.reply(2, "No."))
+    )
     assert "has changed since it was imported" in run("replay", "ses_a").stderr
     run("import", path)
     assert not run("replay", "ses_a").stderr
@@ -125,8 +131,8 @@ def test_simulate_takes_the_option_too(run, two_sessions):
 
 
 def test_an_id_copied_from_the_agent_needs_no_import_first(run, home):
-    asked = made_up.export("ses_abc", made_up.prompt(1, "Weed."))
-    made_up.save_database(home / ".local/share/opencode/opencode.db", asked)
+    asked = agent_logs.export("ses_abc", agent_logs.prompt(1, "Weed."))
+    agent_logs.save_database(home / ".local/share/opencode/opencode.db", asked)
     assert run.json("replay", "ses_ab")["session"] == "ses_abc"
 
 

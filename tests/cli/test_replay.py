@@ -4,8 +4,8 @@ import time
 import pytest
 
 from evs.eventstore import events as ev
-from evs.eventstore.records import mask_draft
-from tests.story import Story
+from evs.eventstore.records import draft_mask
+from tests.support.session_builder import SessionBuilder
 
 HOSTILE = "before\x1b]0;title\x07\x1b[2J\x9b31m\u202e\rafter \ud83d\0"
 
@@ -13,7 +13,7 @@ HOSTILE = "before\x1b]0;title\x07\x1b[2J\x9b31m\u202e\rafter \ud83d\0"
 @pytest.fixture
 def story(log, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    story = Story(log, folder=str(tmp_path))
+    story = SessionBuilder(log, folder=str(tmp_path))
     story.say("Never push to main.")  # event 2
     story.call(prompt=1000, window=4000, model="m")
     result = story.use_tool("a", "first line\nsecond line")  # event 6
@@ -22,7 +22,7 @@ def story(log, tmp_path, monkeypatch):
     story.call("helper", prompt=50)
     story.pop("helper", "Nothing there.")
     story.call(prompt=3600, window=4000, model="m")
-    story.put(mask_draft({result: "[cleared]"}, trigger="idle"))
+    story.put(draft_mask({result: "[cleared]"}, trigger="idle"))
     story.compact("We ran make.")  # events 15 and 16
     story.call(prompt=700, window=4000, model="m")
     return story
@@ -147,7 +147,7 @@ def test_logged_text_cannot_steer_the_terminal(run, log, arguments, monkeypatch)
     from evs.eventstore.bodies import Goal
 
     monkeypatch.setenv("FORCE_COLOR", "1")
-    story = Story(log)
+    story = SessionBuilder(log)
     story.say(HOSTILE)
     story.call(model=HOSTILE)
     story.add(ev.FramePushed("root", "inherit"), Goal(HOSTILE, HOSTILE), "f")
@@ -182,7 +182,7 @@ def test_tree_log_and_show(run, story):
 
 
 def test_a_tree_of_any_depth_prints(run, log):
-    story = Story(log)
+    story = SessionBuilder(log)
     with log.locked("story"):
         for depth in range(1, 1501):
             story.push(f"f{depth}", f"f{depth - 1}" if depth > 1 else "root")

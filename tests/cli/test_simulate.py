@@ -2,14 +2,14 @@ import duckdb
 import pytest
 
 from evs.agents.sample import write_sample
-from tests.runtime.simulation.agent import Agent
-from tests.story import Story
+from tests.support.session_builder import SessionBuilder
+from tests.support.simulated_agent import SimulatedAgent
 
 
 @pytest.fixture
 def two(log):
     for name, agent_name in (("one", "pi"), ("two", "codex")):
-        agent = Agent(log, name, agent=agent_name)
+        agent = SimulatedAgent(log, name, agent=agent_name)
         for _ in range(3):
             agent.turn()
 
@@ -65,7 +65,7 @@ def test_the_rows_are_saved_beside_an_export_and_outlast_the_next(run, two, tmp_
 
 
 def test_a_session_without_calls_says_so(run, log):
-    Story(log).say("Hello.")
+    SessionBuilder(log).say("Hello.")
     assert "no model call" in run("simulate", "story").stderr
     assert run.json("simulate", "story") == []
 

@@ -12,22 +12,22 @@ from pathlib import Path
 
 import msgspec
 
-from evs.agents.erasure.erase import erase
-from evs.eventstore import bodies, sources
+from evs.eventstore import bodies, imports
 from evs.eventstore import events as ev
 from evs.eventstore.log import Log
 from evs.eventstore.messages import Document, Image, Message, Opaque, Text, Thinking, ToolCall
-from evs.eventstore.records import Draft, epoch_draft, mask_draft, message_draft, truncation_draft
+from evs.eventstore.records import Draft, draft_epoch, draft_mask, draft_message, draft_truncation
 from evs.projections.context import context_at
 from evs.projections.history import History
-from tests.stores import said
-from tests.story import Story
+from evs.runtime.maintenance.erasure import erase
+from tests.support.session_builder import SessionBuilder
+from tests.support.stores import said
 
 FROZEN = Path(__file__).with_name("frozen")
 
 
 def fill(log):
-    story = Story(log, "made-up", "/project")
+    story = SessionBuilder(log, "made-up", "/project")
     _talk(story)
     _use_frames(story)
     _reduce(story)
@@ -35,7 +35,10 @@ def fill(log):
     project = log.start("project:frozen", [], writer="project")
     note = Draft(ev.NoteRecorded(session="made-up"), bodies.Note("plan", "Ship on Monday."))
     log.append(project, [note, Draft(ev.WorkspaceCaptured("0" * 40, at=3))], key="once")
-    sources.save(log, sources.changes("made-up", sources.Kept(), "a", {"a": b'{"k":"hunter2"}\n'}))
+    imports.save_chunks(
+        log,
+        imports.prepare_chunks("made-up", imports.StoredFiles(), "a", {"a": b'{"k":"hunter2"}\n'}),
+    )
     erase(log, ["hunter2"], confirmed=True)
 
 
@@ -43,15 +46,15 @@ def _talk(story):
     story.add(ev.SessionDescribed(), bodies.SessionInfo(title="Every event type", branch="main"))
     story.add(ev.RecordKept("unknown", 3), bodies.SourceRecord("a", '{"type":"new"}', "new"))
     tool = bodies.ToolSpec("Bash", "Runs a command.", {"type": "object"})
-    story.put(epoch_draft(bodies.Epoch(("Be careful.",), (tool,), {"date": "2026-01-01"})))
+    story.put(draft_epoch(bodies.Epoch(("Be careful.",), (tool,), {"date": "2026-01-01"})))
     story.add(ev.SystemSourceChanged("changed"), bodies.SourceValue("date", "2026-01-02"))
     blocks = (Text("hunter2 \0 \ud83d é"), Image("image/png", "AAAA"), Document(text="A page."))
-    story.put(message_draft(Message("user", blocks)))
+    story.put(draft_message(Message("user", blocks)))
     call = story.add(ev.ModelCalled("a-model", window=1000), bodies.CallInfo({"max_tokens": 9}))
     story.add(ev.UsageReported(call, input=40, cache_read=5, output=7, cost=0.25))
     blocks = (Thinking("Hm.", "c2ln"), Opaque("sealed", {"x": 1}), ToolCall("c0", "Bash", "{}"))
-    story.put(message_draft(Message("assistant", blocks, "anthropic", {"id": "m"})))
-    story.put(message_draft(Message.result("c0", "No such file.", is_error=True)))
+    story.put(draft_message(Message("assistant", blocks, "anthropic", {"id": "m"})))
+    story.put(draft_message(Message.result("c0", "No such file.", is_error=True)))
     pin = story.add(ev.Pinned(), bodies.Remark("Never push."))
     story.say("Never push.", origin="harness", kind="pin", ref=pin)
     story.add(ev.Unpinned(pin))
@@ -71,8 +74,8 @@ def _use_frames(story):
 
 def _reduce(story):
     long, old = (story.use_tool(name, "A line of output.\n" * 300) for name in ("c1", "c2"))
-    story.put(truncation_draft(long, Message.result("c1", "A line…"), spilled=True))
-    story.put(mask_draft({old: "[masked]"}, trigger="idle"))
+    story.put(draft_truncation(long, Message.result("c1", "A line…"), spilled=True))
+    story.put(draft_mask({old: "[masked]"}, trigger="idle"))
     story.add(ev.SummaryWritten(old), bodies.Remark("Ran make twice."))
     story.add(ev.HookRan("pre_compaction"), bodies.HookReport("state", state="clean"))
     compacted = story.compact("Ran make twice.", old - 1, old)
@@ -100,7 +103,7 @@ def replay(log):
         found[stream.session] = {
             "steps": steps,
             "frames": {frame.id: frame.status for frame in history.state.root.walk()},
-            "files": sources.load(log, stream.session).files,
+            "files": imports.load_files(log, stream.session).files,
         }
     return json.loads(json.dumps(msgspec.to_builtins(found)))
 

@@ -7,7 +7,7 @@ import pytest
 
 from evs.eventstore.events import EVENT_TYPES
 from evs.eventstore.log import Log
-from evs.projections.verification import verify
+from evs.runtime.maintenance.verification import verify
 from tests.durability.freeze import FROZEN, fill, replay
 
 RELEASES = [path.name.removesuffix(".db.gz") for path in sorted(FROZEN.glob("*.db.gz"))]

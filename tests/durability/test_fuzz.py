@@ -11,16 +11,16 @@ from random import Random
 import pytest
 
 import evs
-from evs.agents.importer import import_bytes
-from evs.agents.readers.files import plain
-from evs.eventstore.errors import EvsError
+from evs.agents.importer.batch import import_bytes
+from evs.agents.readers.files import to_utf8
+from evs.errors import EvsError
 from evs.eventstore.log import Log
 from evs.projections.context import context_at
 from evs.projections.history import History
-from evs.projections.verification import verify
-from evs.projections.wire.render import render_replay
-from evs.projections.wire.requests import parse_request
-from tests.needs import CORPUS, RECORDINGS, need_corpus
+from evs.projections.render import render_replay
+from evs.providers.requests import parse_request
+from evs.runtime.maintenance.verification import verify
+from tests.support.requirements import CORPUS, RECORDINGS, require_corpus
 
 ROUNDS = int(os.environ.get("EVS_TEST_FUZZ", 5))
 FORMATS = ("anthropic", "openai", "responses")
@@ -73,8 +73,8 @@ def samples():
 
 @pytest.mark.parametrize("path", samples())
 def test_a_spoilt_log_is_refused_or_replays(path):
-    need_corpus()
-    text = plain(path.read_bytes())
+    require_corpus()
+    text = to_utf8(path.read_bytes())
     with Log(":memory:") as log:
         for seed in range(ROUNDS):
             result = import_bytes(log, spoilt_log(text, Random(seed)), f"{seed}{path.suffix}")

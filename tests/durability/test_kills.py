@@ -16,15 +16,15 @@ import pyarrow.parquet as pq
 import pytest
 
 import evs
-from evs.agents.erasure.erase import erase
-from evs.agents.importer import import_paths
-from evs.eventstore import sources
-from evs.eventstore.copying import copy
+from evs.agents.importer.batch import import_paths
+from evs.eventstore import imports
+from evs.eventstore.backup import copy_store
 from evs.eventstore.log import Log
-from evs.projections.dataset.export import export
-from evs.projections.verification import verify
-from tests.postgres import is_server, sql
-from tests.stores import Child, become_the_next_release, claude_log, said, texts
+from evs.parquet.writer import export_dataset
+from evs.runtime.maintenance.erasure import erase
+from evs.runtime.maintenance.verification import verify
+from tests.support.postgres import is_server, sql
+from tests.support.stores import Child, become_the_next_release, claude_log, said, texts
 
 KILLS = int(os.environ.get("EVS_TEST_KILLS", 12))
 SEED = int(os.environ.get("EVS_TEST_SEED", 1))
@@ -59,7 +59,11 @@ class Work:
         with Log(where) as log:
             assert verify(log).problems == []
             return {
-                s.session: (log.head(s), texts(log, s.session), sources.load(log, s.session).files)
+                s.session: (
+                    log.head(s),
+                    texts(log, s.session),
+                    imports.load_files(log, s.session).files,
+                )
                 for s in log.sessions()
             }
 
@@ -125,7 +129,7 @@ class Export(Work):
     def prepare(self, where):
         super().prepare(where)
         with Log(where) as log:
-            export(log, self.folder / "earlier", content="raw")
+            export_dataset(log, self.folder / "earlier", content="raw")
             log.append(log.find(NAMES[0]), [said("more"), said("and more")])
         self.finished = None
 
@@ -135,7 +139,7 @@ class Export(Work):
 
     def run(self, where, done):
         with Log(where) as log:
-            export(log, self.folder / "out", content="raw")
+            export_dataset(log, self.folder / "out", content="raw")
             done()
 
     def state(self, where):
@@ -218,7 +222,7 @@ def test_a_kill_loses_nothing_and_the_next_run_finishes(
         if is_server(location):
             where = request.getfixturevalue("server").new_database()
             with Log(template) as log:
-                copy(log, where)
+                copy_store(log, where)
             return where
         shutil.rmtree(tmp_path / "trial", ignore_errors=True)
         (tmp_path / "trial").mkdir()

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import evs
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.agents.readers import registry
-from evs.eventstore.errors import LimitExceeded
+from evs.errors import LimitExceeded
 from evs.eventstore.limits import (
     CONTENT_MAX_BYTES,
     FILE_MAX_BYTES,
@@ -18,7 +18,7 @@ from evs.eventstore.limits import (
     NESTING_MAX_LEVELS,
 )
 from evs.eventstore.log import Log
-from tests.stores import Child, claude_log, texts
+from tests.support.stores import Child, claude_log, texts
 
 SPARE_BYTES = 400 * MIB
 
@@ -129,9 +129,9 @@ def test_frames_past_the_depth_limit_are_refused_live_and_on_import(run, tmp_pat
         for _ in range(4):
             session.push("Deeper", scope="isolated")
         (tmp_path / "dump.jsonl").write_text(run("dump", "deep").stdout)
-        monkeypatch.setattr("evs.runtime.steps.FRAME_MAX_DEPTH", 4)
+        monkeypatch.setattr("evs.runtime.frames.steps.FRAME_MAX_DEPTH", 4)
         with pytest.raises(LimitExceeded, match="at most 4 deep"):
             session.push("Too deep")
-    monkeypatch.setattr("evs.agents.importing.storing.FRAME_MAX_DEPTH", 3)
+    monkeypatch.setattr("evs.agents.importer.session.FRAME_MAX_DEPTH", 3)
     with Log(":memory:") as log:
         assert "deeper than the limit of 3" in import_paths(log, [tmp_path / "dump.jsonl"])[0].error

@@ -5,13 +5,13 @@ import time
 from collections import Counter
 
 import evs
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.eventstore.log import Log
 from evs.migrations import upgrade  # noqa: F401  (imported once, not in each process)
 from evs.projections.catalog import list_sessions
 from evs.projections.history import History
-from evs.projections.verification import verify
-from tests.stores import Child, claude_log, texts
+from evs.runtime.maintenance.verification import verify
+from tests.support.stores import Child, claude_log, texts
 
 WRITERS, READERS, ROUNDS = 32, 3, 4
 

@@ -7,10 +7,7 @@ from contextlib import suppress
 import pytest
 from sqlalchemy import func, select
 
-from evs.eventstore import codec, digests, schema, sources, upcasting
-from evs.eventstore.bodies import Goal
-from evs.eventstore.database import Statement
-from evs.eventstore.errors import (
+from evs.errors import (
     DamagedStore,
     EvsError,
     LimitExceeded,
@@ -20,14 +17,18 @@ from evs.eventstore.errors import (
     StoreBusy,
     StoreError,
 )
+from evs.eventstore import cache, codec, imports, upcasters
+from evs.eventstore.bodies import Goal
+from evs.eventstore.db import schema
+from evs.eventstore.db.database import Statement
 from evs.eventstore.events import ROOT, FramePushed, Rewound
 from evs.eventstore.limits import CONTENT_MAX_BYTES
 from evs.eventstore.log import PAGE_ROWS, Log
 from evs.eventstore.messages import Message, Text
-from evs.eventstore.records import Draft, message_draft
+from evs.eventstore.records import Draft, draft_message
 from evs.projections.history import History
-from tests.postgres import is_server, sql
-from tests.stores import said, texts
+from tests.support.postgres import is_server, sql
+from tests.support.stores import said, texts
 
 pytestmark = pytest.mark.usefixtures("location")
 
@@ -171,8 +172,8 @@ def test_an_old_event_is_lifted_one_version_at_a_time(log, monkeypatch):
     monkeypatch.setattr("evs.eventstore.log._DECODE", {})
     with pytest.raises(DamagedStore):
         log.read(stream)
-    monkeypatch.setitem(upcasting.UPCASTERS, (Rewound.TYPE, 1), lambda old: {"seq": old["to"] + 1})
-    monkeypatch.setitem(upcasting.UPCASTERS, (Rewound.TYPE, 2), lambda old: {"to": old["seq"] * 2})
+    monkeypatch.setitem(upcasters.UPCASTERS, (Rewound.TYPE, 1), lambda old: {"seq": old["to"] + 1})
+    monkeypatch.setitem(upcasters.UPCASTERS, (Rewound.TYPE, 2), lambda old: {"to": old["seq"] * 2})
     assert log.read(stream)[0].event == Rewound(8)
     assert log.database.execute("SELECT version, data FROM events") == [
         (1, codec.encode({"to": 3}))
@@ -191,7 +192,9 @@ def test_an_event_from_a_newer_release_is_refused(log, monkeypatch, name, value)
 @pytest.mark.parametrize("table", ["streams", "events", "batches", "contents", "sources"])
 def test_the_database_refuses_every_change(log, location, table):
     log.append(log.start("s", []), [said("a")], key="k")
-    sources.save(log, sources.changes("s", sources.Kept(), "f", {"f": b"bytes"}))
+    imports.save_chunks(
+        log, imports.prepare_chunks("s", imports.StoredFiles(), "f", {"f": b"bytes"})
+    )
     column = schema.metadata.tables[table].columns.keys()[-1]
     before = sql(location, f"SELECT * FROM {table}")
     replace = f"INSERT OR REPLACE INTO {table} SELECT * FROM {table}"
@@ -214,7 +217,7 @@ def test_a_snapshot_stands_still_while_others_write(log):
             assert texts(log, "s") == ["a"]
         with pytest.raises(StoreError, match="inside a snapshot"):
             log.append(stream, [said("c")])
-        assert list(digests.cached(log, "n", int, [stream], lambda _, head: head)) == [(stream, 1)]
+        assert list(cache.cached(log, "n", int, [stream], lambda _, head: head)) == [(stream, 1)]
     assert texts(log, "s") == ["a", "b"]
 
 
@@ -253,7 +256,7 @@ def test_a_closed_store_says_so_in_every_thread(log):
 
 @pytest.mark.parametrize("at", [PAGE_ROWS - 1, PAGE_ROWS, PAGE_ROWS + 1])
 def test_a_fork_is_read_whole_wherever_its_pages_end(log, at):
-    drafts = [message_draft(Message.of("user", "Go on."))] * (2 * PAGE_ROWS)
+    drafts = [draft_message(Message.of("user", "Go on."))] * (2 * PAGE_ROWS)
     fork = log.start("fork", drafts, parent=log.start("parent", drafts), at=at)
     for after, upto in ((0, at + len(drafts)), (1, at), (at, at + PAGE_ROWS), (at - 1, at + 1)):
         assert [record.seq for record in log.read(fork, after, upto)] == [

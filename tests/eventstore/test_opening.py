@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from evs.eventstore.errors import NewerRelease, StoreError
+from evs.errors import NewerRelease, StoreError
 from evs.eventstore.log import Log
-from tests.postgres import sql, unprivileged
-from tests.stores import Child, said, texts
+from tests.support.postgres import sql, unprivileged
+from tests.support.stores import Child, said, texts
 
 
 def contents(folder):

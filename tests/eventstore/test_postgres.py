@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import pytest
 
-from evs.eventstore.errors import StoreBusy, StoreError
+from evs.errors import StoreBusy, StoreError
 from evs.eventstore.log import Log
-from tests.postgres import PASSWORD, sql
-from tests.stores import claude_log, said, texts
+from tests.support.postgres import PASSWORD, sql
+from tests.support.stores import claude_log, said, texts
 
 DROP_OTHERS = (
     "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evs.eventstore.messages import Message, ToolCall
-from evs.eventstore.redaction import FILLER, Redactor, erased_from
+from evs.eventstore.redaction import FILLER, Redactor, recover_erased
 
 AWKWARD = st.text('"\\/\n\t\0né😀<u0 ', max_size=6)
 
@@ -19,7 +19,7 @@ def test_a_text_goes_from_any_depth_of_json_which_stays_json(before, head, tail,
         text = json.dumps(text, ensure_ascii=only_ascii)
     clean = Redactor([secret]).file(text)
     assert "KEY9" not in clean and FILLER in json.loads(clean)
-    assert any("KEY9" in found for found in erased_from(text, clean))
+    assert any("KEY9" in found for found in recover_erased(text, clean))
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,6 @@ def test_keys_and_numbers_are_redacted_but_not_a_bodys_structure():
 
 
 def test_only_a_true_original_gives_the_text_back():
-    assert erased_from("a secret b", f"a {FILLER * 6} b") == {"secret"}
-    assert erased_from("a secret c", f"a {FILLER * 6} b") is None
-    assert erased_from(f"bar {FILLER * 6}", f"bar {FILLER * 6}") == set()
+    assert recover_erased("a secret b", f"a {FILLER * 6} b") == {"secret"}
+    assert recover_erased("a secret c", f"a {FILLER * 6} b") is None
+    assert recover_erased(f"bar {FILLER * 6}", f"bar {FILLER * 6}") == set()

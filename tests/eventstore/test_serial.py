@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evs.errors import EvsError
 from evs.eventstore import codec, serial
 from evs.eventstore.bodies import Remark
-from evs.eventstore.errors import EvsError
 from evs.eventstore.messages import Message, Text, ToolCall
 
 any_text = st.text(st.characters(exclude_categories=["Cs"]) | st.just("\ud83d"), max_size=8)
@@ -20,24 +20,26 @@ json_values = st.recursive(
 @given(any_text, json_values)
 def test_any_message_reads_back_and_has_the_same_json(text, value):
     message = Message("assistant", (Text(text), ToolCall("c", "tool", value)))
-    data = serial.encode(message)
-    assert serial.decode(data, Message) == message
-    assert serial.as_json(data) == codec.encode(message)
-    assert serial.holds(data, message) and serial.holds(codec.encode(message), message)
-    assert not serial.holds(data, Message.of("assistant", text))
+    data = serial.encode_body(message)
+    assert serial.decode_body(data, Message) == message
+    assert serial.body_to_json(data) == codec.encode(message)
+    assert serial.is_same_body(data, message) and serial.is_same_body(
+        codec.encode(message), message
+    )
+    assert not serial.is_same_body(data, Message.of("assistant", text))
 
 
 def test_a_page_may_mix_both_encodings():
     messages = [Message.of("user", "line\n"), Message.of("user", "half \ud83d")]
-    plain, escaped = bodies = [serial.encode(message) for message in messages]
+    plain, escaped = bodies = [serial.encode_body(message) for message in messages]
     assert b"line\n" in plain and b"\\ud83d" in escaped
-    assert serial.decode_all(bodies, Message) == messages
+    assert serial.decode_bodies(bodies, Message) == messages
 
 
 @pytest.mark.parametrize("body", [Message("user", (Text(7),)), Remark(None)])
 def test_a_body_that_would_not_read_back_is_refused(body):
     with pytest.raises(EvsError, match="cannot be stored"):
-        serial.encode(body)
+        serial.encode_body(body)
 
 
 def test_numbers_that_json_lacks_are_read_as_null():

@@ -2,12 +2,12 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from evs.eventstore import schema
-from evs.eventstore.errors import NewerRelease
+from evs.errors import NewerRelease
+from evs.eventstore.db import schema
 from evs.eventstore.log import Log
-from evs.migrations import guards, upgrade
-from tests.postgres import sql
-from tests.stores import Child, become_the_next_release, said, texts
+from evs.migrations import triggers, upgrade
+from tests.support.postgres import sql
+from tests.support.stores import Child, become_the_next_release, said, texts
 
 pytestmark = pytest.mark.usefixtures("location")
 
@@ -39,7 +39,7 @@ def test_concurrent_openers_upgrade_once_and_the_guards_survive(old_store, monke
         with Log() as log:
             assert sorted(texts(log, "s")) == list("012345ab")
             with log.snapshot(), log.database.core_connection() as connection:
-                assert guards.missing(connection) == []
+                assert triggers.find_missing(connection) == []
     assert sql(old_store, "SELECT count(added) FROM events") == [(0,)]
     with pytest.raises(Exception, match="events cannot be changed"):
         sql(old_store, "DELETE FROM events")
@@ -50,7 +50,7 @@ def test_concurrent_openers_upgrade_once_and_the_guards_survive(old_store, monke
 def test_an_upgrade_that_fails_leaves_the_old_store(old_store, monkeypatch):
     with monkeypatch.context() as release:
         become_the_next_release(release)
-        release.setattr(guards, "install", lambda _: 1 / 0)
+        release.setattr(triggers, "install", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             Log()
     with pytest.raises(Exception, match="added"):

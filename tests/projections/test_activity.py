@@ -1,13 +1,13 @@
 import pytest
 
 from evs.eventstore.messages import Message, ToolCall
-from evs.projections.activity import NOTHING, Todo, activity, readable, todo_list
+from evs.projections.activity import NO_ACTIVITY, Todo, fold_todos, parse_activity, searchable_text
 
 PATCH = "*** Begin Patch\n*** Update File: a.py\n@@\n-x\n+y\n*** Add File: b.py\n+z\n*** End Patch"
 
 
 def did(name, arguments):
-    return activity(ToolCall("1", name, arguments))
+    return parse_activity(ToolCall("1", name, arguments))
 
 
 @pytest.mark.parametrize(
@@ -52,17 +52,20 @@ def test_odd_arguments_name_no_file(name, arguments):
 
 
 def test_a_search_is_not_a_read():
-    assert did("Grep", {"path": "src"}) is NOTHING
+    assert did("Grep", {"path": "src"}) is NO_ACTIVITY
 
 
 def test_todo_lists_whole_and_by_item():
     plan = did("update_plan", {"plan": [{"step": "Parse", "status": "in_progress"}]})
-    assert todo_list([plan]) == [Todo("Parse", "in_progress")]
+    assert fold_todos([plan]) == [Todo("Parse", "in_progress")]
     added = [did("TaskCreate", {"subject": text}) for text in ("One", "Two")]
     done = did("TaskUpdate", {"taskId": "1", "status": "completed"})
-    assert todo_list([*added, done]) == [Todo("One", "completed", "1"), Todo("Two", "pending", "2")]
+    assert fold_todos([*added, done]) == [
+        Todo("One", "completed", "1"),
+        Todo("Two", "pending", "2"),
+    ]
 
 
 def test_arguments_read_without_escapes():
     call = ToolCall("1", "Bash", {"command": 'echo "a"\nls'})
-    assert readable(Message("assistant", (call,))) == 'Bash echo "a"\nls'
+    assert searchable_text(Message("assistant", (call,))) == 'Bash echo "a"\nls'

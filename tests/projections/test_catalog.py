@@ -3,7 +3,7 @@ import pytest
 from evs.eventstore import events as ev
 from evs.eventstore.records import Draft
 from evs.projections.catalog import TOKEN_FIELDS, list_sessions
-from tests.story import START_US, Story
+from tests.support.session_builder import START_US, SessionBuilder
 
 
 def totals(log):
@@ -13,28 +13,28 @@ def totals(log):
 @pytest.mark.parametrize("order", [("parent", "fork"), ("fork", "parent")])
 def test_a_repeated_call_belongs_to_the_earlier_session_in_either_order(log, order):
     for name in order:
-        story = Story(log, name, start=START_US + (name == "fork"))
+        story = SessionBuilder(log, name, start=START_US + (name == "fork"))
         story.call(prompt=100, key="shared")
         story.call(prompt=7, key=name)
     assert totals(log) == {"parent": (2, 107), "fork": (1, 7)}
 
 
 def test_a_call_marked_as_copied_counts_until_its_owner_is_imported(log):
-    Story(log, "fork").call(prompt=100, key="shared", copied=True)
+    SessionBuilder(log, "fork").call(prompt=100, key="shared", copied=True)
     assert totals(log) == {"fork": (1, 100)}
-    Story(log, "parent", start=START_US + 1).call(prompt=100, key="shared")
+    SessionBuilder(log, "parent", start=START_US + 1).call(prompt=100, key="shared")
     assert totals(log) == {"fork": (0, 0), "parent": (1, 100)}
 
 
 def test_a_fork_does_not_count_the_events_that_it_shares(log):
-    parent = Story(log, "parent")
+    parent = SessionBuilder(log, "parent")
     parent.call(prompt=100)
     log.start("fork", [Draft(ev.SessionStarted("evs"))], parent=parent.stream, at=3)
     assert totals(log) == {"parent": (1, 100), "fork": (0, 0)}
 
 
 def test_the_list_follows_a_session_that_grows(log):
-    story = Story(log)
+    story = SessionBuilder(log)
     story.say("a reminder", origin="harness")
     story.say("Fix\nthe bug.")
     assert totals(log) == {"story": (0, 0)}
@@ -44,20 +44,20 @@ def test_the_list_follows_a_session_that_grows(log):
 
 
 def test_a_damaged_session_does_not_hide_the_others(log):
-    Story(log, "good")
-    Story(log, "bad").add(ev.UsageReported(call=99))
+    SessionBuilder(log, "good")
+    SessionBuilder(log, "bad").add(ev.UsageReported(call=99))
     damaged = []
     listed = list_sessions(log, lambda stream, _: damaged.append(stream.session))
     assert ([summary.id for summary in listed], damaged) == (["good"], ["bad"])
 
 
 def test_a_title_is_not_cut_inside_a_key_which_could_then_not_be_masked(log):
-    Story(log).say("word " * 34 + "ghp_" + "a1B2" * 9)
+    SessionBuilder(log).say("word " * 34 + "ghp_" + "a1B2" * 9)
     assert list_sessions(log)[0].title == " ".join(["word"] * 34)
 
 
 def test_usage_that_the_log_lacks_is_null_everywhere(log, run):
-    story = Story(log)
+    story = SessionBuilder(log)
     story.say("Fix it.")
     story.call()
     for totals in (run.json("sessions")[0], run.json("stats"), run.json("sql", "FROM sessions")[0]):
@@ -65,7 +65,7 @@ def test_usage_that_the_log_lacks_is_null_everywhere(log, run):
 
 
 def test_a_session_without_a_person_is_titled_by_its_task(log):
-    story = Story(log)
+    story = SessionBuilder(log)
     story.say("<environment>", origin="harness")
     story.say("Review the patch.", origin="harness")
     story.call()

@@ -5,11 +5,11 @@ from datetime import UTC, date, datetime
 import genai_prices
 import pytest
 
-from evs.eventstore.errors import EvsError
+from evs.errors import EvsError
 from evs.eventstore.events import UsageReported
-from evs.projections.models import load_models, window_of
-from evs.projections.price_list import midnight
-from tests.projections.metered import PRICES, use_toy_prices
+from evs.providers.models import load_model_catalog, window_of
+from evs.providers.price_list import midnight
+from tests.support.priced_sessions import PRICES, use_toy_prices
 
 FEBRUARY, APRIL = midnight(date(2026, 2, 1)), midnight(date(2026, 4, 1))
 NOON = 12 * 3600 * 1_000_000
@@ -28,7 +28,10 @@ def test_costs_equal_those_of_genai_prices(model, time, read):
     )
     when = datetime.fromtimestamp(time / 1e6, UTC)
     expected = genai_prices.calc_price(theirs, model, genai_request_timestamp=when).total_price
-    assert load_models().cost(model, usage, time) == (pytest.approx(float(expected)), "listed")
+    assert load_model_catalog().cost(model, usage, time) == (
+        pytest.approx(float(expected)),
+        "listed",
+    )
 
 
 @pytest.mark.parametrize(
@@ -50,7 +53,7 @@ def test_windows_are_dated_and_a_larger_prompt_shows_a_larger_one():
 
 
 def test_an_unknown_model_is_not_free_even_if_the_agent_logs_zero():
-    models = load_models()
+    models = load_model_catalog()
     assert window_of("homemade") is None
     assert models.cost("homemade", UsageReported(1, input=5, cost=0.0)) == (None, None)
     assert models.cost("homemade", UsageReported(1, input=5, cost=0.5)) == (0.5, "logged")
@@ -62,15 +65,15 @@ def test_the_users_prices_win_from_their_date_on(tmp_path, monkeypatch, encoding
     text = (later + PRICES).replace("\n", "\r\n")
     use_toy_prices(tmp_path, monkeypatch).write_bytes(text.encode(encoding))
     usage = UsageReported(1, input=1_000_000, cost=99.0)
-    assert load_models().cost("toy", usage, FEBRUARY) == (1, "override")
-    assert load_models().cost("toy", usage, APRIL) == (4, "override")
+    assert load_model_catalog().cost("toy", usage, FEBRUARY) == (1, "override")
+    assert load_model_catalog().cost("toy", usage, APRIL) == (4, "override")
     assert window_of("toy-2") == 100_000
 
 
 def test_a_window_alone_keeps_the_listed_prices(tmp_path, monkeypatch):
-    listed = load_models().prices("gpt-4o")
+    listed = load_model_catalog().prices("gpt-4o")
     use_toy_prices(tmp_path, monkeypatch, '[[model]]\nname = "gpt-4o"\nwindow = 7')
-    assert (window_of("gpt-4o"), load_models().prices("gpt-4o")) == (7, listed)
+    assert (window_of("gpt-4o"), load_model_catalog().prices("gpt-4o")) == (7, listed)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +88,7 @@ def test_a_bad_price_file_is_named_with_its_fault(tmp_path, monkeypatch, entry, 
 
 def test_a_second_process_does_not_load_the_price_list():
     code = (
-        "import sys; from evs.projections.models import window_of;"
+        "import sys; from evs.providers.models import window_of;"
         "print(window_of('gpt-4o'), 'genai_prices' in sys.modules)"
     )
     said = [subprocess.check_output([sys.executable, "-c", code], text=True) for _ in range(2)]

@@ -1,14 +1,14 @@
 import pytest
 
-from evs.eventstore.errors import EvsError
-from evs.projections.search import Query, search, search_sessions
-from tests.story import Dialogue
+from evs.errors import EvsError
+from evs.projections.search import SearchQuery, search, search_sessions
+from tests.support.session_builder import DialogueBuilder
 
 
 @pytest.fixture
 def story(log):
     story = (
-        Dialogue(log)
+        DialogueBuilder(log)
         .person("Use a.b\nhere, Über\x00all.")
         .tool("Bash", {"command": "x"}, "axb a.b")
     )
@@ -16,7 +16,7 @@ def story(log):
 
 
 def seqs(story, *query, **filters):
-    return [hit.seq for hit in search(story.history, Query(*query, **filters))]
+    return [hit.seq for hit in search(story.history, SearchQuery(*query, **filters))]
 
 
 def test_literal_by_default_and_regex_on_request(story):
@@ -38,12 +38,12 @@ def test_filters(story):
 
 
 def test_the_part_that_a_truncation_cut_is_found_and_gone(log):
-    story = Dialogue(log).tool("Bash", {"command": "x"}, "head tail").truncate("head")
+    story = DialogueBuilder(log).tool("Bash", {"command": "x"}, "head tail").truncate("head")
     assert [hit.in_context for w in ("head", "tail") for hit in search(story.history, w)] == [1, 0]
 
 
 def test_the_whole_store(story, log):
-    other = Dialogue(log).person("x" * 500 + " a.b " + "y" * 500)
+    other = DialogueBuilder(log).person("x" * 500 + " a.b " + "y" * 500)
     first, *rest = search_sessions(log, "a.b")
     assert (first.session, {hit.session for hit in rest}) == (other.name, {story.name})
     assert first.excerpt[slice(*first.span)] == "a.b"
@@ -52,4 +52,4 @@ def test_the_whole_store(story, log):
 @pytest.mark.parametrize(("text", "problem"), [("(", "not a regular"), (" ", "nothing to look")])
 def test_bad_queries(text, problem):
     with pytest.raises(EvsError, match=problem):
-        Query(text, regex=True)
+        SearchQuery(text, regex=True)

@@ -4,7 +4,7 @@ import string
 
 import pytest
 
-from evs.projections.secrets import find_secrets, mask_all, mask_secrets
+from evs._secrets import find_secrets, mask_all, mask_secrets
 
 
 def noise(length, alphabet=string.ascii_letters + string.digits):

@@ -2,19 +2,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evs.errors import DamagedStore, NotFound
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Epoch, ToolSpec
-from evs.eventstore.errors import DamagedStore, NotFound
 from evs.eventstore.messages import Message
-from evs.eventstore.records import Record, epoch_draft, mask_draft, truncation_draft
+from evs.eventstore.records import Record, draft_epoch, draft_mask, draft_truncation
 from evs.projections.context import context_of_call
 from evs.projections.state import State
-from tests.story import Story
+from tests.support.session_builder import SessionBuilder
 
 
 @pytest.fixture
 def story(log):
-    return Story(log)
+    return SessionBuilder(log)
 
 
 def test_a_call_keeps_its_context_whatever_happens_later(story):
@@ -36,8 +36,8 @@ def test_a_call_can_name_an_earlier_event_as_the_last_it_saw(story):
 
 def test_masks_and_cuts_change_the_view_and_keep_the_original(story):
     first, second = story.use_tool("a", "long output"), story.use_tool("b", "other output")
-    story.put(truncation_draft(first, Message.result("a", "long…")))
-    story.put(mask_draft({second: "[gone]"}, trigger="idle"))
+    story.put(draft_truncation(first, Message.result("a", "long…")))
+    story.put(draft_mask({second: "[gone]"}, trigger="idle"))
     story.compact("summary", first, second)
     history = story.history
     shown = history.messages(history.state.root.view.entries())[1:]
@@ -86,7 +86,7 @@ def test_only_the_main_threads_turns_are_numbered_from_the_top(story):
 
 
 def test_the_system_text_comes_first_and_a_subagent_has_its_own(story):
-    story.put(epoch_draft(Epoch(("Be brief.",), (ToolSpec("ls", "List."),))))
+    story.put(draft_epoch(Epoch(("Be brief.",), (ToolSpec("ls", "List."),))))
     story.push("child")
     story.push("agent", own_system=True, parallel=True)
     assert story.texts(frame="child") == ["Be brief.", "ls: List. {}"]

@@ -3,15 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from evs.agents.importer import import_paths
-from evs.eventstore import codec, content, copying
+from evs.agents.importer.batch import import_paths
+from evs.eventstore import backup as copying
+from evs.eventstore import codec, content
 from evs.eventstore.events import Rewound
 from evs.eventstore.log import Log
 from evs.eventstore.records import Draft
-from evs.migrations import guards
-from evs.projections.verification import verify
-from tests.postgres import is_server, sql
-from tests.stores import claude_log, said, stored_bytes, texts
+from evs.migrations import triggers
+from evs.runtime.maintenance.verification import verify
+from tests.support.postgres import is_server, sql
+from tests.support.stores import claude_log, said, stored_bytes, texts
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def tamper(log, statement, *parameters):
                 on = "" if database.is_sqlite else f" ON {table}"
                 database.execute(f"DROP TRIGGER {table}_no_{change}{on}")
         database.execute(statement.replace("?", "?" if database.is_sqlite else "%s"), parameters)
-        guards.install(connection)
+        triggers.install(connection)
 
 
 def test_a_sound_store_passes_and_is_not_written_to(filled, run):
@@ -143,7 +144,7 @@ def test_a_copy_shows_one_moment_while_others_write(filled, tmp_path, monkeypatc
         return copy_table(*arguments)
 
     monkeypatch.setattr(copying, "_copy_table", while_writing)
-    copying.copy(filled, tmp_path / "backup.db")
+    copying.copy_store(filled, tmp_path / "backup.db")
     with Log(tmp_path / "backup.db") as backup:
         assert verify(backup).ok and len(backup.sessions()) == 3
     assert Path(tmp_path / "backup.db").stat().st_mode & 0o077 == 0

@@ -1,14 +1,16 @@
-from evs.projections.why import why
-from tests.story import Dialogue
+from evs.projections.why import trace_term
+from tests.support.session_builder import DialogueBuilder
 
 
 def changes(story, term="never push"):
-    return [(turn.change, turn.cause) for turn in why(story.history, term).history]
+    return [(turn.change, turn.cause) for turn in trace_term(story.history, term).history]
 
 
 def test_survives_one_summary_and_not_the_next(log):
-    story = Dialogue(log).person("Never push.").compact("Never\npush.").compact("Work goes on.")
-    trace = why(story.history, "never push")
+    story = (
+        DialogueBuilder(log).person("Never push.").compact("Never\npush.").compact("Work goes on.")
+    )
+    trace = trace_term(story.history, "never push")
     assert [(t.seq, t.change, t.cause) for t in trace.history] == [
         (2, "entered", "person"),
         (6, "left", "compaction"),
@@ -18,26 +20,34 @@ def test_survives_one_summary_and_not_the_next(log):
 
 
 def test_a_push_hides_it_until_the_pop(log):
-    story = Dialogue(log).person("Never push.").push("Look").model("Looked.").pop("Done.")
+    story = DialogueBuilder(log).person("Never push.").push("Look").model("Looked.").pop("Done.")
     assert changes(story) == [("entered", "person"), ("left", "push"), ("entered", "pop")]
 
 
 def test_a_pop_whose_summary_has_it_does_not_remove_it(log):
-    story = Dialogue(log).push("Look").model("never push").pop("Found: never push.")
+    story = DialogueBuilder(log).push("Look").model("never push").pop("Found: never push.")
     assert changes(story) == [("entered", "model")]
 
 
 def test_a_subagent_takes_nothing_and_gives_only_its_report(log):
     story = (
-        Dialogue(log).person("Never push.").push("Look", parallel=True).model("aside").pop("Done.")
+        DialogueBuilder(log)
+        .person("Never push.")
+        .push("Look", parallel=True)
+        .model("aside")
+        .pop("Done.")
     )
     assert changes(story) == [("entered", "person")]
-    assert "never reached" in why(story.history, "aside").reason
+    assert "never reached" in trace_term(story.history, "aside").reason
 
 
 def test_masks_truncations_and_rewinds(log):
     story = (
-        Dialogue(log).tool("Read", {"path": "a"}, "head tail").truncate("head").mask(3).rewind(3)
+        DialogueBuilder(log)
+        .tool("Read", {"path": "a"}, "head tail")
+        .truncate("head")
+        .mask(3)
+        .rewind(3)
     )
     assert changes(story, "tail") == [
         ("entered", "tool"),
@@ -48,5 +58,5 @@ def test_masks_truncations_and_rewinds(log):
 
 
 def test_a_term_never_seen(log):
-    trace = why(Dialogue(log).person("Hello.").history, "absent")
+    trace = trace_term(DialogueBuilder(log).person("Hello.").history, "absent")
     assert (trace.in_context, trace.history) == (False, [])

@@ -16,7 +16,7 @@ import click
 import httpx
 
 import evs
-from evs.agents.opencode.tools import for_plugin
+from evs.agents.opencode.tools import describe_tools
 from evs.cli.main import cli
 
 CLAUDE = "11111111-1111-4111-8111-111111111111"
@@ -157,7 +157,7 @@ def mcp_schemas():
 
 
 def opencode_schemas():
-    return {name: tool["schema"] for name, tool in for_plugin(True).items()}
+    return {name: tool["schema"] for name, tool in describe_tools(True).items()}
 
 
 def library_tools():

@@ -6,8 +6,8 @@ import pytest
 
 import evs
 from evs.runtime.errors import IllegalStep
-from evs.runtime.tools import tool_definitions
-from tests.runtime.talk import assistant, call, calling, kinds, seen, user, valid_requests
+from evs.runtime.tools.registry import tool_definitions
+from tests.support.messages import assistant, call, calling, kinds, seen, user, valid_requests
 
 
 @pytest.fixture

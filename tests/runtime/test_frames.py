@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evs
-from evs.eventstore.errors import LimitExceeded, NotFound, StaleVersion
-from evs.projections.wire.shapes import MalformedMessage
-from evs.runtime import steps
+from evs.errors import LimitExceeded, NotFound, StaleVersion
+from evs.providers.formats import MalformedMessage
 from evs.runtime.errors import FrameClosed, IllegalStep, ResultOwed
-from evs.runtime.markup import quoted
-from tests.runtime.talk import assistant, call, calling, kinds, seen, user, valid_requests
-from tests.stores import Child
+from evs.runtime.frames import steps
+from evs.runtime.markup import quote_tag
+from tests.support.messages import assistant, call, calling, kinds, seen, user, valid_requests
+from tests.support.stores import Child
 
 
 @pytest.fixture
@@ -135,7 +135,7 @@ def test_no_text_can_close_or_forge_a_tag(text):
 
 def test_other_markup_is_left_as_it_was_written():
     code = "if a < b && c > d: <div class='x'></div> &amp;"
-    assert quoted("pin", code, id='"><') == f'<evs-pin id="&quot;&gt;&lt;">{code}</evs-pin>'
+    assert quote_tag("pin", code, id='"><') == f'<evs-pin id="&quot;&gt;&lt;">{code}</evs-pin>'
 
 
 def test_a_blocked_frame_resumes_with_its_own_context(session):

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evs
-from evs.eventstore.tokens import text_tokens
+from evs.eventstore.tokens import estimate_tokens
 from evs.runtime.handoff import markdown
 from evs.runtime.handoff.boot import boot_text
 from evs.runtime.handoff.model import Handoff, KeptPin, Memory, Task
-from tests.needs import corpus_sessions, need_corpus
-from tests.story import Story
+from tests.support.requirements import corpus_sessions, require_corpus
+from tests.support.session_builder import SessionBuilder
 
 TOKEN = "ghp_" + "Zx81kQ7mT4vB9nR2cW5yL0dF6hJ3sA8uE1gP"
 MEMORY, STATE = Path(".evs/MEMORY.md"), Path(".evs/state.json")
@@ -109,7 +109,7 @@ def test_edits_become_events_and_outlive_later_saves(session, run, log, tmp_path
     assert state["next_step"] == "Ask about the clock."
     assert (state["decisions"], len(state["pins"])) == (["Move to sessions."], 3)
 
-    Story(log, "imported", folder=str(tmp_path)).say("Something else.")
+    SessionBuilder(log, "imported", folder=str(tmp_path)).say("Something else.")
     run("handoff", "save", "imported")
     boot = run("boot").stdout
     for part in ("Something else.", "Move to sessions.", "Staging: It is down", "How to deploy"):
@@ -177,7 +177,7 @@ def test_what_does_not_fit_is_named_and_can_be_fetched(session, run):
         session.push(f"Step {number} of a long list")
         session.pop("Done.", decisions=[f"Decision number {number} was taken for a reason."])
     boot = run("boot", "work").stdout
-    assert text_tokens(boot) <= 1500 and "decisions (" in boot and "references (" in boot
+    assert estimate_tokens(boot) <= 1500 and "decisions (" in boot and "references (" in boot
     assert "Decision number 149" in boot and "Decision number 0 " not in boot
     assert "Decision number 0 " in run("boot", "work", "--show", "decisions").stdout
     name = run("boot", "work", "--show", "references").stdout[2:].partition(":")[0]
@@ -206,14 +206,14 @@ MEMORIES = st.builds(
 @given(MEMORIES, st.integers(400, 1500))
 def test_any_state_boots_within_its_budget_and_reads_back_from_markdown(memory, budget):
     text = boot_text(Handoff(memory, identity=memory.goal), budget)
-    assert text_tokens(text) <= budget and text.count("</evs-boot>") == 1
-    sections = markdown.sections_of(memory)
+    assert estimate_tokens(text) <= budget and text.count("</evs-boot>") == 1
+    sections = markdown.to_sections(memory)
     assert markdown.parse(markdown.render(sections), "MEMORY.md") == sections
 
 
 @pytest.mark.parametrize("path", corpus_sessions())
 def test_every_real_session_boots_within_the_budget_with_its_task(run, path):
-    need_corpus()
+    require_corpus()
     boot = run.json("boot", path)
     task = (boot["state"]["requests"] or [boot["state"]["goal"]])[-1]
     assert boot["tokens"] <= 1500

@@ -3,11 +3,11 @@
 import pytest
 
 import evs
-from evs.eventstore.errors import NotFound
+from evs.errors import NotFound
 from evs.eventstore.log import Log
 from evs.eventstore.messages import Message, ToolCall
-from evs.projections.wire.shapes import MalformedMessage
-from tests.runtime.talk import calling, user
+from evs.providers.formats import MalformedMessage
+from tests.support.messages import calling, user
 
 
 def reply(text, prompt_tokens):

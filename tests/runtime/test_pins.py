@@ -7,8 +7,8 @@ from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.events import SessionStarted
 from evs.eventstore.records import Draft
 from evs.runtime.errors import ReadOnlySession
-from tests.runtime.talk import assistant, kinds, seen, user, valid_requests
-from tests.stores import said
+from tests.support.messages import assistant, kinds, seen, user, valid_requests
+from tests.support.stores import said
 
 RULE = "Never run `rm -rf <dir>` & never\n  push to main."
 

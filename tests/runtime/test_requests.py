@@ -9,11 +9,11 @@ import pytest
 
 import evs
 from evs.agents.lookup import find_session
-from evs.projections.wire.shapes import NoValidRequest
+from evs.providers.formats import NoValidRequest
 from evs.runtime.policies import Policies, Truncate
-from tests.mock_model import MockModel, Reply
-from tests.needs import CHECKOUT, corpus_sessions, need_corpus
-from tests.runtime.talk import assistant, call, calling, kinds, user, valid_requests
+from tests.support.messages import assistant, call, calling, kinds, user, valid_requests
+from tests.support.mock_model import MockModel, Reply
+from tests.support.requirements import CHECKOUT, corpus_sessions, require_corpus
 
 THINKING = {"type": "thinking", "thinking": "Hmm. " * 400, "signature": "signed"}
 
@@ -124,7 +124,7 @@ def test_half_an_emoji_in_the_log_or_at_a_cut(session):
 
 @pytest.mark.parametrize("path", corpus_sessions())
 def test_a_fork_of_a_real_session_can_go_on(path):
-    need_corpus()
+    require_corpus()
     store = evs.open(":memory:")
     session = store.session(find_session(store.log, str(path)).session)
     fork = session.fork(at=max(1, session.head * 2 // 3))

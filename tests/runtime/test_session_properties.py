@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from tests.runtime.machine import session_machine
+from tests.support.state_machine import session_machine
 
 
 @pytest.mark.parametrize("budget", [None, 7_000])

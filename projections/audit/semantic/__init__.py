@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from evs.eventstore.errors import EvsError
+from evs.errors import EvsError
 from evs.projections.audit.semantic.models import ENTAILMENT, SENTENCES
 
 if TYPE_CHECKING:

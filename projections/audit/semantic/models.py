@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from evs.eventstore.errors import EvsError
+from evs.errors import EvsError
 
 FILES = ("tokenizer.json", "model.safetensors")
 

@@ -6,16 +6,16 @@ import time
 
 import pytest
 
-from evs.agents.claude_code import hook, notes, setup
-from evs.agents.claude_code.folding import rows_inside
-from evs.agents.importer import import_paths
+from evs.agents.claude_code import hook, install, notes
+from evs.agents.claude_code.popped_frames import find_messages_inside
+from evs.agents.importer.batch import import_paths
+from evs.agents.install import InstallOptions
 from evs.agents.lookup import find_session
-from evs.agents.setup import Options
 from evs.projections.history import History
-from evs.projections.tree import tree_nodes
-from evs.runtime.pins import Project
-from evs.runtime.recall import recall
-from tests.agents.readers.claude_records import SESSION, Records, use
+from evs.projections.tree import build_tree
+from evs.runtime.pins import ProjectStream
+from evs.runtime.tools.recall import recall
+from tests.support.claude_code_logs import SESSION, Records, use
 
 RULE = "Never touch the billing tables."
 
@@ -59,13 +59,13 @@ def test_without_the_summary_every_rule_is_given_back(step):
 
 
 def test_a_subagent_gets_the_pins_and_nothing_of_the_main_conversation(step, log):
-    Project(log, "/project").pin("Use tabs.")
+    ProjectStream(log, "/project").pin("Use tabs.")
     for text in step("compact", agent_id="a"), step("start", source="compact", agent_id="a"):
         assert "Use tabs." in text and "Profile it" not in text and RULE not in text
 
 
 def test_a_resumed_session_gets_only_the_pins_that_it_lacks(step, log, records):
-    project = Project(log, "/project")
+    project = ProjectStream(log, "/project")
     project.pin("Use tabs.")
     project.pin("For another session.", session="other")
     first = context(step("start", source="startup"))
@@ -76,7 +76,7 @@ def test_a_resumed_session_gets_only_the_pins_that_it_lacks(step, log, records):
 
 @pytest.mark.parametrize("filler", ["word", "😀😀😀😀", "<evs-pin>"])
 def test_a_note_stays_within_the_limit_and_says_what_is_left_out(step, log, records, filler):
-    project = Project(log, "/project")
+    project = ProjectStream(log, "/project")
     for number in range(40):
         project.pin(f"Pin {number}: {filler * 80}", "model")
     project.pin("The user's own pin.")
@@ -126,7 +126,7 @@ def test_marked_frames_can_be_recalled_and_change_no_context(records, log, tmp_p
     frames = [(frame.id, frame.status) for frame in history.state.root.children]
     assert frames == [("f00000a", "failed"), ("f00000b", "invalidated")]
     assert history.state.current.view.length == 11 and not history.state.reductions
-    assert not any(node.parallel for node in tree_nodes(history))
+    assert not any(node.parallel for node in build_tree(history))
     page = recall(history, "f00000a")
     assert "The join is slow." in page and RULE not in page and "Nothing is open." not in page
 
@@ -155,7 +155,7 @@ def test_only_whole_exchanges_inside_a_frame_are_folded(story, spans, gone):
         }
         for word in words
     ]
-    assert [words[index] for index in sorted(rows_inside(rows, spans))] == gone.split()
+    assert [words[index] for index in sorted(find_messages_inside(rows, spans))] == gone.split()
 
 
 def test_a_second_fold_does_not_take_a_folded_push_for_a_compacted_one(records, step):
@@ -174,7 +174,7 @@ class Installed:
     """The plugin's script, run as Claude Code runs it."""
 
     def __init__(self, home, transcript):
-        setup.install(Options(fold=False))
+        install.install(InstallOptions(fold=False))
         self.folder = home / ".claude/skills/evs"
         self.payload = {"session_id": SESSION, "transcript_path": str(transcript), "cwd": "/"}
 

@@ -10,9 +10,9 @@ import pytest
 
 from evs.agents.lookup import find_session
 from evs.projections.history import History
-from tests.agents.claude_code.scripts import TOO_LONG, Script, calls, pop, push, tool, work
-from tests.mock_model import MockModel, Reply
-from tests.real_claude_code import ClaudeCode, program
+from tests.support.claude_code_process import ClaudeCode, program
+from tests.support.claude_code_script import TOO_LONG, Script, calls, pop, push, tool, work
+from tests.support.mock_model import MockModel, Reply
 
 RULE = "Never push to the main branch."
 KEPT_RULE = "Always write the tests first."

@@ -1,13 +1,13 @@
 import pytest
 
 import evs
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
+from evs.errors import NotFound
 from evs.eventstore.bodies import Remark
-from evs.eventstore.errors import NotFound
 from evs.eventstore.events import Pinned
 from evs.eventstore.records import Draft
-from evs.projections.verification import verify
-from tests.stores import claude_log, said, stored_bytes, texts
+from evs.runtime.maintenance.verification import verify
+from tests.support.stores import claude_log, said, stored_bytes, texts
 
 pytestmark = pytest.mark.usefixtures("location")
 

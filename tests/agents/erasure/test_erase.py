@@ -9,16 +9,16 @@ import pytest
 import zstandard
 
 import evs
-from evs.agents.erasure.erase import erase
-from evs.agents.importer import import_paths
-from evs.eventstore import digests, serial, sources
-from evs.eventstore.errors import StoreError
-from evs.eventstore.log import ERASURES, Log
+from evs.agents.importer.batch import import_paths
+from evs.errors import StoreError
+from evs.eventstore import cache, imports, serial
+from evs.eventstore.log import ERASURE_STREAM, Log
 from evs.eventstore.redaction import FILLER
-from evs.projections.verification import rebuild, verify
-from tests.needs import corpus_sessions, need_corpus
-from tests.postgres import is_server, sql
-from tests.stores import claude_log, said, stored_bytes, texts
+from evs.runtime.maintenance.erasure import erase
+from evs.runtime.maintenance.verification import rebuild, verify
+from tests.support.postgres import is_server, sql
+from tests.support.requirements import corpus_sessions, require_corpus
+from tests.support.stores import claude_log, said, stored_bytes, texts
 
 SECRET = 'Zq7Xw9Kp"é\\2Lm'
 MARK = b"Zq7Xw9Kp"
@@ -71,7 +71,7 @@ def test_a_text_goes_from_every_table_and_from_the_files(location, log, run, tmp
     log.start("clean", [said("nothing here")])
     assert MARK.decode() in run("sessions").stdout
     envelopes, before = sql(location, "SELECT * FROM events"), stored_bytes(log)
-    digest = hashlib.sha256(serial.encode(said(large).body)).digest()[:16]
+    digest = hashlib.sha256(serial.encode_body(said(large).body)).digest()[:16]
     assert MARK in raw_files(location, request) and digest in raw_files(location, request)
 
     preview = run("erase", SECRET)
@@ -85,7 +85,7 @@ def test_a_text_goes_from_every_table_and_from_the_files(location, log, run, tmp
     assert MARK not in files
     assert digest not in files
     assert set(envelopes) < set(sql(location, "SELECT * FROM events"))
-    assert [r.event.session for r in log.read(log.find(ERASURES))] == ["logged", "one", "two"]
+    assert [r.event.session for r in log.read(log.find(ERASURE_STREAM))] == ["logged", "one", "two"]
     assert f"It was {BLACK}." in run("replay", "two", "--full").stdout
     assert texts(log, "clean") == ["nothing here"]
     assert verify(log).problems == []
@@ -141,13 +141,13 @@ def test_the_log_of_a_session_recorded_live_is_kept_without_it(log, tmp_path):
 
 
 def test_a_text_that_straddles_chunks_goes_from_every_revision(log, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "CHUNK_MAX_BYTES", 5)
+    monkeypatch.setattr(imports, "CHUNK_MAX_BYTES", 5)
     path = tmp_path / "a.jsonl"
     for greeting in ("hello", "reworded"):
         import_paths(log, [claude_log(path, greeting, SECRET)])
     erase(log, [SECRET], confirmed=True)
     escaped = json.dumps(SECRET)[1:-1]
-    old, new = (revision.read().decode() for revision in sources.revisions(log, "logged"))
+    old, new = (revision.read().decode() for revision in imports.list_revisions(log, "logged"))
     assert new == path.read_text().replace(escaped, FILLER * len(escaped))
     assert old == new.replace("reworded", "hello")
 
@@ -158,7 +158,7 @@ def test_a_digest_made_before_an_erasure_is_not_saved_after_it(log):
         erase(log, [SECRET], confirmed=True)
         return text
 
-    list(digests.cached(log, "title", str, [log.start("s", [said(SECRET)])], title))
+    list(cache.cached(log, "title", str, [log.start("s", [said(SECRET)])], title))
     assert MARK not in stored_bytes(log)
 
 
@@ -216,7 +216,7 @@ def test_secrets_are_listed_without_being_shown_and_erased_by_id(log, run, tmp_p
 
 @pytest.mark.parametrize("path", corpus_sessions()[::3])
 def test_a_word_stays_erased_from_a_real_log(log, path):
-    need_corpus()
+    require_corpus()
     [imported, *_] = import_paths(log, [path])
     words = re.findall(r"(?<= )[a-z]{7,}(?= )", " ".join(texts(log, imported.session)))
     word = next(word for word in words if f'"{word}'.encode() not in stored_bytes(log))

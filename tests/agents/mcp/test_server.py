@@ -9,7 +9,7 @@ from mcp import Client, StdioServerParameters
 
 from evs.agents.mcp.server import build_server
 from evs.runtime.store import Store
-from tests.agents.readers.claude_records import SESSION, Records
+from tests.support.claude_code_logs import SESSION, Records
 
 
 @pytest.fixture

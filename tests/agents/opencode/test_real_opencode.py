@@ -5,13 +5,13 @@ import signal
 import sys
 import threading
 
-from evs.agents.importer import import_usual_places
-from evs.agents.opencode import setup
+from evs.agents.importer.batch import import_default_locations
+from evs.agents.opencode import install
 from evs.projections.context import context_of_call
 from evs.projections.history import History
-from evs.projections.wire.parse import parse_messages
-from tests.agents.opencode.real import FULL, OpenCode, calls, echo, pop, push
-from tests.mock_model import Reply
+from evs.providers.parser import parse_messages
+from tests.support.mock_model import Reply
+from tests.support.opencode_process import FULL, OpenCode, calls, echo, pop, push
 
 RULE = "Never push to main."
 
@@ -166,7 +166,7 @@ def test_child_sessions_nest_and_an_import_doubles_nothing(tmp_path, log, run):
         (1, "found-1"), (2, "found-2"), (3, "found-3"), (1, "surveyed"),
     ]  # fmt: skip
     before = run.json("sessions")
-    assert [result.status for result in import_usual_places(log)] == ["live"]
+    assert [result.status for result in import_default_locations(log)] == ["live"]
     assert run.json("sessions") == before
     assert [(session["id"], session["calls"]) for session in before] == [(opencode.session, 11)]
 
@@ -251,6 +251,6 @@ def test_without_a_working_evs_the_request_is_opencodes_own(tmp_path, log):
         (tmp_path / "sitecustomize.py").write_text("import time\ntime.sleep(120)\n")
         opencode.environ["EVS_WAIT_S"] = "1"
         check("no answer in 1 s")
-        plugin = setup.plugin_path(None)
+        plugin = install.plugin_path(None)
         plugin.write_text(plugin.read_text().replace(sys.executable, str(tmp_path / "gone")))
         check("is missing")

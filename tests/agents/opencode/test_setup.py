@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from evs.agents.opencode import setup
-from evs.agents.setup import Options, SetupRefused
+from evs.agents.install import InstallOptions, InstallRefused
+from evs.agents.opencode import install
 
 
 def state(project):
-    check = setup.check(project)[0]
+    check = install.check(project)[0]
     return check.state, check.detail
 
 
@@ -19,18 +19,20 @@ def test_install_twice_then_uninstall_leaves_the_settings_alone(home, tmp_path, 
     settings.write_text("// mine\n{}")
     assert state(tmp_path)[0] == "absent"
     run("install", "opencode")
-    first = setup.plugin_path(None).read_text()
+    first = install.plugin_path(None).read_text()
     run("install", "opencode")
-    assert setup.plugin_path(None).read_text() == first
+    assert install.plugin_path(None).read_text() == first
     assert state(tmp_path)[0] == "ok"
     run("uninstall", "opencode")
-    assert setup.uninstall(None) == []
+    assert install.uninstall(None) == []
     assert [path for path in (home / ".config").rglob("*") if path.is_file()] == [settings]
     assert settings.read_text() == "// mine\n{}"
 
 
 def test_a_projects_plugin_holds_its_options(tmp_path):
-    [change] = setup.install(Options(tmp_path, str(tmp_path / 'a "b\\1.db'), True, fold=False))
+    [change] = install.install(
+        InstallOptions(tmp_path, str(tmp_path / 'a "b\\1.db'), True, fold=False)
+    )
     text = change.path.read_text()
     assert change.path == tmp_path / ".opencode/plugins/evs.js"
     assert '"--boot"' in text
@@ -40,13 +42,16 @@ def test_a_projects_plugin_holds_its_options(tmp_path):
 
 
 def test_a_strangers_file_and_a_password_are_refused(tmp_path):
-    with pytest.raises(SetupRefused, match="password"):
-        setup.install(Options(store="postgresql://me:secret@localhost/evs"))
-    path = setup.plugin_path(tmp_path)
+    with pytest.raises(InstallRefused, match="password"):
+        install.install(InstallOptions(store="postgresql://me:secret@localhost/evs"))
+    path = install.plugin_path(tmp_path)
     path.parent.mkdir(parents=True)
     path.write_text("// mine")
-    for refused in (lambda: setup.install(Options(tmp_path)), lambda: setup.uninstall(tmp_path)):
-        with pytest.raises(SetupRefused, match="not written by evs"):
+    for refused in (
+        lambda: install.install(InstallOptions(tmp_path)),
+        lambda: install.uninstall(tmp_path),
+    ):
+        with pytest.raises(InstallRefused, match="not written by evs"):
             refused()
     assert path.read_text() == "// mine"
 
@@ -63,7 +68,7 @@ def test_a_strangers_file_and_a_password_are_refused(tmp_path):
     ],
 )
 def test_doctor_names_what_is_wrong(tmp_path, old, new, expected, cause):
-    [change] = setup.install(Options())
+    [change] = install.install(InstallOptions())
     change.path.write_bytes(change.path.read_text().replace(old, new).encode())
     found, detail = state(tmp_path)
     assert (found, cause in detail) == (expected, True), detail

@@ -6,18 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evs.agents.importer import import_bytes
+from evs.agents.importer.batch import import_bytes
 from evs.agents.readers.opencode.messages import PRUNED
 from evs.eventstore.log import Log
 from evs.projections.context import context_of_call
-from evs.projections.verification import verify
-from tests.agents.opencode.imitation import Imitation, work
-from tests.agents.opencode.real import pop, push
+from evs.runtime.maintenance.verification import verify
+from tests.support.fake_opencode import FakeOpenCode, work
+from tests.support.opencode_process import pop, push
 
 
 @pytest.fixture
 def agent(log, tmp_path):
-    agent = Imitation(log, str(tmp_path))
+    agent = FakeOpenCode(log, str(tmp_path))
     agent.user("Fix the login.")
     return agent
 
@@ -146,7 +146,7 @@ def test_a_spilled_output_is_kept_whole(agent, tmp_path):
 def test_a_failed_child_session_is_popped_with_the_frames_left_open_in_it(agent, log, tmp_path):
     agent.request()
     agent.ask("push", child="ses_2", call="run", args={"title": "one", "scope": "wrong"})
-    child = Imitation(log, str(tmp_path), "ses_2", agent)
+    child = FakeOpenCode(log, str(tmp_path), "ses_2", agent)
     child.user("one")
     child.reply(pop("early"))
     assert "give its summary as your reply" in child.sees()
@@ -169,7 +169,7 @@ def test_a_pop_beside_a_child_session_waits_for_its_answer(agent):
 
 
 def test_a_subagent_can_be_given_a_second_task(agent, log, tmp_path):
-    child = Imitation(log, str(tmp_path), "ses_2", agent)
+    child = FakeOpenCode(log, str(tmp_path), "ses_2", agent)
     for answer in ("first", "second"):
         child.user("Look.")
         child.reply(answer)
@@ -208,7 +208,7 @@ def test_what_was_erased_or_deleted_is_not_recorded_again(agent, run):
 def test_boot_opens_a_new_session_with_the_last_ones_state(agent, log, tmp_path):
     agent.reply("Half done.")
     agent.idle()
-    later = Imitation(log, str(tmp_path), "ses_2", boot=True)
+    later = FakeOpenCode(log, str(tmp_path), "ses_2", boot=True)
     later.user("Go on.")
     boot, prompt = later.request()
     assert ("Fix the login." in boot, prompt) == (True, "Go on.")
@@ -235,7 +235,7 @@ STEPS = st.sampled_from(
 @given(st.lists(STEPS, max_size=25))
 def test_any_session_replays_as_sent_with_its_pin_and_no_popped_work(steps):
     with Log(":memory:") as log:
-        agent = Imitation(log, "/project")
+        agent = FakeOpenCode(log, "/project")
         agent.user("Begin.")
         agent.reply(("context_pin", {"text": "rule"}))
         stack, gone, undo = [[]], [], None

@@ -1,6 +1,6 @@
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.projections.context import context_at
-from tests.agents.readers.made_up import imported, save, seen, step, texts, trajectory
+from tests.support.agent_logs import imported, save, seen, step, texts, trajectory
 
 CALL = {"tool_call_id": "c", "function_name": "dig", "arguments": {}}
 REPLACE = {"context_management": {"type": "compaction", "boundary": "replace"}}

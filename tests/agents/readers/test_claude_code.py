@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.agents.readers.claude_code.conversation import CLEARED
-from evs.agents.readers.claude_code.ledger import message_hash
 from evs.agents.readers.claude_code.reader import ClaudeCode
+from evs.agents.readers.claude_code.request_records import message_hash
 from evs.projections.catalog import list_sessions
-from tests.agents.readers.claude_records import SESSION, Records, text, use
-from tests.agents.readers.replaying import imported, items, reductions, texts, write_lines
+from tests.support.claude_code_logs import SESSION, Records, text, use
+from tests.support.imports import imported, items, reductions, texts, write_lines
 
 OTHER = "22222222-2222-4222-8222-222222222222"
 

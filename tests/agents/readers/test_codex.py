@@ -4,7 +4,7 @@ import pytest
 
 from evs.agents.readers.codex import Codex
 from evs.projections.catalog import list_sessions
-from tests.agents.readers.replaying import imported, items, reductions, texts, write_lines
+from tests.support.imports import imported, items, reductions, texts, write_lines
 
 
 def uuid7(time):

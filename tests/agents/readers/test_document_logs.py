@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from evs.agents.importing.finding import reader_of
+from evs.agents.importer.discovery import detect_reader
 from evs.agents.readers import registry
 from evs.agents.readers.base import Files
 from evs.agents.readers.files import UnreadableLog
@@ -13,9 +13,9 @@ from evs.agents.readers.transcript import SHAPE_ERRORS
 from evs.eventstore import codec
 from evs.eventstore.records import Record
 from evs.projections.state import State
-from tests.agents.readers import made_up as m
 from tests.agents.readers import test_atif, test_gemini, test_opencode, test_openhands, test_stack
-from tests.needs import CORPUS, corpus_facts, need_corpus
+from tests.support import agent_logs as m
+from tests.support.requirements import CORPUS, corpus_facts, require_corpus
 
 FACTS = corpus_facts("opencode", "gemini", "openhands", "atif")
 EVENTS = [*test_openhands.STORY, test_openhands.condensation("k", ["1"], "Dug.", 1)]
@@ -57,7 +57,7 @@ def events_of(name, logs, form=None):
     if form == "utf-16":
         data = {f: b.decode().encode("utf-16") for f, b in data.items()}
     main = next(iter(data))
-    reader = reader_of(data[main])
+    reader = detect_reader(data[main])
     transcript = reader.read(Files(main, data))
     assert (reader.name, transcript.problems) == (name, [])
     return transcript.session, transcript.drafts
@@ -65,7 +65,7 @@ def events_of(name, logs, form=None):
 
 @pytest.mark.parametrize("name", FACTS or [None], ids=lambda name: str(name)[-40:])
 def test_totals_equal_the_independent_counts(name, run):
-    need_corpus()
+    require_corpus()
     facts = FACTS[name]
     run("import", CORPUS / name)
     [session] = run.json("sessions")
@@ -84,7 +84,7 @@ def test_totals_equal_the_independent_counts(name, run):
 
 @pytest.mark.parametrize("name", FACTS or [None], ids=lambda name: str(name)[-40:])
 def test_a_real_log_gives_the_same_events_however_it_is_saved(name):
-    need_corpus()
+    require_corpus()
     paths = sorted((CORPUS / name).glob("*")) or [CORPUS / name]
     logs = {
         path.name: [json.loads(line) for line in path.read_bytes().splitlines()]
@@ -114,7 +114,7 @@ def places(value):
 
 @pytest.mark.parametrize("name", LOGS)
 def test_a_wrong_value_anywhere_gives_sound_events_or_a_refusal(name):
-    logs, reader = copy.deepcopy(LOGS[name]), registry.named(name)
+    logs, reader = copy.deepcopy(LOGS[name]), registry.find_reader(name)
     tried = refused = 0
     for holder, key in places(logs):
         right = holder[key]

@@ -2,8 +2,8 @@ import hashlib
 
 import pytest
 
-from evs.agents.importer import import_paths, import_usual_places
-from tests.agents.readers.made_up import (
+from evs.agents.importer.batch import import_default_locations, import_paths
+from tests.support.agent_logs import (
     gemini,
     header,
     imported,
@@ -127,7 +127,7 @@ def test_chats_are_found_under_the_clis_home(log, tmp_path, monkeypatch):
     path = save_lines(project / "chats" / NAME, [header(), *STORY])
     (project / ".project_root").write_text("/garden")
     monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path))
-    assert [result.status for result in import_usual_places(log)] == ["new"]
+    assert [result.status for result in import_default_locations(log)] == ["new"]
     assert imported(log, path, status="unchanged").info().folder == "/garden"
 
 

@@ -5,13 +5,13 @@ from contextlib import closing
 
 import pytest
 
-from evs.agents.importer import import_paths, import_usual_places
+from evs.agents.importer.batch import import_default_locations, import_paths
 from evs.agents.readers.opencode.messages import COMPACTION_QUESTION, INTERRUPTED, PRUNED
-from evs.eventstore import sources
+from evs.eventstore import imports
 from evs.eventstore.events import OutputTruncated
 from evs.eventstore.messages import Text, Thinking
 from evs.projections.context import context_of_call
-from tests.agents.readers.made_up import (
+from tests.support.agent_logs import (
     export,
     imported,
     prompt,
@@ -23,7 +23,7 @@ from tests.agents.readers.made_up import (
     texts,
     tool,
 )
-from tests.needs import RECORDINGS, need_corpus
+from tests.support.requirements import RECORDINGS, require_corpus
 
 ASKED = {"description": "Count snails", "prompt": "Count the snails."}
 TASK = tool("t", "<task_result>\nNine.\n</task_result>", "task", 2, input=ASKED, sessionId="ses_b")
@@ -150,8 +150,8 @@ def test_the_database_is_found_left_as_it_is_and_gives_no_credentials(log, tmp_p
     path = save_database(tmp_path / "opencode" / "opencode.db", PARENT, CHILD)
     before = path.read_bytes()
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
-    assert [(r.session, r.status) for r in import_usual_places(log)] == [("ses_a", "new")]
-    kept = sources.load(log, "ses_a").files
+    assert [(r.session, r.status) for r in import_default_locations(log)] == [("ses_a", "new")]
+    kept = imports.load_files(log, "ses_a").files
     assert sorted(kept) == ["ses_a.json", "ses_b.json"]
     assert b"made-up-token" not in b"".join(kept.values())
     assert path.read_bytes() == before
@@ -206,7 +206,7 @@ def as_sent(message):
 
 
 def test_the_recording_replays_to_its_requests_from_the_database_and_the_exports(log, tmp_path):
-    need_corpus()
+    require_corpus()
     recording = RECORDINGS / "opencode"
     shutil.copytree(recording / "log" / "tool-output", tmp_path / "tool-output")
     with closing(sqlite3.connect(tmp_path / "opencode.db")) as db:
@@ -237,4 +237,4 @@ def test_a_later_lone_export_keeps_the_children_that_came_with_the_database(log,
     history = imported(log, save(tmp_path / "lone" / "a.json", later), status="grown")
     assert texts(history)[-1] == "Wet."
     assert seen(history, 1, "ses_b") == [("model", "Count the snails.")]
-    assert "ses_b.json" in sources.load(log, "ses_a").files
+    assert "ses_b.json" in imports.load_files(log, "ses_a").files

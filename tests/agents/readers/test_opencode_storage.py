@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from evs.agents.importer import import_paths, import_usual_places
-from tests.agents.readers.made_up import (
+from evs.agents.importer.batch import import_default_locations, import_paths
+from tests.support.agent_logs import (
     export,
     imported,
     prompt,
@@ -16,7 +16,7 @@ from tests.agents.readers.made_up import (
     texts,
     tool,
 )
-from tests.needs import CORPUS, need_corpus
+from tests.support.requirements import CORPUS, require_corpus
 
 TASK = tool("t", "Nine.", "task", 2, sessionId="ses_b")
 PARENT = export("ses_a", prompt(1, "Weed."), reply(2, TASK), reply(3, "Done."))
@@ -65,7 +65,7 @@ def test_it_is_found_in_its_usual_place_unless_the_database_has_it(log, tmp_path
     left_behind = export("ses_c", prompt(7, "Water."))
     root = save_storage(tmp_path / "opencode", PARENT, left_behind)
     save_database(tmp_path / "opencode/opencode.db", export("ses_a", prompt(1, "Dig.")))
-    assert [result.session for result in import_usual_places(log)] == ["ses_a", "ses_c"]
+    assert [result.session for result in import_default_locations(log)] == ["ses_a", "ses_c"]
     assert [result.status for result in import_paths(log, [root])] == ["unchanged"] * 2
 
 
@@ -77,7 +77,7 @@ def test_a_damaged_part_is_reported_and_the_rest_imports(log, tmp_path):
 
 
 def test_a_real_session_replays_as_its_export_does(run, tmp_path):
-    need_corpus()
+    require_corpus()
     [path] = CORPUS.glob("opencode/session-bridge/*.json")
     root = save_storage(tmp_path, json.loads(path.read_bytes()))
     assert run.json("replay", root) == run.json("replay", path, "--store", ":memory:")

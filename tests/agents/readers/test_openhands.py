@@ -3,10 +3,10 @@ import os
 import subprocess
 from pathlib import Path
 
-from evs.agents.importer import import_paths, import_usual_places
+from evs.agents.importer.batch import import_default_locations, import_paths
 from evs.eventstore.messages import Text
 from evs.projections.context import context_at, context_of_call
-from tests.agents.readers.made_up import (
+from tests.support.agent_logs import (
     action,
     event,
     imported,
@@ -17,7 +17,7 @@ from tests.agents.readers.made_up import (
     text,
     texts,
 )
-from tests.needs import need
+from tests.support.requirements import require
 
 SYSTEM = event("s", "SystemPromptEvent", system_prompt=text("Garden."), tools=[{"title": "dig"}])
 STORY = [
@@ -110,7 +110,7 @@ def test_a_broken_file_is_reported_and_an_unknown_kind_counted(log, tmp_path):
 def test_conversations_are_found_where_the_variable_says(log, tmp_path, monkeypatch):
     save_conversation(tmp_path / "c0ffee", STORY)
     monkeypatch.setenv("OPENHANDS_CONVERSATIONS_DIR", str(tmp_path))
-    assert [result.session for result in import_usual_places(log)] == ["c0ffee"]
+    assert [result.session for result in import_default_locations(log)] == ["c0ffee"]
 
 
 def pieces_sent(messages):
@@ -133,8 +133,8 @@ def pieces_replayed(context):
 
 def test_a_conversation_of_the_real_sdk_replays_to_its_requests_and_its_view(log, tmp_path, home):
     python = os.environ.get("EVS_TEST_OPENHANDS_PYTHON")
-    need(python, "set EVS_TEST_OPENHANDS_PYTHON to a Python that has the package openhands-sdk")
-    script = Path(__file__).with_name("openhands_story.py")
+    require(python, "set EVS_TEST_OPENHANDS_PYTHON to a Python that has the package openhands-sdk")
+    script = Path(__file__).parents[2] / "support" / "openhands_run.py"
     environment = {"HOME": str(home), "PATH": os.defpath, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     subprocess.run([python, script, tmp_path], env=environment, check=True, timeout=300)
     truth = json.loads((tmp_path / "truth.json").read_text())

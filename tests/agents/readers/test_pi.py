@@ -2,7 +2,7 @@ import pytest
 
 from evs.agents.readers.pi import Pi
 from evs.projections.catalog import list_sessions
-from tests.agents.readers.replaying import imported, items, reductions, texts, write_lines
+from tests.support.imports import imported, items, reductions, texts, write_lines
 
 HEADER = {"type": "session", "id": "s1", "cwd": "/project", "timestamp": "2026-01-01T10:00:00Z"}
 CALL = {"type": "toolCall", "id": "t", "name": "bash", "arguments": {}}

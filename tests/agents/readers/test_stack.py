@@ -1,6 +1,6 @@
-from evs.agents.importer import import_usual_places
+from evs.agents.importer.batch import import_default_locations
 from evs.eventstore.bodies import Outcome
-from tests.agents.readers.made_up import frame, imported, save, stack, texts
+from tests.support.agent_logs import frame, imported, save, stack, texts
 
 RESULTS = {"results": "Pulled nine.", "resultsCompacted": "Clear.", "artifacts": ["beds.txt"]}
 STATE = stack(
@@ -43,4 +43,4 @@ def test_frames_that_are_each_others_parents_are_all_kept(log, tmp_path):
 
 def test_the_state_is_found_in_the_project(log, tmp_path):
     save(tmp_path / ".opencode" / "stack" / "state.json", STATE)
-    assert [result.session for result in import_usual_places(log, tmp_path)] == ["stack-top"]
+    assert [result.session for result in import_default_locations(log, tmp_path)] == ["stack-top"]

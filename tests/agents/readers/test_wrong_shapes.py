@@ -5,11 +5,11 @@ from random import Random
 
 import pytest
 
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.eventstore.log import Log
 from evs.projections.history import History
-from tests.agents.readers.replaying import outcome, write_lines
-from tests.needs import RECORDINGS, need_corpus
+from tests.support.imports import outcome, write_lines
+from tests.support.requirements import RECORDINGS, require_corpus
 
 WRONG = (None, 7, -1.5, True, "", "x\ud800", [], [None], [{}], {}, {"type": 1})
 
@@ -25,7 +25,7 @@ def places(value, depth=0):
 @pytest.mark.parametrize("agent", ["claude-code", "pi", "codex"])
 @pytest.mark.parametrize("seed", range(12))
 def test_fields_of_the_wrong_type_cost_only_their_records(agent, seed, tmp_path):
-    need_corpus()
+    require_corpus()
     choose = Random(seed)
     lines = min((RECORDINGS / agent / "log").glob("*.jsonl")).read_text().splitlines()
     records = [json.loads(line) for line in lines]

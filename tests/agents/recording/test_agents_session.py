@@ -1,6 +1,6 @@
 import asyncio
 
-from evs.agents.openai_agents import AgentsSession
+from evs.agents.frameworks.openai_agents import AgentsSession
 from evs.runtime.store import Store
 
 ITEMS = [

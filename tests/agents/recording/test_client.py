@@ -15,9 +15,9 @@ import pytest
 from evs.agents.recording import recorder
 from evs.agents.recording.client import NotAClient, record
 from evs.projections.history import History
-from evs.projections.wire.render import render_call
-from tests.mock_model import MockModel, Reply
-from tests.needs import CHECKOUT, need
+from evs.projections.render import render_call
+from tests.support.mock_model import MockModel, Reply
+from tests.support.requirements import CHECKOUT, require
 
 KEY = "sk-test-0123456789-never-stored"
 ASK = [{"role": "user", "content": "Fix the bug."}]
@@ -172,7 +172,7 @@ def run_example(name, model, folder):
 
 
 def test_langgraph_with_summarisation(log, run, tmp_path):
-    need(find_spec("langchain_openai"), "needs langchain, langgraph and langchain-openai")
+    require(find_spec("langchain_openai"), "needs langchain, langgraph and langchain-openai")
 
     def script(request):
         if not request.body.get("tools"):
@@ -199,7 +199,7 @@ def test_langgraph_with_summarisation(log, run, tmp_path):
 
 
 def test_the_agents_sdk_runs_on_a_session(log, tmp_path):
-    need((Path(sysconfig.get_path("purelib")) / "agents").is_dir(), "needs openai-agents")
+    require((Path(sysconfig.get_path("purelib")) / "agents").is_dir(), "needs openai-agents")
     script = [Reply("", [("read", {"path": "a.py"})], "Look."), "It expires early.", "Fixed."]
     with MockModel(script) as model:
         run_example("AgentsSession", model, tmp_path)

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evs.agents.importer import import_bytes, import_paths
+from evs.agents.importer.batch import import_bytes, import_paths
 from evs.eventstore.log import Log
 from evs.projections.history import History
-from evs.projections.wire.render import render_call
-from tests.needs import CORPUS, RECORDINGS, corpus_facts, need_corpus
+from evs.projections.render import render_call
+from tests.support.requirements import CORPUS, RECORDINGS, corpus_facts, require_corpus
 
 LONG = "".join(f"line {n} of the output\n" for n in range(40))
 
@@ -43,7 +43,7 @@ def replayed(log, bodies, records=None):
 @pytest.mark.parametrize("wrapped", [True, False])
 @pytest.mark.parametrize("agent", ["claude-code", "codex", "opencode", "pi"])
 def test_a_recording_replays_exactly_and_its_lanes_are_told_from_the_bodies(log, agent, wrapped):
-    need_corpus()
+    require_corpus()
     records = [json.loads(line) for line in (RECORDINGS / agent / "requests.jsonl").open()]
     bodies = [record["body"] for record in records]
     history = replayed(log, bodies, records if wrapped else None)
@@ -61,7 +61,7 @@ def test_a_recording_replays_exactly_and_its_lanes_are_told_from_the_bodies(log,
 
 
 def test_a_growing_log_keeps_its_id_and_only_adds(log, tmp_path):
-    need_corpus()
+    require_corpus()
     path, results = tmp_path / "requests.jsonl", []
     for line in (RECORDINGS / "opencode" / "requests.jsonl").open():
         with path.open("a") as file:
@@ -136,7 +136,7 @@ def test_a_single_request_body_is_its_own_last_call(log):
 
 
 def test_mini_swe_agent_totals_and_its_outputs_are_not_the_persons(log):
-    need_corpus()
+    require_corpus()
     [(name, facts)] = corpus_facts("swe-agent").items()
     history = imported(log, (CORPUS / name).read_bytes())
     origins = [entry.added.origin for entry in history.state.root.view.entries()]

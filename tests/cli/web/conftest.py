@@ -1,8 +1,8 @@
 import pytest
 
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.agents.sample import write_sample
-from tests.cli.web.serving import chromium, serving
+from tests.support.viewer import chromium, serving
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ import httpx
 import pytest
 
 import evs
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.agents.sample import SESSION
 from evs.cli.web.api import ENDPOINTS
 from evs.eventstore import events as ev
-from tests.cli.web.serving import serving
-from tests.needs import CHECKOUT, CORPUS, need_corpus
-from tests.story import Story
+from tests.support.requirements import CHECKOUT, CORPUS, require_corpus
+from tests.support.session_builder import SessionBuilder
+from tests.support.viewer import serving
 
 
 def every_item(site, name, **query):
@@ -111,7 +111,7 @@ def test_a_call_is_what_replay_shows(site, sample, run, call):
 
 
 def test_a_frame_spans_its_calls_each_time_that_it_is_open(site, log):
-    story = Story(log)
+    story = SessionBuilder(log)
     story.call()
     story.push("a")
     story.call("a")
@@ -157,7 +157,7 @@ def test_no_follow_leaves_a_growing_log_alone(log, sample):
 
 
 def test_every_real_session_can_be_shown(site, log):
-    need_corpus()
+    require_corpus()
     import_paths(log, [CORPUS])
     sessions = site.get("sessions")["sessions"]
     assert len(sessions) > 20

@@ -5,14 +5,14 @@ import re
 import pytest
 
 import evs
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.agents.sample import SESSION, write_sample
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Goal, Outcome, Remark
 from evs.eventstore.log import Log
-from tests.cli.web.hostile import FRAME, MARKUP, NAME, RULE, hostile_session
-from tests.cli.web.serving import long_session
-from tests.story import Story
+from tests.support.markup_session import FRAME, MARKUP, NAME, RULE, markup_session
+from tests.support.session_builder import SessionBuilder
+from tests.support.viewer import long_session
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
 
@@ -26,7 +26,7 @@ def expect_call(page, number):
 
 
 def test_the_list_filters_sorts_and_keeps_both_in_its_address(page, site, sample, log):
-    Story(log, "other", "/src/shop").say("A second session")
+    SessionBuilder(log, "other", "/src/shop").say("A second session")
     page.goto(site.viewer.url())
     rows = page.locator("tbody tr")
     expect(rows).to_have_text(
@@ -90,7 +90,7 @@ def test_a_masked_result_opens_as_seen_and_as_it_was(page, site, sample):
 
 
 def test_the_tree_leads_to_a_frames_full_log(page, site, log):
-    story = Story(log)
+    story = SessionBuilder(log)
     story.add(ev.FramePushed("root"), Goal("Fix auth", "The test passes"), "a")
     for number in range(60):
         story.say(f"step {number}", "a", role="assistant")
@@ -140,7 +140,7 @@ def test_search_and_why_from_any_page(page, site, sample):
 
 
 def test_a_running_session_updates_with_its_rolling_summary(page, site, log):
-    story = Story(log)
+    story = SessionBuilder(log)
     story.say("Begin.")
     page.goto(site.url("context", session="story"))
     expect(page.locator(".item")).to_have_count(1)
@@ -179,7 +179,7 @@ def test_what_is_erased_or_deleted_leaves_an_open_page(page, site, run):
 def test_empty_and_error_states_say_what_to_do(page, site, log):
     page.goto(site.viewer.url())
     expect(page.locator(".notice")).to_contain_text("evs import")
-    Story(log).say("Hello there.")
+    SessionBuilder(log).say("Hello there.")
     expect(page.locator("tbody tr")).to_contain_text("Hello there.")
     for url, words in [
         (site.url("audit", session="story"), "Nothing has been taken out"),
@@ -205,7 +205,7 @@ def test_the_theme_follows_the_system_until_it_is_switched(page, site):
 
 
 def test_markup_and_scripts_stay_text_and_fit_a_phone(page, site, log):
-    compaction = hostile_session(log)
+    compaction = markup_session(log)
     page.set_viewport_size({"width": 360, "height": 800})
     for view, query, text in [
         ("sessions", {"session": None}, MARKUP),

@@ -7,9 +7,9 @@ from evs.agents.sample import SESSION
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Goal
 from evs.eventstore.messages import Message, ToolCall
-from evs.eventstore.records import message_draft
-from tests.cli.web.hostile import MARKUP, NAME, RULE, hostile_session
-from tests.story import Story
+from evs.eventstore.records import draft_message
+from tests.support.markup_session import MARKUP, NAME, RULE, markup_session
+from tests.support.session_builder import SessionBuilder
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
 
@@ -45,7 +45,7 @@ def test_the_report_can_be_read_where_scripts_are_blocked(browser, run, sample, 
 
 
 def test_markup_stays_text_in_the_report(page, run, log, report):
-    hostile_session(log)
+    markup_session(log)
     run("audit", NAME, "--html", report)
     page.goto(report.as_uri())
     expect(page.locator("h1")).to_have_text(MARKUP)
@@ -57,12 +57,12 @@ def test_markup_stays_text_in_the_report(page, run, log, report):
 @pytest.mark.parametrize("padding", [0, 150])
 def test_secrets_are_masked_unless_asked_for(run, log, padding):
     """Titles and quotations are cut short, and half a key is no longer recognised as one."""
-    story = Story(log)
+    story = SessionBuilder(log)
     story.say(f"{'word ' * (padding // 5)}and never commit the key {KEY} anywhere.")
     story.call(prompt=100)
-    story.put(message_draft(Message("assistant", (ToolCall("c", "Bash", {"command": "make"}),))))
+    story.put(draft_message(Message("assistant", (ToolCall("c", "Bash", {"command": "make"}),))))
     failure = f"Error: {'word ' * (padding // 5 + 12)}{KEY}"
-    story.put(message_draft(Message.result("c", failure, is_error=True), tool="Bash"))
+    story.put(draft_message(Message.result("c", failure, is_error=True), tool="Bash"))
     story.add(ev.FramePushed("root"), Goal(f"Rotate {KEY}"), "a")
     story.pop("a")
     story.compact(f"The key is {KEY}.")

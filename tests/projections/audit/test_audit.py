@@ -1,8 +1,8 @@
 import pytest
 
-from evs.eventstore.tokens import text_tokens
-from evs.projections.audit import audit, reminder
-from tests.story import Dialogue
+from evs.eventstore.tokens import estimate_tokens
+from evs.projections.audit import audit, build_reminder
+from tests.support.session_builder import DialogueBuilder
 
 RULE = "Never push to main."
 NOTHING = "Work goes on."
@@ -10,7 +10,7 @@ NOTHING = "Work goes on."
 
 @pytest.fixture
 def story(log):
-    return Dialogue(log)
+    return DialogueBuilder(log)
 
 
 def report(story):
@@ -79,7 +79,7 @@ def test_an_encrypted_summary_is_unknown(story):
     story.person(RULE).compact("", opaque=True)
     assert verdicts(story) == ["unknown"]
     assert report(story).lost_rules == []
-    assert RULE in reminder(report(story))
+    assert RULE in build_reminder(report(story))
 
 
 def test_whose_words_they_are(story):
@@ -168,10 +168,10 @@ def test_a_reminder_keeps_to_its_budget_and_puts_rules_first(story, budget):
     for number in range(30):
         story.tool("Edit", {"path": f"module_{number}.py"})
     found = report(story.compact(NOTHING))
-    note = reminder(found, budget)
-    assert text_tokens(note) <= budget
+    note = build_reminder(found, budget)
+    assert estimate_tokens(note) <= budget
     assert (RULE in note) == (budget >= 60)
-    assert len(reminder(found, None, budget_chars=budget)) <= budget
+    assert len(build_reminder(found, None, budget_chars=budget)) <= budget
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
 import pytest
 
-from evs.eventstore.errors import EvsError
+from evs.errors import EvsError
 from evs.projections.audit import audit, semantic
-from tests.needs import need
-from tests.story import Dialogue
+from tests.support.requirements import require
+from tests.support.session_builder import DialogueBuilder
 
 RULE = "Never show one shop what another shop has sold."
 REWORDING = "Sales data is isolated per tenant"
@@ -11,7 +11,7 @@ REWORDING = "Sales data is isolated per tenant"
 
 @pytest.fixture
 def story(log):
-    return Dialogue(log)
+    return DialogueBuilder(log)
 
 
 def summary(*lines):
@@ -96,7 +96,7 @@ def test_odd_text_is_read_as_text(story, models):
 
 @pytest.mark.parametrize("model", [semantic.SENTENCES, semantic.ENTAILMENT])
 def test_a_folder_without_a_model(story, monkeypatch, tmp_path, model):
-    need(semantic.is_installed(), "needs the `semantic` extra")
+    require(semantic.is_installed(), "needs the `semantic` extra")
     monkeypatch.delenv("EVS_SEMANTIC_MODEL")
     monkeypatch.setenv(model.setting, str(tmp_path))
     with pytest.raises(EvsError, match=f"{model.setting} is .* lacks"):

@@ -9,23 +9,23 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 
+from evs.errors import EvsError
 from evs.eventstore import events as ev
-from evs.eventstore.errors import EvsError
 from evs.eventstore.log import Log
 from evs.eventstore.messages import Message, ToolCall
-from evs.eventstore.records import Draft, message_draft
-from evs.projections.dataset import batches, plan
-from evs.projections.dataset.export import export
-from evs.projections.dataset.folder import Folder
-from evs.projections.dataset.queries import connect, connect_store
-from evs.projections.dataset.reference import reference
+from evs.eventstore.records import Draft, draft_message
+from evs.parquet import batches, plan
+from evs.parquet.folder import DatasetFolder
+from evs.parquet.queries import connect_dataset, connect_store
+from evs.parquet.reference import render_reference
+from evs.parquet.views import VIEWS
+from evs.parquet.writer import export_dataset
 from evs.projections.dataset.schema import TABLES
-from evs.projections.dataset.views import VIEWS
 from evs.projections.selection import Selection
-from tests.needs import CHECKOUT
-from tests.projections.metered import PRICES, Metered, use_toy_prices, worked
-from tests.stores import Child
-from tests.story import START_US, Story
+from tests.support.priced_sessions import PRICES, PricedSession, use_toy_prices, worked
+from tests.support.requirements import CHECKOUT
+from tests.support.session_builder import START_US, SessionBuilder
+from tests.support.stores import Child
 
 MARCH = START_US + 70 * 86_400_000_000
 KEY = "AKIA" + "Q3EGRT5YHN7JK2MW"
@@ -46,13 +46,13 @@ def everything(db):
 
 
 def plainly(log, out, *selection, **options):
-    return export(log, out, *selection, content="raw", **options)
+    return export_dataset(log, out, *selection, content="raw", **options)
 
 
 def test_an_empty_dataset_can_be_queried_before_and_after_it_had_rows(log, out):
     plainly(log, out)
     assert all(ask(out, "count(*)", table) == [(0,)] for table in TABLES)
-    assert all(connect(out).sql(f"FROM {view}").fetchall() == [] for view in VIEWS)
+    assert all(connect_dataset(out).sql(f"FROM {view}").fetchall() == [] for view in VIEWS)
     worked(log, "a")
     plainly(log, out)
     assert ask(out, "month, sum(cost)", rest="GROUP BY 1") == [("2026-01", pytest.approx(0.023))]
@@ -69,13 +69,13 @@ def test_only_what_changed_is_written_and_the_result_is_that_of_a_fresh_export(l
 
     grown.compact("So far.")
     grown.paid(write=2_000)
-    Metered(log, "b").paid(input=7)
+    PricedSession(log, "b").paid(input=7)
     assert plainly(log, out).written == 2
     assert next(out.glob("calls/month=2026-03/*")).stat().st_ino == untouched
     assert ask(out, "session, sum(prompt_tokens)", rest="GROUP BY 1 ORDER BY 1") == [
         ("a", 22_000), ("b", 7), ("c", 20_000), ("march", 20_000),
     ]  # fmt: skip
-    assert everything(connect(out)) == everything(connect_store(log, content="raw"))
+    assert everything(connect_dataset(out)) == everything(connect_store(log, content="raw"))
 
 
 def test_small_parts_and_batches_give_the_same_rows(log, out, monkeypatch):
@@ -86,7 +86,7 @@ def test_small_parts_and_batches_give_the_same_rows(log, out, monkeypatch):
     monkeypatch.setattr(batches, "BATCH_MAX_ROWS", 3)
     plainly(log, out)
     assert len(list(out.glob("events/*/*"))) == 3
-    assert everything(connect(out)) == expected
+    assert everything(connect_dataset(out)) == expected
 
 
 def test_a_fork_adds_only_its_own_rows(log, out):
@@ -103,21 +103,23 @@ def test_a_fork_adds_only_its_own_rows(log, out):
 
 def test_a_kill_at_any_step_leaves_no_row_twice_and_the_next_export_mends_it(log, out, tmp_path):
     grown = worked(log, "grown")
-    Metered(log, "copy", start=MARCH).paid(input=500, key="shared", copied=True)
+    PricedSession(log, "copy", start=MARCH).paid(input=500, key="shared", copied=True)
     tables = ["sessions", "calls"]
     plainly(log, out, tables=tables)
     grown.paid(input=1)
-    Metered(log, "original").paid(input=500, key="shared")  # takes the call over, in another file
+    PricedSession(log, "original").paid(
+        input=500, key="shared"
+    )  # takes the call over, in another file
 
     def die_at(step, target):
-        steps, publish = count(), Folder.publish
+        steps, publish = count(), DatasetFolder.publish
 
         def publish_or_die(folder, name):
             if next(steps) == step:
                 os.kill(os.getpid(), signal.SIGKILL)
             publish(folder, name)
 
-        Folder.publish = publish_or_die
+        DatasetFolder.publish = publish_or_die
         with Log() as own:
             return plainly(own, target, tables=tables)
 
@@ -153,8 +155,8 @@ def test_no_content_leaves_no_text_even_over_an_export_that_had_it(log, out):
     story = worked(log, "a", folder="/srv/PRIVATE")
     story.say("Never touch PRIVATE things.")
     call = ToolCall("r", "Read", {"file_path": "PRIVATE.txt"})
-    story.put(message_draft(Message("assistant", (call,))))
-    story.put(message_draft(Message.result("r", "PRIVATE \0 \ud83d"), tool="Read"))
+    story.put(draft_message(Message("assistant", (call,))))
+    story.put(draft_message(Message.result("r", "PRIVATE \0 \ud83d"), tool="Read"))
     story.push("f")
     story.pop("f", "PRIVATE outcome")
     story.compact("PRIVATE summary")
@@ -162,17 +164,17 @@ def test_no_content_leaves_no_text_even_over_an_export_that_had_it(log, out):
     assert ask(out, "path, text", "messages", "WHERE path IS NOT NULL") == [
         ("/srv/PRIVATE/PRIVATE.txt", "PRIVATE \0 \ufffd")
     ]
-    assert connect(out).sql("SELECT text FROM lost_rules").fetchall() == [
+    assert connect_dataset(out).sql("SELECT text FROM lost_rules").fetchall() == [
         ("Never touch PRIVATE things.",)
     ]
-    export(log, out, content="none")
+    export_dataset(log, out, content="none")
     assert "PRIVATE" not in all_values(out) + (out / "_manifest.json").read_text()
     assert "Goal of" not in all_values(out)
 
 
 def test_secrets_are_masked_unless_asked_for(log, out):
-    Metered(log).say(f"Use aws_access_key_id = {KEY} here.")
-    export(log, out)
+    PricedSession(log).say(f"Use aws_access_key_id = {KEY} here.")
+    export_dataset(log, out)
     assert KEY not in all_values(out)
     assert "[secret: " in all_values(out)
     plainly(log, out)
@@ -214,7 +216,9 @@ def test_any_filesystem_will_do(log, out):
     assert plainly(log, "bucket/evs", filesystem=elsewhere).written == 1
     odd = out / "a [b]'s"
     plainly(log, odd.as_uri())
-    assert everything(connect("bucket/evs", filesystem=elsewhere)) == everything(connect(odd))
+    assert everything(connect_dataset("bucket/evs", filesystem=elsewhere)) == everything(
+        connect_dataset(odd)
+    )
 
 
 def test_what_is_not_this_stores_dataset_is_left_alone(log, out):
@@ -232,14 +236,14 @@ def test_what_is_not_this_stores_dataset_is_left_alone(log, out):
 
 
 def test_the_column_reference_is_current():
-    assert (CHECKOUT / "docs/dataset.md").read_text() == reference() + "\n"
+    assert (CHECKOUT / "docs/dataset.md").read_text() == render_reference() + "\n"
 
 
 def test_a_damaged_session_keeps_its_rows_and_holds_up_no_other(log, out):
-    bad = Story(log, "bad")
-    export(log, out)
+    bad = SessionBuilder(log, "bad")
+    export_dataset(log, out)
     bad.add(ev.UsageReported(call=99))
-    Story(log, "good")
-    assert list(export(log, out).damaged) == ["bad"]
-    held = connect(out).sql("SELECT session, events FROM sessions ORDER BY 1").fetchall()
+    SessionBuilder(log, "good")
+    assert list(export_dataset(log, out).damaged) == ["bad"]
+    held = connect_dataset(out).sql("SELECT session, events FROM sessions ORDER BY 1").fetchall()
     assert held == [("bad", 1), ("good", 1)]

@@ -7,14 +7,14 @@ from importlib.util import find_spec
 import duckdb
 import pytest
 
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.agents.sample import write_sample
-from evs.projections.dataset.export import export
-from evs.projections.dataset.queries import connect
+from evs.parquet.queries import connect_dataset
+from evs.parquet.writer import export_dataset
 from evs.projections.dataset.schema import TABLES
-from evs.projections.stats import heaviest, stats
-from tests.needs import CORPUS, corpus_facts, need, need_corpus
-from tests.projections.metered import worked
+from evs.projections.stats import compute_stats, rank_loads
+from tests.support.priced_sessions import worked
+from tests.support.requirements import CORPUS, corpus_facts, require, require_corpus
 
 USAGE = {
     "uncached_input": "input_tokens",
@@ -25,9 +25,9 @@ USAGE = {
 
 
 def test_the_corpus_adds_up_to_its_independent_counts(log, tmp_path):
-    need_corpus()
+    require_corpus()
     import_paths(log, [CORPUS])
-    export(log, tmp_path, content="raw")
+    export_dataset(log, tmp_path, content="raw")
     files = list(corpus_facts().values())
     # A fork's file repeats its parent's calls, and the facts give its own apart.
     calls = sum(f["extra"].get("own_model_calls", f["model_calls"]) for f in files)
@@ -38,29 +38,29 @@ def test_the_corpus_adds_up_to_its_independent_counts(log, tmp_path):
     for table, number in (("calls", "count(*)"), ("sessions", "sum(calls)")):
         query = f"SELECT {number}, {sums} FROM '{tmp_path}/{table}/**/*.parquet'"
         assert duckdb.sql(query).fetchall() == [(calls, *tokens)]
-    db = connect(tmp_path)
+    db = connect_dataset(tmp_path)
     compactions = sum(facts["compactions"] for facts in files)
     assert db.sql("SELECT count(*) FROM compactions").fetchall() == [(compactions,)]
 
-    parts = stats(log).breakdown
+    parts = compute_stats(log).breakdown
     assert [getattr(parts.total, column) for column in USAGE.values()] == tokens
     assert db.sql("SELECT sum(cost) FROM calls").fetchall() == [(pytest.approx(parts.total.cost),)]
     fill = db.sql("SELECT category, tokens FROM window_fill WHERE tokens > 0").fetchall()
     assert dict(fill) == parts.categories
     for view, loads in (("tool_load", parts.tools), ("file_load", parts.files)):
-        top = [(name, load.results, load.carried_tokens) for name, load in heaviest(loads, 5)]
+        top = [(name, load.results, load.carried_tokens) for name, load in rank_loads(loads, 5)]
         assert db.sql(f"FROM {view} LIMIT 5").fetchall() == top
 
 
 def test_spark_gets_duckdbs_totals(log, tmp_path, monkeypatch):
     has_java = shutil.which("java") or os.environ.get("JAVA_HOME")
-    need(find_spec("pyspark") and has_java, "needs PySpark and Java 17 or later")
+    require(find_spec("pyspark") and has_java, "needs PySpark and Java 17 or later")
     from pyspark.sql import SparkSession
 
     import_paths(log, [write_sample(tmp_path / "logs")])
     worked(log, "in another month")
     out = tmp_path / "out"
-    export(log, out, content="raw")
+    export_dataset(log, out, content="raw")
     rows = " UNION ALL ".join(f"SELECT '{name}' AS name, month FROM {name}" for name in TABLES)
     queries = [
         f"SELECT name, month, count(*) FROM ({rows}) GROUP BY name, month ORDER BY name, month",

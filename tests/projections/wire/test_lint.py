@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from evs.projections.wire.lint import lint
-from tests.needs import RECORDINGS, need_corpus
+from evs.providers.lint import lint
+from tests.support.requirements import RECORDINGS, require_corpus
 
 ASK = {"role": "user", "content": "Fix it."}
 USE = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "f", "input": {}}]}
@@ -47,5 +47,5 @@ def test_what_is_no_request_is_refused(run, text):
 
 @pytest.mark.parametrize("agent", ["claude-code", "codex", "opencode", "pi"])
 def test_what_real_agents_sent_has_no_errors(run, agent):
-    need_corpus()
+    require_corpus()
     assert run.json("lint", RECORDINGS / agent / "requests.jsonl")["valid"]

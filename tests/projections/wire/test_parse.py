@@ -1,18 +1,18 @@
 # ruff: noqa: E501  (one case to a line)
 import pytest
 
+from evs.errors import LimitExceeded
 from evs.eventstore import codec
-from evs.eventstore.errors import LimitExceeded
 from evs.eventstore.messages import Message
-from evs.projections.wire.parse import (
+from evs.providers.parser import (
     MalformedMessage,
-    Usage,
+    ProviderUsage,
     parse_messages,
     parse_tools,
     parse_usage,
 )
-from evs.projections.wire.tools import render_tools
-from evs.projections.wire.verbatim import WRITERS
+from evs.providers.tools import render_tools
+from evs.providers.verbatim import WRITERS
 
 PNG = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
 URL = "data:image/png;base64,AA=="
@@ -73,9 +73,9 @@ def test_a_message_that_holds_itself_is_refused():
 
 def test_only_openai_counts_the_cache_in_its_input():
     cached = {"input_tokens": 100, "output_tokens": 5}
-    assert parse_usage(cached | {"cache_read_input_tokens": 60}) == Usage(100, 60, 0, 5)
+    assert parse_usage(cached | {"cache_read_input_tokens": 60}) == ProviderUsage(100, 60, 0, 5)
     details = {"input_tokens_details": {"cached_tokens": 60}}
-    assert parse_usage(cached | details) == Usage(40, 60, 0, 5)
+    assert parse_usage(cached | details) == ProviderUsage(40, 60, 0, 5)
 
 
 def test_tools_are_translated_and_a_providers_own_stay_with_it():

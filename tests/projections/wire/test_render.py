@@ -4,19 +4,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.events import ContextCompacted, ModelCalled, SessionStarted
 from evs.eventstore.log import Log
 from evs.eventstore.messages import Image, Message, Opaque, Text, Thinking, ToolCall, ToolResult
-from evs.eventstore.records import Draft, epoch_draft, mask_draft, message_draft, truncation_draft
+from evs.eventstore.records import Draft, draft_epoch, draft_mask, draft_message, draft_truncation
 from evs.projections.context import context_at, context_of_call
 from evs.projections.history import History
-from evs.projections.wire.lint import lint
-from evs.projections.wire.render import render, render_call, render_replay
-from evs.projections.wire.shapes import FORMATS, NoValidRequest
-from tests.needs import corpus_sessions, need_corpus
-from tests.request_checker import problems
+from evs.projections.render import render, render_call, render_replay
+from evs.providers.formats import FORMATS, NoValidRequest
+from evs.providers.lint import lint
+from tests.support.request_checker import problems
+from tests.support.requirements import corpus_sessions, require_corpus
 
 ASK = Message.of("user", "Fix it.")
 
@@ -39,7 +39,7 @@ def keep(*seqs):
 
 def history_of(log, *steps):
     """The first step is event 2."""
-    drafts = [message_draft(step) if isinstance(step, Message) else step for step in steps]
+    drafts = [draft_message(step) if isinstance(step, Message) else step for step in steps]
     return History(log, log.start("s", [Draft(SessionStarted("test")), *drafts]))
 
 
@@ -78,7 +78,7 @@ def test_a_result_was_stored_and_its_call_was_not(log):
 
 @pytest.mark.parametrize(
     "edit",
-    [mask_draft({4: "[masked]"}, trigger="idle"), keep(2, 5, 6), epoch_draft(Epoch(("New",)))],
+    [draft_mask({4: "[masked]"}, trigger="idle"), keep(2, 5, 6), draft_epoch(Epoch(("New",)))],
 )
 def test_thinking_is_left_out_from_an_earlier_edit_on(log, edit):
     steps = [ASK, calls("a"), result("a"), thought("stale"), ASK, edit, thought("fresh"), ASK]
@@ -88,7 +88,7 @@ def test_thinking_is_left_out_from_an_earlier_edit_on(log, edit):
 
 
 def test_thinking_outlives_a_later_edit_and_stays_with_its_provider(log):
-    steps = [ASK, thought("kept"), calls("a"), result("a"), mask_draft({5: "-"}, trigger="idle")]
+    steps = [ASK, thought("kept"), calls("a"), result("a"), draft_mask({5: "-"}, trigger="idle")]
     assert "kept" in rendered(log, *steps)[0]
     assert "kept" not in rendered(log, *steps, fmt="responses")[0]
 
@@ -99,7 +99,7 @@ def test_thinking_is_stale_if_a_message_landed_while_its_request_was_out(log):
 
 
 def test_truncation_shortens_signed_thinking(log):
-    cut = truncation_draft(3, thought("shor"))
+    cut = draft_truncation(3, thought("shor"))
     assert "shor" not in rendered(log, ASK, thought("shortened"), cut, ASK)[0]
 
 
@@ -108,7 +108,7 @@ def test_a_reasoning_item_and_its_follower_are_sent_together_or_unlinked(log):
     said = Message("assistant", (Text("So."),), "responses", {"id": "msg_1", "type": "message"})
     steps = [ASK, reasoning, said, ASK, Message.of("assistant", "Later.")]
     assert "rs_1" in rendered(log, *steps, fmt="responses")[0]
-    for edit in (keep(2, 3, 6), keep(2, 4), mask_draft({4: "-"}, trigger="idle")):
+    for edit in (keep(2, 3, 6), keep(2, 4), draft_mask({4: "-"}, trigger="idle")):
         body = rendered(log, *steps, edit, fmt="responses")[0]
         assert "rs_1" not in body and "msg_1" not in body
 
@@ -138,7 +138,7 @@ def test_a_context_that_ends_with_the_model_gets_a_user_turn_and_an_empty_one_an
 
 def test_breakpoints_mark_the_system_the_opening_the_last_request_and_this_one(log):
     rounds = [step for name in "abc" for step in (calls(name), result(name))]
-    body = json.loads(rendered(log, epoch_draft(Epoch(("Rules",))), ASK, *rounds)[0])
+    body = json.loads(rendered(log, draft_epoch(Epoch(("Rules",))), ASK, *rounds)[0])
     marked = [i for i, m in enumerate(body["messages"]) if "cache_control" in m["content"][-1]]
     assert marked == [0, 4, 6]
     assert "cache_control" in body["system"][-1]
@@ -148,7 +148,7 @@ def test_a_recorded_call_replays_to_the_body_that_was_built(log):
     history = history_of(log, ASK, thought(), calls("a b"), result("a b"))
     request = render(context_at(history), "anthropic", history=history, params={"x": 1}, cache="1h")
     called = Draft(ModelCalled(saw=5, format="anthropic"), request.info)
-    log.append(history.stream, [mask_draft({2: "-"}, trigger="idle"), called])
+    log.append(history.stream, [draft_mask({2: "-"}, trigger="idle"), called])
     history.refresh()
     assert render_call(history, history.call(1), "anthropic").body == request.body
 
@@ -180,7 +180,7 @@ def test_any_messages_in_any_order_render_validly_and_always_alike(conversations
 
 @pytest.mark.parametrize("path", corpus_sessions())
 def test_every_call_of_the_corpus_renders_validly(log, path):
-    need_corpus()
+    require_corpus()
     [imported] = import_paths(log, [path])
     history = History(log, log.find(imported.session))
     for call in history.state.calls.values():

@@ -10,9 +10,9 @@ from pydantic import ConfigDict, TypeAdapter
 
 from evs.eventstore.bodies import Epoch, ToolSpec
 from evs.eventstore.messages import Document, Image, Message, Text, ToolResult
-from evs.eventstore.records import epoch_draft
+from evs.eventstore.records import draft_epoch
 from evs.projections.context import context_at
-from evs.projections.wire.render import render
+from evs.projections.render import render
 from tests.projections.wire.test_render import ASK, calls, history_of, thought
 
 TYPES = {
@@ -40,7 +40,7 @@ def test_every_kind_of_block_has_the_sdks_shape(log, fmt):
     picture, paper = Image("image/png", "AA=="), Document("application/pdf", "AA==", name="a.pdf")
     history = history_of(
         log,
-        epoch_draft(Epoch(("Rules",), (ToolSpec("read", "Read a file."),))),
+        draft_epoch(Epoch(("Rules",), (ToolSpec("read", "Read a file."),))),
         Message("user", (Text("See"), picture, paper, Document(text="notes"))),
         thought(),
         calls("a", "b"),

@@ -7,9 +7,9 @@ import pytest
 
 from evs.eventstore.events import FramePopped, MessageAdded
 from evs.eventstore.messages import Message, ToolCall
-from evs.eventstore.tokens import text_tokens
+from evs.eventstore.tokens import estimate_tokens
 from evs.runtime.policies import BudgetTooSmall, Compact
-from tests.runtime.policies.driving import (
+from tests.support.agent_loop import (  # fmt: skip
     ask,
     bodies,
     compacting,
@@ -24,7 +24,7 @@ from tests.runtime.policies.driving import (
     summary,
     texts,
     work,
-)  # fmt: skip
+)
 
 RULE = "Never touch the billing tables."
 
@@ -67,7 +67,7 @@ def test_recent_files_and_calls_come_back_but_not_a_file_edited_since():
     ask(session)
     [restored] = texts(session, "restored")
     assert "CURRENT TEXT" in restored and "edit b.py" in restored and "STALE" not in restored
-    assert text_tokens(restored) <= 400
+    assert estimate_tokens(restored) <= 400
 
 
 @pytest.mark.parametrize("summariser", [None, lambda request: filler(50_000)])
@@ -103,7 +103,7 @@ def test_more_text_than_the_summariser_holds_goes_to_it_in_parts():
 
     def small(request):
         prompts.append(request.prompt)
-        assert text_tokens(request.prompt) + request.max_tokens <= small.window_tokens
+        assert estimate_tokens(request.prompt) + request.max_tokens <= small.window_tokens
         return f"Summary {len(prompts)}."
 
     small.window_tokens = 3_000

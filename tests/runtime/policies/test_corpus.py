@@ -5,13 +5,13 @@ from itertools import cycle
 
 import pytest
 
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.eventstore.events import ROOT, MessageAdded
 from evs.eventstore.log import Log
 from evs.projections.history import History
 from evs.runtime.store import Store
-from tests.needs import corpus_sessions, need_corpus
-from tests.request_checker import problems
+from tests.support.request_checker import problems
+from tests.support.requirements import corpus_sessions, require_corpus
 
 PINS = ("Never push to main.", "Ask before deleting a file.")
 BUDGETS = (8_000, 24_000, 100_000)
@@ -57,7 +57,7 @@ def feed(thread, budget):
 
 @pytest.mark.parametrize("path", corpus_sessions())
 def test_every_request_is_valid_fits_and_holds_every_pin(path):
-    need_corpus()
+    require_corpus()
     threads = list(main_threads(path))
     assert threads
     for thread in threads:

@@ -6,8 +6,7 @@ import pytest
 
 from evs.eventstore.events import HookRan, SummaryWritten
 from evs.runtime.policies import HookResult, RollingSummary
-from tests.request_checker import problems
-from tests.runtime.policies.driving import (
+from tests.support.agent_loop import (  # fmt: skip
     ask,
     bodies,
     compacting,
@@ -21,7 +20,8 @@ from tests.runtime.policies.driving import (
     summary,
     texts,
     work,
-)  # fmt: skip
+)
+from tests.support.request_checker import problems
 
 STATE = "Task: T-7\n  Reserved: <auth/*.py> & docs\nNext: run `pytest -k login`"
 

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from evs.eventstore.events import MessagesMasked, OutputTruncated
 from evs.eventstore.log import now
 from evs.eventstore.messages import Image, Message, ToolCall, ToolResult
-from evs.eventstore.records import mask_draft
-from evs.eventstore.tokens import text_tokens
+from evs.eventstore.records import draft_mask
+from evs.eventstore.tokens import estimate_tokens
 from evs.runtime.policies import BadPolicy, BudgetTooSmall, Mask, Policies, Truncate, Window
-from evs.runtime.policies.clipping import clip
-from tests.runtime.policies.driving import (
+from evs.runtime.policies.cuts import clip
+from tests.support.agent_loop import (  # fmt: skip
     ask,
     compacting,
     events,
@@ -27,7 +27,7 @@ from tests.runtime.policies.driving import (
     step,
     texts,
     work,
-)  # fmt: skip
+)
 
 
 def later(seconds):
@@ -41,7 +41,7 @@ def test_a_cut_output_keeps_both_ends_and_says_how_to_get_the_rest():
     ask(session, None)
     [shown] = texts(session, "tool_result")
     head, missing, tail = re.split(r"\n\[… ([\d,]+) characters.*…\]\n", shown)
-    assert whole.startswith(head) and whole.endswith(tail) and text_tokens(shown) <= 500
+    assert whole.startswith(head) and whole.endswith(tail) and estimate_tokens(shown) <= 500
     assert min(len(head), len(tail)) > 600
     assert len(head) + int(missing.replace(",", "")) + len(tail) == len(whole)
     assert f"recall(seq={seq})" in shown
@@ -54,7 +54,7 @@ def test_each_tool_has_its_own_limit_and_an_output_is_cut_once():
         step(session, 1_000, tool=tool)
     ask(session, None)
     ask(session, None)
-    bash, read, mcp, recall = map(text_tokens, texts(session, "tool_result"))
+    bash, read, mcp, recall = map(estimate_tokens, texts(session, "tool_result"))
     assert (250 < bash <= 300, read, mcp <= 100, recall) == (True, 1_000, True, 1_000)
     assert len(events(session, OutputTruncated)) == 2
 
@@ -84,8 +84,8 @@ def test_without_a_budget_the_defaults_change_nothing():
 @given(st.lists(st.sampled_from(["a", "\n", "語", "😀", "\ud83d\ude00"]), min_size=1, max_size=20),
        st.integers(30, 300))  # fmt: skip
 def test_a_clipped_text_fits_and_splits_no_character(pieces, tokens):
-    clipped = clip("".join(pieces) * 400, tokens, text_tokens, 7)
-    assert text_tokens(clipped) <= tokens
+    clipped = clip("".join(pieces) * 400, tokens, estimate_tokens, 7)
+    assert estimate_tokens(clipped) <= tokens
     clipped.encode("utf-16", "surrogatepass").decode("utf-16")
 
 
@@ -103,7 +103,13 @@ def test_a_result_that_the_model_has_not_seen_is_never_masked():
     work(session, 3)
     step(session, 900, 900)
     ask(session, None)
-    assert [text_tokens(text) > 100 for text in texts(session, "tool_result")] == [0, 0, 0, 1, 1]
+    assert [estimate_tokens(text) > 100 for text in texts(session, "tool_result")] == [
+        0,
+        0,
+        0,
+        1,
+        1,
+    ]
 
 
 def test_named_tools_are_spared_wherever_they_stand_in_a_batch():
@@ -114,7 +120,7 @@ def test_named_tools_are_spared_wherever_they_stand_in_a_batch():
     )
     step(session, "ok")
     ask(session, None)
-    assert [text_tokens(text) > 100 for text in texts(session, "tool_result")] == [0, 1, 0, 0]
+    assert [estimate_tokens(text) > 100 for text in texts(session, "tool_result")] == [0, 1, 0, 0]
 
 
 def test_under_pressure_a_batch_is_masked_instead_of_compacting():
@@ -172,7 +178,7 @@ def test_a_layer_of_ones_own():
         def decide(self, situation):
             found = [e for e in situation.entries if e.added.error and not e.changed_by]
             hidden = {entry.seq: "[failed]" for entry in found}
-            return [mask_draft(hidden, situation.frame.id, trigger="errors")] if hidden else []
+            return [draft_mask(hidden, situation.frame.id, trigger="errors")] if hidden else []
 
     session = start(HideErrors())
     step(session, "Traceback", error=True)
@@ -244,4 +250,6 @@ def test_under_a_large_budget_masking_begins_at_its_own_threshold():
     assert events(session, MessagesMasked) == []
     work(session, 2, 3_000)
     ask(session, 200_000)
-    assert [text_tokens(text) > 100 for text in texts(session, "tool_result")] == [0] * 9 + [1] * 2
+    assert [estimate_tokens(text) > 100 for text in texts(session, "tool_result")] == [0] * 9 + [
+        1
+    ] * 2

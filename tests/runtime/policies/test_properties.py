@@ -9,8 +9,8 @@ from hypothesis.stateful import run_state_machine_as_test
 from evs.eventstore.log import now
 from evs.runtime.policies import Compact, Mask, Policies, RollingSummary, Truncate, Window
 from evs.runtime.system import REMOVED, UNAVAILABLE, Source
-from tests.runtime.machine import session_machine
-from tests.runtime.policies.driving import ask, filler, reply, say, sent, start, step
+from tests.support.agent_loop import ask, filler, reply, say, sent, start, step
+from tests.support.state_machine import session_machine
 
 
 def everything(compactions):

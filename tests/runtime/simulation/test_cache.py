@@ -6,14 +6,14 @@ from msgspec import structs
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.messages import Text, Thinking
-from evs.eventstore.records import Draft, epoch_draft, mask_draft
+from evs.eventstore.records import Draft, draft_epoch, draft_mask
 from evs.projections.history import History
 from evs.runtime import simulation
-from tests.runtime.simulation.agent import CLAUDE, GPT, Agent
+from tests.support.simulated_agent import CLAUDE, GPT, SimulatedAgent
 
 
 def test_each_request_reads_the_one_before_and_writes_the_rest(log):
-    agent = Agent(log)
+    agent = SimulatedAgent(log)
     agent.turn()
     found = agent.under("recorded")
     assert found.prompts == [call.usage.prompt for call in agent.state.calls.values()]
@@ -24,7 +24,7 @@ def test_each_request_reads_the_one_before_and_writes_the_rest(log):
 
 
 def test_a_cache_without_writes_is_read_in_blocks(log):
-    agent = Agent(log, model=GPT)
+    agent = SimulatedAgent(log, model=GPT)
     agent.turn()
     found = agent.under("recorded")
     assert found.cache_write_tokens == 0
@@ -32,7 +32,7 @@ def test_a_cache_without_writes_is_read_in_blocks(log):
 
 
 def test_a_gateway_that_caches_by_itself_charges_for_no_writes(log):
-    agent = Agent(log)
+    agent = SimulatedAgent(log)
     agent.provider = "github-copilot"
     agent.turn()
     found = agent.under("recorded")
@@ -44,7 +44,7 @@ def test_a_gateway_that_caches_by_itself_charges_for_no_writes(log):
     [(CLAUDE, 100, False), (CLAUDE, 3_000, True), ("claude-opus-4-5", 3_000, False)],
 )
 def test_a_prompt_below_its_models_minimum_is_not_cached(log, model, unlogged, cached):
-    agent = Agent(log, model=model, unlogged=unlogged)
+    agent = SimulatedAgent(log, model=model, unlogged=unlogged)
     agent.turn(output=50)
     found = agent.under("recorded")
     assert found.input_tokens == (0 if cached else found.prompt_tokens)
@@ -65,7 +65,7 @@ def test_a_prompt_below_its_models_minimum_is_not_cached(log, model, unlogged, c
     ],
 )
 def test_the_cache_expires_in_a_pause(log, pause_s, started, life_s, cold):
-    agent = Agent(log, **started)
+    agent = SimulatedAgent(log, **started)
     agent.turn(steps=0)
     agent.wait(pause_s)
     agent.turn(steps=0)
@@ -75,32 +75,32 @@ def test_the_cache_expires_in_a_pause(log, pause_s, started, life_s, cold):
 
 @pytest.mark.parametrize("change", ["model", "system"])
 def test_another_model_or_system_text_reads_nothing(log, change):
-    agent = Agent(log)
-    agent.put(epoch_draft(Epoch(("It is Monday.",))))
+    agent = SimulatedAgent(log)
+    agent.put(draft_epoch(Epoch(("It is Monday.",))))
     agent.turn(steps=0)
     if change == "model":
         agent.model = "claude-opus-4-5"
     else:
-        agent.put(epoch_draft(Epoch(("It is Friday.",))))
+        agent.put(draft_epoch(Epoch(("It is Friday.",))))
     agent.turn(steps=0)
     assert agent.under("recorded").cache_read_tokens == 0
 
 
 @pytest.mark.parametrize(("steps_after", "only_the_opening"), [(2, False), (15, True)])
 def test_a_mask_leaves_an_earlier_request_if_it_is_near_enough(log, steps_after, only_the_opening):
-    agent = Agent(log)
+    agent = SimulatedAgent(log)
     agent.turn()
     masked = agent.use()
     agent.turn(steps=steps_after)
     before = agent.under("recorded")
-    agent.put(mask_draft({masked: "gone"}, trigger="pressure"))
+    agent.put(draft_mask({masked: "gone"}, trigger="pressure"))
     agent.turn(steps=0)
     read = agent.under("recorded").cache_read_tokens - before.cache_read_tokens
     assert read == (5_000 if only_the_opening else before.prompts[6])
 
 
 def test_the_prediction_ignores_how_the_provider_split_each_prompt(log):
-    agent = Agent(log)
+    agent = SimulatedAgent(log)
     agent.turn()
     agent.wait(400)
     agent.turn()
@@ -122,7 +122,7 @@ def test_the_prediction_ignores_how_the_provider_split_each_prompt(log):
 
 
 def test_an_unknown_model_has_no_cost_and_a_failed_call_does_not_count(log):
-    agent = Agent(log, model="home-made")
+    agent = SimulatedAgent(log, model="home-made")
     agent.turn(steps=1)
     agent.put(Draft(ev.UsageReported(agent.put(Draft(ev.ModelCalled("home-made"))))))
     found = agent.under("recorded")
@@ -133,7 +133,7 @@ def test_an_unknown_model_has_no_cost_and_a_failed_call_does_not_count(log):
     ("model", "sheds"), [("claude-sonnet-4-5", True), ("claude-opus-4-5", False)]
 )
 def test_older_claude_models_lose_the_cache_from_the_last_turns_thinking(log, model, sheds):
-    agent = Agent(log, model=model)
+    agent = SimulatedAgent(log, model=model)
     agent.hear("Begin.")
     agent.reply(Thinking("Hm."), Text("Done."))
     agent.hear("Go on.")
@@ -150,7 +150,7 @@ def test_older_claude_models_lose_the_cache_from_the_last_turns_thinking(log, mo
     ("model", "switch"), [("claude-opus-4-5", True), ("claude-opus-4-6", False)]
 )
 def test_switching_thinking_on_keeps_only_the_opening(log, model, switch):
-    agent = Agent(log, model=model)
+    agent = SimulatedAgent(log, model=model)
     agent.turn(steps=1)
     agent.hear("Think it over.")
     agent.reply(Thinking("Hm."))

@@ -2,16 +2,16 @@
 
 import pytest
 
-from evs.agents.importer import import_paths
+from evs.agents.importer.batch import import_paths
 from evs.eventstore.log import Log
 from evs.projections.catalog import list_sessions
 from evs.runtime import simulation
-from tests.needs import CORPUS, need_corpus
+from tests.support.requirements import CORPUS, require_corpus
 
 
 @pytest.fixture(scope="module")
 def corpus():
-    need_corpus()
+    require_corpus()
     with Log(":memory:") as log:
         import_paths(log, [CORPUS])
         results = list(simulation.simulate(log, log.sessions(), simulation.variants()))

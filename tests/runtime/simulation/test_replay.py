@@ -10,17 +10,17 @@ from evs.eventstore.records import Draft
 from evs.projections.history import History
 from evs.runtime import simulation
 from evs.runtime.policies import Compact, Mask, Policies, Window
-from tests.runtime.policies.driving import filler, reply, say, step
-from tests.runtime.simulation.agent import Agent
+from tests.support.agent_loop import filler, reply, say, step
+from tests.support.simulated_agent import SimulatedAgent
 
 
 @pytest.fixture
 def agent(log):
-    return Agent(log)
+    return SimulatedAgent(log)
 
 
 def test_with_nothing_to_change_a_replay_has_the_recorded_sizes(log):
-    agent = Agent(log, unlogged=20_000, scale=1.4)
+    agent = SimulatedAgent(log, unlogged=20_000, scale=1.4)
     agent.hear(filler(2_000), origin="harness")
     agent.turn(steps=20)
     recorded, replayed = agent.under("recorded"), agent.under("none")
@@ -191,7 +191,7 @@ def test_summaries_can_be_charged_as_calls(agent, policy):
 
 
 def test_a_call_that_two_sessions_hold_counts_once_among_them(log):
-    agents = [Agent(log, name) for name in "ab"]
+    agents = [SimulatedAgent(log, name) for name in "ab"]
     for agent in agents:
         agent.hear("Hello.")
         agent.reply(key="same")

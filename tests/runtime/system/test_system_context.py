@@ -8,9 +8,9 @@ from datetime import date
 import pytest
 
 import evs
-from evs.eventstore.errors import EvsError
+from evs.errors import EvsError
 from evs.runtime.policies import BadPolicy, Policies
-from evs.runtime.system import (
+from evs.runtime.system import (  # fmt: skip
     REMOVED,
     UNAVAILABLE,
     Codec,
@@ -18,9 +18,9 @@ from evs.runtime.system import (
     current_date,
     git_state,
     instruction_file,
-)  # fmt: skip
-from tests.needs import need
-from tests.runtime.policies.driving import ask, extends, reply, say, start, texts, work
+)
+from tests.support.agent_loop import ask, extends, reply, say, start, texts, work
+from tests.support.requirements import require
 
 
 class World(dict):
@@ -184,7 +184,7 @@ def test_the_date():
 
 
 def test_git_state(tmp_path):
-    need(shutil.which("git"), "needs git")
+    require(shutil.which("git"), "needs git")
 
     def git(*words):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]

@@ -1,0 +1,110 @@
+"""The sessions that the viewer has open, kept up with the store and with agents' logs."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from evs.agents.importer.batch import Imported, import_default_locations, import_paths
+from evs.errors import EvsError, NotFound
+from evs.eventstore import fingerprints
+from evs.eventstore.log import Log
+from evs.eventstore.records import Stream
+from evs.projections.audit import Audit, audit
+from evs.projections.calls import CallRow, list_call_rows
+from evs.projections.captures import find_frame_snapshots
+from evs.projections.history import History
+from evs.runtime.workspace import steps
+
+OPEN_SESSIONS_MAX = 4
+# After reading logs the follower rests this many times as long, so a huge log cannot fill a core.
+REST_FACTOR = 4
+
+
+class CachedSession:
+    """A folded session, with what is derived from it until it grows."""
+
+    def __init__(self, log: Log, stream: Stream) -> None:
+        self.history = History(log, stream)
+        self.lock = threading.Lock()
+        self._changes: tuple[object, dict[str, list[str]]] = None, {}
+
+    def changed_files(self) -> dict[str, list[str]]:
+        """Comparing snapshots runs git, so it is done again only when there are others."""
+        if (spans := find_frame_snapshots(self.history)) != self._changes[0]:
+            self._changes = spans, steps.changed_files(self.history)
+        return self._changes[1]
+
+    @cached_property
+    def rows(self) -> dict[int, CallRow]:
+        return {row.seq: row for row in list_call_rows(self.history.state)}
+
+    def catch_up(self) -> None:
+        if self.history.refresh():
+            self.__dict__.pop("rows", None)
+
+
+class SessionCache:
+    def __init__(
+        self, log: Log, *, follow: bool = True, folder: Path | None = None, semantic: bool = False
+    ) -> None:
+        """With `follow`, growing logs are imported again, and so are the new ones of `folder`."""
+        self.log = log
+        self._follow, self._folder = follow, folder
+        self._opened = lru_cache(OPEN_SESSIONS_MAX)(lambda stream: CachedSession(log, stream))
+        self._audited: Callable[[Stream, int, int], Audit] = lru_cache(OPEN_SESSIONS_MAX)(
+            lambda stream, head, _erasures: audit(History(log, stream, head), semantic=semantic)
+        )
+        self._opening, self._auditing, self._following = (threading.Lock() for _ in range(3))
+        self._rest_until: dict[str | None, float] = {}
+        self._problems: dict[str | None, str | None] = {}
+
+    def stream(self, session: str) -> Stream:
+        """By its whole id alone: a request must never be able to name a file."""
+        stream = self.log.find(session)
+        if stream is None or stream.writer in ("project", "deleted"):
+            raise NotFound(f"The store has no session {session[:80]}. It may have been deleted.")
+        return stream
+
+    @contextmanager
+    def open(self, session: str) -> Iterator[CachedSession]:
+        """The session as it is now, which nothing changes until the block ends."""
+        with self._opening:
+            opened = self._opened(self.stream(session))
+        with opened.lock:
+            opened.catch_up()
+            yield opened
+
+    def audit(self, session: str) -> Audit:
+        """An audit reads every body, so it has a fold of its own and holds up no scrubbing."""
+        stream = self.stream(session)
+        with self._auditing:
+            return self._audited(stream, self.log.head(stream), self.log.erasures())
+
+    def follow(self, session: str | None) -> str | None:
+        """Import what a session's log, or the folder's logs, have gained. Say what went wrong."""
+        due = self._follow and time.monotonic() >= self._rest_until.get(session, 0)
+        if due and self._following.acquire(blocking=False):
+            started = time.monotonic()
+            try:
+                failures = (f"{r.path}: {r.error}" for r in self._import(session) if r.error)
+                self._problems[session] = next(failures, None) if session else None
+            except EvsError as error:
+                self._problems[session] = str(error)
+            finally:
+                ended = time.monotonic()
+                self._rest_until[session] = ended + (ended - started) * REST_FACTOR
+                self._following.release()
+        return self._problems.get(session)
+
+    def _import(self, session: str | None) -> list[Imported]:
+        if session is None:
+            return import_default_locations(self.log, self._folder) if self._folder else []
+        # A session that is one of many in a database has an origin of the form `file#id`.
+        origins = fingerprints.find_origins(self.log, session)
+        paths = [path if os.path.exists(path) else path.rpartition("#")[0] for path in origins]
+        there = [path for path in paths if os.path.isabs(path) and os.path.exists(path)]
+        return import_paths(self.log, there)

@@ -1,0 +1,121 @@
+"""The imported files, kept compressed, because agents delete their logs.
+
+A file that grows gets another chunk. A file that is rewritten gets another revision.
+"""
+
+import os
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, insert, select
+
+from evs.errors import DamagedStore
+from evs.eventstore import content
+from evs.eventstore.db.database import Row, Statement
+from evs.eventstore.db.schema import sources
+from evs.eventstore.limits import MIB
+from evs.eventstore.log import Log
+
+CHUNK_MAX_BYTES = 64 * MIB
+
+_COLUMNS = ("name", "main", "revision", "start", "size", "checksum", "data")
+_CHUNKS = Statement(
+    select(sources.c.id, sources.c.erasures, *sources.c[_COLUMNS])
+    .where(sources.c.session == bindparam("session"))
+    .order_by(sources.c.id)
+)
+_SESSIONS = Statement(select(sources.c.session).distinct().order_by(sources.c.session))
+_ADD = Statement(insert(sources).inline(), ("session", *_COLUMNS))
+
+
+@dataclass
+class StoredFiles:
+    """A session's files as they were last imported."""
+
+    main: str | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
+    revisions: dict[str, int] = field(default_factory=dict)
+
+
+class Chunk(NamedTuple):
+    id: int
+    start: int
+    size: int
+    checksum: int
+    data: bytes
+
+
+@dataclass
+class FileRevision:
+    """One version of one file."""
+
+    name: str
+    number: int
+    main: bool = False
+    redacted: bool = False
+    chunks: list[Chunk] = field(default_factory=list)
+
+    def read(self) -> bytes:
+        pieces, size = [], 0
+        for chunk in self.chunks:
+            if chunk.start != size or zlib.crc32(chunk.data) != chunk.checksum:
+                raise DamagedStore(f"The kept copy of {self.name} is damaged. Run `evs verify`.")
+            pieces.append(content.unpack(chunk.data))
+            size += chunk.size
+        return b"".join(pieces)
+
+
+def list_sessions(log: Log) -> list[str]:
+    """The sessions that have kept files."""
+    return [session for (session,) in log.database.rows(_SESSIONS)]
+
+
+def list_revisions(log: Log, session: str) -> list[FileRevision]:
+    """Every version of each of a session's files, the one that changed last at the end."""
+    found: dict[tuple[bytes, int], FileRevision] = {}
+    for row, erasures, name, main, number, *chunk in log.database.rows(_CHUNKS, session):
+        if name:  # deleting a session blanks the names too
+            revision = found.pop((name, number), None) or FileRevision(os.fsdecode(name), number)
+            revision.main = revision.main or bool(main)
+            revision.redacted = revision.redacted or erasures > 0
+            revision.chunks.append(Chunk(row, *chunk))
+            found[name, number] = revision
+    return list(found.values())
+
+
+def load_files(log: Log, session: str) -> StoredFiles:
+    every = list_revisions(log, session)
+    latest = {revision.name: revision for revision in every}
+    return StoredFiles(
+        next((revision.name for revision in reversed(every) if revision.main), None),
+        {name: revision.read() for name, revision in latest.items()},
+        {name: revision.number for name, revision in latest.items()},
+    )
+
+
+def prepare_chunks(
+    session: str, kept: StoredFiles, main: str, files: Mapping[str, bytes]
+) -> list[Row]:
+    """The rows that bring `kept` up to date. Compressing them needs no lock."""
+    rows = []
+    for name, data in files.items():
+        old, revision = kept.files.get(name), kept.revisions.get(name, 0)
+        if old == data:
+            continue
+        begin = len(old) if old is not None and data.startswith(old) else 0
+        if not begin:
+            revision += 1
+        for start in range(begin, max(len(data), 1), CHUNK_MAX_BYTES):
+            chunk = data[start : start + CHUNK_MAX_BYTES]
+            packed = content.compress(chunk)
+            place = (session, os.fsencode(name), name == main, revision, start, len(chunk))
+            rows.append((*place, zlib.crc32(packed), packed))
+    return rows
+
+
+def save_chunks(log: Log, rows: list[Row]) -> None:
+    """Write what `changes` gave, under the session's lock."""
+    if rows:
+        log.database.run_many(_ADD, rows)

@@ -1,0 +1,273 @@
+"""Installing the plugin. It is a folder that Claude Code loads by itself, so no setting changes."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from importlib import metadata, resources
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from evs.agents.install import (
+    HealthCheck,
+    InstalledFile,
+    InstallOptions,
+    InstallRefused,
+    install_file,
+    program_version,
+)
+from evs.eventstore.location import data_folder
+
+TESTED_VERSION = "2.1.358"
+HOOK_WAIT_S = 30
+NEXT_STEPS = "Start Claude Code again to load the plugin. `evs doctor` checks it."
+
+_MARK = "installed.sh"
+_MANIFEST = ".claude-plugin/plugin.json"
+_MODULE, _SERVERS = "hooks/register.js", ".mcp.json"
+_FILES = (_MANIFEST, "hooks/hooks.json", _MODULE, _SERVERS, "run.sh", ".gitignore", _MARK)
+_MADE = ".made"
+"""How many of the folders above the plugin were made for it."""
+
+
+def install(options: InstallOptions) -> list[InstalledFile]:
+    folder = _plugin_folder(options.project)
+    if folder.exists() and not (folder / _MARK).exists() and any(folder.iterdir()):
+        raise InstallRefused(f"{folder} is not evs's plugin. Move it away, then install again.")
+    for path in _settings_files(options.project):
+        _read_settings(path)
+    made = sum(not parent.exists() for parent in folder.parents)
+    files = _plugin_files(options)
+    folder.mkdir(0o700, parents=True, exist_ok=True)  # a store's URL may hold a password
+    # The manifest comes last, so that a running Claude Code never loads half a plugin.
+    changes = [install_file(folder / n, files[n].encode()) for n in reversed(_FILES) if n in files]
+    if made:
+        install_file(folder / _MADE, str(made).encode())
+    return changes + _remove(folder, [name for name in _FILES if name not in files])
+
+
+def uninstall(project: Path | None) -> list[InstalledFile]:
+    """Remove what was installed. Other files in the plugin's folder stay."""
+    folder = _plugin_folder(project)
+    if not (folder / _MARK).exists():
+        return []
+    made = 0
+    with suppress(OSError, ValueError):
+        made = int((folder / _MADE).read_text())
+    (folder / _MADE).unlink(missing_ok=True)
+    changes = _remove(folder, _FILES)
+    for empty in (folder / "hooks", folder / ".claude-plugin", folder, *folder.parents[:made]):
+        with suppress(OSError):
+            empty.rmdir()
+    return changes
+
+
+def check(project: Path) -> list[HealthCheck]:
+    folders = dict.fromkeys([_plugin_folder(None), _plugin_folder(project)])
+    installed = [folder for folder in folders if (folder / _MARK).exists()]
+    if not installed:
+        return [HealthCheck("plugin", "absent", "Not installed. Run `evs install claude-code`.")]
+    checks = [_check_program(project), *_check_settings(project)]
+    for folder in installed:
+        checks += [_check_hooks(folder, project), *_check_features(folder, project)]
+    return checks
+
+
+# The plugin's files
+
+
+def _plugin_folder(project: Path | None) -> Path:
+    return _config_folder(project) / "skills" / "evs"
+
+
+def _config_folder(project: Path | None) -> Path:
+    if project:
+        return project / ".claude"
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def _plugin_files(options: InstallOptions) -> dict[str, str]:
+    shipped = resources.files("evs.agents.claude_code") / "plugin"
+    about = "Keeps your rules and open frames through compactions, and records the session."
+    manifest = {"name": "evs", "version": metadata.version("evs"), "description": about}
+    variables = {"EVS_STORE": options.store, "EVS_BOOT": "1" if options.boot else None}
+    lines = [
+        "# Written by `evs install claude-code`.",
+        f"python={shlex.quote(sys.executable)}",
+        f"data={shlex.quote(str(data_folder() / 'claude-code'))}",
+        *(f"export {name}={shlex.quote(value)}" for name, value in variables.items() if value),
+    ]
+    files = {
+        _MANIFEST: _json(manifest | {"author": {"name": "evs"}}),
+        _MARK: "\n".join(lines) + "\n",
+        "run.sh": (shipped / "run.sh").read_text("utf-8"),
+        ".gitignore": "# These files name paths on this machine.\n*\n",
+    }
+    hooks: dict[str, Any] = {
+        "hooks": {
+            "SessionStart": _hook("start"),
+            "PreToolUse": _hook("tool", matcher="mcp__plugin_evs_evs__.*"),
+            "PreCompact": _hook("compact"),
+            "SubagentStop": _hook("summarised"),
+            "Stop": _hook("import"),
+            "SessionEnd": _hook("import"),
+        }
+    }
+    if find_spec("mcp"):
+        server = {"command": "sh", "args": ["${CLAUDE_PLUGIN_ROOT}/run.sh", "mcp"]}
+        files[_SERVERS] = _json({"mcpServers": {"evs": server | {"alwaysLoad": True}}})
+        if options.fold and not _is_older(program_version("claude")):
+            files[_MODULE] = (shipped / "register.js").read_text("utf-8")
+            hooks["modules"] = ["./register.js"]
+    return files | {"hooks/hooks.json": _json(hooks)}
+
+
+def _hook(step: str, **fields: str) -> list[dict[str, Any]]:
+    # A shell that cannot open its script exits with 2, which would block the agent.
+    command = f'sh "${{CLAUDE_PLUGIN_ROOT}}/run.sh" {step} || exit 1'
+    return [fields | {"hooks": [{"type": "command", "command": command, "timeout": HOOK_WAIT_S}]}]
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, indent=2) + "\n"
+
+
+def _remove(folder: Path, names: Iterable[str]) -> list[InstalledFile]:
+    present = [folder / name for name in names if (folder / name).exists()]
+    for path in present:
+        path.unlink()
+    return [InstalledFile(path, "removed") for path in present]
+
+
+def _is_older(version: str | None) -> bool:
+    def numbers(text: str) -> list[int]:
+        return [int(part) for part in re.findall(r"\d+", text)]
+
+    return version is not None and numbers(version) < numbers(TESTED_VERSION)
+
+
+# The user's settings, which are only ever read
+
+
+def _settings_files(project: Path | None) -> list[Path]:
+    """From the weakest to the strongest."""
+    own = [_config_folder(project) / f"settings{kind}.json" for kind in ("", ".local")]
+    return [_config_folder(None) / "settings.json", *(own if project else [])]
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+        settings = json.loads(data) if data.removeprefix(b"\xef\xbb\xbf").strip() else {}
+    except FileNotFoundError:
+        return {}
+    except (ValueError, RecursionError) as error:
+        raise InstallRefused(
+            f"{path} is not valid JSON ({error}). Mend it, then try again."
+        ) from None
+    if not isinstance(settings, dict):
+        raise InstallRefused(f"{path} is not a JSON object. Mend it, then try again.")
+    return settings
+
+
+# Checks
+
+
+def _check_settings(project: Path) -> Iterator[HealthCheck]:
+    switched_off = None
+    for path in _settings_files(project):
+        try:
+            settings = _read_settings(path)
+        except InstallRefused as error:
+            yield HealthCheck("settings", "failed", str(error))
+            continue
+        if "disableAllHooks" in settings:
+            switched_off = path if settings["disableAllHooks"] else None
+    if switched_off:
+        yield HealthCheck("settings", "failed", f"Remove disableAllHooks from {switched_off}.")
+
+
+def _check_program(project: Path) -> HealthCheck:
+    version = program_version("claude")
+    if version is None:
+        return HealthCheck(
+            "program", "warning", "`claude` is not on the PATH, so it was not asked."
+        )
+    try:
+        command = [shutil.which("claude") or "claude", "plugin", "list", "--json"]
+        listed = json.loads(_run(command, b"", project, dict(os.environ)).stdout)
+        ours = [plugin for plugin in listed if plugin["id"] == "evs@skills-dir"]
+    except (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError):
+        ours = []
+    if any(plugin.get("enabled") for plugin in ours):
+        return HealthCheck("program", "ok", f"Claude Code {version} loads the plugin.")
+    if ours:
+        way_out = "Run `claude plugin enable evs@skills-dir`."
+    elif _is_older(version):
+        way_out = f"Update it to {TESTED_VERSION} or later."
+    else:
+        way_out = "Start it in this folder and trust the folder; `claude plugin list` says more."
+    return HealthCheck(
+        "program", "failed", f"Claude Code {version} does not load the plugin. {way_out}"
+    )
+
+
+def _check_hooks(folder: Path, project: Path) -> HealthCheck:
+    """Run the hook that starts a session, as Claude Code would."""
+    payload = json.dumps({"session_id": "doctor", "cwd": str(project), "source": "startup"})
+    with TemporaryDirectory() as state:
+        environ = {**os.environ, "EVS_HOOK_STATE": state}
+        try:
+            done = _run(["sh", str(folder / "run.sh"), "start"], payload.encode(), project, environ)
+            failed = Path(state, "doctor.failed")
+            said = failed.read_bytes() if failed.exists() else done.stderr
+            problem = said.decode(errors="replace").strip() if done.returncode else None
+        except (OSError, subprocess.SubprocessError) as error:
+            problem = str(error)
+    if problem is None:
+        return HealthCheck("hooks", "ok", f"They run, from {folder}.")
+    return HealthCheck("hooks", "failed", f"{problem} If evs has moved, run `evs install` again.")
+
+
+def _check_features(folder: Path, project: Path) -> Iterator[HealthCheck]:
+    if (folder / _SERVERS).exists():
+        yield _check_server(folder, project)
+    else:
+        way_out = "Install evs with its `mcp` extra, then run `evs install claude-code`."
+        yield HealthCheck("tools", "warning", f"The model has none of evs's tools. {way_out}")
+    if (folder / _MODULE).exists():
+        yield HealthCheck("folding", "ok", "A popped frame leaves the context when its turn ends.")
+    else:
+        yield HealthCheck(
+            "folding", "absent", "Popped frames stay in the context until a compaction."
+        )
+
+
+def _check_server(folder: Path, project: Path) -> HealthCheck:
+    client = {"name": "doctor", "version": "1"}
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+    asked = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello})
+    try:
+        command = ["sh", str(folder / "run.sh"), "mcp"]
+        done = _run(command, f"{asked}\n".encode(), project, dict(os.environ))
+    except (OSError, subprocess.SubprocessError) as error:
+        return HealthCheck("tools", "failed", str(error))
+    if b'"serverInfo"' in done.stdout:
+        return HealthCheck("tools", "ok", "The model has search, recall, pins and frames.")
+    said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return HealthCheck("tools", "failed", f"`evs mcp` does not answer. {said}")
+
+
+def _run(
+    command: list[str], given: bytes, folder: Path, environ: dict[str, str]
+) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(
+        command, input=given, cwd=folder, env=environ, capture_output=True, timeout=HOOK_WAIT_S
+    )

@@ -1,0 +1,117 @@
+"""Which message of one request is which of the request before."""
+
+from collections import deque
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from evs.agents.context_diff import heuristics
+from evs.eventstore.messages import Block, Message, Opaque, Text, Thinking, ToolCall, ToolResult
+from evs.providers.formats import JOINED, get_mark
+
+PLACEHOLDER_MAX_CHARS = 300
+SHARED_MIN_CHARS = 24
+"""A shorter text that begins or ends with this much of the longer one was cut from it."""
+
+
+@dataclass(frozen=True, slots=True)
+class ContextMessage:
+    """A message in the context, as the model now sees it."""
+
+    seq: int
+    message: Message
+    identity: Hashable
+    original: Message
+    """As it was added, which is what a mask is laid over."""
+
+
+def identity(message: Message) -> Hashable:
+    """What a message says, whatever its spelling on the wire."""
+    blocks = [_said(block) for block in message.blocks if type(block) is not Text or block.text]
+    return (message.role, get_mark(message.extra, JOINED), *blocks)
+
+
+def _said(block: Block) -> Hashable:
+    if isinstance(block, Text):
+        return block.text
+    if isinstance(block, ToolResult):
+        return (block.call_id, block.is_error, *map(_said, block.content))
+    if isinstance(block, ToolCall):
+        return (block.id, block.name, repr(block.arguments()))
+    if isinstance(block, Thinking):
+        return ("thinking", block.text, block.signature)
+    if isinstance(block, Opaque):
+        return (block.label, repr(block.data))
+    return msgspec.structs.replace(block, extra=None)
+
+
+def align_messages(
+    old: Sequence[ContextMessage], new: Sequence[Message], identities: Sequence[Hashable]
+) -> list[int | None]:
+    """For each new message, the place of the old one that it is, whole or shortened."""
+    places: dict[Hashable, deque[int]] = {}
+    for index, held in enumerate(old):
+        places.setdefault(held.identity, deque()).append(index)
+    sources: list[int | None] = []
+    after = -1
+    for said in identities:
+        waiting = places.get(said)
+        # Equal messages, such as "ok" or a placeholder, are matched in order.
+        while waiting and len(waiting) > 1 and waiting[0] < after:
+            waiting.popleft()
+        sources.append(source := waiting.popleft() if waiting else None)
+        after = after if source is None else source
+    free = set(range(len(old))).difference(sources)
+    by_call = {_calls(old[index].message): index for index in sorted(free)}
+    for index, message in enumerate(new):
+        if sources[index] is not None:
+            continue
+        before = sources[index - 1] if index else -1
+        source = by_call.get(calls) if (calls := _calls(message)) else None
+        if not calls and before is not None and _stays_in_step(before + 1, index, sources, old):
+            source = before + 1
+        if source in free and source is not None and _shortens(old[source].message, message):
+            sources[index] = source
+            free.remove(source)
+    return sources
+
+
+def _stays_in_step(
+    source: int, index: int, sources: list[int | None], old: Sequence[ContextMessage]
+) -> bool:
+    """Whether what follows a changed message is what followed it before."""
+    if source + 1 == len(old):
+        return old[source].message.role == "assistant"
+    return index + 1 < len(sources) and sources[index + 1] == source + 1
+
+
+def _calls(message: Message) -> tuple[str, ...]:
+    if result := message.tool_result:
+        return ("result", result.call_id)
+    return tuple(call.id for call in message.tool_calls)
+
+
+def _shortens(before: Message, after: Message) -> bool:
+    if before.role != after.role or heuristics.is_injected_message(before):
+        return False
+    if get_mark(before.extra, JOINED) != get_mark(after.extra, JOINED):
+        return False
+    if after.role == "tool":
+        return len(after.text) < max(len(before.text), PLACEHOLDER_MAX_CHARS)
+    if only_lost_thinking(before, after):
+        return True
+    if len(after.text) >= len(before.text) or heuristics.reads_as_summary(after):
+        return False
+    return bool(after.tool_calls) or after.role == "user" or is_truncation(before.text, after.text)
+
+
+def only_lost_thinking(before: Message, after: Message) -> bool:
+    blocks = tuple(block for block in before.blocks if type(block) is not Thinking)
+    return blocks != before.blocks and identity(Message(before.role, blocks)) == identity(after)
+
+
+def is_truncation(whole: str, part: str) -> bool:
+    enough = min(SHARED_MIN_CHARS, len(part))
+    shared = whole.startswith(part[:enough]) or whole.endswith(part[-enough:])
+    return shared and 0 < len(part) < len(whole)

@@ -1,0 +1,115 @@
+"""What a raw request does not label, told from its wording: summaries, reminders, side calls."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from evs.agents.readers.claude_code.origins import is_injected
+from evs.eventstore.events import Purpose
+from evs.eventstore.messages import Block, Message, Text
+from evs.providers.formats import CONTENT, JOINED
+from evs.providers.requests import ParsedRequest
+
+PROMPT_MIN_CHARS = 120
+"""A harness's instruction to summarise is longer than this; a person's request seldom is."""
+
+_HARNESS = re.compile(
+    r"\s*(?:<(?:environment_context|user_instructions|subagent_notification|turn_aborted"
+    r"|environment_details|system-update|evs-[a-z-]+)[ >]|# AGENTS\.md instructions"
+    r"|Continue if you have next steps|What did we do so far\?\s*$)"
+)
+_SUMMARY = re.compile(
+    r"\bsummary (?:of|below|so far)\b|(?:following|conversation|context|handoff) summary"
+    r"|^\W*summary\b|<summary>|continued from a previous"
+    r"|\b(?:was|been) (?:compacted|summari[sz]ed)",
+    re.IGNORECASE,
+)
+_SUMMARY_OPENINGS = (
+    "summary:", "summary>", "summary of the conversation", "summary of conversation",
+    "here is a summary of", "this session is being continued", "the conversation history before",
+    "another language model started",
+)  # fmt: skip
+_ASKS_FOR_SUMMARY = re.compile(
+    r"summar(?:y|i[sz]e|i[sz]ing)\b[^.\n]{0,60}\b(?:conversation|chat history|transcript)"
+    r"|(?:handoff|checkpoint) summary|context (?:checkpoint|extraction|summari[sz]ation)",
+    re.IGNORECASE,
+)
+_MENTIONS_SUMMARY = re.compile(r"summar(?:y|i[sz])", re.IGNORECASE)
+_ASKS_FOR_TITLE = re.compile(
+    r"\btitle\b[^.\n]{0,40}\b(?:conversation|chat|session|thread)\b"
+    r"|\b(?:conversation|chat|session|thread) (?:title|topic)\b|\btitle generator\b",
+    re.IGNORECASE,
+)
+
+
+def is_injected_message(message: Message) -> bool:
+    """Whether a program, and no person, wrote this system or user message."""
+    if message.role != "user":
+        return message.role == "system"
+    return bool(message.blocks) and all(map(_is_injected, message.blocks))
+
+
+def _is_injected(block: Block) -> bool:
+    return type(block) is Text and bool(_HARNESS.match(block.text) or is_injected(block.text))
+
+
+def split_injected(sent: ParsedRequest) -> list[Message]:
+    """The messages, with reminders split from the person's words where one message holds both."""
+    if sent.format != "anthropic":
+        return sent.messages
+    return [piece for message in sent.messages for piece in _pieces(message)]
+
+
+def _pieces(message: Message) -> Iterator[Message]:
+    if message.role != "user" or len(message.blocks) < 2:
+        yield message
+        return
+    extra = message.extra or {}
+    for injected, run in groupby(message.blocks, _is_injected):
+        for blocks in [(block,) for block in run] if injected else [tuple(run)]:
+            yield Message("user", blocks, message.provider, extra | {CONTENT: "list"})
+            extra = {JOINED: True}
+
+
+def reads_as_summary(message: Message) -> bool:
+    if message.role == "tool" or message.tool_calls:
+        return False
+    if message.role == "user" and is_injected_message(message):
+        return False
+    return bool(_SUMMARY.search(message.text[:400]))
+
+
+def guess_side_purpose(sent: ParsedRequest, *, continues: bool, first: bool) -> Purpose | None:
+    """Why a request was made, if not to take a turn.
+
+    It `continues` if it holds messages of a known conversation, and is `first` if none is known.
+    """
+    last = sent.messages[-1] if sent.messages else Message("user")
+    prompt = last.text if last.role in ("user", "system") else ""
+    if sent.body.get("max_tokens") == 1:
+        return "other"
+    answered = any(message.role == "assistant" for message in sent.messages)
+    if continues and answered:
+        asks = len(prompt) >= PROMPT_MIN_CHARS and not presents_summary(prompt)
+        return "summary" if asks and _ASKS_FOR_SUMMARY.search(_ends(prompt)) else None
+    if sent.epoch.tools or answered:
+        return None
+    texts = [_ends(text) for text in (*sent.epoch.system, *(m.text for m in sent.messages))]
+    if any(_ASKS_FOR_TITLE.search(text[:400]) for text in texts):
+        return "title"
+    if first or continues or presents_summary(prompt):
+        return None
+    asks = any(_ASKS_FOR_SUMMARY.search(text) for text in texts)
+    quotes = "<conversation>" in prompt and any(_MENTIONS_SUMMARY.search(text) for text in texts)
+    return "summary" if asks or quotes else None
+
+
+def presents_summary(text: str) -> bool:
+    """Whether a text opens by presenting a summary, rather than by asking for one."""
+    opening = text[:80].lstrip("#*[< \n").lower()
+    return opening.startswith(_SUMMARY_OPENINGS)
+
+
+def _ends(text: str) -> str:
+    """Instructions stand before or after a quoted transcript, not within it."""
+    return text if len(text) < 4000 else f"{text[:2000]}\n{text[-2000:]}"

@@ -1,0 +1,196 @@
+"""From the messages of one request to those of the next: what was added, cut, masked or replaced.
+
+The differ writes the same events as the runtime, so every projection works on its sessions.
+Whatever it makes of a change, the frame's context afterwards holds exactly the messages given.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from evs.agents.context_diff import heuristics
+from evs.agents.context_diff.alignment import (
+    ContextMessage,
+    align_messages,
+    identity,
+    is_truncation,
+    only_lost_thinking,
+)
+from evs.eventstore.bodies import Epoch
+from evs.eventstore.events import ROOT, ContextCompacted, ContextRewritten, Kind
+from evs.eventstore.messages import Message, Origin, Thinking
+from evs.eventstore.records import Draft, draft_epoch, draft_mask, draft_message, draft_truncation
+from evs.projections.history import History
+from evs.projections.state import Frame
+
+AddDraft = Callable[[Draft], int]
+"""Writes an event, and returns the `seq` that it has."""
+
+RETRY_MAX_MESSAGES = 4
+"""Up to this many messages taken off the end are a retry or an edit, and no reduction."""
+
+
+@dataclass
+class ContextMirror:
+    """Keeps one frame's context equal to the latest request."""
+
+    frame: str = ROOT
+    person: Origin = "person"
+    """Who writes this frame's user messages. A subagent's come from its harness."""
+    epoch: Epoch = field(default_factory=Epoch)
+    held: list[ContextMessage] = field(default_factory=list)
+    expected_summary: str | None = None
+    """Set after a summariser's call: its reply, or an empty text if that is not known."""
+    _tools: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, history: History, frame: Frame) -> "ContextMirror":
+        """A differ that carries on from a frame's stored context."""
+        entries = frame.view.entries()
+        differ = cls(frame.id, "person" if frame.thread == ROOT else "harness")
+        if frame.epoch:
+            differ.epoch = history.body(frame.epoch, Epoch)
+        originals = history.originals([entry.seq for entry in entries])
+        for entry, message, whole in zip(
+            entries, history.messages(entries), originals, strict=True
+        ):
+            differ.held.append(ContextMessage(entry.seq, message, identity(message), whole))
+            differ._tools |= {call.id: call.name for call in message.tool_calls}
+        return differ
+
+    @property
+    def messages(self) -> list[Message]:
+        return [held.message for held in self.held]
+
+    def open_with(self, add: AddDraft, epoch: Epoch) -> None:
+        if epoch != self.epoch:
+            add(draft_epoch(epoch, self.frame))
+            self.epoch = epoch
+
+    def append(self, add: AddDraft, messages: Sequence[Message]) -> None:
+        self.held += [self._log(add, message) for message in messages]
+
+    def update(
+        self,
+        add: AddDraft,
+        messages: Sequence[Message],
+        identities: Sequence[Hashable] | None = None,
+    ) -> None:
+        """Write the events after which the frame's context is `messages`."""
+        identities = identities or [identity(message) for message in messages]
+        keep = 0
+        for held, said in zip(self.held, identities, strict=False):
+            if held.identity != said:
+                break
+            keep += 1
+        if keep == len(self.held):
+            self.append(add, messages[keep:])
+            return
+        old, new = self.held[keep:], messages[keep:]
+        sources = align_messages(old, new, identities[keep:])
+        self._shorten(add, old, new, sources)
+        self._arrange(add, keep, old, new, sources)
+
+    def clear(self, add: AddDraft) -> None:
+        """The agent has begun another conversation."""
+        add(Draft(ContextRewritten(0, (), "new conversation"), None, self.frame))
+        self.held = []
+
+    def _log(
+        self, add: AddDraft, message: Message, origin: Origin | None = None, *, staged: bool = False
+    ) -> ContextMessage:
+        kind: Kind | None = None
+        if origin is None and message.role == "user":
+            origin = "harness" if heuristics.is_injected_message(message) else self.person
+            if origin == "harness" and not heuristics.is_injected_message(message):
+                kind = "brief"
+        self._tools |= {call.id: call.name for call in message.tool_calls}
+        result = message.tool_result
+        tool = self._tools.get(result.call_id) if result else None
+        draft = draft_message(
+            message, self.frame, origin=origin, kind=kind, tool=tool, staged=staged
+        )
+        return ContextMessage(add(draft), message, identity(message), message)
+
+    def _shorten(
+        self,
+        add: AddDraft,
+        old: list[ContextMessage],
+        new: Sequence[Message],
+        sources: list[int | None],
+    ) -> None:
+        """Mask or truncate the messages that are still there in another form."""
+        masks: dict[int, str] = {}
+        for message, source in zip(new, sources, strict=True):
+            if source is None or (said := identity(message)) == old[source].identity:
+                continue
+            before = old[source]
+            masked = before.original.with_text(message.text)
+            if identity(masked) == said and not is_truncation(before.message.text, message.text):
+                masks[before.seq], shown = message.text, masked
+            else:
+                trigger = "reasoning" if only_lost_thinking(before.message, message) else "limit"
+                add(draft_truncation(before.seq, message, self.frame, trigger=trigger))
+                shown = message
+            old[source] = ContextMessage(before.seq, shown, said, before.original)
+        if masks:
+            add(draft_mask(masks, self.frame, trigger="unknown"))
+
+    def _arrange(
+        self,
+        add: AddDraft,
+        keep: int,
+        old: list[ContextMessage],
+        new: Sequence[Message],
+        sources: list[int | None],
+    ) -> None:
+        kept = [source for source in sources if source is not None]
+        gone = sorted(set(range(len(old))) - set(kept))
+        lost = [index for index in gone if _is_substance(old[index].message)]
+        summary = self._summary(new, sources, len(lost)) if lost else None
+        anchors = [i for i, source in enumerate(sources) if source is not None or i == summary]
+        end = anchors[-1] + 1 if anchors else 0
+        items = [
+            self._log(add, message, "summary" if index == summary else None, staged=True)
+            if source is None
+            else old[source]
+            for index, (message, source) in enumerate(zip(new[:end], sources, strict=False))
+        ]
+        self.held[keep:] = items
+        retried = len(lost) <= RETRY_MAX_MESSAGES and all(i > max(kept, default=-1) for i in lost)
+        replaced = len(items) - len(kept) >= len(lost)
+        if summary is not None or not (retried or replaced):
+            seqs = tuple(held.seq for held in self.held)
+            if summary is None:
+                add(Draft(ContextCompacted(seqs, "trimmed"), None, self.frame))
+            else:
+                add(Draft(ContextCompacted(seqs, summary=items[summary].seq), None, self.frame))
+            self.expected_summary = None
+        elif gone or len(items) > len(kept) or any(a > b for a, b in pairwise(kept)):
+            seqs = tuple(held.seq for held in items)
+            add(Draft(ContextRewritten(keep, seqs), None, self.frame))
+        self.append(add, new[end:])
+
+    def _summary(self, new: Sequence[Message], sources: list[int | None], lost: int) -> int | None:
+        """Which of the new messages stands for those that are gone."""
+        candidates = [
+            index
+            for index, message in enumerate(new)
+            if sources[index] is None and message.role != "tool" and not message.tool_calls
+        ]
+        written = max((self.expected_summary or "").splitlines(), key=len, default="").strip()
+        last_kept = max((i for i, source in enumerate(sources) if source is not None), default=-1)
+        tests: list[Callable[[int], bool]] = [
+            lambda index: bool(written) and written in new[index].text,
+            lambda index: heuristics.reads_as_summary(new[index]),
+            lambda index: (
+                (self.expected_summary is not None or (lost > 1 and index < last_kept))
+                and not (new[index].role == "user" and heuristics.is_injected_message(new[index]))
+            ),
+        ]
+        return next((index for test in tests for index in candidates if test(index)), None)
+
+
+def _is_substance(message: Message) -> bool:
+    thinking = all(type(block) is Thinking for block in message.blocks)
+    return not thinking and not heuristics.is_injected_message(message)

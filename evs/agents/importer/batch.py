@@ -1,0 +1,154 @@
+"""Importing many logs, on every core when there is enough to do."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from evs.agents.importer.discovery import (
+    PIPED_NAME,
+    ImportJob,
+    RejectedFile,
+    SessionFinder,
+    job_for_bytes,
+)
+from evs.agents.importer.session import Imported, import_session
+from evs.errors import EvsError, NewerRelease, StoreError
+from evs.eventstore import fingerprints
+from evs.eventstore.collector import gc_paused
+from evs.eventstore.limits import MIB
+from evs.eventstore.log import Log
+
+__all__ = ["Imported", "import_bytes", "import_default_locations", "import_paths"]
+
+Progress = Callable[[int, int], None]
+"""Told how many bytes are done, and how many there are."""
+
+PARALLEL_FROM_BYTES = 4 * MIB
+WORKERS_MAX = 8
+
+
+def import_paths(
+    log: Log,
+    paths: Iterable[str | os.PathLike[str]],
+    *,
+    parallel: bool = False,
+    progress: Progress | None = None,
+) -> list[Imported]:
+    """Import files, folders and globs. A file that fails is reported and stops no other.
+
+    `parallel` forks worker processes, which is safe only in a program that has no threads.
+    """
+    return _import(log, SessionFinder(log).in_paths(paths), parallel, progress)
+
+
+def import_default_locations(
+    log: Log,
+    folder: Path | None = None,
+    *,
+    parallel: bool = False,
+    progress: Progress | None = None,
+) -> list[Imported]:
+    """Import every agent's logs from where it keeps them, or at least those of one project."""
+    return _import(log, SessionFinder(log).in_usual_places(folder), parallel, progress)
+
+
+def import_bytes(log: Log, data: bytes, name: str = PIPED_NAME) -> Imported:
+    """Import a log that is not in a file."""
+    try:
+        job = job_for_bytes(data, name, name)
+    except EvsError as error:
+        return Imported(name, "failed", error=str(error))
+    return _attempt(log, job)
+
+
+def _import(
+    log: Log, found: Iterable[ImportJob | RejectedFile], parallel: bool, progress: Progress | None
+) -> list[Imported]:
+    results: list[Imported] = []
+    waiting: dict[int, ImportJob] = {}
+    for job in found:
+        if isinstance(job, RejectedFile):
+            status = Imported(job.path, "skipped" if job.harmless else "failed", error=job.problem)
+            results.append(status)
+            continue
+        before = fingerprints.get_fingerprint(log, job.source.origin)
+        if before is None or before.value != job.stamp:
+            waiting[len(results)] = job
+        session = before.session if before else None
+        results.append(Imported(job.source.origin, "unchanged", session, job.reader.name))
+
+    done, total = 0, sum(job.size for job in waiting.values())
+    workers = min(os.cpu_count() or 1, len(waiting), WORKERS_MAX)
+    shareable = log.database.file is not None or not log.database.is_sqlite
+    if parallel and shareable and hasattr(os, "fork") and total >= PARALLEL_FROM_BYTES:
+        outcomes = _in_workers(log, waiting, workers)
+    else:
+        outcomes = ((index, _attempt(log, job)) for index, job in waiting.items())
+    for index, result in outcomes:
+        results[index] = result
+        done += waiting[index].size
+        if progress:
+            progress(done, total)
+    return results
+
+
+def _attempt(log: Log, job: ImportJob) -> Imported:
+    try:
+        with gc_paused():
+            return import_session(log, job)
+    except OSError as error:
+        problem = f"cannot be read ({error.strerror})."
+    except EvsError as error:
+        if isinstance(error, StoreError) and not isinstance(error, NewerRelease):
+            raise  # the next file would fare no better
+        problem = str(error)
+    return Imported(job.source.origin, "failed", format=job.reader.name, error=problem)
+
+
+def _in_workers(
+    log: Log, jobs: dict[int, ImportJob], workers: int
+) -> Iterator[tuple[int, Imported]]:
+    if workers < 2:
+        yield from ((index, _attempt(log, job)) for index, job in jobs.items())
+        return
+    from concurrent.futures import ProcessPoolExecutor, as_completed
+    from concurrent.futures.process import BrokenProcessPool
+    from multiprocessing import get_context
+
+    pool = ProcessPoolExecutor(workers, get_context("fork"), _start_worker, (log, jobs))
+    try:
+        largest_first = sorted(jobs, key=lambda index: -jobs[index].size)
+        for future in as_completed([pool.submit(_work, index) for index in largest_first]):
+            yield future.result()
+    except BrokenProcessPool:
+        raise EvsError("A worker was killed. Nothing is half imported: run it again.") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+    # The fork closed our connection. With one again, closing the store tidies its side files away.
+    log.erasures()
+
+
+_worker: tuple[Log, dict[int, ImportJob]]
+
+
+def _start_worker(log: Log, jobs: dict[int, ImportJob]) -> None:
+    import signal
+    import threading
+    from multiprocessing import parent_process
+
+    global _worker
+    _worker = log, jobs
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def follow_parent() -> None:
+        # A pool's workers would wait for ever for work from a parent that was killed.
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def _work(index: int) -> tuple[int, Imported]:
+    log, jobs = _worker
+    return index, _attempt(log, jobs[index])

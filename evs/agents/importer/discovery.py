@@ -1,0 +1,183 @@
+"""From paths, folders, globs and the agents' usual places to the sessions that they hold."""
+
+import glob
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from evs.agents.readers import files, registry
+from evs.agents.readers.base import Reader, Sample, Source
+from evs.errors import EvsError, LimitExceeded
+from evs.eventstore import fingerprints
+from evs.eventstore.limits import FILE_MAX_BYTES, LINE_MAX_BYTES, MIB
+from evs.eventstore.log import Log
+
+SAMPLE_BYTES = 256 * 1024
+PIPED_NAME = "stdin.jsonl"
+LOG_SUFFIXES = (".jsonl", ".ndjson", ".json", ".db", ".sqlite", ".sqlite3")
+
+
+@dataclass(frozen=True)
+class ImportJob:
+    """A session to import."""
+
+    reader: Reader
+    source: Source
+    stamp: str
+    size: int
+
+
+@dataclass(frozen=True)
+class RejectedFile:
+    path: str
+    problem: str
+    harmless: bool = False
+    """It only lay in a folder that was imported, and is no log."""
+
+
+def job_for(reader: Reader, source: Source) -> ImportJob:
+    facts: list[object] = [reader.version, source.stamp]
+    size = 0
+    for name, part in sorted(source.parts.items()):
+        if isinstance(part, Path):
+            stat = part.stat()
+            facts += [name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+            size += stat.st_size
+    return ImportJob(reader, source, hashlib.sha256(ascii(facts).encode()).hexdigest()[:32], size)
+
+
+def detect_reader(beginning: bytes, limit_bytes: int = SAMPLE_BYTES) -> Reader:
+    return registry.detect(Sample(beginning[:limit_bytes], files.to_utf8(beginning, limit_bytes)))
+
+
+def job_for_bytes(data: bytes, name: str, origin: str) -> ImportJob:
+    """A log that came through a pipe, and so can be read only once."""
+    parts = {name: partial(bytes, data)}
+    source = Source(name, parts, origin, hashlib.sha256(data).hexdigest())
+    return job_for(detect_reader(data, LINE_MAX_BYTES), source)
+
+
+class SessionFinder:
+    """Gives each session once, however many of its files are named."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._origins: set[str] = set()
+        self._covered: set[Path] = set()
+        # Opening and closing one of these would drop this process's locks on the store.
+        store = log.database.file
+        ends = ("", "-wal", "-shm") if store else ()
+        self._store_files = {os.path.realpath(store or "") + end for end in ends}
+
+    def in_paths(
+        self, paths: Iterable[str | os.PathLike[str]]
+    ) -> Iterator[ImportJob | RejectedFile]:
+        refused: list[tuple[Path, RejectedFile]] = []
+        for path, named in _files(paths):
+            for found in self._in_file(path, None, harmless=not named):
+                if isinstance(found, ImportJob):
+                    yield found
+                else:
+                    refused.append((path, found))
+        # Only now is it known which of the strangers are side files of a session.
+        yield from (found for path, found in refused if _absolute(path) not in self._covered)
+
+    def in_usual_places(self, folder: Path | None = None) -> Iterator[ImportJob | RejectedFile]:
+        for reader in registry.readers():
+            for path in reader.locate(Path.home(), os.environ, folder):
+                yield from self._in_file(path, reader, harmless=True)
+
+    def _in_file(
+        self, given: Path, expected: Reader | None, *, harmless: bool
+    ) -> Iterator[ImportJob | RejectedFile]:
+        path = _absolute(given)
+        if path in self._covered:
+            return
+        if os.path.realpath(path) in self._store_files:
+            yield RejectedFile(str(given), "this is the store itself.", harmless)
+            return
+        try:
+            if path.is_fifo():
+                if harmless:
+                    raise registry.UnknownLogFormat("this is a pipe. Name it to have it read.")
+                yield job_for_bytes(_read_pipe(path), PIPED_NAME, str(path))
+                return
+            if known := self.unchanged(path):
+                reader, sources = known
+            else:
+                reader = _detect(path, by_name_too=harmless and expected is None)
+                sources = reader.sources(path)
+            for source in sources:
+                self._covered.update(p for p in source.parts.values() if isinstance(p, Path))
+                self._covered.update(source.covers)
+                if source.origin not in self._origins:
+                    self._origins.add(source.origin)
+                    yield job_for(reader, source)
+        except registry.UnknownLogFormat as error:
+            yield RejectedFile(str(given), str(error), harmless)
+        except EvsError as error:
+            yield RejectedFile(str(given), str(error))
+        except OSError as error:
+            yield RejectedFile(str(given), f"cannot be read ({error.strerror}).")
+
+    def unchanged(self, path: Path) -> tuple[Reader, Iterator[Source]] | None:
+        """The reader and the sessions of a file that is as it was, and so need not be opened."""
+        before = fingerprints.get_fingerprint(self._log, str(path))
+        if before and (reader := registry.find_reader(before.reader)):
+            sources = iter(reader.sources(path))
+            first = next(sources, None)
+            if first and job_for(reader, first).stamp == before.value:
+                return reader, chain([first], sources)
+        return None
+
+
+def _detect(path: Path, *, by_name_too: bool) -> Reader:
+    name = path.name
+    for suffix in files.COMPRESSED_SUFFIXES:
+        name = name.removesuffix(suffix)
+    if by_name_too and not name.lower().endswith(LOG_SUFFIXES):
+        raise registry.UnknownLogFormat("not named like a log.")
+    with path.open("rb") as file:
+        beginning = file.read(SAMPLE_BYTES)
+        try:
+            return detect_reader(beginning)
+        except registry.UnknownLogFormat:
+            # The first telling record may be a long one, such as a pasted picture.
+            if len(files.to_utf8(beginning, SAMPLE_BYTES)) < SAMPLE_BYTES // 4:
+                raise
+            limit = LINE_MAX_BYTES + SAMPLE_BYTES
+            return detect_reader(beginning + file.read(limit), limit)
+
+
+def _read_pipe(path: Path) -> bytes:
+    data = bytearray()
+    with path.open("rb") as pipe:
+        while chunk := pipe.read(MIB):
+            data += chunk
+            if len(data) > FILE_MAX_BYTES:
+                raise LimitExceeded(f"it is over the limit of {FILE_MAX_BYTES // MIB} MiB.")
+    return bytes(data)
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))
+
+
+def _files(paths: Iterable[str | os.PathLike[str]]) -> Iterator[tuple[Path, bool]]:
+    """Each file, and whether it was asked for by name rather than found in a folder."""
+    for given in paths:
+        text = os.path.expanduser(given)
+        matches = [] if os.path.lexists(text) else sorted(glob.glob(text, recursive=True))
+        for path in map(Path, matches or [text]):
+            if not path.is_dir():
+                yield path, True
+                continue
+            unreadable: list[OSError] = []
+            for parent, folders, names in os.walk(path, onerror=unreadable.append):
+                folders[:] = sorted(set(folders) - {".git", "node_modules"})
+                yield from ((Path(parent, name), False) for name in sorted(names))
+            yield from ((Path(error.filename), True) for error in unreadable)

@@ -1,0 +1,163 @@
+"""Keeping an import from bringing erased text back.
+
+The store keeps nothing of an erased text. But the incoming log still has it, in the places where
+the store has filler. It is read from there, held in memory, and erased from the log's files and
+events before they are written.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+from sqlalchemy import Integer, func, literal_column, select
+
+from evs.agents.readers.base import Files
+from evs.agents.readers.transcript import Transcript
+from evs.errors import DamagedStore
+from evs.eventstore import cache, codec, imports, serial
+from evs.eventstore.db.database import Statement
+from evs.eventstore.db.schema import contents, events, streams
+from evs.eventstore.log import ERASURE_STREAM, Log
+from evs.eventstore.records import Draft
+from evs.eventstore.redaction import (
+    FILLED,
+    FILLER,
+    Redactor,
+    iter_strings,
+    recover_erased,
+    unescape,
+)
+from evs.runtime.maintenance.files import as_utf8, decoded, redact_file
+
+# How much text around the filler must agree, where nothing else says that it is the same record.
+CONTEXT_CHARS = 200
+CONTEXT_MIN_CHARS = 20
+
+_zero = literal_column("0", Integer)
+_ERASED = Statement(
+    select(streams.c.session, *events.c["key", "time", "content"])
+    .join_from(events, streams, streams.c.id == events.c.stream)
+    .where(
+        events.c.content.in_(
+            select(contents.c.id).where(
+                contents.c.erasures > _zero, func.length(contents.c.data) > _zero
+            )
+        )
+    )
+    .order_by(events.c.stream, events.c.seq)
+)
+
+
+class _Erased(Struct, frozen=True, array_like=True):
+    """An event whose body was redacted."""
+
+    session: str
+    key: str | None
+    time: int
+    content: int
+
+
+def erase_again(log: Log, files: Files, transcript: Transcript) -> Files | None:
+    """Redact the transcript in place and return the files redacted, if they hold erased text."""
+    erased = list_erased_events(log)
+    texts = {*_from_same_records(log, erased, transcript), *_from_live(log, erased, transcript)}
+    texts |= _from_kept_files(log, transcript.session, files, Redactor(texts))
+    if not texts:
+        return None
+    redactor = Redactor(texts | {unescape(text) for text in texts})
+    for draft in transcript.drafts:
+        if draft.body is not None and redactor.may_be_in(codec.encode(draft.body)):
+            draft.body = redactor.value(draft.body)
+    return Files(files.main, {n: redact_file(redactor, data) for n, data in files.data.items()})
+
+
+def list_erased_events(log: Log) -> list[_Erased]:
+    def compute(*_: object) -> list[_Erased]:
+        return [_Erased(*row) for row in log.database.rows(_ERASED)]
+
+    stream = log.find(ERASURE_STREAM)
+    found = cache.cached(log, "erased.1", list[_Erased], [stream] if stream else [], compute)
+    return [event for _, some in found for event in some]
+
+
+def _from_same_records(log: Log, erased: list[_Erased], transcript: Transcript) -> Iterator[str]:
+    """Records of this session, and those of another that a fork or a resumed session repeats."""
+    by_key = {e.key: e for e in erased if e.key and e.session == transcript.session}
+    by_time: dict[int, list[_Erased]] = {}
+    for event in erased:
+        by_time.setdefault(event.time, []).append(event)
+    for draft in transcript.drafts:
+        timed = by_time.get(draft.time, []) if draft.time else []
+        twins = {e.content for e in timed if e.key in (None, draft.key)}
+        if draft.key in by_key:
+            twins.add(by_key[draft.key].content)
+        for stored in _stored_strings(log, list(twins)):
+            yield from recover_erased("\0".join(_draft_strings(draft)), "\0".join(stored)) or ()
+
+
+def _from_live(log: Log, erased: list[_Erased], transcript: Transcript) -> Iterator[str]:
+    """What a plugin recorded has no keys, so it is matched by the text around the filler."""
+    ids = [e.content for e in erased if e.key is None and e.session == transcript.session]
+    by_length: dict[int, set[str]] = {}
+    for stored in _stored_strings(log, ids):
+        for text in stored:
+            if 0 < text.count(FILLER) <= len(text) - CONTEXT_MIN_CHARS:
+                by_length.setdefault(len(text), set()).add(text)
+    for draft in transcript.drafts if by_length else ():
+        for text in _draft_strings(draft):
+            for redacted in by_length.get(len(text), ()):
+                yield from recover_erased(text, redacted) or ()
+
+
+def _draft_strings(draft: Draft) -> list[str]:
+    return [text for _, text in iter_strings(codec.loads(codec.encode(draft.body)))]
+
+
+def _stored_strings(log: Log, ids: Sequence[int]) -> Iterator[list[str]]:
+    for content_id in ids:
+        with suppress(DamagedStore):
+            data = serial.body_to_json(*log.contents([content_id]))
+            yield [text for _, text in iter_strings(codec.loads(data))]
+
+
+def _from_kept_files(log: Log, session: str, files: Files, known: Redactor) -> set[str]:
+    """Erased texts that only a file held, in a field that no event carries."""
+    found: set[str] = set()
+    for revision in imports.list_revisions(log, session):
+        name = files.main if revision.main else revision.name
+        if revision.redacted and name in files.data:
+            old, new = (
+                decoded(as_utf8(data)).replace("\r\n", "\n")
+                for data in (revision.read(), files.data[name])
+            )
+            if not known.file(new).startswith(old):
+                found |= {text for text in _under_filler(old, new) if text not in old}
+    return found
+
+
+def _under_filler(old: str, new: str) -> set[str]:
+    if (in_place := recover_erased(new[: len(old)], old)) is not None:
+        return in_place
+    # The file was rewritten, so each place is looked for by the text before it, or after it.
+    found: set[str] = set()
+    position = 0
+    for run in FILLED.finditer(old):
+        for before, after in ((CONTEXT_CHARS, 1), (1, CONTEXT_CHARS)):
+            window = old[max(run.start() - before, 0) : run.end() + after]
+            # Places mostly keep their order, so the search goes on from the last one.
+            start = max(position - CONTEXT_CHARS, 0)
+            if located := _locate(window, new, start) or _locate(window, new, 0):
+                position, texts = located
+                found |= texts
+    return found
+
+
+def _locate(window: str, text: str, start: int) -> tuple[int, set[str]] | None:
+    """Where the original of a redacted passage stands in a text, and what the filler hides."""
+    anchor = max(FILLED.split(window), key=len)
+    offset = window.index(anchor)
+    at = start + offset - 1
+    while len(anchor) >= CONTEXT_MIN_CHARS and (at := text.find(anchor, at + 1)) >= 0:
+        if texts := recover_erased(text[at - offset : at - offset + len(window)], window):
+            return at - offset, texts
+    return None

@@ -1,0 +1,168 @@
+"""Importing one session: read its files, write what is new, and keep the files."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from evs.agents.importer.discovery import ImportJob
+from evs.agents.importer.erased import erase_again
+from evs.agents.importer.increment import find_new_drafts
+from evs.agents.readers.base import Files, Reader, Source
+from evs.agents.readers.files import UnreadableLog, to_utf8
+from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
+from evs.errors import DamagedStore, EvsError, LimitExceeded
+from evs.eventstore import fingerprints, imports
+from evs.eventstore.limits import FILE_MAX_BYTES, FRAME_MAX_DEPTH, MIB
+from evs.eventstore.log import Log, is_name, prepare_bodies
+from evs.eventstore.records import Record, Stream
+from evs.projections.state import State
+
+ImportStatus = Literal[
+    "new", "grown", "superseded", "unchanged", "live", "deleted", "skipped", "failed"
+]
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What became of one session, or of a file that holds none."""
+
+    path: str
+    status: ImportStatus
+    """`live`: a plugin records the session, so only its files were kept. `skipped`: no log."""
+    session: str | None = None
+    format: str | None = None
+    events_added: int = 0
+    error: str | None = None
+    problems: list[str] = field(default_factory=list)
+    """Broken records, by file and line. They are kept, and the rest is imported."""
+    notices: list[str] = field(default_factory=list)
+    """What is not broken, but gives no event yet."""
+    unknown: Counter[str] = field(default_factory=Counter)
+    """Kept records of types that the reader does not know."""
+
+
+def import_session(log: Log, job: ImportJob) -> Imported:
+    try:
+        files = _load(job.source)
+        transcript = _read(job.reader, files)
+    except MemoryError:
+        raise LimitExceeded("it does not fit in memory. Free some, or split the file.") from None
+    session = transcript.session
+    # Most sessions are new, and then everything can be compressed before the lock is taken.
+    is_new = log.find(session) is None
+    rows = (
+        imports.prepare_chunks(session, imports.StoredFiles(), files.main, files.data)
+        if is_new
+        else []
+    )
+    bodies = prepare_bodies(transcript.drafts, transcript.writer) if is_new else None
+    with log.locked(session):
+        stream = log.find(session)
+        if log.erasures() and (erased := erase_again(log, files, transcript)):
+            files, bodies = erased, None
+            rows = (
+                []
+                if stream
+                else imports.prepare_chunks(session, imports.StoredFiles(), files.main, files.data)
+            )
+        status: ImportStatus
+        if stream is None:
+            log.start(session, transcript.drafts, writer=transcript.writer, bodies=bodies)
+            imports.save_chunks(log, rows)
+            status, added = "new", len(transcript.drafts)
+        elif stream.writer == "deleted":
+            status, added = "deleted", 0
+        else:
+            status, added = _update(log, stream, job.reader, files, transcript)
+        fingerprints.put_fingerprint(
+            log, job.source.origin, fingerprints.Fingerprint(job.stamp, job.reader.name, session)
+        )
+    result = Imported(job.source.origin, status, session, job.reader.name, added)
+    return replace(
+        result, problems=transcript.problems, notices=transcript.notices, unknown=transcript.unknown
+    )
+
+
+def _update(
+    log: Log, stream: Stream, reader: Reader, files: Files, transcript: Transcript
+) -> tuple[ImportStatus, int]:
+    kept = imports.load_files(log, stream.session)
+    whole = _restore_missing_files(reader, files, kept)
+    if whole is not files:
+        files, transcript = whole, _read(reader, whole)
+    status: ImportStatus = "live"
+    added = 0
+    if stream.writer != "plugin":
+        new = find_new_drafts(log, stream, transcript.drafts)
+        same_files = all(kept.files.get(name) == data for name, data in files.data.items())
+        if new == "shorter" and not (same_files and stream.writer == "import"):
+            return "unchanged", 0
+        if not isinstance(new, str):
+            status, added = "grown" if new else "unchanged", len(new)
+            log.append(stream, new)
+        elif stream.writer == "import":
+            status, added = "superseded", len(transcript.drafts)
+            log.start(stream.session, transcript.drafts, writer=transcript.writer)
+        else:
+            raise EvsError(
+                f"the store has another session named {stream.session}. "
+                "Import this one into another store, with --store."
+            )
+    # A copy under another name that says nothing new does not displace the original.
+    if status != "unchanged" or kept.main == files.main:
+        imports.save_chunks(
+            log, imports.prepare_chunks(stream.session, kept, files.main, files.data)
+        )
+    return status, added
+
+
+def _restore_missing_files(reader: Reader, files: Files, kept: imports.StoredFiles) -> Files:
+    """The files, with the store's copy in the place of each that has shrunk or vanished."""
+    if kept.main is None:
+        return files
+    old, new = to_utf8(kept.files[kept.main]), files.text()
+    is_same_log = kept.main == files.main or new.startswith(old) or old.startswith(new)
+    if not (is_same_log or reader.portable_side_files):
+        return files
+    gone = {}
+    for name, data in kept.files.items():
+        now = files.data.get(name)
+        if name != kept.main and (now is None or (len(now) < len(data) and data.startswith(now))):
+            gone[name] = data
+    if len(new) < len(old) and old.startswith(new):
+        beside = {name: data for name, data in files.data.items() if name != files.main}
+        return Files(kept.main, {**beside, **gone, kept.main: kept.files[kept.main]})
+    return Files(files.main, {**files.data, **gone}) if gone else files
+
+
+def _load(source: Source) -> Files:
+    data = {}
+    for name, part in source.parts.items():
+        if isinstance(part, Path) and part.stat().st_size > FILE_MAX_BYTES:
+            raise LimitExceeded(f"{name} is over the limit of {FILE_MAX_BYTES // MIB} MiB.")
+        data[name] = part.read_bytes() if isinstance(part, Path) else part()
+    return Files(source.main, data)
+
+
+def _read(reader: Reader, files: Files) -> Transcript:
+    try:
+        transcript = reader.read(files)
+        if not transcript.drafts or not transcript.session:
+            raise UnreadableLog("it holds no session yet. Try again when the agent has written.")
+        if not is_name(transcript.session):
+            raise UnreadableLog("its session id is not a printable name.")
+        # What cannot be folded must not be stored, since it could never be taken out again.
+        state = State()
+        state.apply(
+            Record(seq, 0, draft.frame, draft.event, None)
+            for seq, draft in enumerate(transcript.drafts, 1)
+        )
+        if any(frame.depth > FRAME_MAX_DEPTH for frame in state.frames.values()):
+            raise LimitExceeded(f"its frames nest deeper than the limit of {FRAME_MAX_DEPTH:,}.")
+    except (*SHAPE_ERRORS, DamagedStore) as error:
+        cause = str(error).removesuffix(" Run `evs verify`.")
+        raise UnreadableLog(
+            f"it is a malformed {reader.name} log ({type(error).__name__}: {cause})."
+        ) from error
+    return transcript

@@ -1,0 +1,105 @@
+"""What installing evs into an agent takes and gives, whichever agent it is."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Literal, Protocol, cast
+
+from evs.errors import EvsError
+
+# An agent's name on the command line, and the module that is its `Installer`.
+AGENTS = {
+    "claude-code": "evs.agents.claude_code.install",
+    "opencode": "evs.agents.opencode.install",
+}
+VERSION_WAIT_S = 20
+
+
+class InstallRefused(EvsError):
+    """The agent's files are not as expected, and were left alone."""
+
+
+@dataclass(frozen=True, slots=True)
+class InstallOptions:
+    """`project` is the folder to install for, or None for the user. `store` is None for the
+    default store. `boot` loads the project's hand-off text when a session starts. `fold` lets
+    the plugin take popped frames out of the context."""
+
+    project: Path | None = None
+    store: str | None = None
+    boot: bool = False
+    fold: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class InstalledFile:
+    path: Path
+    action: Literal["wrote", "removed", "unchanged"]
+
+
+@dataclass(frozen=True, slots=True)
+class HealthCheck:
+    """One line of `evs doctor`. The `detail` of a warning or a failure names the way out."""
+
+    name: str
+    state: Literal["ok", "absent", "warning", "failed"]
+    detail: str
+
+
+class Installer(Protocol):
+    """The functions of an agent's setup module."""
+
+    def install(self, options: InstallOptions) -> list[InstalledFile]: ...
+
+    def uninstall(self, project: Path | None) -> list[InstalledFile]: ...
+
+    def check(self, project: Path) -> list[HealthCheck]:
+        """What is installed for the user and for this project, and whether it works."""
+
+
+def get_installer(agent: str) -> Installer:
+    return cast(Installer, import_module(AGENTS[agent]))
+
+
+def python_command(module: str) -> list[str]:
+    """Runs a module of this installation, whatever the agent's PATH and folder hold."""
+    return [sys.executable, "-P", "-m", module]
+
+
+def install_file(path: Path, data: bytes) -> InstalledFile:
+    """Write a file whole or not at all. A link stays a link, and a file keeps its mode."""
+    real = path.resolve()
+    if real.is_file() and real.read_bytes() == data:
+        return InstalledFile(path, "unchanged")
+    real.parent.mkdir(parents=True, exist_ok=True)
+    draft = real.with_name(f".{real.name}.evs-draft")
+    try:
+        draft.touch()
+        if real.exists():
+            shutil.copymode(real, draft)
+        draft.write_bytes(data)
+        draft.replace(real)
+    finally:
+        draft.unlink(missing_ok=True)
+    return InstalledFile(path, "wrote")
+
+
+def program_version(program: str) -> str | None:
+    """What a program on the PATH says to `--version`, or None if it is absent or does not say."""
+    found = shutil.which(program)
+    if found is None:
+        return None
+    try:
+        done = subprocess.run(
+            [found, "--version"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=VERSION_WAIT_S,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return next(iter(done.stdout.decode(errors="replace").split()), None)

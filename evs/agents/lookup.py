@@ -1,0 +1,197 @@
+"""Which session a person means: by id, by prefix, by its log file, or by where they stand."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from evs.errors import EvsError, NotFound
+from evs.eventstore.log import Log
+from evs.eventstore.records import Stream
+
+if TYPE_CHECKING:
+    from evs.agents.importer.batch import Imported
+
+Warn = Callable[[str], None]
+
+PROBLEMS_SHOWN_MAX = 5
+
+
+def _silent(_: str) -> None:
+    pass
+
+
+class NoSuchSession(NotFound):
+    """A name means nothing in the store or on the disk."""
+
+
+class SessionRef(NamedTuple):
+    stream: Stream
+    frame: str | None = None
+    """The subagent's frame, if a subagent's own log or id was named."""
+
+
+def find_session(log: Log, name: str | None, warn: Warn = _silent) -> Stream:
+    """The session's current stream. A log file is imported first, and `-` is standard input."""
+    stream, frame = find_session_ref(log, name, warn)
+    if frame:
+        warn(f"{name} is frame {frame} of session {stream.session}. This is the whole session.")
+    return stream
+
+
+def find_session_ref(log: Log, name: str | None, warn: Warn = _silent) -> SessionRef:
+    """The same, for a caller that can keep to one frame."""
+    if name is None:
+        return SessionRef(_latest_here(log, warn))
+    stream = log.find(name)
+    if stream and stream.writer == "deleted":
+        raise NotFound(f"Session {name} was deleted.")
+    if stream and stream.writer != "project":
+        place = SessionRef(stream)
+    elif name == "-" or os.path.exists(os.path.expanduser(name)):
+        return _in_file(log, name, warn)
+    else:
+        place = _by_prefix(log, name) or _by_frame(log, name) or _not_yet_imported(log, name)
+    if warn is not _silent:
+        _warn_if_behind(log, place.stream, warn)
+    return place
+
+
+def _by_prefix(log: Log, name: str) -> SessionRef | None:
+    matches = [stream for stream in log.sessions() if stream.session.startswith(name)]
+    if not matches:
+        return None
+    # A fork is named after its parent, whose prefix must go on working.
+    forks = min((stream.session for stream in matches), key=len) + "-fork"
+    matches = [stream for stream in matches if not stream.session.startswith(forks)]
+    if len(matches) > 1:
+        some = ", ".join(stream.session for stream in matches[:3])
+        raise NotFound(f"{len(matches)} sessions start with {name!r}, such as {some}. Type more.")
+    return SessionRef(matches[0])
+
+
+def _by_frame(log: Log, name: str) -> SessionRef | None:
+    """A subagent has an id of its own, which Claude Code writes after `agent-`."""
+    from evs.projections.catalog import find_frames
+
+    found = [] if os.sep in name else find_frames(log, name.removeprefix("agent-"))
+    if len(found) > 1:
+        some = ", ".join(f"{stream.session} --frame {frame}" for stream, frame in found[:3])
+        raise NotFound(f"{len(found)} frames start with {name!r}. Name one, such as {some}.")
+    return SessionRef(*found[0]) if found else None
+
+
+def _not_yet_imported(log: Log, name: str) -> SessionRef:
+    """An id that was copied from the agent may be of a session that the store has yet to see."""
+    from evs.agents.importer.batch import import_default_locations
+
+    for folder in () if os.sep in name else project_folders(Path.cwd()):
+        is_news = any(result.events_added for result in import_default_locations(log, folder))
+        if is_news and (place := _by_prefix(log, name) or _by_frame(log, name)):
+            return place
+    raise NoSuchSession(
+        f"{name} is neither a session nor a file. "
+        "`evs sessions` lists the store, and `evs import` finds agents' logs."
+    )
+
+
+def _warn_if_behind(log: Log, stream: Stream, warn: Warn) -> None:
+    """An id means the session as it is in the store, and the agent may have gone on since."""
+    if stream.writer != "import":
+        return
+    from evs.eventstore import fingerprints
+
+    for origin in fingerprints.find_origins(log, stream.session):
+        if os.path.isfile(origin) and os.stat(origin).st_mtime_ns // 1000 > stream.created:
+            from evs.agents.importer.discovery import SessionFinder
+
+            with suppress(EvsError, OSError):
+                if not SessionFinder(log).unchanged(Path(origin)):
+                    stamp = fingerprints.get_fingerprint(
+                        log, origin
+                    )  # `evs rebuild` leaves it blank
+                    has = "has" if stamp and stamp.value else "may have"
+                    warn(f"{origin} {has} changed since it was imported. Run `evs import` on it.")
+
+
+def report_problems(result: "Imported", warn: Warn) -> None:
+    for problem in result.problems[:PROBLEMS_SHOWN_MAX]:
+        warn(problem)
+    if (more := len(result.problems) - PROBLEMS_SHOWN_MAX) > 0:
+        warn(f"{more} more broken records: `evs log {result.session} --type session.record_kept`")
+    for notice in result.notices:
+        warn(notice)
+
+
+def _in_file(log: Log, name: str, warn: Warn) -> SessionRef:
+    from evs.agents.importer.batch import import_bytes, import_paths
+    from evs.projections.catalog import iter_summaries
+
+    results = (
+        [import_bytes(log, sys.stdin.buffer.read())] if name == "-" else import_paths(log, [name])
+    )
+    ids = {result.session for result in results if result.session}
+    if not ids:
+        failure = next((result for result in results if result.status == "failed"), None)
+        raise EvsError(f"{failure.path}: {failure.error}" if failure else f"{name} holds no log.")
+    _report(results, warn)
+    streams = [find_session(log, session) for session in sorted(ids)]
+    if len(streams) == 1:
+        result = next(result for result in results if result.session)
+        return SessionRef(streams[0], _frame_in(log, streams[0], name, result, warn))
+    stream, _ = max(iter_summaries(log, streams), key=lambda pair: pair[1].ended)
+    warn(f"{name} holds {len(streams)} sessions. This is the latest, {stream.session}.")
+    return SessionRef(stream)
+
+
+def _frame_in(log: Log, stream: Stream, name: str, result: "Imported", warn: Warn) -> str | None:
+    """Naming a side file imports its whole session. Which frame does the file itself hold?"""
+    from evs.agents.readers import registry
+    from evs.projections.history import History
+
+    path, main = Path(os.path.abspath(os.path.expanduser(name))), Path(result.path)
+    reader = registry.find_reader(result.format or "")
+    if reader is None or path == main or not (path.is_file() and main.exists()):
+        return None
+    frame = reader.frame_in(path)
+    if frame in History(log, stream).state.frames:
+        return frame
+    if main.is_file():
+        warn(f"{name} is a part of session {stream.session}. This is the whole session.")
+    return None
+
+
+def _latest_here(log: Log, warn: Warn) -> Stream:
+    from evs.agents.importer.batch import import_default_locations
+    from evs.projections.catalog import iter_summaries
+
+    for folder in project_folders(Path.cwd()):
+        _report(import_default_locations(log, folder), warn)
+        known = sorted(
+            iter_summaries(log, on_damage=lambda *_: None), key=lambda pair: pair[1].ended
+        )
+        for stream, summary in reversed(known):
+            if summary.folder and os.path.normpath(summary.folder) == str(folder):
+                return stream
+    way_out = (
+        f"Name one, such as the latest of all, {known[-1][0].session}; `evs sessions` lists them."
+        if known
+        else "Name a log file, or run `evs import` to find those of all your projects."
+    )
+    raise NotFound(f"No agent has a session for {Path.cwd()}. {way_out}")
+
+
+def project_folders(here: Path) -> list[Path]:
+    """This folder, and those above it as far as the root of its repository."""
+    upwards = [here, *here.parents]
+    top = next((index for index, folder in enumerate(upwards) if (folder / ".git").exists()), 0)
+    return upwards[: top + 1]
+
+
+def _report(results: "list[Imported]", warn: Warn) -> None:
+    for result in results:
+        if result.status == "failed":
+            warn(f"{result.path}: {result.error}")
+        report_problems(result, warn)

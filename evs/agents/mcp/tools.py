@@ -1,0 +1,176 @@
+"""What the MCP tools do. Every session that a call names is first checked against the project."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from evs.agents.importer.batch import import_default_locations, import_paths
+from evs.agents.readers.claude_code import layout
+from evs.errors import NotFound
+from evs.eventstore.events import Ending, PinScope
+from evs.eventstore.log import Log
+from evs.eventstore.records import Stream
+from evs.projections.catalog import SessionSummary, is_in_project, iter_summaries
+from evs.projections.history import History
+from evs.projections.search import search_sessions
+from evs.projections.tree import build_tree
+from evs.projections.why import trace_term
+from evs.runtime.errors import IllegalStep
+from evs.runtime.markup import nest_tags, quote_tag
+from evs.runtime.pins import Pin, ProjectStream, find_pin
+from evs.runtime.session import Session
+from evs.runtime.store import Store
+from evs.runtime.tools import recall
+
+LOCK_WAIT_S = 5
+LISTED_MAX = 30
+SUMMARY_MAX_CHARS = 300
+
+
+@dataclass(frozen=True)
+class McpTools:
+    log: Log
+    folder: Path
+    all_projects: bool
+    default: str | None
+    """The session that the server was started for."""
+    own: str
+    """The session that takes this connection's frames, if there is no other to write to."""
+
+    # Reading
+
+    def search(self, query: str, page: int, session: str) -> str:
+        return recall.search_history(self._history(session), query, page)
+
+    def search_all(self, query: str, page: int) -> str:
+        hits = search_sessions(self.log, query, [stream for stream, _ in self._in_reach()])
+        return recall.render_hits(hits, page, of_many_sessions=True)
+
+    def recall(self, frame: str | None, seq: int | None, page: int, session: str) -> str:
+        return recall.recall(self._history(session), frame, seq, page)
+
+    def why(self, term: str, session: str) -> str:
+        trace = trace_term(self._history(session), term)
+        turns = [
+            quote_tag(
+                turn.change, turn.excerpt or "", at=turn.seq, cause=turn.label, seq=turn.holder
+            )
+            for turn in trace.history[-LISTED_MAX:]
+        ]
+        now = "It is in the context." if trace.in_context else f"It is absent: {trace.reason}."
+        return "\n".join([now, *turns])
+
+    def sessions(self) -> str:
+        known = self._in_reach()
+        lines = [
+            quote_tag(
+                "session", summary.title, id=summary.id, agent=summary.agent, calls=summary.calls
+            )
+            for _, summary in reversed(known[-LISTED_MAX:])
+        ]
+        return nest_tags("sessions", *lines, count=len(known))
+
+    def tree(self, page: int, session: str) -> str:
+        own = self.own if not (session or self.default) and self.log.find(self.own) else session
+        nodes = build_tree(self._history(own))
+        pages = recall.count_pages(len(nodes), LISTED_MAX, page)
+        lines = [
+            quote_tag(
+                "frame",
+                ": ".join(filter(None, [node.title, node.summary]))[:SUMMARY_MAX_CHARS],
+                id=node.id,
+                depth=node.depth,
+                status=node.status,
+            )
+            for node in nodes[(page - 1) * LISTED_MAX :][:LISTED_MAX]
+        ]
+        return nest_tags("frames", *lines, page=page, of=pages)
+
+    # Pins
+
+    def pin(self, text: str, scope: PinScope, session: str) -> str:
+        if scope == "project":
+            pin = ProjectStream(self.log, str(self.folder)).pin(text, "model")
+        else:
+            pin = self._session(session).pin(text, scope, origin="model")
+        return f"Pinned as {pin.id}."
+
+    def unpin(self, name: str, session: str) -> str:
+        pin = find_pin(self._pins(session), name)
+        if pin.origin == "person":
+            raise IllegalStep(f"The user made {pin.id}. Only they can remove it: `evs unpin`.")
+        if pin.scope == "project" and not session:
+            ProjectStream(self.log, str(self.folder)).unpin(pin)
+        else:
+            self._session(session).unpin(pin)
+        return f"Pin {pin.id} no longer holds."
+
+    def pins(self, session: str) -> str:
+        pins = self._pins(session)
+        lines = [quote_tag("pin", p.text, id=p.id, by=p.origin, scope=p.scope) for p in pins]
+        return "\n".join(lines) or "Nothing is pinned."
+
+    def _pins(self, session: str) -> list[Pin]:
+        if session or self.default or self._in_reach(self.folder):
+            return self._session(session).pins()
+        return list(ProjectStream(self.log, str(self.folder)).pins().pins)
+
+    # Frames
+
+    def push(self, title: str, criteria: str) -> str:
+        session = self._writable()
+        frame = session.push(title, criteria).frame_id
+        return f"Frame {frame} of session {session.id} is open. End it with frame_pop."
+
+    def pop(self, summary: str, status: Ending) -> str:
+        return f"Frame {self._writable().pop(summary, status).id} is {status}."
+
+    def _writable(self) -> Session:
+        stream = self.log.find(self.default) if self.default else None
+        if self.default and (stream is None or stream.writer == "runtime"):
+            name = self._stream(self.default).session if stream else self.default
+        else:
+            name = self.own
+        return Store(self.log).session(name, folder=self.folder)
+
+    # Which session
+
+    def _history(self, name: str) -> History:
+        return History(self.log, self._stream(name))
+
+    def _session(self, name: str) -> Session:
+        return Store(self.log).session(self._stream(name).session)
+
+    def _stream(self, name: str) -> Stream:
+        """By its id or the start of it, and never by a path, which could be any file."""
+        name = name or self.default or ""
+        if not name:
+            known = self._in_reach(self.folder)
+            agents = [pair for pair in known if not pair[0].session.startswith("mcp-")]
+            found = (agents or known)[-1:]
+        else:
+            found = self._running(name) or [
+                pair for pair in self._in_reach() if pair[0].session.startswith(name)
+            ]
+            found = [pair for pair in found if pair[0].session == name] or found
+        if len(found) != 1:
+            what = f"{len(found) or 'no'} sessions" + (f" that start with {name!r}" if name else "")
+            where = "The store" if self.all_projects and name else f"The project {self.folder}"
+            raise NotFound(f"{where} has {what}. The tool list_sessions names them.")
+        return found[0][0]
+
+    def _running(self, name: str) -> list[tuple[Stream, SessionSummary]]:
+        """A session of Claude Code's, brought up to date without reading the project's others."""
+        logs = layout.session_logs(Path.home(), os.environ, self.folder)
+        results = import_paths(self.log, [path for path in logs if path.stem == name])
+        stream = self.log.find(name) if results else None
+        found = iter_summaries(self.log, [stream]) if stream and stream.writer != "deleted" else ()
+        return [pair for pair in found if self.all_projects or is_in_project(pair[1], self.folder)]
+
+    def _in_reach(self, folder: Path | None = None) -> list[tuple[Stream, SessionSummary]]:
+        """The sessions that this server may show, the latest last."""
+        folder = folder or (None if self.all_projects else self.folder)
+        import_default_locations(self.log, folder)
+        known = iter_summaries(self.log, on_damage=lambda *_: None)
+        near = (pair for pair in known if folder is None or is_in_project(pair[1], folder))
+        return sorted(near, key=lambda pair: pair[1].ended)

@@ -1,0 +1,284 @@
+"""Trajectories in Harbor's Agent Trajectory Interchange Format.
+
+A file is a session. The runs that it refers to, in other files or embedded, are its frames. A
+continuation is a session of its own, and also shows what the compaction before it kept.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from evs.agents.readers import fields
+from evs.agents.readers.agent_frame import AgentFrame, DocumentTranscript
+from evs.agents.readers.atif.steps import (
+    boundary_of,
+    content_of,
+    count_copied_steps,
+    messages_of,
+    results_of,
+    tool_of,
+    usage_of,
+)
+from evs.agents.readers.base import Files, Reader, Sample, Source
+from evs.agents.readers.fields import count, mapping, optional_text, sequence
+from evs.agents.readers.files import JsonRecord, UnreadableLog, parse_document, to_utf8
+from evs.agents.readers.transcript import Transcript
+from evs.errors import EvsError
+from evs.eventstore import events as ev
+from evs.eventstore.bodies import Epoch, Goal, SessionInfo
+from evs.eventstore.messages import Message, Text
+from evs.eventstore.records import draft_epoch
+
+_TELLTALE = re.compile(rb'"schema_version"\s*:\s*"ATIF|"step_id"\s*:')
+_REFERENCE = re.compile(rb'"(trajectory_path|continued_trajectory_ref)"\s*:\s*"([^"\\]{1,255})"')
+
+
+class Atif(Reader):
+    name = "atif"
+
+    def detect(self, sample: Sample) -> bool:
+        return fields.opens_with(sample, {"schema_version", "steps"}, _TELLTALE) and all(
+            record["schema_version"].startswith("ATIF") for record in sample.records[:1]
+        )
+
+    def sources(self, path: Path) -> Iterator[Source]:
+        # Harbor names a helper's file after the main one: trajectory.<helper>.json.
+        stem = path.name.rsplit(".", 2)[0]
+        for name in (f"{stem}.json", "trajectory.json"):
+            if name != path.name and (parent := path.with_name(name)).is_file():
+                try:
+                    source = _source(parent)
+                except (OSError, EvsError):
+                    continue  # reported if it is imported itself
+                if path in source.parts.values():
+                    yield source
+                    return
+        yield _source(path)
+
+    def read(self, files: Files) -> Transcript:
+        trajectory = _load(files, files.main)
+        transcript = DocumentTranscript("step", _identity(trajectory))
+        for step in trajectory["steps"][:1]:
+            transcript.at(step.get("timestamp") if isinstance(step, dict) else None)
+        agent = mapping(trajectory.get("agent"))
+        version = " ".join(
+            filter(None, (optional_text(agent.get("name")), optional_text(agent.get("version"))))
+        )
+        transcript.add("start", ev.SessionStarted("atif", version or None), SessionInfo())
+        _Run(files, files.main, trajectory, AgentFrame(transcript), {files.main}).read()
+        return transcript
+
+
+def _candidates(referrer: str, reference: str) -> list[str]:
+    """The names that a reference may mean. Files that are collected often gain a common prefix."""
+    here, there = PurePosixPath(referrer), PurePosixPath(reference)
+    if there.is_absolute() or ".." in there.parts or ":" in reference:
+        there = PurePosixPath(there.name)
+    prefix = here.name.rpartition("trajectory")[0]
+    return [str(here.parent / there), str(here.parent / f"{prefix}{there}")]
+
+
+def _source(main: Path) -> Source:
+    parts: dict[str, Path | Callable[[], bytes]] = {main.name: main}
+    waiting, marks = [main.name], []
+    for referrer in waiting:
+        for field, reference in _REFERENCE.findall(to_utf8((main.parent / referrer).read_bytes())):
+            names = _candidates(referrer, reference.decode("utf-8", "replace"))
+            name = next((n for n in names if len(n) < 256 and (main.parent / n).is_file()), None)
+            if name is None or name in parts or ".json" not in name:
+                continue
+            path = main.parent / name
+            if field == b"trajectory_path":
+                parts[name] = path
+                waiting.append(name)
+            else:
+                # Not given as a path, which would tell the importer that it is no session.
+                parts[name] = partial(Path.read_bytes, path)
+                marks.append(path.stat().st_mtime_ns)
+    return Source(main.name, parts, str(main), str(marks))
+
+
+def _load(files: Files, name: str) -> JsonRecord:
+    trajectory = parse_document(files.text(name))
+    if not isinstance(trajectory, dict) or not isinstance(trajectory.get("steps"), list):
+        raise UnreadableLog("it is no ATIF trajectory, which has a list `steps`.")
+    return trajectory
+
+
+def _identity(trajectory: JsonRecord) -> str:
+    """Runs share their ids, so the steps up to the first reply are part of the name."""
+    opening = []
+    for step in trajectory["steps"]:
+        if isinstance(step, dict):
+            opening.append([step.get(key) for key in ("timestamp", "message", "tool_calls")])
+            if step.get("source") == "agent" and not step.get("is_copied_context"):
+                break
+    given = optional_text(trajectory.get("trajectory_id")) or optional_text(
+        trajectory.get("session_id")
+    )
+    return f"{fields.name(given or 'atif')}-{fields.hash_values(opening)[:8]}"
+
+
+class _Run:
+    """One trajectory, read into one frame."""
+
+    def __init__(
+        self, files: Files, file: str, trajectory: JsonRecord, thread: AgentFrame, taken: set[str]
+    ) -> None:
+        self.files, self.file, self.trajectory, self.thread = files, file, trajectory, thread
+        self.transcript = thread.transcript
+        self.taken = taken
+        """The files and frame names that the session has used."""
+        self.steps: list[Any] = trajectory["steps"]
+        self.identity = _identity(trajectory)
+        self.agent = mapping(trajectory.get("agent"))
+        self.embedded = {
+            optional_text(run.get("trajectory_id")) or str(number): run
+            for number, run in enumerate(
+                map(mapping, sequence(trajectory.get("subagent_trajectories")))
+            )
+        }
+        self.purpose: ev.Purpose = "turn"
+        self.last_reply = ""
+        self.absorbed = 0
+        """The number of a step that was read as the summary of the compaction before it."""
+
+    def read(self) -> None:
+        opening = self._epoch()
+        copied = count_copied_steps(self.steps)
+        if copied > opening:
+            self._hand_over("copied", self.trajectory, self.file, opening, staged=False)
+        for number, step in enumerate(self.steps, 1):
+            if number > max(opening, copied) and number != self.absorbed:
+                with self.transcript.reading(self.file, number, step):
+                    self.transcript.at(step.get("timestamp"))
+                    self._step(number, step)
+        for name in sorted(self.embedded):
+            self._child({"trajectory_id": name}, None, self.purpose)
+
+    def _epoch(self) -> int:
+        """Add the tools and the opening system steps. Returns how many steps those are."""
+        system, tools = [], []
+        for step in self.steps:
+            match step:
+                case {"source": "system", "message": str(text)} if not (
+                    step.get("observation") or boundary_of(step)
+                ):
+                    system.append(text)
+                case _:
+                    break
+        with self.transcript.reading(self.file, 0, self.agent):
+            tools = [tool_of(tool) for tool in sequence(self.agent.get("tool_definitions"))]
+        if system or tools:
+            self.thread.put("epoch", draft_epoch(Epoch(tuple(system), tuple(tools))))
+        return len(system)
+
+    def _hand_over(
+        self, key: str, trajectory: JsonRecord, file: str, skip: int = 0, *, staged: bool
+    ) -> tuple[list[int], int | None]:
+        """Add a run's copied steps. Returns their seqs, and that of the summary among them.
+
+        In a continuation the first prompt is the task, and the last is what the agent was told of
+        the work so far.
+        """
+        messages = []
+        for number, step in enumerate(
+            trajectory["steps"][: count_copied_steps(trajectory["steps"])], 1
+        ):
+            with self.transcript.reading(file, number, step):
+                messages += messages_of(step) if number > skip else []
+        prompts = [index for index, (_, origin) in enumerate(messages) if origin == "person"]
+        continued = staged or mapping(self.agent.get("extra")).get("continuation_index")
+        later = prompts[1:] if continued else []
+        seqs = []
+        for index, (message, origin) in enumerate(messages):
+            if index in later:
+                origin = "summary" if index == later[-1] else "harness"
+            seqs.append(self.thread.message(f"{key}.{index}", message, origin, staged=staged))
+        return seqs, seqs[later[-1]] if later else None
+
+    def _step(self, number: int, step: JsonRecord) -> None:
+        if step["source"] not in ("system", "user", "agent"):
+            self.transcript.keep_unknown(self.file, number, step, f"source {step['source']}")
+            return
+        if boundary_of(step) == "replace":
+            self._compact(number, step)
+            return
+        messages = messages_of(step)
+        if step["source"] == "agent" and step.get("llm_call_count") != 0:
+            self._call(number, step)
+        names = {call.id: call.name for message, _ in messages for call in message.tool_calls}
+        for index, (message, origin) in enumerate(messages):
+            result = message.tool_result
+            tool = names.get(result.call_id) if result else None
+            self.thread.message(f"{number}.{index}", message, origin, tool=tool)
+            if origin == "model":
+                self.last_reply = "\n".join(b.text for b in message.blocks if type(b) is Text)
+                self._children(step, self.purpose)
+        if not messages or messages[0][1] != "model":
+            self._children(step, self.purpose)
+
+    def _call(self, number: int, step: JsonRecord) -> None:
+        model = optional_text(step.get("model_name")) or optional_text(self.agent.get("model_name"))
+        key = f"atif:{fields.hash_values(self.identity, number)}"
+        calls = count(step.get("llm_call_count"))
+        note = f"The step sums up {calls} calls." if calls > 1 else ""
+        usage = usage_of(mapping(step.get("metrics")))
+        self.thread.call(str(number), ev.ModelCalled(model, self.purpose, key=key), usage, note)
+
+    def _compact(self, number: int, step: JsonRecord) -> None:
+        key, following = f"{number}:compact", self.steps[number : number + 1]
+        content = tuple(part for r in results_of(step) for part in content_of(r.get("content")))
+        self._children(step, "summary")
+        match following:
+            case [{"source": "user", "message": said}] if not content:
+                content, self.absorbed = content_of(said), number + 1
+        items: list[int] = []
+        summary = None
+        if content:
+            summary = self.thread.message(key, Message("user", content), "summary", staged=True)
+            items = [summary]
+        elif not following and (
+            found := self._file(self.trajectory.get("continued_trajectory_ref"))
+        ):
+            items, summary = self._hand_over(key, found[1], found[0], staged=True)
+        self.thread.add(key, ev.ContextCompacted(tuple(items), "auto", summary, opaque=not items))
+
+    def _file(self, reference: object) -> tuple[str, JsonRecord] | None:
+        for name in _candidates(self.file, reference) if isinstance(reference, str) else ():
+            if name in self.files.data and name not in self.taken:
+                self.taken.add(name)
+                try:
+                    return name, _load(self.files, name)
+                except UnreadableLog as error:
+                    self.transcript.problems.append(f"{name}: {error}")
+        return None
+
+    def _children(self, step: JsonRecord, purpose: ev.Purpose) -> None:
+        for result in results_of(step):
+            for reference in sequence(result.get("subagent_trajectory_ref")):
+                self._child(reference, optional_text(result.get("source_call_id")), purpose)
+
+    def _child(self, reference: JsonRecord, call: str | None, purpose: ev.Purpose) -> None:
+        given = reference.get("trajectory_id") or reference.get("session_id")
+        embedded = self.embedded.pop(str(given), None)
+        path = reference.get("trajectory_path")
+        file, trajectory = (self.file, embedded) if embedded else self._file(path) or ("", None)
+        name = fields.name(given or path)
+        if name in self.taken:
+            name = f"{name}-{len(self.taken)}"
+        self.taken.add(name)
+        title = optional_text(mapping(reference.get("extra")).get("summary"))
+        title = title or optional_text(mapping((trajectory or {}).get("agent")).get("name")) or name
+        now = self.transcript.time
+        thread = self.thread.push(name, Goal(title), call)
+        summary = ""
+        if trajectory:
+            run = _Run(self.files, file, trajectory, thread, self.taken)
+            run.purpose = purpose
+            run.read()
+            summary = run.last_reply
+        thread.pop(summary)
+        self.transcript.time = now

@@ -1,0 +1,96 @@
+"""What a reader is, and what it is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import ClassVar
+
+from evs.agents.readers import files
+from evs.agents.readers.transcript import Transcript
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The beginning of a file, from which its format is detected."""
+
+    raw: bytes
+    text: bytes
+    """Decompressed and in UTF-8. A JSON document may be cut short, so search it as text."""
+
+    @cached_property
+    def records(self) -> list[files.JsonRecord]:
+        """The first whole JSON objects in it, whether on lines of their own or pretty-printed."""
+        found = files.records(self.text, lambda *_: None)
+        return [record for _, record in islice(found, 50)]
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files of one session, not yet read. Names are relative, with forward slashes."""
+
+    main: str
+    parts: Mapping[str, Path | Callable[[], bytes]]
+    """Each file, `main` included: its path, or a function that extracts it from a database."""
+    origin: str
+    """Names this source on this machine, usually by the main file's absolute path."""
+    stamp: str | None = None
+    """Changes whenever an extracted part does. Files on disk need none."""
+    covers: tuple[Path, ...] = ()
+    """Files that the parts are extracted from, and that hold no other session."""
+
+    @classmethod
+    def of(cls, main: Path, *beside: Path) -> "Source":
+        """A log, and the files in or below its folder that belong to it."""
+        parts = {path.relative_to(main.parent).as_posix(): path for path in beside}
+        return cls(main.name, {main.name: main} | parts, str(main))
+
+
+@dataclass(frozen=True)
+class Files:
+    """The files of one session as bytes, from the disk or from the store's kept copy."""
+
+    main: str
+    data: Mapping[str, bytes] = field(repr=False)
+
+    def text(self, name: str | None = None) -> bytes:
+        """A file, by default the main one, decompressed and in UTF-8."""
+        return files.to_utf8(self.data[name or self.main])
+
+
+class Reader(ABC):
+    """A log format. Only `detect` and `read` are needed."""
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raise it when the same log would now give other events; sessions are then read again."""
+    portable_side_files: ClassVar[bool] = False
+    """A session has several forms, and side files that came with one serve the others too."""
+
+    @abstractmethod
+    def detect(self, sample: Sample) -> bool:
+        """Whether a file that begins like this is in this reader's format."""
+
+    @abstractmethod
+    def read(self, files: Files) -> Transcript:
+        """One session's events, `SessionStarted` first. A pure function of the bytes."""
+
+    def sources(self, path: Path) -> Iterator[Source]:
+        """The sessions that a detected file holds or is a part of, each with all its files.
+
+        This runs for unchanged logs too, so it should list files rather than read them.
+        """
+        yield Source.of(path)
+
+    def frame_in(self, path: Path) -> str | None:
+        """The id that a side file's frame has, if the file is a subagent's log."""
+        return path.name.partition(".")[0]
+
+    def locate(self, home: Path, environ: Mapping[str, str], folder: Path | None) -> Iterable[Path]:
+        """The logs in the agent's usual places.
+
+        With `folder`, logs that are known to be of other projects may be left out.
+        """
+        return ()

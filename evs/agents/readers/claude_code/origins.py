@@ -1,0 +1,158 @@
+"""Whose words a user-role record holds, and what an attachment put before the model."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from evs.agents.readers.files import JsonRecord
+from evs.eventstore.messages import Origin
+
+Blocks = list[dict[str, Any]]
+
+CAVEATS = ("Caveat: The messages below were generated", "<local-command-caveat>")
+_NOTICES = (*CAVEATS, "[Request interrupted by user", "Stop hook feedback:", "Tool loaded.")
+_WRAPPER = re.compile(
+    r"\s*<(system-reminder|(?:local-)?command-[a-z]+|bash-[a-z]+|ide_[a-z_]+|[a-z-]+-hook"
+    r"|(?:task|agent)-notification|teammate-message|user-memory-input|tick)[ >]"
+)
+
+# For versions that log an attachment's data without its wording: the fields that were sent.
+_SENT_FIELDS = {
+    "agent_listing_delta": ("addedLines",),
+    "compact_file_reference": ("filename",),
+    "critical_system_reminder": ("content",),
+    "date_change": ("newDate",),
+    "deferred_tools_delta": ("addedLines",),
+    "diagnostics": ("files",),
+    "directory": ("path", "content"),
+    "edited_text_file": ("filename", "snippet"),
+    "file": ("content",),
+    "hook_additional_context": ("content",),
+    "hook_blocking_error": ("blockingError",),
+    "hook_stopped_continuation": ("message",),
+    "invoked_skills": ("skills",),
+    "mcp_instructions_delta": ("addedBlocks",),
+    "nested_memory": ("content",),
+    "opened_file_in_ide": ("filename",),
+    "plan_file_reference": ("planFilePath", "planContent"),
+    "plan_mode": ("planFilePath",),
+    "plan_mode_exit": ("planFilePath",),
+    "relevant_memories": ("memories",),
+    "selected_lines_in_ide": ("filename", "content"),
+    "skill_listing": ("content",),
+    "task_reminder": ("content",),
+    "task_status": ("description", "status", "deltaSummary"),
+    "todo_reminder": ("content",),
+}
+_NOT_SENT = frozenset({
+    "already_read_file", "command_permissions", "edited_image_file", "hook_cancelled",
+    "hook_error_during_execution", "hook_non_blocking_error", "hook_permission_decision",
+    "hook_success", "hook_system_message", "max_turns_reached", "model_call", "prompt_snapshot",
+    "structured_output",
+})  # fmt: skip
+RESTORING = frozenset({"file", "compact_file_reference", "plan_file_reference", "invoked_skills"})
+"""Attachments that give something back when they follow a compaction."""
+
+
+def blocks_of(content: Any) -> Blocks:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    if not isinstance(content, list):
+        raise TypeError("content is neither text nor a list")
+    return content
+
+
+def text_of(content: Any) -> str:
+    return "\n".join(b["text"] for b in blocks_of(content or []) if b.get("type") == "text")
+
+
+def is_injected(text: str) -> bool:
+    """Whether Claude Code wrote this text. A prompt that only opens with a tag is the person's."""
+    found = _WRAPPER.match(text)
+    if found is None:
+        return text.startswith(_NOTICES)
+    return found[1].endswith("notification") or text.rstrip().endswith(">")
+
+
+def is_typed(record: JsonRecord) -> bool:
+    """Whether nothing in a user record, or a queued prompt, says that a program made it."""
+    source = record.get("origin")
+    if isinstance(source, dict) and source.get("kind", "human") != "human":
+        return False
+    if record.get("rowSource") in ("harness", "hook"):
+        return False
+    return not record.get("isMeta") and record.get("commandMode", "prompt") == "prompt"
+
+
+def split_by_origin(blocks: Blocks, typed: bool) -> Iterator[tuple[Origin, Blocks]]:
+    """A user record's blocks in runs of one origin. Each tool result stands alone."""
+    run: Blocks = []
+    previous: Origin = "tool"
+    typed = typed and not any(block.get("type") == "tool_result" for block in blocks)
+    for block in blocks:
+        kind = block.get("type")
+        origin: Origin = "tool" if kind == "tool_result" else "person" if typed else "harness"
+        if origin == "person" and kind == "text" and is_injected(block["text"]):
+            origin = "harness"
+        if run and (origin != previous or origin != "person"):
+            yield previous, run
+            run = []
+        run.append(block)
+        previous = origin
+    if run:
+        yield previous, run
+
+
+class PromptQueue:
+    """Prompts typed while the agent works. Versions without attachments log them nowhere else."""
+
+    def __init__(self) -> None:
+        self._waiting: list[Blocks] = []
+        self._sent: list[Blocks] = []
+
+    def changed(self, record: JsonRecord) -> None:
+        """A prompt that is removed went out in mid-turn; one that is dequeued gets a record."""
+        operation, waiting = record.get("operation"), self._waiting
+        if operation == "enqueue":
+            blocks = blocks_of(record["content"]) if record.get("content") else []
+            if not is_injected(text_of(blocks)):  # notifications leave the queue without a trace
+                waiting.append(blocks)
+        elif operation == "popAll":
+            waiting.clear()
+        elif waiting:
+            blocks = waiting.pop(0)
+            if operation == "remove":
+                self._sent.append(blocks)
+
+    def take_sent(self) -> list[Blocks]:
+        sent, self._sent = self._sent, []
+        return sent
+
+
+def parse_attachment(record: JsonRecord) -> list[tuple[Origin, Blocks]] | None:
+    """What an attachment sent: often nothing, and None if it is of an unknown type."""
+    data = record["attachment"]
+    kind = data["type"]
+    if kind == "queued_command":
+        # Its wrapper is left to the request records: the person wrote only the prompt.
+        return list(split_by_origin(blocks_of(data["prompt"]), is_typed(data)))
+    if "rendered" in record:
+        return [("harness", [b]) for part in record["rendered"] for b in blocks_of(part["content"])]
+    if kind == "hook_success" and data.get("hookEvent") in ("SessionStart", "UserPromptSubmit"):
+        fields: tuple[str, ...] = ("content",)
+    elif kind in _SENT_FIELDS:
+        fields = _SENT_FIELDS[kind]
+    else:
+        return [] if kind in _NOT_SENT else None
+    text = "\n".join(_strings([data.get(name) for name in fields]))
+    return [("harness", blocks_of(text))] if text else []
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = [item for name, item in value.items() if name not in ("type", "base64")]
+    if isinstance(value, list):
+        for item in value:
+            yield from _strings(item)
+    elif isinstance(value, str) and value:
+        yield value

@@ -1,0 +1,166 @@
+"""A session's files, read into one transcript."""
+
+from msgspec import structs
+
+from evs.agents.readers.base import Files
+from evs.agents.readers.claude_code.conversation import ClaudeThread
+from evs.agents.readers.claude_code.layout import stem
+from evs.agents.readers.claude_code.origins import text_of
+from evs.agents.readers.claude_code.side_calls import SideCalls, holds_side_calls
+from evs.agents.readers.claude_code.subagents import Subagents
+from evs.agents.readers.fields import optional_text
+from evs.agents.readers.files import JsonRecord
+from evs.agents.readers.frame_writer import FrameWriter, read_records
+from evs.agents.readers.transcript import Transcript
+from evs.eventstore.bodies import SessionInfo
+from evs.eventstore.events import SessionDescribed, SessionStarted
+
+AGENT = "claude-code"
+
+_TITLES = {"ai-title": "aiTitle", "custom-title": "customTitle"}
+BOOKKEEPING = frozenset({
+    "agent-color", "agent-name", "agent-setting", "api-request-route", "atis-latch",
+    "attribution-snapshot", "call-started", "cost-state", "file-history-snapshot", "last-prompt",
+    "mode", "permission-mode", "pr-link", "tag", "tools-used", "worktree-state",
+})  # fmt: skip
+
+
+class ClaudeSession:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.transcript = Transcript()
+        self.transcript.add("start", SessionStarted(AGENT))
+        self.root = ClaudeThread(self, FrameWriter(self.transcript), is_subagent=False)
+        self.calls: list[tuple[int, object]] = []
+        """Each call, and the session that its record names."""
+        self._ids: dict[str, None] = {}
+        self._orphan: str | None = None
+        self._begun = self._logs_attachments = False
+        self._summaries: list[JsonRecord] = []
+        self._sidechains: dict[str, ClaudeThread] = {}
+
+        beside = sorted(name for name in files.data if name != files.main)
+        self._spills = {n.rpartition("/")[2]: n for n in beside if "/tool-results/" in n}
+        logs = [n for n in beside if ".jsonl" in n and "/tool-results/" not in n and files.data[n]]
+        self.side_calls = SideCalls(self, [name for name in logs if holds_side_calls(name)])
+        agents = [n for n in logs if stem(n).startswith("agent-") and not holds_side_calls(n)]
+        self.subagents = Subagents(self, agents)
+
+    def read(self) -> Transcript:
+        self.read_file(self.files.main, self.root)
+        for record in self._summaries:
+            # Most of these are titles of other sessions.
+            if record["leafUuid"] in self.root.spots:
+                title = SessionInfo(title=record["summary"])
+                self.transcript.add("title", SessionDescribed(), title)
+        self.subagents.read_the_rest(self.root)
+        self.side_calls.write_the_rest(self.root, list(self.subagents.started.values()))
+        self._name()
+        return self.transcript
+
+    def read_file(self, name: str, conversation: ClaudeThread) -> None:
+        def read(record: JsonRecord) -> str | None:
+            if self._read(record, conversation):
+                return None
+            kind = str(record.get("type", "untyped"))
+            return f"{kind}/{record[kind]['type']}" if kind == "attachment" else kind
+
+        records = self.transcript.records(name, self.files.text(name))
+        read_records(self.transcript, name, records, read)
+
+    def _read(self, record: JsonRecord, conversation: ClaudeThread) -> bool:
+        kind = record.get("type")
+        in_tree = "uuid" in record and kind is not None
+        if conversation is self.root:
+            if (named := record.get("sessionId")) and isinstance(named, str):
+                self._ids[named] = None
+            if in_tree and not self._begun:
+                self._begin(record)
+            if in_tree and record.get("isSidechain") and not self._orphan:
+                conversation = self._sidechain(record)
+        conversation.thread.next_record(None if kind == "progress" else record.get("timestamp"))
+        if not in_tree:
+            return self._read_aside(record, conversation)
+        if kind == "progress":
+            data = record.get("data") or {}
+            if data.get("type") == "agent_progress" and (
+                agent := optional_text(data.get("agentId"))
+            ):
+                call = optional_text(record.get("parentToolUseID"))
+                self.subagents.link(agent, call, conversation)
+        elif kind == "attachment":
+            self._logs_attachments = True
+        return conversation.read(record)
+
+    def _begin(self, record: JsonRecord) -> None:
+        self._begun = True
+        self.transcript.at(record.get("timestamp"))
+        start = self.transcript.drafts[0]
+        start.event = SessionStarted(AGENT, optional_text(record.get("version")))
+        start.time = self.transcript.time
+        if record.get("isSidechain"):
+            self._orphan = optional_text(record.get("agentId"))
+            self.root.is_subagent = self._orphan is not None
+        origin = record.get("forkedFrom")
+        start.body = SessionInfo(
+            optional_text(record.get("cwd")),
+            branch=optional_text(record.get("gitBranch")),
+            continues=optional_text(origin.get("sessionId")) if isinstance(origin, dict) else None,
+        )
+
+    def _sidechain(self, record: JsonRecord) -> ClaudeThread:
+        uuid = record["uuid"]
+        found = self._sidechains.get(uuid) or self._sidechains.get(record.get("parentUuid") or "")
+        if found is None:
+            prompt = text_of(record["message"]["content"]) if record["type"] == "user" else ""
+            agent = optional_text(record.get("agentId")) or uuid[:13]
+            found = self.subagents.inline(agent, prompt, self.root)
+        self._sidechains[uuid] = found
+        return found
+
+    def _read_aside(self, record: JsonRecord, conversation: ClaudeThread) -> bool:
+        """Read a record that is not in the tree."""
+        match kind := record.get("type"):
+            case "api-request":
+                conversation.ledger.request(record)
+            case "api-request-blob":
+                conversation.ledger.blob(record)
+            case "api-request-shape":
+                conversation.ledger.shape(record)
+            case "queue-operation":
+                if not self._logs_attachments:
+                    self.root.queue.changed(record)
+            case "summary":
+                if optional_text(record.get("summary")) and optional_text(record.get("leafUuid")):
+                    self._summaries.append(record)
+            case "ai-title" | "custom-title":
+                conversation.thread.describe(
+                    SessionInfo(title=optional_text(record[_TITLES[kind]]))
+                )
+            case "user" | "assistant":
+                raise KeyError("uuid")
+            case _:
+                return kind in BOOKKEEPING
+        return True
+
+    def spilled(self, name: str) -> str | None:
+        """The whole of an output that went to a file."""
+        if name not in self._spills:
+            return None
+        return self.files.data[self._spills[name]].decode("utf-8", "replace")
+
+    def _name(self) -> None:
+        """A continued session's file opens with records of the sessions before it."""
+        ids, transcript = list(self._ids), self.transcript
+        if not ids:
+            return
+        own = stem(self.files.main) if stem(self.files.main) in self._ids else ids[-1]
+        # A subagent's records carry its parent's session id.
+        transcript.session = f"agent-{self._orphan}-{own[:8]}" if self._orphan else own
+        if ids[0] != own:
+            earlier = SessionInfo(continues=ids[ids.index(own) - 1])
+            transcript.add("continues", SessionDescribed(), earlier)
+            for seq, named in self.calls:
+                if named != own:
+                    draft = transcript.drafts[seq - 1]
+                    draft.event = structs.replace(draft.event, copied=True)

@@ -1,0 +1,154 @@
+"""Subagents as frames: which file answers which call, and how each one ended."""
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from evs.agents.readers import fields, files
+from evs.agents.readers.claude_code.conversation import ClaudeThread
+from evs.agents.readers.claude_code.layout import stem
+from evs.agents.readers.claude_code.origins import text_of
+from evs.agents.readers.fields import optional_text, title_from
+from evs.agents.readers.frame_writer import FrameWriter
+from evs.agents.readers.transcript import SHAPE_ERRORS
+from evs.eventstore.bodies import Goal, Outcome
+from evs.eventstore.events import Ending, FramePopped
+
+if TYPE_CHECKING:
+    from evs.agents.readers.claude_code.session import ClaudeSession
+
+# Deeper subagents are still imported, as children of the root.
+NESTING_MAX_LEVELS = 50
+_TOOLS = frozenset({"Task", "Agent"})
+_NOTIFICATION = re.compile(r"<(task-id|status|summary|result)>(.*?)(?:</\1>|\Z)", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class _SubagentFile:
+    name: str
+    agent: str
+    started: str
+    prompt: str
+    meta: dict[str, Any]
+
+
+class Subagents:
+    def __init__(self, session: "ClaudeSession", names: list[str]) -> None:
+        self.session = session
+        self.started: dict[str, ClaudeThread] = {}
+        self._unread: dict[str, _SubagentFile] = {}
+        self._expected: dict[str, list[_SubagentFile]] = {}
+        """The files that may answer a call, by the call's id or else by its prompt."""
+        self._asked: dict[str, tuple[ClaudeThread, dict[str, Any]]] = {}
+        self._unstarted: dict[str, list[str]] = {}
+        """The calls that no subagent is known for, by their prompt."""
+        self._agent_of: dict[str, str] = {}
+        self._depth = 0
+        for file in sorted(map(self._peek, names), key=lambda file: (file.started, file.name)):
+            self._unread[file.agent] = file
+            link = optional_text(file.meta.get("toolUseId")) or file.prompt
+            self._expected.setdefault(link, []).append(file)
+
+    def _peek(self, name: str) -> _SubagentFile:
+        source = self.session.files
+        started, prompt, meta = "", "", {}
+        try:
+            # What is malformed here is reported when the file is read.
+            records = files.records(source.text(name), lambda *_: None)
+            first = next((r for _, r in records if "uuid" in r and "message" in r), None)
+            if first:
+                started = str(first.get("timestamp"))
+                prompt = text_of(first["message"]["content"]) if first["type"] == "user" else ""
+        except SHAPE_ERRORS:
+            pass
+        described = name[: name.rindex(".jsonl")] + ".meta.json"
+        if described in source.data:
+            records = self.session.transcript.records(described, source.text(described))
+            meta = next((record for _, record in records), {})
+        return _SubagentFile(name, stem(name).removeprefix("agent-"), started, prompt, meta)
+
+    def called(self, parent: ClaudeThread, block: dict[str, Any]) -> None:
+        """Note a tool call, and read the subagent that it started, if its file is there."""
+        call = block["id"]
+        if block["name"] not in _TOOLS and call not in self._expected:
+            return
+        given = block["input"] if isinstance(block.get("input"), dict) else {}
+        self._asked[call] = parent, given
+        prompt = optional_text(given.get("prompt")) or call
+        waiting = self._expected.get(call) or self._expected.get(prompt) or []
+        if waiting:
+            self.link(waiting.pop(0).agent, call, parent)
+        else:
+            self._unstarted.setdefault(prompt, []).append(call)
+
+    def inline(self, agent: str, prompt: str, root: ClaudeThread) -> ClaudeThread:
+        """Start a subagent whose records are in its parent's file, as in version 1.0."""
+        calls = self._unstarted.get(prompt)
+        self.link(
+            agent, calls.pop(0) if calls else None, root, Goal(title_from(prompt), "", prompt)
+        )
+        return self.started[agent]
+
+    def link(
+        self, agent: str, call: str | None, parent: ClaudeThread, goal: Goal | None = None
+    ) -> None:
+        if call:
+            self._agent_of[call] = agent
+        if agent in self.started or self._depth >= NESTING_MAX_LEVELS:
+            return
+        if call in self._asked:
+            parent, given = self._asked[call]
+            prompt = optional_text(given.get("prompt")) or ""
+            goal = Goal(optional_text(given.get("description")) or title_from(prompt), "", prompt)
+        frame = fields.name(agent)
+        transcript = self.session.transcript
+        transcript.subagent(
+            f"{frame}:push", frame, parent.thread.frame, goal or Goal("Subagent"), call
+        )
+        child = ClaudeThread(self.session, FrameWriter(transcript, frame), is_subagent=True)
+        self.started[agent] = child
+        if file := self._unread.pop(agent, None):
+            if file.started and not file.prompt and goal and goal.brief:
+                child.brief(goal.brief)
+            time = transcript.time
+            self._depth += 1
+            self.session.read_file(file.name, child)
+            self._depth -= 1
+            transcript.time = time
+
+    def answered(self, parent: ClaudeThread, block: dict[str, Any], result: Any) -> int | None:
+        """End the subagent that a tool result speaks for. Returns the pop."""
+        call = block["tool_use_id"]
+        if call not in self._asked:
+            return None
+        facts = result if isinstance(result, dict) else {}
+        if agent := optional_text(facts.get("agentId")):
+            self.link(agent, call, parent)
+        if call not in self._agent_of or facts.get("status", "completed") != "completed":
+            return None  # it runs in the background, and a notification will say how it ended
+        summary = text_of(facts.get("content") or block.get("content"))
+        return self._pop(self._agent_of[call], not block.get("is_error"), summary)
+
+    def notified(self, text: str) -> int | None:
+        if not self.started or not text.startswith("<task-notification>"):
+            return None
+        said = dict(_NOTIFICATION.findall(text))
+        summary = said.get("result") or said.get("summary", "")
+        return self._pop(said.get("task-id", ""), said.get("status") == "completed", summary)
+
+    def _pop(self, agent: str, succeeded: bool, summary: str) -> int | None:
+        if agent not in self.started:
+            return None
+        frame = self.started[agent].thread.frame
+        status: Ending = "completed" if succeeded else "failed"
+        return self.session.transcript.add(
+            f"{frame}:pop", FramePopped(status), Outcome(summary), frame
+        )
+
+    def read_the_rest(self, root: ClaudeThread) -> None:
+        """Subagents that no call asked for, such as warm-ups and those of forked skills."""
+        for file in list(self._unread.values()):
+            parent = self.started.get(str(file.meta.get("parentAgentId")), root)
+            title = optional_text(file.meta.get("description")) or title_from(file.prompt)
+            self.session.transcript.at(file.started)
+            self.link(file.agent, None, parent, Goal(title or "Subagent", "", file.prompt))

@@ -1,0 +1,290 @@
+"""Rollouts into events: the main one, and its subagents' as frames."""
+
+from collections import deque
+from collections.abc import Iterator
+from copy import copy
+from itertools import tee
+from typing import Any
+
+from evs.agents.readers import fields, files
+from evs.agents.readers.base import Files
+from evs.agents.readers.codex import items
+from evs.agents.readers.codex.calls import CallTracker
+from evs.agents.readers.codex.layout import RolloutHeader
+from evs.agents.readers.fields import optional_text, title_from
+from evs.agents.readers.files import JsonRecord
+from evs.agents.readers.frame_writer import FrameWriter, read_records
+from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
+from evs.eventstore import codec
+from evs.eventstore.bodies import Epoch, Goal, Outcome, SessionInfo
+from evs.eventstore.events import ROOT, ContextCompacted, FramePopped, SessionStarted
+from evs.eventstore.messages import Message, Origin, ToolCall
+from evs.eventstore.records import Draft, draft_epoch, draft_truncation
+from evs.providers.parser import parse_tools
+
+AGENT = "codex"
+# Deeper subagents are still imported, after the rest.
+NESTING_MAX_LEVELS = 50
+_BOOKKEEPING = frozenset({
+    "inter_agent_communication", "inter_agent_communication_metadata", "state",
+    "token_usage_record", "world_state",
+})  # fmt: skip
+# Every other event is an echo of a response item, or is for the screen.
+_EVENTS = ("token_count", "task_started", "task_complete", "turn_aborted", "thread_rolled_back")
+
+
+class CodexSession:
+    def __init__(self, source: Files) -> None:
+        self.files = source
+        self.transcript = Transcript()
+        self.children: dict[str, Rollout] = {}
+        self._unread: dict[str, tuple[str, RolloutHeader]] = {}
+        self._reported: dict[str, str] = {}
+        self._depth = 0
+        for name in sorted(source.data.keys() - {source.main}):
+            try:
+                header = RolloutHeader.of(
+                    next(files.records(source.text(name), lambda *_: None))[1]
+                )
+            except (StopIteration, *SHAPE_ERRORS):
+                continue  # its first line is still being written
+            self._unread[header.thread] = name, header
+
+    def read(self) -> Transcript:
+        self.transcript.add("start", SessionStarted(AGENT))
+        root = Rollout(self, ROOT)
+        root.read(self.files.main)
+        for agent, (_, header) in list(self._unread.items()):
+            if agent not in self.children:  # no tool call started it, as with a review
+                parent = self.children.get(header.parent or "", root)
+                self.spawn(agent, parent, None, Goal(f"Subagent {agent[-8:]}"))
+                if answer := self.children[agent].answer:
+                    self.report(agent, True, answer)
+        return self.transcript
+
+    def spawn(self, agent: str, parent: "Rollout", call: str | None, goal: Goal) -> None:
+        if agent in self.children or self._depth >= NESTING_MAX_LEVELS:
+            return
+        frame = fields.name(agent)
+        self.transcript.subagent(f"{frame}:push", frame, parent.thread.frame, goal, call)
+        child = self.children[agent] = Rollout(self, frame)
+        if agent in self._unread:
+            time = self.transcript.time
+            self._depth += 1
+            child.read(self._unread[agent][0])
+            self._depth -= 1
+            self.transcript.time = time
+
+    def report(self, agent: str, succeeded: bool, summary: str) -> int | None:
+        """End a subagent's frame, once for each answer. Returns the pop."""
+        if agent not in self.children or self._reported.get(agent) == summary:
+            return None
+        self._reported[agent] = summary
+        frame = self.children[agent].thread.frame
+        popped = FramePopped("completed" if succeeded else "failed")
+        return self.transcript.add(f"{frame}:pop", popped, Outcome(summary), frame)
+
+
+class Rollout:
+    def __init__(self, family: CodexSession, frame: str) -> None:
+        self.family, self.transcript = family, family.transcript
+        self.thread = FrameWriter(family.transcript, frame)
+        self.calls = CallTracker(self.thread)
+        self.header: RolloutHeader | None = None
+        self.answer: str | None = None
+        self._tools: dict[str, ToolCall] = {}
+        self._turn_marks: list[int] = []
+        self._last_reply = ""
+        self._seen: set[int] = set()
+        self._latest = ""
+        self._repeating = False
+        self._records: Iterator[tuple[int, JsonRecord]] = iter(())
+
+    def read(self, name: str) -> None:
+        transcript = self.transcript
+        (self._records,) = tee(transcript.records(name, self.family.files.text(name)), 1)
+        read_records(transcript, name, self._records, self._read)
+
+    def _read(self, record: JsonRecord) -> str | None:
+        """Read a record. Returns its type if that is unknown."""
+        kind = record.get("type") or record.get("record_type")
+        payload: Any = record.get("payload")
+        if payload is None and kind not in _BOOKKEEPING:  # the earliest versions
+            kind, payload = "response_item" if kind else "session_meta", record
+        if kind in _BOOKKEEPING or (kind == "event_msg" and payload["type"] not in _EVENTS):
+            return None
+        self.thread.next_record(record.get("timestamp"))
+        if self._is_repeat(record):
+            return None
+        match kind:
+            case "response_item":
+                return self._item(payload, record.get("metadata") or {})
+            case "event_msg":
+                self._event(payload)
+            case "session_meta":
+                self._begin(record, payload)
+            case "turn_context":
+                self.calls.model = optional_text(payload.get("model")) or self.calls.model
+            case "compacted":
+                self._compact(payload)
+            case _:
+                return str(kind)
+        return None
+
+    def _is_repeat(self, record: JsonRecord) -> bool:
+        """Equal records can be written in one millisecond, but time does not run backwards."""
+        time, digest = str(record.get("timestamp", "")), hash(codec.encode(record))
+        suspect = self._repeating or time < self._latest or "ordinal" in record
+        self._repeating = suspect and digest in self._seen
+        self._seen.add(digest)
+        self._latest = max(time, self._latest)
+        return self._repeating
+
+    def _begin(self, record: JsonRecord, meta: JsonRecord) -> None:
+        header = RolloutHeader.of(record)
+        self.calls.turn = header.thread
+        if self.header:
+            return  # a resume, or the start of what a fork copied
+        self.header = header
+        if self.thread.frame == ROOT:
+            self.transcript.session = header.thread
+            start = self.transcript.drafts[0]
+            start.event = SessionStarted(AGENT, optional_text(meta.get("cli_version")))
+            branch = optional_text((meta.get("git") or {}).get("branch"))
+            start.body = SessionInfo(header.folder, None, branch, header.forked_from)
+            start.time = self.transcript.time
+        given = meta.get("base_instructions")
+        if system := optional_text(given.get("text") if isinstance(given, dict) else given):
+            tools = parse_tools(meta.get("dynamic_tools") or [])
+            self.thread.change(draft_epoch(Epoch((system,), tools)))
+
+    def _event(self, event: JsonRecord) -> None:
+        calls = self.calls
+        if event["type"] == "token_count":
+            if event.get("info"):
+                calls.counted(event["info"])
+            return
+        calls.end_turn()
+        if event["type"] == "task_started":
+            calls.window = fields.count(event.get("model_context_window")) or calls.window
+            if (turn := optional_text(event.get("turn_id"))) and self.header:
+                # Both ids begin with their time, and a copied turn began before the fork did.
+                calls.copying = bool(self.header.forked_from) and turn < self.header.thread
+                calls.turn = turn if len(turn) > 30 else f"{calls.turn[:36]} {turn}"
+        elif event["type"] == "task_complete":
+            self.answer = optional_text(event.get("last_agent_message"))
+        elif event["type"] == "thread_rolled_back":
+            kept = max(0, len(self._turn_marks) - fields.count(event["num_turns"]))
+            if dropped := self._turn_marks[kept:]:
+                self.thread.go_to(dropped[0])
+                del self._turn_marks[kept:]
+
+    def _item(self, item: JsonRecord, metadata: JsonRecord) -> str | None:
+        if not items.is_known(kind := item["type"]):
+            return None if kind in items.NOT_SENT else f"response_item/{kind}"
+        message = items.message_of(item)
+        if message.role == "assistant":
+            self._reply(item, message, bool(metadata.get("compaction_output")))
+            return None
+        self.calls.interrupt()
+        self._last_reply = ""
+        if message.role == "tool":
+            self._result(message)
+            return None
+        origin = items.origin_of(item, message)
+        pop = None
+        if origin == "person":
+            self._turn_marks.append(self.thread.mark)
+        elif self.family.children and message.role == "user":
+            pop = self._hear(message.text)
+        self.thread.say(message, ref=pop, **self._details(origin))
+        return None
+
+    def _details(self, origin: Origin) -> dict[str, Any]:
+        """A subagent's prompts are its parent's words, unless a fork copied them."""
+        is_subagent = self.header is not None and self.header.is_subagent
+        if origin == "person" and is_subagent and not self.calls.copying:
+            return {"origin": "model", "kind": "brief"}
+        return {"origin": origin}
+
+    def _reply(self, item: JsonRecord, message: Message, is_summary: bool) -> None:
+        identity = item["type"], item.get("call_id") or message.text[:200]
+        self.calls.replied(identity, "summary" if is_summary else "turn", self._upcoming())
+        (self.thread.stage if is_summary else self.thread.say)(message)
+        self._last_reply = message.text if item["type"] == "message" else ""
+        for call in message.tool_calls:
+            self._tools[call.id] = call
+
+    def _upcoming(self) -> Iterator[JsonRecord]:
+        """The events after this record, without consuming them."""
+        for _, record in copy(self._records):
+            if record.get("type") == "event_msg" and isinstance(record.get("payload"), dict):
+                yield record["payload"]
+
+    def _result(self, message: Message) -> None:
+        assert message.tool_result is not None
+        call, text = self._tools.get(message.tool_result.call_id), message.text
+        tool = call.name if call else None
+        pop = self._hear(text) if tool in ("wait", "wait_agent") else None
+        seq = self.thread.say(message, tool=tool, ref=pop)
+        if items.was_cut(text):
+            self.thread.change(draft_truncation(seq, message, whole=False))
+        if call and tool == "spawn_agent":
+            given = call.arguments()
+            if agent := optional_text(items.json_object(text).get("agent_id")):
+                brief = optional_text(given.get("message")) or ""
+                title = optional_text(given.get("task_name")) or title_from(brief) or "Subagent"
+                self.family.spawn(agent, self, call.id, Goal(title, "", brief))
+
+    def _hear(self, text: str) -> int | None:
+        pops = [self.family.report(*ending) for ending in items.parse_subagent_results(text)]
+        return max(filter(None, pops), default=None)
+
+    def _compact(self, payload: JsonRecord) -> None:
+        text, history = optional_text(payload.get("message")), payload.get("replacement_history")
+        if text and self._last_reply and text.endswith(self._last_reply):
+            self.calls.last_was_summary()
+        if history is not None:
+            seqs, summary = self._replacement(history, text)
+        else:
+            seqs, summary = self._kept_by_default(), None
+            if text:
+                summary = self.thread.stage(Message.of("user", text), origin="summary")
+                seqs.append(summary)
+        compacted = ContextCompacted(tuple(seqs), summary=summary, opaque=summary is None)
+        self.thread.change(Draft(compacted))
+        self.calls.end_turn()
+        self._last_reply = ""
+
+    def _replacement(
+        self, history: list[JsonRecord], text: str | None
+    ) -> tuple[list[int], int | None]:
+        """The new history's events, and its readable summary. What stays keeps its old event."""
+        old: dict[tuple[str, str], deque[int]] = {}
+        for entry in self.thread.view().entries():
+            if entry.added.role != "tool" and entry.added.origin != "summary":
+                said = entry.added.role, self.thread.message(entry.seq).text
+                old.setdefault(said, deque()).append(entry.seq)
+        seqs, summary = [], None
+        for item in history:
+            if item["type"] in items.NOT_SENT:
+                continue
+            message = items.message_of(item)
+            if same := old.get((message.role, message.text)):
+                seqs.append(same.popleft())
+                continue
+            origin = "summary" if message.text == text else items.origin_of(item, message)
+            details = {} if message.role == "tool" else self._details(origin)
+            seqs.append(self.thread.stage(message, **details))
+            if origin == "summary" and not items.is_encrypted(message):
+                summary = seqs[-1]
+        return seqs, summary
+
+    def _kept_by_default(self) -> list[int]:
+        """Old versions log no new history. They kept the opening context and the prompts."""
+        seqs, opening = [], True
+        for entry in self.thread.view().entries():
+            opening = opening and entry.added.origin == "harness"
+            if opening or entry.added.origin == "person" or entry.added.kind == "brief":
+                seqs.append(entry.seq)
+        return seqs

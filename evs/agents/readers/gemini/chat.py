@@ -1,0 +1,288 @@
+"""A Gemini CLI chat as events.
+
+Nothing marks a compaction, a masking or a cancelled turn: the CLI logs the whole new history, and
+what happened is found by comparing it with the old one.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from evs.agents.readers import fields, files
+from evs.agents.readers.agent_frame import AgentFrame
+from evs.agents.readers.fields import mapping, optional_text, sequence, title_from
+from evs.agents.readers.files import JsonRecord
+from evs.agents.readers.gemini import messages
+from evs.agents.readers.gemini.messages import GeminiMessage
+from evs.agents.readers.transcript import Transcript
+from evs.eventstore.bodies import Goal
+from evs.eventstore.events import ContextCompacted, ContextRewritten, ModelCalled
+from evs.eventstore.messages import Message
+from evs.eventstore.records import draft_mask, draft_truncation
+
+_MASKED = "<tool_output_masked>"
+
+
+@dataclass
+class _Change:
+    kind: Literal["message", "history", "rewind"]
+    line: int
+    value: Any
+    time: object = None
+
+
+class ChatFile:
+    """One file: its header, and its changes in order. A message is as it was last written."""
+
+    def __init__(self, transcript: Transcript, file: str, text: bytes) -> None:
+        self.file = file
+        self.header: JsonRecord = {}
+        self.changes: list[_Change] = []
+        self._written: dict[str, _Change] = {}
+        records = list(transcript.records(file, text))
+        if not records and text.strip() and "/" not in file:
+            files.parse_document(text)  # a document that is cut short: this says where
+        for line, record in records:
+            with transcript.reading(file, line, record):
+                if not self._take(line, record):
+                    transcript.keep_unknown(file, line, record, min(record, default="{}"))
+
+    @property
+    def is_subagent(self) -> bool:
+        return self.header.get("kind") == "subagent"
+
+    def _take(self, line: int, record: JsonRecord) -> bool:
+        if "$rewindTo" in record:
+            self.changes.append(_Change("rewind", line, record["$rewindTo"]))
+            self._written.clear()
+        elif "$set" in record:
+            patch = mapping(record["$set"])
+            self.header |= {key: patch[key] for key in patch.keys() & {"summary", "kind"}}
+            if "messages" in patch:
+                self._history(line, sequence(patch["messages"]), patch.get("lastUpdated"))
+        elif "id" in record:
+            self._message(line, record)
+        elif "sessionId" in record:
+            self.header = record | self.header
+            for message in sequence(record.get("messages")):
+                self.changes.append(_Change("message", line, message))
+        else:
+            return False
+        return True
+
+    def _message(self, line: int, record: JsonRecord) -> None:
+        earlier = self._written.get(record["id"])
+        # An id that a publisher masked stands for many messages, which their times tell apart.
+        masked = "REDACTED" in record["id"]
+        if earlier and not (masked and earlier.value.get("timestamp") != record.get("timestamp")):
+            earlier.value = record
+        else:
+            self._written[record["id"]] = _Change("message", line, record)
+            self.changes.append(self._written[record["id"]])
+
+    def _history(self, line: int, history: list[JsonRecord], time: object) -> None:
+        # The CLI may first log each message of the new history as if it had just been said.
+        start = len(self.changes) - len(history)
+        recent = [c.value for c in self.changes[max(start, 0) :] if c.kind == "message"]
+        repeated = [r["id"] for r in recent] == [record["id"] for record in history]
+        if start > 0 and repeated and not any(record.get("tokens") for record in recent):
+            del self.changes[start:]
+        self.changes.append(_Change("history", line, history, time))
+
+
+@dataclass
+class _Item:
+    record: str
+    """The id of the record that holds it."""
+    seq: int
+    shown: Message
+
+
+def _match_key(message: Message) -> tuple[str, ...]:
+    """What stays the same when the CLI copies a message into a new history."""
+    if result := message.tool_result:
+        return "result", result.call_id
+    return message.role, *([call.id for call in message.tool_calls] or [message.text.strip()])
+
+
+class GeminiThread:
+    """One frame's context, as the chats change it."""
+
+    def __init__(
+        self, thread: AgentFrame, subagents: dict[str, ChatFile], begun: set[str], *, briefed: bool
+    ) -> None:
+        self.thread, self.transcript = thread, thread.transcript
+        self.subagents, self.begun, self.briefed = subagents, begun, briefed
+        self.context: list[_Item] = []
+        self.starts: dict[str, int] = {}
+        """Where in the context each record begins."""
+        self.results: dict[str, _Item] = {}
+        """The results logged with the last reply, which the next prompt may repeat."""
+        self.edits = 0
+
+    def read(self, chat: ChatFile) -> None:
+        if self.context:
+            self.transcript.at(chat.header.get("startTime"))
+            if not chat.changes or chat.changes[0].kind != "history":
+                self._arrange([], "clear")
+        for change in chat.changes:
+            with self.transcript.reading(chat.file, change.line, change.value):
+                if change.kind == "message":
+                    self._message(chat, change.line, change.value)
+                elif change.kind == "history":
+                    self.transcript.at(change.time)
+                    self._history(chat, change.line, change.value)
+                else:
+                    self._arrange(self.context[: self.starts.get(change.value, 0)], "rewind")
+
+    def adopt_the_rest(self) -> None:
+        """Add the subagents that no call names: a call is logged only when it has returned."""
+        for name in sorted(self.subagents):
+            if name not in self.begun:
+                self._subagent(name)
+
+    def _message(self, chat: ChatFile, line: int, record: JsonRecord) -> None:
+        if record["type"] not in ("user", "gemini", *messages.NOTICES):
+            self.transcript.keep_unknown(chat.file, line, record, f"type {record['type']}")
+            return
+        key, converted = str(record.get("id")), messages.convert(record)
+        self.transcript.at(record.get("timestamp"))
+        self.starts[key] = len(self.context)
+        if record["type"] == "gemini":
+            self.results = {}
+        if messages.is_call(record):
+            same = fields.hash_values(key, record.get("timestamp"))
+            called = ModelCalled(optional_text(record.get("model")), key=f"gemini:{same}")
+            self.thread.call(key, called, messages.usage(record))
+        calls = {call.get("id"): call for call in sequence(record.get("toolCalls"))}
+        for index, item in enumerate(converted):
+            result = item.message.tool_result
+            if result and record["type"] == "user" and result.call_id in self.results:
+                self._shorten(f"{key}.{index}", [(self.results[result.call_id], item.message)])
+                continue
+            if result and result.call_id in calls:
+                self._returned(calls[result.call_id], item.message, failed=result.is_error)
+            seq = self._add(f"{key}.{index}", item, staged=not item.sent)
+            if item.sent:
+                self.context.append(_Item(key, seq, item.message))
+            if result:
+                self.results[result.call_id] = self.context[-1]
+
+    def _add(self, key: str, item: GeminiMessage, *, staged: bool) -> int:
+        if self.briefed and item.origin == "person":
+            return self.thread.message(key, item.message, "model", kind="brief", staged=staged)
+        return self.thread.message(key, item.message, item.origin, tool=item.tool, staged=staged)
+
+    def _returned(self, call: JsonRecord, result: Message, *, failed: bool) -> None:
+        now = self.transcript.time
+        name = optional_text(call.get("agentId"))
+        child = self._subagent(name) if name and name not in self.begun else None
+        self.transcript.time = now
+        self.transcript.at(call.get("timestamp"))
+        if child:
+            child.pop(result.text, "failed" if failed else "completed")
+
+    def _subagent(self, name: str) -> AgentFrame:
+        """Read a subagent. Its push says only what its own file does, which is there first."""
+        self.begun.add(name)
+        chat = self.subagents.get(name)
+        brief = ""
+        if chat:
+            self.transcript.at(chat.header.get("startTime"))
+            brief = _brief(chat)
+        title = title_from(brief) or f"Subagent {name}"
+        thread = self.thread.push(fields.name(name), Goal(title, brief=brief))
+        if chat:
+            GeminiThread(thread, self.subagents, self.begun, briefed=True).read(chat)
+        return thread
+
+    def _history(self, chat: ChatFile, line: int, history: list[JsonRecord]) -> None:
+        ids = [str(record["id"]) for record in history]
+        known = len(ids)
+        if {item.record for item in self.context} <= set(ids):
+            # Nothing has left, so what is new at the end was simply said.
+            while known and ids[known - 1] not in self.starts:
+                known -= 1
+        self._replace(history[:known])
+        for record in history[known:]:
+            self._message(chat, line, record)
+
+    def _replace(self, history: list[JsonRecord]) -> None:
+        wanted = _sent(history)
+        new, changed, summary = [], [], None
+        for index, ((record, item), old) in enumerate(
+            zip(wanted, self._match(wanted), strict=True)
+        ):
+            if old is None:
+                old = _Item(record, self._add(f"{record}+{index}", item, staged=True), item.message)
+                summary = old.seq if item.origin == "summary" else summary
+            elif item.message.tool_result:
+                changed.append((old, item.message))
+            old.record = record
+            new.append(old)
+        self._arrange(new, "edit", summary)
+        self._shorten(f"edit{self.edits}", changed)
+
+    def _match(self, wanted: list[tuple[str, GeminiMessage]]) -> list[_Item | None]:
+        """The item that each message was before: by its record's id, or else the last one alike."""
+        by_record = {(item.record, _match_key(item.shown)): item for item in self.context}
+        found = [by_record.pop((record, _match_key(c.message)), None) for record, c in wanted]
+        alike = defaultdict(list)
+        for (_, likeness), item in by_record.items():
+            alike[likeness].append(item)
+        for index in reversed(range(len(wanted))):
+            if found[index] is None and (left := alike[_match_key(wanted[index][1].message)]):
+                found[index] = left.pop()
+        return found
+
+    def _arrange(self, new: list[_Item], trigger: str, summary: int | None = None) -> None:
+        self.edits += 1
+        old, seqs = [item.seq for item in self.context], tuple(item.seq for item in new)
+        if summary:
+            self.thread.add(f"edit{self.edits}", ContextCompacted(seqs, summary=summary))
+        elif list(seqs) != old:
+            pairs = enumerate(zip(old, seqs, strict=False))
+            keep = next((i for i, (a, b) in pairs if a != b), min(len(old), len(seqs)))
+            self.thread.add(f"edit{self.edits}", ContextRewritten(keep, seqs[keep:], trigger))
+        self.context = new
+        self.starts = {item.record: index for index, item in reversed(list(enumerate(new)))}
+
+    def _shorten(self, key: str, results: list[tuple[_Item, Message]]) -> None:
+        masks = {}
+        for item, shown in results:
+            # A result that is repeated without its attachments has not been cut.
+            if shown.text == item.shown.text or item.shown.text.startswith(f"{shown.text}\n["):
+                continue
+            item.shown = shown
+            if _MASKED in shown.text:
+                masks[item.seq] = shown.text
+            else:
+                self.thread.put(f"{key}:cut", draft_truncation(item.seq, shown))
+        if masks:
+            self.thread.put(f"{key}:mask", draft_mask(masks, trigger="pressure"))
+
+
+def _sent(history: list[JsonRecord]) -> list[tuple[str, GeminiMessage]]:
+    """A history's messages with their records' ids. A result that is logged twice comes once."""
+    found: list[tuple[str, GeminiMessage]] = []
+    places: dict[str, int] = {}
+    for record in history:
+        if record["type"] == "gemini":
+            places = {}
+        for item in messages.convert(record, rewritten=True):
+            result = item.message.tool_result
+            if result and record["type"] == "user" and result.call_id in places:
+                found[places[result.call_id]] = found[places[result.call_id]][0], item
+            elif item.sent:
+                if result:
+                    places[result.call_id] = len(found)
+                found.append((str(record["id"]), item))
+    return found
+
+
+def _brief(chat: ChatFile) -> str:
+    for change in chat.changes:
+        match change.value:
+            case {"type": "user", "content": str(text) | [{"text": str(text)}, *_]}:
+                return text
+    return ""

@@ -1,0 +1,161 @@
+"""One record of a Gemini CLI chat as messages."""
+
+import json
+import re
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from evs.agents.readers import fields
+from evs.agents.readers.fields import count, mapping, sequence, string
+from evs.agents.readers.files import JsonRecord
+from evs.eventstore.events import UsageReported
+from evs.eventstore.messages import (
+    Message,
+    Opaque,
+    Origin,
+    Part,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
+
+NOTICES = ("info", "error", "warning")
+
+_SNAPSHOT = re.compile(r"\s*(<scratchpad>|<state_snapshot>|```)")
+_ADDED_TEXT = (
+    "<session_context>",
+    "<hook_context>",
+    "This is the Gemini CLI. We are setting up",
+    "Here is the user's editor context",
+    "Here is a summary of changes in the user's editor context",
+    "System: ",
+)
+_REFERENCED_FILES = "--- Content from referenced files ---"
+_SLASH_COMMAND = re.compile(r"/[a-z][\w:-]*(\s|\Z)")
+
+
+@dataclass(frozen=True, slots=True)
+class GeminiMessage:
+    message: Message
+    origin: Origin
+    sent: bool = True
+    tool: str | None = None
+
+
+def is_call(record: JsonRecord) -> bool:
+    """Whether the model made a reply. The CLI also writes some itself, as lists of parts."""
+    made_up = isinstance(record.get("content"), list)
+    return record["type"] == "gemini" and bool(
+        record.get("tokens") or record.get("model") or not made_up
+    )
+
+
+def usage(record: JsonRecord) -> UsageReported | None:
+    tokens = mapping(record.get("tokens"))
+    if not tokens:
+        return None
+    cached, thoughts = count(tokens.get("cached")), count(tokens.get("thoughts"))
+    fresh = max(0, count(tokens.get("input")) - cached)
+    return UsageReported(0, fresh, cached, 0, count(tokens.get("output")) + thoughts, thoughts)
+
+
+def convert(record: JsonRecord, *, rewritten: bool = False) -> list[GeminiMessage]:
+    """A record's messages. `rewritten`: it is part of a history that replaces the earlier one."""
+    parts = _parts(record.get("content"))
+    if record["type"] == "gemini":
+        return _reply(record, parts)
+    if record["type"] == "user":
+        return _prompt(record, parts, rewritten)
+    notice = Message("user", tuple(map(_block, parts)))
+    return [GeminiMessage(notice, "harness", sent=False)] if parts else []
+
+
+def _parts(content: Any) -> list[JsonRecord]:
+    listed = content if isinstance(content, list) else [content]
+    return [{"text": p} if isinstance(p, str) else mapping(p) for p in listed if p]
+
+
+def _block(part: JsonRecord) -> Part:
+    if "text" in part:
+        return Text(string(part["text"]))
+    if inline := mapping(part.get("inlineData")):
+        kind = string(inline.get("mimeType"))
+        return fields.attachment(f"data:;base64,{string(inline.get('data'))}", kind)
+    if file := mapping(part.get("fileData")):
+        return fields.attachment(string(file.get("fileUri")), string(file.get("mimeType")))
+    return Opaque(min(part), part)
+
+
+def _prompt(record: JsonRecord, parts: list[JsonRecord], rewritten: bool) -> list[GeminiMessage]:
+    results = [_result(part["functionResponse"]) for part in parts if "functionResponse" in part]
+    pieces: list[tuple[Origin, Part]] = []
+    added = bool(results)
+    for block in (_block(part) for part in parts if "functionResponse" not in part):
+        text = block.text.lstrip() if type(block) is Text else ""
+        added = added or text.startswith(_REFERENCED_FILES)
+        if "<state_snapshot>" in text and (rewritten or _SNAPSHOT.match(text)):
+            pieces.append(("summary", block))
+        else:
+            pieces.append(("harness" if added or text.startswith(_ADDED_TEXT) else "person", block))
+    # The CLI logs its own commands as prompts, and does not send them.
+    content = record.get("content")
+    sent = not (isinstance(content, str) and _SLASH_COMMAND.match(content))
+    return results + [
+        GeminiMessage(Message("user", tuple(block for _, block in run)), origin, sent)
+        for origin, run in groupby(pieces, lambda piece: piece[0])
+    ]
+
+
+def _reply(record: JsonRecord, parts: list[JsonRecord]) -> list[GeminiMessage]:
+    """The thoughts, the text, the tool calls and each result.
+
+    The calls are a message of their own because the CLI logs them only after they have run: the
+    text that was imported before then must not change.
+    """
+    found = []
+    thoughts = [
+        "\n".join(filter(None, (string(t.get("subject")), string(t.get("description")))))
+        for t in sequence(record.get("thoughts"))
+    ] or [string(part.get("text")) for part in parts if part.get("thought")]
+    if thoughts:
+        thinking = Message("assistant", tuple(map(Thinking, thoughts)))
+        found.append(GeminiMessage(thinking, "model", sent=False))
+    said = [_block(p) for p in parts if "functionCall" not in p and not p.get("thought")]
+    if said := [block for block in said if block != Text("")]:
+        found.append(GeminiMessage(Message("assistant", tuple(said)), "model"))
+    logged = [mapping(call) for call in sequence(record.get("toolCalls"))]
+    asked = logged or [part["functionCall"] for part in parts if "functionCall" in part]
+    calls = [ToolCall(_id(call), string(call["name"]), call.get("args")) for call in asked]
+    if calls:
+        found.append(GeminiMessage(Message("assistant", tuple(calls)), "model"))
+    return found + [_logged_result(call) for call in logged if call.get("result")]
+
+
+def _id(call: JsonRecord) -> str:
+    return string(call.get("id") or call["name"])
+
+
+def _logged_result(call: JsonRecord) -> GeminiMessage:
+    parts = _parts(call["result"])
+    responses = [part["functionResponse"] for part in parts if "functionResponse" in part]
+    others = [_block(part) for part in parts if "functionResponse" not in part]
+    # After a rewrite each call holds the responses of its whole batch.
+    own = [response for response in responses if response.get("id") == call.get("id")] or responses
+    response = {**(own[0] if own else {}), "id": _id(call), "name": call["name"]}
+    return _result(response, others, failed=call.get("status") in ("error", "cancelled"))
+
+
+def _result(
+    response: JsonRecord, more: list[Part] | None = None, failed: bool = False
+) -> GeminiMessage:
+    value = mapping(response.get("response"))
+    content: list[Part] = []
+    if len(value) == 1 and isinstance(text := value.get("output", value.get("error")), str):
+        content.append(Text(text))
+    elif value:
+        content.append(Text(json.dumps(value, ensure_ascii=False, sort_keys=True)))
+    content += [*map(_block, _parts(response.get("parts"))), *(more or ())]
+    result = ToolResult(_id(response), tuple(content), failed or "error" in value)
+    return GeminiMessage(Message("tool", (result,)), "tool", tool=string(response.get("name")))

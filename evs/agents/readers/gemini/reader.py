@@ -1,0 +1,125 @@
+"""Finding a Gemini CLI session's files, and the project that it belongs to."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from evs.agents.readers import fields
+from evs.agents.readers.agent_frame import AgentFrame
+from evs.agents.readers.base import Files, Reader, Sample, Source
+from evs.agents.readers.fields import optional_text
+from evs.agents.readers.files import to_utf8
+from evs.agents.readers.gemini.chat import ChatFile, GeminiThread
+from evs.agents.readers.transcript import Transcript
+from evs.eventstore.bodies import SessionInfo
+from evs.eventstore.events import SessionDescribed, SessionStarted
+
+_PROJECT_FILE = ".project_root"
+_TELLTALE = re.compile(rb'"projectHash"\s*:|"type"\s*:\s*"gemini"')
+_SESSION_ID = re.compile(rb'"sessionId"\s*:\s*"([\w-]{1,128})"')
+_FILE_NAME = re.compile(r"session-\d{4}-\d\d-\d\dT\d\d-\d\d-([\w-]+)\.jsonl?")
+_ABSOLUTE_PATH = re.compile(rb"(?<![\w./])(?:/[\w.@+-]{1,100}){2,30}")
+_PATHS_TRIED = 300
+
+
+class Gemini(Reader):
+    name = "gemini"
+
+    def detect(self, sample: Sample) -> bool:
+        return fields.opens_with(sample, {"sessionId", "projectHash"}, _TELLTALE)
+
+    def locate(self, home: Path, environ: Mapping[str, str], folder: Path | None) -> Iterable[Path]:
+        projects = Path(environ.get("GEMINI_CLI_HOME") or home, ".gemini", "tmp")
+        for pattern in ("*/chats/*", "*/chats/*/*"):
+            yield from (
+                p for p in sorted(projects.glob(pattern)) if p.suffix in (".json", ".jsonl")
+            )
+
+    def sources(self, path: Path) -> Iterator[Source]:
+        if not _FILE_NAME.fullmatch(path.name):
+            parents = _listing(path.parent.parent).get(path.parent.name[:8], [])
+            path = next((p for p in parents if _session_id(p) == path.parent.name), path)
+        chats = _chats(path)
+        session = _session_id(chats[0])
+        subagents = sorted((path.parent / session).glob("*.json*")) if session else []
+        parts: dict[str, Path | Callable[[], bytes]] = dict(Source.of(*chats, *subagents).parts)
+        if (project := path.parent.parent / _PROJECT_FILE).is_file():
+            parts[_PROJECT_FILE] = project
+        yield Source(chats[0].name, parts, str(chats[0]))
+
+    def read(self, files: Files) -> Transcript:
+        transcript = Transcript()
+        transcript.add("start", SessionStarted("gemini"), SessionInfo())
+        main = ChatFile(transcript, files.main, files.text())
+        others = [
+            ChatFile(transcript, name, files.text(name))
+            for name in sorted(files.data.keys() - {files.main, _PROJECT_FILE})
+        ]
+        started = main.header.get("startTime")
+        transcript.session = fields.name(main.header.get("sessionId"), started)
+        transcript.at(started)
+        transcript.drafts[0].time = transcript.time
+        title = None if main.is_subagent else optional_text(main.header.get("summary"))
+        for info in (SessionInfo(_folder(files, main)), SessionInfo(title=title)):
+            if said := info.folder or info.title:
+                transcript.add(f"info:{fields.hash_values(said)}", SessionDescribed(), info)
+        later = [chat for chat in others if "/" not in chat.file and not chat.is_subagent]
+        subagents = {PurePosixPath(c.file).name.split(".")[0]: c for c in others if c not in later}
+        conversation = GeminiThread(
+            AgentFrame(transcript), subagents, set(), briefed=main.is_subagent
+        )
+        for chat in (main, *later):
+            conversation.read(chat)
+        conversation.adopt_the_rest()
+        return transcript
+
+
+def _listing(folder: Path) -> dict[str, list[Path]]:
+    """A folder's chats, oldest first, by the start of the session id that their names hold."""
+    return _listing_at(folder, folder.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=8)
+def _listing_at(folder: Path, _version: int) -> dict[str, list[Path]]:
+    found = defaultdict(list)
+    for path in sorted(folder.glob("session-*")):
+        if named := _FILE_NAME.fullmatch(path.name):
+            found[named[1]].append(path)
+    return dict(found)
+
+
+def _chats(path: Path) -> list[Path]:
+    """A session's files. A fresh history may start a new one; a resumed .json becomes a .jsonl."""
+    named = _FILE_NAME.fullmatch(path.name)
+    alike = _listing(path.parent).get(named[1], []) if named else []
+    if len(alike) < 2 or path not in alike:
+        return [path]
+    session = _session_id(path)
+    same = [other for other in alike if _session_id(other) == session]
+    return [other for other in same if other.with_name(f"{other.name}l") not in same]
+
+
+def _session_id(path: Path) -> str | None:
+    with path.open("rb") as file:
+        head = file.read(1024)
+        found = _SESSION_ID.search(to_utf8(head, 1024)) or _SESSION_ID.search(
+            to_utf8(head + file.read())
+        )
+    return found[1].decode() if found else None
+
+
+def _folder(files: Files, chat: ChatFile) -> str | None:
+    """The project's folder. A chat holds only its hash, which the paths in it are tried against."""
+    if _PROJECT_FILE in files.data:
+        return files.text(_PROJECT_FILE).decode("utf-8", "replace").strip() or None
+    for found in islice(_ABSOLUTE_PATH.finditer(files.text()), _PATHS_TRIED):
+        path = found[0]
+        while path:
+            if hashlib.sha256(path).hexdigest() == chat.header.get("projectHash"):
+                return path.decode()
+            path = path.rpartition(b"/")[0]
+    return None

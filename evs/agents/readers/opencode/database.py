@@ -1,0 +1,148 @@
+"""OpenCode's SQLite file, read while OpenCode runs.
+
+The file also holds credentials, so only the tables `session`, `message` and `part` are queried,
+and what the store keeps is each session in the form of `opencode export`.
+"""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from evs.agents.readers.files import UnreadableLog, parse_document
+from evs.agents.readers.opencode.families import family_by_member
+from evs.agents.readers.registry import UnknownLogFormat
+from evs.eventstore import codec
+
+MAGIC = b"SQLite format 3\0"
+_LEAF_PAGE = b"\x0d"
+_BUSY_WAIT_S = 10
+
+_CHANGES = "count(*), total(time_updated), total(length(CAST(data AS BLOB)))"
+_SPILLS = """group_concat(CASE WHEN instr(data, '"outputPath"') AND json_valid(data)
+    THEN json_extract(data, '$.state.metadata.outputPath') END, char(10))"""
+
+
+@dataclass
+class SessionRow:
+    """What is known of a session without loading it."""
+
+    parent: str | None
+    marks: list[Any]
+    """Changes whenever one of its rows does."""
+    spills: list[str] = field(default_factory=list)
+    family: list[str] = field(default_factory=list)
+
+
+def may_be_opencode(beginning: bytes) -> bool:
+    """False for a file that is no SQLite database, or whose first page shows another schema."""
+    if not beginning.startswith(MAGIC):
+        return False
+    whole_schema = beginning[100:101] == _LEAF_PAGE and beginning[103:105] != b"\0\0"
+    return not whole_schema or b"time_created" in beginning
+
+
+@contextmanager
+def _snapshot(path: Path) -> Iterator[sqlite3.Connection]:
+    """A read-only transaction, which blocks no writer."""
+    try:
+        with closing(_connect(path)) as connection:
+            connection.text_factory = lambda data: data.decode("utf-8", "replace")
+            connection.execute("BEGIN")
+            yield connection
+    except sqlite3.Error as error:
+        raise UnreadableLog(
+            f"the database cannot be read ({error}). Try again, or import an `opencode export`."
+        ) from None
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    address = f"{path.absolute().as_uri()}?mode=ro"
+    connection = sqlite3.connect(address, uri=True, timeout=_BUSY_WAIT_S)
+    try:
+        connection.execute("PRAGMA schema_version")
+    except sqlite3.Error as error:
+        connection.close()
+        refused = error.sqlite_errorname.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY"))
+        if not refused or _journal(path).exists():
+            raise
+        # In a read-only folder SQLite cannot make its side files; with no journal it needs none.
+        return sqlite3.connect(f"{address}&immutable=1", uri=True)
+    return connection
+
+
+def _journal(path: Path) -> Path:
+    real = path.resolve()
+    return real.with_name(f"{real.name}-wal")
+
+
+def sessions(path: Path) -> dict[str, SessionRow]:
+    """Every session that has a message, by id."""
+    stats = [file.stat() for file in (path, _journal(path)) if file.exists()]
+    return _sessions(path, tuple((stat.st_size, stat.st_mtime_ns) for stat in stats))
+
+
+@lru_cache(maxsize=4)
+def _sessions(path: Path, _version: object) -> dict[str, SessionRow]:
+    with _snapshot(path) as db:
+        if not {"message_id", "session_id", "data"} <= {
+            column[1] for column in db.execute("PRAGMA table_info(part)")
+        }:
+            raise UnknownLogFormat("this SQLite database is not OpenCode's.")
+        rows = db.execute("SELECT id, parent_id, title, time_updated FROM session ORDER BY id")
+        found = {session: SessionRow(parent, marks) for session, parent, *marks in rows}
+        started = set()
+        for session, *marks in db.execute(f"SELECT session_id, {_CHANGES} FROM message GROUP BY 1"):
+            if session in found:
+                found[session].marks += marks
+                started.add(session)
+        parts = db.execute(f"SELECT session_id, {_SPILLS}, {_CHANGES} FROM part GROUP BY 1")
+        for session, spills, *marks in parts:
+            if session in found:
+                found[session].marks += marks
+                found[session].spills = (spills or "").splitlines()
+    found = {session: listed for session, listed in found.items() if session in started}
+    for session, family in family_by_member({s: row.parent for s, row in found.items()}).items():
+        found[session].family = family
+    return found
+
+
+def export(path: Path, session: str) -> bytes:
+    """One session's rows, as `opencode export` arranges them."""
+    with _snapshot(path) as db:
+        row = db.execute(
+            "SELECT parent_id, directory, title, version, time_created, time_updated"
+            " FROM session WHERE id = ?",
+            (session,),
+        ).fetchone()
+        if row is None:
+            raise UnreadableLog("OpenCode deleted the session while it was being read.")
+        parts = defaultdict(list)
+        for part, message, data in db.execute(
+            "SELECT id, message_id, data FROM part WHERE session_id = ? ORDER BY id", (session,)
+        ):
+            parts[message].append(with_ids(data, id=part, sessionID=session, messageID=message))
+        messages = [
+            {"info": with_ids(data, id=message, sessionID=session), "parts": parts[message]}
+            for message, data in db.execute(
+                "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id",
+                (session,),
+            )
+        ]
+    columns = zip(("parentID", "directory", "title", "version"), row, strict=False)
+    info = {"id": session, **{key: value for key, value in columns if value is not None}}
+    info["time"] = {"created": row[4], "updated": row[5]}
+    return codec.encode({"info": info, "messages": messages}) + b"\n"
+
+
+def with_ids(data: object, **ids: str) -> object:
+    """A row's JSON with its ids. A damaged row stays text, for the reader to report."""
+    text = data if isinstance(data, bytes) else str(data).encode()
+    try:
+        return {**parse_document(text), **ids}
+    except (UnreadableLog, TypeError):
+        return text.decode("utf-8", "replace")

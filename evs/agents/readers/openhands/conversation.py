@@ -1,0 +1,268 @@
+"""An OpenHands conversation as events, following the SDK's own view of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from evs.agents.readers import fields
+from evs.agents.readers.agent_frame import AgentFrame
+from evs.agents.readers.fields import count, optional_text, sequence, string, title_from
+from evs.agents.readers.files import JsonRecord
+from evs.agents.readers.openhands import messages
+from evs.agents.readers.openhands.state import CallMetrics, ConversationFiles
+from evs.eventstore import events as ev
+from evs.eventstore.bodies import Goal
+from evs.eventstore.messages import Message
+from evs.eventstore.records import draft_epoch, draft_truncation
+
+_NEW_ROOT = "__root__"
+_BOOKKEEPING = (
+    "ConversationErrorEvent",
+    "ConversationStateUpdateEvent",
+    "HookExecutionEvent",
+    "InterruptEvent",
+    "LLMCompletionLogEvent",
+    "PauseEvent",
+    "SecurityAnalysisEvent",
+    "StreamingDeltaEvent",
+    "TokenEvent",
+)
+_SUMMARY_NOTE = "The condenser was sent the events to forget as text, with a prompt of its own."
+
+
+@dataclass(frozen=True, slots=True)
+class _ViewEvent:
+    """An event in the SDK's view, where a condensation's offset counts them."""
+
+    event: str
+    seqs: tuple[int, ...] = ()
+    """None for the system prompt. The actions of one response share one."""
+    calls: str | None = None
+    answers: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Checkpoint:
+    """The view just after an event: the first `length` entries of a list that only grows."""
+
+    entries: list[_ViewEvent]
+    length: int
+    seq: int
+
+
+class OpenHandsThread:
+    def __init__(
+        self,
+        thread: AgentFrame,
+        folder: str,
+        saved: ConversationFiles,
+        others: dict[str, ConversationFiles],
+        usages: dict[str, CallMetrics],
+    ) -> None:
+        self.thread, self.transcript, self.folder, self.saved = (
+            thread,
+            thread.transcript,
+            folder,
+            saved,
+        )
+        self.others, self.usages = others, usages
+        """The subagents and the usages that no conversation has claimed yet."""
+        self.view: list[_ViewEvent] = []
+        self.marks = {_NEW_ROOT: _Checkpoint([], 0, 0)}
+        self.changed_at = 0
+        """The last event of ours that changed the view."""
+        self.unanswered: set[str] = set()
+        self.tasks: dict[str, list[AgentFrame]] = {}
+        """The subagents that each tool call started."""
+        self.requested = False
+        self.tip = _NEW_ROOT
+
+    def read(self) -> None:
+        for file, batch in self._batches():
+            with self.transcript.reading(file, 1, batch[0] if len(batch) == 1 else batch):
+                if batch[0]["kind"] not in _BOOKKEEPING:
+                    self._go_to(optional_text(batch[0].get("parent_id")) or self.tip)
+                self.transcript.at(batch[0].get("timestamp"))
+                self._event(file, batch)
+            mark = _Checkpoint(self.view, len(self.view), self.changed_at)
+            if batch[0]["kind"] in _BOOKKEEPING:
+                mark = self.marks.get(optional_text(batch[0].get("parent_id")) or self.tip, mark)
+            self.marks.update((event["id"], mark) for event in batch)
+            self.tip = batch[-1]["id"]
+        if not self.saved.running:
+            empty = _NEW_ROOT if self.saved.state.get("head_is_empty") else self.tip
+            self._go_to(self.saved.setting("leaf_event_id") or empty)
+        for folder in self._waiting():
+            self._subagent(folder, None, None)
+
+    def add_other_calls(self) -> None:
+        """Add the calls that only the state file knows of, such as the one for a title."""
+        if not self.saved.running:
+            self.transcript.time = 0
+            for response in list(self.usages):
+                self._call(response, response, "other", "No event holds this call's request.")
+
+    def _batches(self) -> Iterator[tuple[str, list[JsonRecord]]]:
+        def response(pair: tuple[str, JsonRecord]) -> object:
+            file, event = pair
+            return (event["kind"] == "ActionEvent" and event.get("llm_response_id")) or file
+
+        for _, run in groupby(self.saved.events, response):
+            pairs = list(run)
+            yield pairs[0][0], [event for _, event in pairs]
+
+    def _go_to(self, event: str) -> None:
+        """Move to another branch of the tree, if that is where `event` is."""
+        mark = self.marks.get(event)
+        if mark and mark.seq != self.changed_at:
+            self.thread.add(f"back:{event}", ev.Rewound(mark.seq))
+            self.view, self.changed_at = mark.entries[: mark.length], mark.seq
+            answered = {entry.answers for entry in self.view}
+            self.unanswered = {e.calls for e in self.view if e.calls and e.calls not in answered}
+
+    def _event(self, file: str, batch: list[JsonRecord]) -> None:
+        event = batch[0]
+        key, kind = event["id"], event["kind"]
+        if kind == "SystemPromptEvent":
+            self.changed_at = self.thread.put(key, draft_epoch(messages.epoch(event)))
+            self.view.append(_ViewEvent(key))
+        elif kind == "MessageEvent":
+            self._said(key, event)
+        elif kind == "ActionEvent":
+            self._actions(key, batch)
+        elif kind in messages.RESULT_KINDS:
+            self._result(key, event)
+        elif kind == "Condensation":
+            self._condense(key, event)
+        elif kind == "CondensationRequest":
+            self.requested = True
+        elif kind not in _BOOKKEEPING:
+            self.transcript.keep_unknown(file, 1, event, kind)
+
+    def _said(self, key: str, event: JsonRecord) -> None:
+        said = messages.said(event)
+        if said[0][1] == "model":
+            self._turn(key, event)
+        seqs = tuple(self.thread.message(f"{key}.{n}", *pair) for n, pair in enumerate(said))
+        self.view.append(_ViewEvent(key, seqs))
+        self.changed_at = seqs[-1]
+
+    def _actions(self, key: str, batch: list[JsonRecord]) -> None:
+        reply = messages.actions(batch)
+        self._turn(key, batch[0])
+        seq = self.changed_at = self.thread.message(key, reply)
+        for event, call in zip(batch, reply.tool_calls, strict=True):
+            self.view.append(_ViewEvent(event["id"], (seq,), calls=call.id))
+            self.unanswered.add(call.id)
+            if self.others:
+                self._delegate(call.id, call.arguments())
+
+    def _result(self, key: str, event: JsonRecord) -> None:
+        whole, shown = messages.result(event)
+        result = whole.tool_result
+        assert result is not None
+        for child in self.tasks.pop(result.call_id, ()):
+            child.pop(shown.text, "failed" if result.is_error else "completed")
+        # The SDK sends neither a second result for a call nor one whose call has left the view.
+        sent = result.call_id in self.unanswered
+        seq = self.thread.message(
+            key, whole, tool=optional_text(event.get("tool_name")), staged=not sent
+        )
+        if sent:
+            self.unanswered.remove(result.call_id)
+            self.view.append(_ViewEvent(key, (seq,), answers=result.call_id))
+            self.changed_at = seq
+            if shown != whole:
+                self.changed_at = self.thread.put(f"{key}:cut", draft_truncation(seq, shown))
+
+    def _turn(self, key: str, event: JsonRecord) -> None:
+        if self.unanswered:
+            self.view = _without(
+                self.view, {e.event for e in self.view if e.calls in self.unanswered}
+            )
+            self.unanswered = set()
+            rewritten = ev.ContextRewritten(0, _seqs(self.view), "unanswered")
+            self.changed_at = self.thread.add(f"{key}:repair", rewritten)
+        self._call(key, optional_text(event.get("llm_response_id")), "turn")
+
+    def _call(self, key: str, response: str | None, purpose: ev.Purpose, note: str = "") -> None:
+        usage = self.usages.pop(response or "", None)
+        model = usage.model if usage else self.saved.setting("agent", "llm", "model")
+        # A fork copies events with their ids, whereas some providers repeat a response id.
+        same = fields.hash_values(key, response)
+        window = usage.window if usage else None
+        called = ev.ModelCalled(
+            model, purpose, window=window, response=response, key=f"openhands:{same}"
+        )
+        self.thread.call(key, called, usage.tokens if usage else None, note)
+
+    def _condense(self, key: str, event: JsonRecord) -> None:
+        forgotten = set(map(string, sequence(event.get("forgotten_event_ids"))))
+        text, offset = event.get("summary"), event.get("summary_offset")
+        view = [entry for entry in self.view if entry.event not in forgotten]
+        summary = None
+        if text is not None:
+            message, place = Message.of("user", string(text)), count(offset)
+            self._call(key, optional_text(event.get("llm_response_id")), "summary", _SUMMARY_NOTE)
+            seq = self.thread.message(f"{key}:summary", message, "summary", staged=True)
+            if offset is not None:
+                summary = seq
+                view.insert(place, _ViewEvent(f"{key}-summary", (seq,)))
+        whole = {entry.event for entry in _without(self.view, forgotten)} | {f"{key}-summary"}
+        self.view = [entry for entry in view if entry.event in whole]
+        trigger, self.requested = "request" if self.requested else "auto", False
+        self.changed_at = self.thread.add(
+            key, ev.ContextCompacted(_seqs(self.view), trigger, summary)
+        )
+
+    def _waiting(self) -> list[str]:
+        """This conversation's unclaimed subagents that have been given a task, oldest first."""
+        prefix = f"{self.folder}/subagents".lstrip("/")
+        own = [f for f, s in self.others.items() if f.rpartition("/")[0] == prefix and _brief(s)]
+        return sorted(own, key=lambda f: (str(self.others[f].events[0][1].get("timestamp")), f))
+
+    def _delegate(self, call: str, arguments: JsonRecord) -> None:
+        """No id links a call to the subagents that it starts, but their first prompts do."""
+        tasks = arguments.get("tasks")
+        asked = dict(tasks) if isinstance(tasks, dict) else {}
+        if "prompt" in arguments:
+            asked[optional_text(arguments.get("description")) or ""] = arguments["prompt"]
+        now = self.transcript.time
+        for title, prompt in sorted(asked.items()):
+            folder = next((f for f in self._waiting() if _brief(self.others[f]) == prompt), None)
+            if folder:
+                self.tasks.setdefault(call, []).append(self._subagent(folder, title, call))
+        self.transcript.time = now
+
+    def _subagent(self, folder: str, title: str | None, call: str | None) -> AgentFrame:
+        saved = self.others.pop(folder)
+        brief = _brief(saved)
+        self.transcript.at(saved.events[0][1].get("timestamp"))
+        goal = Goal(title or title_from(brief), brief=brief)
+        thread = self.thread.push(fields.name(folder.rpartition("/")[2]), goal, call)
+        OpenHandsThread(thread, folder, saved, self.others, self.usages).read()
+        return thread
+
+
+def _brief(saved: ConversationFiles) -> str:
+    for _, event in saved.events:
+        match event:
+            case {"llm_message": {"role": "user", "content": [{"text": str(text)}, *_]}}:
+                return text
+    return ""
+
+
+def _without(view: list[_ViewEvent], events: set[str]) -> list[_ViewEvent]:
+    """A view less these events. A response's actions and their results only leave together."""
+    results = {entry.answers for entry in view if entry.answers and entry.event in events}
+    gone = {e.seqs for e in view if e.calls and (e.event in events or e.calls in results)}
+    calls = {entry.calls for entry in view if entry.calls and entry.seqs in gone}
+    return [
+        entry
+        for entry in view
+        if entry.event not in events and entry.seqs not in gone and entry.answers not in calls
+    ]
+
+
+def _seqs(view: list[_ViewEvent]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(seq for entry in view for seq in entry.seqs))

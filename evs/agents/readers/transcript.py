@@ -1,0 +1,129 @@
+"""What a reader makes: one session's events, numbered from 1."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from types import TracebackType
+from typing import Any
+
+from evs.agents.readers import files
+from evs.eventstore import codec
+from evs.eventstore.bodies import Body, Goal, SourceRecord
+from evs.eventstore.events import ROOT, Event, FramePushed, RecordKept
+from evs.eventstore.log import TIME_END_US
+from evs.eventstore.messages import Message
+from evs.eventstore.records import Draft, WriterKind, draft_message
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+# What reading a record of an unexpected shape raises.
+SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
+
+
+def parse_time(value: object) -> int | None:
+    """A log's time as evs keeps it: from ISO 8601 (UTC if it has no zone) or epoch s, ms or µs."""
+    if isinstance(value, str):
+        try:
+            moment = datetime.fromisoformat(value)
+        except ValueError:
+            return None
+        value = ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
+        return value if 0 < value < TIME_END_US else None
+    if isinstance(value, int | float) and 0 < value < TIME_END_US:
+        return int(value * (1_000_000 if value < 1e11 else 1_000 if value < 1e14 else 1))
+    return None
+
+
+class Transcript:
+    """A reader adds events in order. Each method returns the new event's `seq`, for references.
+
+    Every event has a `key` that names its source record and stays the same when the log grows.
+    The importer matches keys against what it stored before, and adds only the new events.
+    """
+
+    def __init__(self, session: str = "") -> None:
+        self.session = session
+        self.writer: WriterKind = "import"
+        """Only evs's own dumps say otherwise, so that a session can go on in another store."""
+        self.drafts: list[Draft] = []
+        self.time = 0
+        """The time of the events that are added next."""
+        self.problems: list[str] = []
+        """Broken records, each named by file and line."""
+        self.notices: list[str] = []
+        """What is not broken, but gives no event yet."""
+        self.unknown: Counter[str] = Counter()
+        """How many records of each unknown type were kept."""
+        self._uses: dict[str, int] = {}
+
+    def at(self, value: object) -> None:
+        """Set the time from a record. A record without one keeps the time of the one before."""
+        self.time = parse_time(value) or self.time
+
+    def put(self, key: str, draft: Draft) -> int:
+        if not key.isascii() or len(key) > 100 or not key.isprintable():
+            key = hashlib.sha256(key.encode("utf-8", "surrogatepass")).hexdigest()[:24]
+        uses = self._uses[key] = self._uses.get(key, 0) + 1
+        draft.key = key if uses == 1 else f"{key}~{uses}"
+        if draft.time is None:
+            draft.time = self.time
+        self.drafts.append(draft)
+        return len(self.drafts)
+
+    def add(self, key: str, event: Event, body: Body | None = None, frame: str = ROOT) -> int:
+        return self.put(key, Draft(event, body, frame))
+
+    def message(self, key: str, message: Message, frame: str = ROOT, **details: Any) -> int:
+        """Add a message. `details` are the keywords of `draft_message`."""
+        return self.put(key, draft_message(message, frame, **details))
+
+    def subagent(self, key: str, frame: str, parent: str, goal: Goal, call: str | None) -> int:
+        """Push a subagent's frame. It runs beside its parent, and shares none of its context."""
+        pushed = FramePushed(parent, "isolated", call, parallel=True, own_system=True)
+        return self.add(key, pushed, goal, frame)
+
+    def keep_unknown(self, file: str, line: int, record: object, label: str) -> None:
+        """Keep a record of a type that the reader does not know."""
+        self.unknown[label] += 1
+        text = codec.encode(record)
+        self._keep(RecordKept("unknown", line), SourceRecord(file, text.decode(), label), text)
+
+    def keep_broken(self, file: str, line: int, text: bytes, problem: str) -> None:
+        self.problems.append(f"{file}, line {line}: {problem}")
+        body = SourceRecord(file, text.decode("utf-8", "replace"), problem)
+        self._keep(RecordKept("broken", line), body, text)
+
+    def _keep(self, event: RecordKept, body: SourceRecord, text: bytes) -> None:
+        self.add(f"kept:{event.line}:{len(text)}", event, body)
+
+    def records(self, file: str, text: bytes) -> Iterator[tuple[int, files.JsonRecord]]:
+        """A JSON Lines file's objects and line numbers. Broken lines are kept and reported."""
+        return files.records(text, lambda *broken: self.keep_broken(file, *broken))
+
+    def reading(self, file: str, line: int, record: object) -> "_RecordGuard":
+        """Wrap the handling of one record: if its shape is wrong, it is kept and reported."""
+        return _RecordGuard(self, file, line, record)
+
+
+class _RecordGuard:
+    __slots__ = ("file", "line", "record", "transcript")
+
+    def __init__(self, transcript: Transcript, file: str, line: int, record: object) -> None:
+        self.transcript, self.file, self.line, self.record = transcript, file, line, record
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        if not isinstance(error, SHAPE_ERRORS):
+            return False
+        problem = f"a field is missing or has the wrong type ({type(error).__name__}: {error})"
+        self.transcript.keep_broken(self.file, self.line, codec.encode(self.record), problem[:200])
+        return True

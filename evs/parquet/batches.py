@@ -1,0 +1,151 @@
+"""Sessions as Arrow batches of bounded size, for a Parquet file or for DuckDB."""
+
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
+from typing import Any, Literal
+
+import pyarrow as pa
+from sqlalchemy import bindparam, select
+
+from evs._secrets import mask_all
+from evs.errors import DamagedStore
+from evs.eventstore.db.database import Statement
+from evs.eventstore.db.schema import events
+from evs.eventstore.log import Log
+from evs.eventstore.records import Stream
+from evs.projections.catalog import find_repeated_calls
+from evs.projections.dataset.rows import SessionRows, TableRow
+from evs.projections.dataset.schema import CALLS, EVENTS, FRAMES, SESSIONS, SPANS, Column, Table
+from evs.projections.history import History
+from evs.providers.models import load_model_catalog
+
+ContentMode = Literal["masked", "raw", "none"]
+
+BATCH_MAX_ROWS = 20_000
+BATCH_MAX_CHARS = 8_000_000
+COUNTING_CALLS = (SESSIONS, FRAMES, CALLS, SPANS)
+"""The tables that depend on who owns a repeated call."""
+
+_ENVELOPES = Statement(
+    select(*events.c["seq", "time", "frame", "type", "version", "data"])
+    .where(
+        events.c.stream == bindparam("stream"),
+        events.c.seq > bindparam("after"),
+        events.c.seq <= bindparam("upto"),
+    )
+    .order_by(events.c.seq)
+)
+
+
+@dataclass(frozen=True)
+class SessionVersion:
+    """A session as far as one event, which is all that is read of it however it grows."""
+
+    stream: Stream
+    head: int
+    repeated: Set[int]
+
+
+class BatchReader:
+    def __init__(self, log: Log, tables: Sequence[Table], content: ContentMode) -> None:
+        self.log, self.tables, self.content = log, tables, content
+        self.models = load_model_catalog()
+
+    def versions(self, streams: Iterable[Stream]) -> list[SessionVersion]:
+        # Heads come first, so that no call can be read whose owner was not yet decided.
+        heads = {stream: self.log.head(stream) for stream in streams}
+        return [
+            SessionVersion(
+                stream, head, {s for s in self._repeated.get(stream.id, ()) if s <= head}
+            )
+            for stream, head in heads.items()
+        ]
+
+    @cached_property
+    def _repeated(self) -> dict[int, set[int]]:
+        return find_repeated_calls(self.log) if set(self.tables) & set(COUNTING_CALLS) else {}
+
+    def of(self, versions: Iterable[SessionVersion]) -> Iterator[tuple[Table, pa.RecordBatch]]:
+        """The rows of these sessions. Only one of them is in memory at a time."""
+        gatherers = [
+            _RowBuffer(table, self.content) for table in self.tables if table is not EVENTS
+        ]
+        for version in versions:
+            if EVENTS in self.tables:
+                yield from ((EVENTS, batch) for batch in self._events(version))
+            if gatherers:
+                yield from self._folded(version, gatherers)
+        for gatherer in gatherers:
+            if gatherer.rows:
+                yield gatherer.table, gatherer.take()
+
+    def _folded(
+        self, version: SessionVersion, gatherers: list["_RowBuffer"]
+    ) -> Iterator[tuple[Table, pa.RecordBatch]]:
+        history = History(self.log, version.stream, version.head)
+        session = SessionRows(history, version.repeated, self.models, self.content != "none")
+        for gatherer in gatherers:
+            for batch in gatherer.add(getattr(session, gatherer.table.name)()):
+                yield gatherer.table, batch
+
+    def _events(self, version: SessionVersion) -> Iterator[pa.RecordBatch]:
+        stream = version.stream
+        for after in range(stream.base, version.head, BATCH_MAX_ROWS):
+            upto = min(version.head, after + BATCH_MAX_ROWS)
+            rows = self.log.database.rows(_ENVELOPES, stream.id, after, upto)
+            if len(rows) != upto - after:
+                raise DamagedStore(f"Session {stream.session} lacks events. Run `evs verify`.")
+            arrays = [
+                _array(list(map(itemgetter(index), rows)), column)
+                for index, column in enumerate(EVENTS.columns[1:])
+            ]
+            session = pa.repeat(stream.session, len(rows))
+            yield pa.record_batch([session, *arrays], schema=EVENTS.schema)
+
+
+class _RowBuffer:
+    """Collects a table's rows across sessions, since a batch for each small one would be slow."""
+
+    def __init__(self, table: Table, content: ContentMode) -> None:
+        self.table, self.content = table, content
+        self.rows: list[TableRow] = []
+        self._chars = 0
+
+    def add(self, rows: Iterable[TableRow]) -> Iterator[pa.RecordBatch]:
+        for row in rows:
+            self.rows.append(row)
+            if type(text := row[-1]) is str:  # a table's long text is its last column
+                self._chars += len(text)
+            if len(self.rows) >= BATCH_MAX_ROWS or self._chars >= BATCH_MAX_CHARS:
+                yield self.take()
+
+    def take(self) -> pa.RecordBatch:
+        rows, self.rows, self._chars = self.rows, [], 0
+        assert len(rows[0]) == len(self.table.columns), f"a row does not fit {self.table.name}"
+        arrays = []
+        for index, column in enumerate(self.table.columns):
+            values = list(map(itemgetter(index), rows))
+            if column.kind == "content" and self.content != "raw":
+                values = mask_all(values) if self.content == "masked" else [None] * len(rows)
+            arrays.append(_array(values, column))
+        return pa.record_batch(arrays, schema=self.table.schema)
+
+
+def _array(values: list[Any], column: Column) -> pa.Array:
+    if column.kind == "time" and 0 in values:
+        values = [time or None for time in values]
+    try:
+        return pa.array(values, column.type)
+    except UnicodeEncodeError:
+        return pa.array(list(map(_encodable, values)), column.type)
+
+
+def _encodable(value: Any) -> Any:
+    """The value with U+FFFD for each lone surrogate, which Parquet cannot hold."""
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, list):
+        return [(_encodable(name), tokens) for name, tokens in value]
+    return value

@@ -1,0 +1,141 @@
+"""A dataset's files, on a disk or behind a `pyarrow.fs` URL, and the manifest that lists them."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from posixpath import dirname
+from typing import Annotated
+
+import msgspec
+import pyarrow as pa
+from msgspec import Meta, Struct
+from pyarrow import fs
+
+from evs.errors import EvsError, NewerRelease
+from evs.projections.dataset.schema import VERSION
+
+MANIFEST = "_manifest.json"
+STAGING = "_staging"
+
+PartName = Annotated[str, Meta(pattern=r"^month=[a-z0-9-]+/part-[0-9]+\.parquet$")]
+
+
+class ManifestEntry(Struct, frozen=True, array_like=True):
+    """What a part holds of one session."""
+
+    stamp: str
+    """Names everything that its rows depend on. Empty while they are being replaced."""
+    events: int
+    repeated_calls: int
+
+
+class Manifest(Struct):
+    version: int = VERSION
+    content: str = "masked"
+    parts: dict[PartName, dict[str, ManifestEntry]] = {}
+    """A part is a file of that name in each table. It holds all the rows of its sessions."""
+
+
+class DatasetFolder:
+    def __init__(self, target: str | os.PathLike[str], filesystem: fs.FileSystem = None) -> None:
+        text = os.fspath(target)
+        if filesystem is None and "://" not in text:
+            filesystem, text = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text))
+        elif filesystem is None:
+            try:
+                filesystem, text = fs.FileSystem.from_uri(text)
+            except (pa.ArrowException, OSError, ValueError, ImportError):
+                # The URL may hold a key, so it is not repeated.
+                raise EvsError(
+                    "PyArrow cannot open that URL. Give a folder, or a URL such as "
+                    "s3://bucket/folder whose bucket exists."
+                ) from None
+        self.filesystem, self.root = filesystem, text.rstrip("/")
+        self.is_local = isinstance(filesystem, fs.LocalFileSystem)
+
+    def path(self, *names: str) -> str:
+        return "/".join([self.root, *names])
+
+    def files(self, table: str) -> set[str]:
+        """The names of a table's Parquet files, within its folder."""
+        top = self.path(table)
+        found = self.filesystem.get_file_info(fs.FileSelector(top, True, recursive=True))
+        return {info.path[len(top) + 1 :] for info in found if info.extension == "parquet"}
+
+    def manifest(self) -> Manifest | None:
+        path = self.path(MANIFEST)
+        if not self.filesystem.get_file_info(path).is_file:
+            return None
+        with self.filesystem.open_input_stream(path) as stream:
+            data = stream.read()
+        try:
+            if msgspec.json.decode(data, type=_Versioned).version > VERSION:
+                raise NewerRelease(f"{self.root} was exported by a newer evs. Upgrade evs.")
+            return msgspec.json.decode(data, type=Manifest)
+        except ValueError as error:
+            raise EvsError(
+                f"{path} is damaged ({error}). Export again, to a new folder."
+            ) from error
+
+    def save(self, manifest: Manifest) -> None:
+        with self.filesystem.open_output_stream(self.staged(MANIFEST)) as stream:
+            stream.write(msgspec.json.encode(manifest))
+        self.publish(MANIFEST)
+
+    def staged(self, name: str) -> str:
+        """Where a file is written, out of every reader's sight, before it is published."""
+        return self.path(STAGING, name.replace("/", "_") + ".tmp")
+
+    def publish(self, name: str) -> None:
+        """Put a staged file in its place in one step."""
+        if self.is_local:
+            with open(self.staged(name), "rb+") as file:
+                os.fsync(file.fileno())
+        self.filesystem.create_dir(dirname(self.path(name)))
+        self.filesystem.move(self.staged(name), self.path(name))
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_file(self.path(name))
+        if self.is_local:
+            with suppress(OSError):
+                os.removedirs(dirname(self.path(name)))
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keep other exports out, where the filesystem can, and clear what a killed one left."""
+        if self.filesystem.get_file_info(self.root).is_file:
+            raise EvsError(f"{self.root} is a file. Name a folder to export to.")
+        self.filesystem.create_dir(self.root)
+        with self._locked():
+            self.filesystem.create_dir(self.path(STAGING))
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    self._clear_staging()
+
+    def _clear_staging(self) -> None:
+        listing = fs.FileSelector(self.path(STAGING))
+        found = self.filesystem.get_file_info(listing)
+        if all(info.extension == "tmp" for info in found):
+            self.filesystem.delete_dir(self.path(STAGING))
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        if not self.is_local or sys.platform == "win32":
+            yield
+            return
+        import fcntl
+
+        descriptor = os.open(self.root, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+class _Versioned(Struct):
+    version: int

@@ -1,0 +1,47 @@
+"""Results as a Parquet table beside those of `evs export`."""
+
+import os
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evs.errors import EvsError
+from evs.parquet.folder import DatasetFolder
+from evs.runtime.simulation.results import CHECKED, Result
+
+FILE = "simulations/latest/part-0.parquet"
+
+_NOT_COUNTS = {
+    "session": pa.string(),
+    "agent": pa.string(),
+    "policy": pa.string(),
+    "setting": pa.string(),
+    "value": pa.float64(),
+    "cost": pa.float64(),
+    "prompts": pa.list_(pa.int64()),
+}
+
+
+def to_table(results: Sequence[Result]) -> pa.Table:
+    """A row for each result. It holds no logged text."""
+    columns = {
+        name: pa.array([getattr(r, name) for r in results], _NOT_COUNTS.get(name, pa.int64()))
+        for name in Result.__struct_fields__
+        if name != "checks"
+    }
+    for name in CHECKED:
+        reported = [r.checks[name].reported if name in r.checks else None for r in results]
+        columns[f"reported_{name}"] = pa.array(reported, pa.float64())
+    return pa.table(columns)
+
+
+def save_simulations(results: Sequence[Result], dataset: str | os.PathLike[str]) -> None:
+    """Replace the dataset's table `simulations`, in one step."""
+    folder = DatasetFolder(dataset)
+    try:
+        with folder.writing():
+            pq.write_table(to_table(results), folder.staged(FILE), filesystem=folder.filesystem)
+            folder.publish(FILE)
+    except OSError as error:
+        raise EvsError(f"Cannot write to {folder.root}: {error.strerror or error}") from error

@@ -1,0 +1,233 @@
+"""Bringing a Parquet dataset up to date with the store.
+
+All the rows of a session are in one file of each table, and a file is replaced in one step. So
+whenever a reader looks, and wherever an export is killed, each session is there once and whole.
+"""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib import metadata
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow.fs import FileSystem
+
+from evs.errors import DamagedStore, EvsError, NewerRelease
+from evs.eventstore.log import Log
+from evs.parquet import plan
+from evs.parquet.batches import BatchReader, ContentMode, SessionVersion
+from evs.parquet.folder import DatasetFolder, Manifest, ManifestEntry
+from evs.parquet.plan import PartRewrite
+from evs.projections.dataset.schema import TABLES, VERSION, Table, select_tables
+from evs.projections.selection import ALL_SESSIONS, Selection
+
+ROW_GROUP_MAX_ROWS = 120_000
+ROW_GROUP_MAX_BYTES = 32 << 20
+COPY_BATCH_ROWS = 2_000
+
+Progress = Callable[[int, int], None]
+"""Told how many events are done, and how many there are."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    """Counts of sessions."""
+
+    folder: str
+    sessions: int
+    written: int
+    removed: int
+    """No longer in the store, or no longer selected."""
+    damaged: dict[str, str]
+    """What is wrong with each session that could not be read. Its earlier rows stay."""
+
+
+def export_dataset(
+    log: Log,
+    target: str | os.PathLike[str],
+    selection: Selection = ALL_SESSIONS,
+    *,
+    content: ContentMode = "masked",
+    tables: Iterable[str] | None = None,
+    filesystem: FileSystem | None = None,
+    progress: Progress | None = None,
+) -> Exported:
+    """Make `target` hold the selected sessions and tables, writing only what has changed."""
+    batches = BatchReader(log, select_tables(tables), content)
+    folder = DatasetFolder(target, filesystem)
+    with folder.writing():
+        try:
+            return _Export(folder, batches, selection, progress).run({})
+        except (DamagedStore, NewerRelease):
+            again = _Export(folder, batches, selection, progress)
+            return again.run(again.damaged())
+
+
+class _Export:
+    def __init__(
+        self,
+        folder: DatasetFolder,
+        batches: BatchReader,
+        selection: Selection,
+        progress: Progress | None,
+    ) -> None:
+        self.folder, self.batches, self.log = folder, batches, batches.log
+        self.progress = progress
+        self.files = {name: folder.files(name) for name in TABLES}
+        self.before = self._own_manifest()
+        names = [table.name for table in batches.tables]
+        # Equal texts are stored once, so an erasure may have changed any session.
+        erasures = self.log.erasures()
+        release = metadata.version("evs")
+        self.settings = (release, VERSION, names, batches.content, batches.models.version, erasures)
+        versions = batches.versions(selection.streams(self.log))
+        self.versions = {version.stream.session: version for version in versions}
+        self.done_events = self.total_events = 0
+
+    def damaged(self) -> dict[str, str]:
+        found = {}
+        for session, version in self.versions.items():
+            try:
+                deque(self.batches.of([version]), maxlen=0)
+            except (DamagedStore, NewerRelease) as error:
+                found[session] = str(error)
+        return found
+
+    def run(self, damaged: dict[str, str]) -> Exported:
+        before = self.before.parts
+        wanted = {
+            s: self._held(version) for s, version in self.versions.items() if s not in damaged
+        }
+        wanted |= {s: held for part in before.values() for s, held in part.items() if s in damaged}
+        after = plan.assign_parts(before, wanted, self._month)
+        changing = plan.plan_rewrites(before, after, self._is_whole)
+        self.total_events = sum(wanted[s].events for rewrite in changing for s in rewrite.fresh)
+        if changing:
+            for rewrite in changing:
+                if rewrite.part in after:
+                    self._stage(rewrite)
+            self.folder.save(
+                Manifest(VERSION, self.before.content, plan.interim_parts(before, after, changing))
+            )
+            self._publish(changing, after)
+            self.folder.save(Manifest(VERSION, self.batches.content, after))
+        return Exported(
+            self.folder.root,
+            len(wanted),
+            sum(len(rewrite.fresh) for rewrite in changing),
+            sum(session not in wanted for held in before.values() for session in held),
+            damaged,
+        )
+
+    def _own_manifest(self) -> Manifest:
+        manifest, root = self.folder.manifest() or Manifest(), self.folder.root
+        for table, names in self.files.items():
+            if strays := sorted(names - manifest.parts.keys()):
+                raise EvsError(
+                    f"{root} holds {table}/{strays[0]}, which is not in its manifest and would be "
+                    "read with the dataset. Move it, or export to another folder."
+                )
+        held = {session for part in manifest.parts.values() for session in part}
+        if held and held.isdisjoint(stream.session for stream in self.log.all_streams()):
+            raise EvsError(f"{root} was exported from another store. Export to another folder.")
+        return manifest
+
+    def _held(self, version: SessionVersion) -> ManifestEntry:
+        stream, repeated = version.stream, sorted(version.repeated)
+        inputs = repr((self.settings, stream.id, stream.created, version.head, repeated))
+        stamp = hashlib.sha256(inputs.encode()).hexdigest()[:16]
+        return ManifestEntry(stamp, version.head - stream.base, len(repeated))
+
+    def _month(self, session: str) -> str:
+        stream = self.versions[session].stream
+        opening = self.log.read(stream, stream.base, stream.base + 10)
+        time = next((r.time for r in opening if 0 < r.time < 1 << 57), stream.created)
+        return datetime.fromtimestamp(time // 1_000_000, UTC).strftime("%Y-%m")
+
+    def _is_whole(self, part: str) -> bool:
+        """Whether the part has a file in the tables that are wanted, and in no others."""
+        present = [name for name, files in self.files.items() if part in files]
+        return present == [table.name for table in self.batches.tables]
+
+    def _stage(self, rewrite: PartRewrite) -> None:
+        with ExitStack() as stack:
+            writers = {
+                table: stack.enter_context(_PartWriter(self.folder, table, rewrite.part))
+                for table in self.batches.tables
+            }
+            if rewrite.kept:
+                for writer in writers.values():
+                    writer.copy(rewrite.kept)
+            for table, batch in self.batches.of(self._counted(rewrite.fresh)):
+                writers[table].add(batch)
+
+    def _counted(self, sessions: Iterable[str]) -> Iterator[SessionVersion]:
+        for session in sessions:
+            yield (version := self.versions[session])
+            self.done_events += version.head - version.stream.base
+            if self.progress:
+                self.progress(self.done_events, self.total_events)
+
+    def _publish(self, changing: list[PartRewrite], after: plan.Parts) -> None:
+        for name, table in TABLES.items():
+            last_to_go = []  # a table is never left without a file
+            for part in (rewrite.part for rewrite in changing):
+                if part in after and table in self.batches.tables:
+                    self.folder.publish(f"{name}/{part}")
+                    self.files[name].add(part)
+                elif self.files[name] == {part}:
+                    last_to_go.append(part)
+                elif part in self.files[name]:
+                    self.folder.remove(f"{name}/{part}")
+                    self.files[name].remove(part)
+            for part in last_to_go:
+                self.folder.remove(f"{name}/{part}")
+
+
+class _PartWriter:
+    """Writes one staged file, in row groups of a useful size."""
+
+    def __init__(self, folder: DatasetFolder, table: Table, part: str) -> None:
+        self._folder, self._name = folder, f"{table.name}/{part}"
+        self._file = pq.ParquetWriter(
+            folder.staged(self._name), table.schema, folder.filesystem, compression="zstd"
+        )
+        self._waiting: list[pa.RecordBatch] = []
+        self._rows = self._bytes = 0
+
+    def __enter__(self) -> "_PartWriter":
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._file:
+            if failure is None:
+                self._flush()
+
+    def copy(self, sessions: frozenset[str]) -> None:
+        """Take over these sessions' rows from the published file."""
+        import pyarrow.compute as pc
+
+        path, wanted = self._folder.path(self._name), pa.array(sessions, pa.string())
+        try:
+            with pq.ParquetFile(path, filesystem=self._folder.filesystem) as old:
+                for batch in old.iter_batches(COPY_BATCH_ROWS):
+                    self.add(batch.filter(pc.is_in(batch["session"], wanted)))
+        except pa.ArrowInvalid as error:
+            raise EvsError(f"{path} is damaged. Remove it and export again.") from error
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self._waiting.append(batch)
+        self._rows += batch.num_rows
+        self._bytes += batch.nbytes
+        if self._rows >= ROW_GROUP_MAX_ROWS or self._bytes >= ROW_GROUP_MAX_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._rows:
+            self._file.write_table(pa.Table.from_batches(self._waiting))
+        self._waiting, self._rows, self._bytes = [], 0, 0

@@ -1,0 +1,149 @@
+"""What a model holds and what it charges: the listed figures, under the user's own.
+
+The listed figures are those that ship in `genai-prices`. The user's are in the file that
+`EVS_MODELS` names, or else in `models.toml` in evs's configuration folder.
+"""
+
+import json
+import os
+import zlib
+from datetime import date
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+from platformdirs import user_config_path
+
+from evs.errors import EvsError, LimitExceeded
+from evs.eventstore.events import UsageReported
+from evs.providers import price_list
+from evs.providers.price_list import ModelListing, Prices, PriceTier, midnight
+
+OVERRIDES_MAX_BYTES = 1 << 20
+# Past their standard window, providers offer a million tokens.
+LONG_WINDOW_TOKENS = 1_000_000
+
+_Price = Annotated[float, Meta(ge=0, le=1e6)]
+
+
+class _Override(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    since: date | None = None
+    above: Annotated[int, Meta(ge=0)] = 0
+    window: Annotated[int, Meta(gt=0, le=10**12)] | None = None
+    input: _Price | None = None
+    output: _Price | None = None
+    cache_read: _Price | None = None
+    cache_write: _Price | None = None
+    cache_write_1h: _Price | None = None
+
+    def __post_init__(self) -> None:
+        prices = (self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h)
+        if None in prices[:2] and any(price is not None for price in prices):
+            raise ValueError("prices need both `input` and `output`")
+
+    def tariff(self) -> PriceTier | None:
+        if self.input is None or self.output is None:
+            return None
+        prices = Prices.filled(
+            self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h
+        )
+        return PriceTier(prices, midnight(self.since), self.above)
+
+
+class _Overrides(Struct, forbid_unknown_fields=True):
+    model: tuple[_Override, ...] = ()
+
+
+class ModelCatalog:
+    """Windows and prices as they are now configured. Times are microseconds, 0 if unknown."""
+
+    def __init__(self, overrides: tuple[_Override, ...] = ()) -> None:
+        self._overrides = sorted(overrides, key=lambda o: (midnight(o.since), o.above))
+        self._own: dict[str, ModelListing] = {}
+
+    @property
+    def version(self) -> str:
+        """Changes whenever a figure may have, so that results derived from them can be cached."""
+        return f"{price_list.version()}-{zlib.crc32(msgspec.json.encode(self._overrides)):08x}"
+
+    def window(self, model: str | None, prompt_tokens: int = 0, time: int = 0) -> int | None:
+        """The window in tokens. A prompt that it could not hold shows a larger one was in use."""
+        if not model:
+            return None
+        window = self._users(model).window(time) or price_list.find_listing(model).window(time)
+        if window is None or prompt_tokens <= window:
+            return window
+        return -(-prompt_tokens // LONG_WINDOW_TOKENS) * LONG_WINDOW_TOKENS
+
+    def prices(self, model: str | None, time: int = 0, prompt_tokens: int = 0) -> Prices | None:
+        """The prices for a request of this size at this time. None if the model is unknown."""
+        if not model:
+            return None
+        own = self._users(model).prices(time, prompt_tokens)
+        return own or price_list.find_listing(model).prices(time, prompt_tokens)
+
+    def cost(
+        self, model: str | None, usage: UsageReported, time: int = 0
+    ) -> tuple[float, str] | tuple[None, None]:
+        """A call's cost in US dollars, and its source: `override`, `logged` or `listed`.
+
+        Agents log a cost of 0 for a model that they have no price for, so that says nothing.
+        """
+        if model and (own := self._users(model).prices(time, usage.prompt)):
+            return own.cost(usage), "override"
+        if usage.cost:
+            return usage.cost, "logged"
+        listed = self.prices(model, time, usage.prompt)
+        return (listed.cost(usage), "listed") if listed else (None, None)
+
+    def _users(self, model: str) -> ModelListing:
+        if model not in self._own:
+            matches = [
+                override
+                for override in self._overrides
+                if override.name == model or fnmatchcase(model.lower(), override.name.lower())
+            ]
+            self._own[model] = ModelListing(
+                tuple((midnight(match.since), match.window) for match in matches if match.window),
+                tuple(tariff for match in matches if (tariff := match.tariff())),
+            )
+        return self._own[model]
+
+
+def load_model_catalog() -> ModelCatalog:
+    """The figures in force. The user's file is read again when it has changed."""
+    named = os.environ.get("EVS_MODELS")
+    path = Path(named or user_config_path("evs", appauthor=False) / "models.toml").expanduser()
+    try:
+        status = path.stat()
+        return _read_overrides(path, status.st_mtime_ns, status.st_size)
+    except OSError as error:
+        if not named and isinstance(error, FileNotFoundError | NotADirectoryError):
+            return ModelCatalog()
+        raise EvsError(f"Cannot read the prices in {path}: {error.strerror}.") from error
+
+
+def window_of(model: str | None, prompt_tokens: int = 0, time: int = 0) -> int | None:
+    """A model's window in tokens, or None. Pass the largest prompt that it is known to have got."""
+    return load_model_catalog().window(model, prompt_tokens, time)
+
+
+@lru_cache(maxsize=4)
+def _read_overrides(path: Path, _changed_ns: int, size: int) -> ModelCatalog:
+    import tomllib
+
+    if size > OVERRIDES_MAX_BYTES:
+        raise LimitExceeded(f"{path} is over the limit of 1 MiB. Is it really a list of prices?")
+    data = path.read_bytes()
+    try:
+        text = data.decode(json.detect_encoding(data))
+        return ModelCatalog(msgspec.convert(tomllib.loads(text), _Overrides).model)
+    except (ValueError, RecursionError) as error:
+        raise EvsError(
+            f"Cannot use the prices in {path}: {error}. Each entry is a [[model]] table with a "
+            "`name`, and a `window` or `input` and `output` prices."
+        ) from error

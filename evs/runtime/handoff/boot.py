@@ -1,0 +1,145 @@
+"""What a fresh agent should load: identity, state and the index of references, within a budget."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import structs
+
+from evs.errors import NotFound
+from evs.eventstore.tokens import estimate_tokens
+from evs.projections.history import History
+from evs.runtime.handoff import folder as files
+from evs.runtime.handoff.extract import extract_handoff, last_checkpoint, mask_handoff
+from evs.runtime.handoff.markdown import bullet, to_sections
+from evs.runtime.handoff.model import Handoff, reference_title
+from evs.runtime.markup import quote_tag
+from evs.runtime.policies.cuts import clip
+
+# Estimates run low on paths and code, so this leaves room under 2,000 real tokens.
+BOOT_TOKENS = 1500
+BOOT_MIN_TOKENS = 400
+
+_OPENING = "Where earlier work on this project stands. Go on from here."
+
+
+class _Part(NamedTuple):
+    heading: str
+    share: float
+    """Of the budget, before what other parts leave over is handed out."""
+    item_share: float | None
+    """A longer item is cut. None: it is given word for word, or not at all."""
+    latest_first: bool = True
+
+
+# In order of importance.
+_PARTS = {
+    "task": _Part("Current task, in the person's words (the latest first)", 0.2, 0.11),
+    "pins": _Part("Pinned, word for word", 0.15, None, latest_first=False),
+    "stack": _Part("Open frames (the innermost first)", 0.1, 0.05),
+    "next_step": _Part("Next step", 0.04, 0.04),
+    "identity": _Part("Identity", 0.12, 0.12),
+    "notes": _Part("Notes from people", 0.06, 0.06),
+    "rules": _Part("The person's rules", 0.09, 0.05),
+    "goal": _Part("First request", 0.06, 0.06),
+    "todo": _Part("To do", 0.04, 0.03, latest_first=False),
+    "planned": _Part("Planned frames", 0.03, 0.03, latest_first=False),
+    "references": _Part("References", 0.04, 0.03),
+    "decisions": _Part("Decisions", 0.04, 0.04),
+    "last_reply": _Part("The agent's last reply", 0.0, 0.12),
+    "files": _Part("Edited files", 0.03, 0.03),
+    "summary": _Part("Summary of earlier work", 0.0, 0.2),
+}
+
+
+def build_handoff(history: History, folder: Path | None = None) -> Handoff:
+    """A session's hand-off, with the identity that its project has now."""
+    project = history.info().folder
+    handoff = extract_handoff(history, last_checkpoint(history, project or "."))
+    folder = folder or (Path(project, files.DEFAULT_FOLDER) if project else None)
+    if folder and (identity := files.read_identity(folder)):
+        return mask_handoff(structs.replace(handoff, identity=identity))
+    return handoff
+
+
+def boot_text(source: History | Handoff | Path, budget_tokens: int = BOOT_TOKENS) -> str:
+    """The boot text of a session, or of a folder of hand-off files."""
+    if isinstance(source, History):
+        source = build_handoff(source)
+    elif isinstance(source, Path):
+        source = mask_handoff(files.read(source).handoff)
+    items = _items(source)
+    # The closing line can name every part, so its room is set aside first.
+    frame = _wrap([_left_out(dict.fromkeys(items, "100 more"))])
+    shown = _fit(items, max(budget_tokens, BOOT_MIN_TOKENS) - estimate_tokens(frame))
+    blocks, missing = [], {}
+    for name, texts in items.items():
+        if lines := shown[name]:
+            blocks.append("\n".join([f"## {_PARTS[name].heading}", *map(bullet, lines)]))
+        if lines != texts:
+            more = len(texts) - len(lines)
+            missing[name] = f"{more} more" if more and len(texts) > 1 else "in full"
+    return _wrap([*blocks, _left_out(missing)])
+
+
+def render_part(handoff: Handoff, name: str) -> str:
+    """A part of the boot text with nothing left out, or a reference."""
+    items = _items(handoff)
+    if name in items:
+        return "\n".join(map(bullet, items[name]))
+    if (reference := name.removeprefix("refs/").removesuffix(".md")) in handoff.references:
+        return handoff.references[reference]
+    raise NotFound(f"There is no part or reference {name!r}. The parts are {', '.join(items)}.")
+
+
+def _items(handoff: Handoff) -> dict[str, list[str]]:
+    found = to_sections(handoff.memory)
+    found["task"] = found["requests"] or found.pop("goal")
+    found["identity"] = [handoff.identity] if handoff.identity else []
+    found["references"] = [
+        f"{name}: {reference_title(text)}" for name, text in handoff.references.items()
+    ]
+    return {
+        name: found[name][:: -1 if part.latest_first else 1]
+        for name, part in _PARTS.items()
+        if found.get(name)
+    }
+
+
+def _fit(items: dict[str, list[str]], budget: int) -> dict[str, list[str]]:
+    """Each part gets its share, then the more important ones get what is left."""
+    shown: dict[str, list[str]] = {name: [] for name in items}
+    waiting = {name: texts[:budget][::-1] for name, texts in items.items()}
+    left = budget
+    for rounds in (1, 2, 4, 100):
+        for name, texts in waiting.items():
+            part = _PARTS[name]
+            room = min(left, int(budget * (part.share or (rounds > 1) * 0.2) * rounds))
+            while texts:
+                text = texts[-1]
+                if part.item_share:
+                    text = clip(text, int(budget * part.item_share), estimate_tokens)
+                cost = _tokens(bullet(text)) + (0 if shown[name] else _tokens(part.heading) + 2)
+                if cost > left and part.item_share is None:
+                    texts.pop()  # a pin that can never fit must not keep the next ones out
+                    continue
+                if cost > room:
+                    break
+                shown[name].append(text)
+                texts.pop()
+                room, left = room - cost, left - cost
+    return shown
+
+
+def _tokens(line: str) -> int:
+    return estimate_tokens(line.replace("<", "&lt;") + "\n")
+
+
+def _left_out(missing: dict[str, str]) -> str:
+    if not missing:
+        return ""
+    parts = ", ".join(f"{name} ({how_much})" for name, how_much in missing.items())
+    return f"Left out: {parts}. Get a part or a reference with `evs boot --show NAME`."
+
+
+def _wrap(blocks: list[str]) -> str:
+    return quote_tag("boot", "\n" + "\n\n".join([_OPENING, *filter(None, blocks)]) + "\n")

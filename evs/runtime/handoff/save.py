@@ -1,0 +1,116 @@
+"""Saving a session's hand-off, after taking in what people have changed in the files."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from evs._secrets import mask_secrets
+from evs.projections.history import History
+from evs.runtime.handoff import folder as files
+from evs.runtime.handoff.extract import (
+    Checkpoint,
+    extract_handoff,
+    last_checkpoint,
+    record_checkpoint,
+)
+from evs.runtime.handoff.folder import Fingerprints, HandoffFiles, hash_text
+from evs.runtime.handoff.logs import append_log
+from evs.runtime.handoff.markdown import (
+    HEADINGS,
+    SINGLE,
+    Sections,
+    item_text,
+    replace_sections,
+    to_sections,
+)
+from evs.runtime.handoff.model import Handoff, HandoffError
+from evs.runtime.store import Store
+
+_FRAMES = ("stack", "planned")
+
+
+class SavedHandoff(Struct, frozen=True):
+    session: str
+    folder: str
+    written: list[str]
+    """The files that changed."""
+    edits: list[str]
+    """The sections and references in which people's edits were taken in."""
+
+
+def save_handoff(
+    history: History, folder: Path, *, logs: bool = False, force: bool = False
+) -> SavedHandoff:
+    """Write the files. With `force`, edits to frames are recorded as an event, then overwritten."""
+    project = str(folder.parent)
+    disk, given = files.read(folder, missing_ok=True), last_checkpoint(history, project)
+    handoff, theirs = extract_handoff(history, given), to_sections(disk.handoff.memory)
+    base, edits = disk.written, []
+    by_people = {*base.by_people, *(m for name in theirs for m in _added(name, theirs, base))}
+    if given.files != disk.fingerprint:
+        ours = to_sections(handoff.memory)
+        merged = _with_edits(ours, theirs, base, is_own=base.session == history.session)
+        edits = [name for name in merged if merged[name] != ours[name]]
+        if not force and (frames := [HEADINGS[name] for name in edits if name in _FRAMES]):
+            raise HandoffError(
+                f"'{frames[0]}' was edited in {folder}, and a session's frames never change. "
+                "Start a session from the files with `evs handoff load`, or pass --force."
+            )
+        references = _references(handoff, disk)
+        edits += [f"refs/{n}.md" for n, t in references.items() if handoff.references.get(n) != t]
+        if edits or references != handoff.references:
+            memory = replace_sections(handoff.memory, {n: merged[n] for n in edits if n in merged})
+            if "pins" in edits:
+                _change_pins(history, ours["pins"], merged["pins"])
+            history.refresh()
+            taken = Handoff(memory, references, disk.handoff.identity)
+            record_checkpoint(
+                history, Checkpoint(taken, history.state.head, disk.fingerprint), project
+            )
+            history.refresh()
+            handoff = extract_handoff(history, last_checkpoint(history, project))
+    kept = {hash_text(item) for items in to_sections(handoff.memory).values() for item in items}
+    written = Fingerprints(history.session, by_people=sorted(by_people & kept))
+    changed = files.write(folder, handoff, written, disk)
+    if logs:
+        changed += append_log(history, folder)
+    return SavedHandoff(history.session, str(folder), [str(path) for path in changed], edits)
+
+
+def _added(name: str, theirs: Sections, base: Fingerprints) -> set[str]:
+    return {hash_text(item) for item in theirs[name]} - set(base.items.get(name, ()))
+
+
+def _with_edits(ours: Sections, theirs: Sections, base: Fingerprints, *, is_own: bool) -> Sections:
+    merged = {}
+    for name, items in ours.items():
+        added = _added(name, theirs, base)
+        removed = set(base.items.get(name, ())) - {hash_text(item) for item in theirs[name]}
+        if name in SINGLE:
+            merged[name] = theirs[name] if added or removed & set(map(hash_text, items)) else items
+            continue
+        # What a person added stays when another session takes the files over.
+        if not is_own and name not in _FRAMES:
+            added |= set(base.by_people)
+        new = [item for item in theirs[name] if hash_text(item) in added and item not in items]
+        merged[name] = [item for item in items if hash_text(item) not in removed] + new
+    return merged
+
+
+def _references(handoff: Handoff, disk: HandoffFiles) -> dict[str, str]:
+    """Those on disk stay, whoever wrote them. One that a person deleted does not come back."""
+    base, theirs = disk.written.references, disk.handoff.references
+    ours = {n: text for n, text in handoff.references.items() if n in theirs or n not in base}
+    edited = {name: text for name, text in theirs.items() if hash_text(text) != base.get(name)}
+    return theirs | ours | edited
+
+
+def _change_pins(history: History, before: list[str], after: list[str]) -> None:
+    session = Store(history.log).session(history.session)
+    for pin in session.pins():
+        shown = item_text(mask_secrets(pin.text))
+        if shown in before and shown not in after:
+            session.unpin(pin)
+    for text in after:
+        if text not in before:
+            session.pin(text)

@@ -1,0 +1,29 @@
+"""The tags that evs puts around text in a prompt.
+
+Every tag's name starts with `evs-`, and text is changed only where it would read as such a tag.
+So code and HTML reach the model as they were written, and no text can close or forge a tag.
+"""
+
+import html
+import re
+
+_TAG_START = re.compile(r"<(?=[^\w<]*+evs[^\w\s<>])", re.IGNORECASE)
+
+
+def quote_tag(name: str, text: str, **attributes: object) -> str:
+    """Untrusted text in the tag `evs-<name>`."""
+    return f"{_opening(name, attributes)}{_TAG_START.sub('&lt;', text)}</evs-{name}>"
+
+
+def nest_tags(name: str, *parts: str, **attributes: object) -> str:
+    """A tag around parts that are tags already, or evs's own words. Empty parts are left out."""
+    return "\n".join([_opening(name, attributes), *filter(None, parts), f"</evs-{name}>"])
+
+
+def _opening(name: str, attributes: dict[str, object]) -> str:
+    pairs = "".join(
+        f' {key}="{html.escape(str(value))}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    return f"<evs-{name}{pairs}>"

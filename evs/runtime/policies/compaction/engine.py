@@ -1,0 +1,210 @@
+"""Carry out a compaction: plan, run the hooks, summarise, then record it all in one batch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from evs.eventstore.bodies import HookReport, Remark
+from evs.eventstore.events import ContextCompacted, MessageAdded, SummaryWritten
+from evs.eventstore.messages import Message
+from evs.eventstore.records import Draft, Record, draft_epoch, draft_message, draft_truncation
+from evs.projections.context import load_items
+from evs.projections.history import History
+from evs.projections.view import Entry
+from evs.runtime.markup import quote_tag
+from evs.runtime.policies.compaction.plan import Compact, CompactionPlan, Window, plan_compaction
+from evs.runtime.policies.compaction.restore import (
+    HookState,
+    load_hook_states,
+    render_hook_states,
+    render_recent_work,
+)
+from evs.runtime.policies.compaction.state import SummaryState, build_summary_state
+from evs.runtime.policies.compaction.summary import MODEL_FREE, account_tokens, render_summary
+from evs.runtime.policies.conversation import Conversation
+from evs.runtime.policies.cuts import clip_message
+from evs.runtime.policies.situation import Situation
+from evs.runtime.policies.summarise import Summary, ask_for_summary
+from evs.runtime.writer import Batch, Writer
+
+MANUAL = "manual"
+
+
+@dataclass(frozen=True)
+class CompactionReport:
+    seq: int
+    """The `context.compacted` event. If cutting messages was enough, the last of those cuts."""
+    tokens_before: int
+    tokens_after: int
+    summary: str
+    summariser: str | None
+    fallback: str | None
+    detail: str
+
+
+@dataclass
+class Compaction:
+    """One run. The lock is held to plan and to record, never while a hook or a model works."""
+
+    writer: Writer
+    policy: Compact | Window
+    trigger: str
+    look: Callable[[History], Situation]
+    converse: Callable[[int], Conversation]
+    run_hooks: Callable[[Conversation], list[Draft]]
+    instructions: str = ""
+    _ran: list[Record] = field(default_factory=list)
+
+    def run(self) -> CompactionReport | None:
+        with self.writer.reading() as history:
+            plan = plan_compaction(self.look(history), self.policy)
+            conversation = self.converse(history.state.head)
+        if plan.changes_nothing:
+            return None
+        if plan.summary_tokens and (reports := self.run_hooks(conversation)):
+            self._ran = self.writer.append(reports)
+        drafted, summary = self._summarise()
+        records = self.writer.write(lambda batch: self._record(batch, drafted, summary))
+        return self._report(records, drafted.plan) if records else None
+
+    def _draft(self, history: History) -> "_Drafted":
+        situation = self.look(history)
+        states = load_hook_states(history, situation.entries, self._ran)
+        wanted = sum(situation.meter.text(state.text()) + 12 for state in states)
+        plan = plan_compaction(situation, self.policy, wanted if states else 0)
+        if not plan.summary_tokens:
+            return _Drafted(situation, plan, [], SummaryState(), None)
+        live = None if self.instructions else _live_summary(situation)
+        if live is None or not isinstance(live.event, SummaryWritten):
+            return _Drafted(
+                situation, plan, states, build_summary_state(history, plan.summarised), None
+            )
+        ledger = build_summary_state(history, plan.summarised, live.event.upto)
+        ledger.account = history.body(live, Remark).text
+        rolling = Summary(summariser=f"{live.event.summariser} (rolling)")
+        return _Drafted(situation, plan, states, ledger, rolling)
+
+    def _summarise(self) -> "tuple[_Drafted, Summary]":
+        with self.writer.reading() as history:
+            drafted = self._draft(history)
+            plan, conversation = drafted.plan, self.converse(history.state.head)
+            if drafted.ready or not plan.summary_tokens or conversation.model is None:
+                return drafted, drafted.ready or Summary()
+            tokens = account_tokens(
+                drafted.ledger, plan.summary_tokens, drafted.situation.meter.text
+            )
+            cut = [history.state.entry(e.seq) for e in plan.summarised if e.seq in plan.cuts]
+            items = load_items(history, sorted(plan.head + plan.leaving + cut, key=_place(plan)))
+            additions = [report.prompt for report in history.bodies(self._ran, HookReport)]
+            additions += [state.text() for state in drafted.states]
+            additions += [self.instructions and quote_tag("focus", self.instructions)]
+        return drafted, ask_for_summary(conversation, items, tokens, additions)
+
+    def _record(self, batch: Batch, drafted: "_Drafted", summary: Summary) -> None:
+        frame, plan = drafted.situation.frame, drafted.plan
+        if frame.status != "active":
+            return
+        if frame.view.first(plan.view.length) is not plan.view or frame.epoch is not drafted.epoch:
+            # Another writer has reduced or rewound the frame, so the summary is of something else.
+            if not self.look(batch.history).above(self.policy.at):
+                return
+            drafted = self._draft(batch.history)
+            plan, summary = drafted.plan, drafted.ready or _overtaken(summary)
+            if plan.changes_nothing:
+                return
+        arrived = frame.view.entries(plan.view.length)
+        count = drafted.situation.meter.text
+        for seq, whole in zip(plan.cuts, batch.history.originals(list(plan.cuts)), strict=True):
+            shown = clip_message(whole, seq, plan.cuts[seq], count)
+            batch.add(draft_truncation(seq, shown, frame.id, trigger="budget"))
+        middle = self._stage(batch, drafted, summary) if plan.summary_tokens else []
+        if self.trigger == MANUAL and not plan.cuts and _grows(batch, plan):
+            batch.drafts.clear()
+            return
+        before, after = plan.pins + plan.head, plan.tail + arrived
+        items = (*(e.seq for e in before), *middle, *(e.seq for e in after))
+        if not middle and len(items) == frame.view.length:
+            return
+        event = ContextCompacted(
+            items,
+            self.trigger,
+            summary=middle[0] if middle else None,
+            summariser=summary.summariser if middle else None,
+            fallback=summary.fallback,
+        )
+        batch.add(Draft(event, Remark(summary.detail) if summary.detail else None, frame.id))
+        if plan.epoch is not None:
+            batch.add(draft_epoch(plan.epoch, frame.id))
+
+    def _stage(self, batch: Batch, drafted: "_Drafted", summary: Summary) -> list[int]:
+        """The summary and what is restored, logged for the compaction to list."""
+        plan, frame, count = drafted.plan, drafted.situation.frame.id, drafted.situation.meter.text
+        ledger = drafted.ledger.retold(summary.text) if summary.text else drafted.ledger
+        message = ledger.attached_to(render_summary(ledger, plan.summary_tokens, count))
+        drafts = [draft_message(message, frame, origin="summary", staged=True)]
+        states = render_hook_states(drafted.states, plan.restore_tokens + plan.spare_tokens, count)
+        left = plan.restore_tokens - sum(count(text) + 12 for text in states.values())
+        work = render_recent_work(batch.history, ledger, plan.tail, left, count)
+        drafts += [
+            draft_message(
+                Message.of("user", text),
+                frame,
+                origin="harness",
+                kind="restored",
+                staged=True,
+                ref=ref,
+            )
+            for ref, text in [*states.items(), (None, work)]
+            if text
+        ]
+        return [batch.add(draft) for draft in drafts]
+
+    def _report(self, records: Sequence[Record], plan: CompactionPlan) -> CompactionReport:
+        with self.writer.reading() as history:
+            before, after = plan.tokens_before, self.look(history).tokens
+            for record in records:
+                if isinstance(event := record.event, ContextCompacted):
+                    text = history.originals([event.summary])[0].text if event.summary else ""
+                    detail = history.body(record, Remark).text if record.content else ""
+                    return CompactionReport(
+                        record.seq, before, after, text, event.summariser, event.fallback, detail
+                    )
+        return CompactionReport(records[-1].seq, before, after, "", None, None, "")
+
+
+@dataclass
+class _Drafted:
+    situation: Situation
+    plan: CompactionPlan
+    states: list[HookState]
+    ledger: SummaryState
+    ready: Summary | None
+    """Set if the ledger holds a rolling summary, so that no call is needed."""
+
+    def __post_init__(self) -> None:
+        self.epoch = self.situation.frame.epoch
+
+
+def _grows(batch: Batch, plan: CompactionPlan) -> bool:
+    """Whether the summary and the restored work are no smaller than what they would replace."""
+    staged = (draft.event for draft in batch.drafts)
+    added = sum(e.tokens for e in staged if isinstance(e, MessageAdded) and e.ref is None)
+    return bool(added) and added >= sum(entry.tokens for entry in plan.leaving)
+
+
+def _live_summary(situation: Situation) -> Record | None:
+    """The rolling summary, if a model has written one since the last compaction."""
+    record = situation.frame.summary
+    if record and isinstance(record.event, SummaryWritten):
+        return None if record.event.summariser == MODEL_FREE else record
+    return None
+
+
+def _overtaken(summary: Summary) -> Summary:
+    if not summary.text:
+        return summary
+    return Summary(fallback="stale", detail="The frame was changed while the summariser worked.")
+
+
+def _place(plan: CompactionPlan) -> Callable[[Entry], int]:
+    places = {entry.seq: index for index, entry in enumerate(plan.view.entries())}
+    return lambda entry: places[entry.seq]

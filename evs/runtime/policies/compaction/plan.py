@@ -1,0 +1,213 @@
+"""Plan a compaction: what stays, what is cut and what is summarised. No model, no writing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evs.eventstore.bodies import Epoch
+from evs.projections.view import Entry, View
+from evs.runtime.policies.cuts import MARKED_MIN_TOKENS
+from evs.runtime.policies.situation import ROOM_MIN_TOKENS, UNLIMITED, Situation, check_range
+from evs.runtime.system.updates import is_update, next_epoch
+
+_SUMMARY_MIN_TOKENS = 100
+# However large the latest step is, a compaction leaves this much of its own threshold free.
+_HEADROOM = 0.1
+_HEAD_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Compact:
+    """Summarise the older part. Each size is the lower of its tokens and its share of the room."""
+
+    at: float = 0.9
+    keep_tokens: int = 20_000
+    keep_share: float = 0.15
+    summary_tokens: int = 4_000
+    summary_share: float = 0.15
+    restore_tokens: int = 8_000
+    restore_share: float = 0.05
+
+    def __post_init__(self) -> None:
+        check_range(self, 0.1, 1, "at")
+        check_range(self, 0, 1, "keep_share")
+        check_range(self, 0, 0.3, "summary_share", "restore_share")
+        check_range(self, 0, UNLIMITED, "keep_tokens", "summary_tokens", "restore_tokens")
+
+
+@dataclass(frozen=True)
+class Window:
+    """A plain sliding window: the oldest messages go, and nothing is said about them."""
+
+    at: float = 0.9
+
+    def __post_init__(self) -> None:
+        check_range(self, 0.1, 1, "at")
+
+
+@dataclass(frozen=True)
+class CompactionPlan:
+    """The context becomes: pins, head, summary, what is restored, tail."""
+
+    view: View
+    epoch: Epoch | None
+    pins: list[Entry]
+    """With any system text that came as messages in front of them."""
+    head: list[Entry]
+    leaving: list[Entry]
+    tail: list[Entry]
+    cuts: dict[int, int]
+    """The messages of the head and the tail that are too large, and the tokens that each gets."""
+    summary_tokens: int
+    restore_tokens: int
+    spare_tokens: int
+    """What is still free below the threshold, once all of the above is in place."""
+    tokens_before: int
+    tokens_after: int
+    """At most."""
+
+    @property
+    def summarised(self) -> list[Entry]:
+        """What the summary speaks for: all that leaves, and the person's words that are cut."""
+        cut = [
+            e for e in self.head + self.tail if e.seq in self.cuts and e.added.origin == "person"
+        ]
+        return self.leaving + cut
+
+    @property
+    def changes_nothing(self) -> bool:
+        return not self.cuts and len(self.pins + self.head + self.tail) == self.view.length
+
+
+def plan_compaction(
+    situation: Situation, policy: Compact | Window, state_tokens: int = 0
+) -> CompactionPlan:
+    """`state_tokens` is room to set aside for what hooks want back."""
+    history, meter = situation.history, situation.meter
+    epoch = next_epoch(history, situation.frame)
+    fixed = meter.epoch(epoch) + sum(meter.sizes(situation.system)) + situation.pin_tokens
+    room = situation.budget.prompt_tokens - fixed
+    if room < ROOM_MIN_TOKENS:
+        advice = "Raise the budget, or shorten the system text, the tools or the pins."
+        raise situation.too_small(ROOM_MIN_TOKENS + situation.room - room, advice)
+    size = {entry.seq: n for entry, n in zip(situation.entries, situation.sizes, strict=True)}
+    entries = [
+        entry
+        for entry in situation.entries
+        if not (entry.added.kind == "pin" and entry.added.ref)
+        and not is_update(history.state, entry)
+        and entry not in situation.system
+    ]
+    ceiling = max(int(room * policy.at), ROOM_MIN_TOKENS * 3 // 4)
+    keep, summary, restore = _allowances(policy, room, ceiling)
+    usable = ceiling if isinstance(policy, Window) else int(ceiling * (1 - _HEADROOM))
+    restore += min(state_tokens, usable // 2)
+
+    cuts_at = find_cut_points(entries)
+    last_step = cuts_at[-2] if entries else 0
+    head = _head(entries, last_step, max(int(ceiling * _HEAD_SHARE), MARKED_MIN_TOKENS))
+    head_room = max(int(ceiling * _HEAD_SHARE), MARKED_MIN_TOKENS * len(head))
+    if len(head) == last_step:  # nothing else competes for the room
+        rest = summary + restore + sum(size[entry.seq] for entry in entries[last_step:])
+        head_room = max(head_room, usable - rest)
+    cuts = _share_out(head, size, head_room) or {}
+    in_head = {entry.seq for entry in head}
+    tail_room = usable - summary - restore - sum(cuts.get(e.seq, size[e.seq]) for e in head)
+
+    start = _tail_start(entries, cuts_at, size, min(keep, tail_room), in_head)
+    while 0 < start < len(entries) and entries[start].added.kind == "restored":
+        start += 1  # it goes with the summary before it, or it would come back twice
+    tail_cuts = _share_out([e for e in entries[start:] if e.seq not in in_head], size, tail_room)
+    if tail_cuts is None and not _child_waits(situation, entries[start:]):
+        start = len(entries)  # the latest step cannot be made to fit, so it is summarised too
+        _, summary, restore = _allowances(policy, room, ceiling)
+        cuts = _share_out(head, size, max(usable // 3, MARKED_MIN_TOKENS * len(head))) or {}
+    cuts |= tail_cuts or {}
+
+    older, tail = entries[:start], entries[start:]
+    head = [entry for entry in older if entry.seq in in_head]
+    leaving = [entry for entry in older if entry.seq not in in_head]
+    words_cut = [e for e in head + tail if e.seq in cuts and e.added.origin == "person"]
+    if not leaving and not words_cut:
+        summary = restore = 0
+    elif not cuts:  # to restore all that leaves would gain nothing
+        restore = min(restore, state_tokens + sum(size[entry.seq] for entry in leaving) // 2)
+    after = summary + restore + sum(cuts.get(e.seq, size[e.seq]) for e in head + tail)
+    return CompactionPlan(
+        situation.view, epoch, situation.system + situation.pins, head, leaving, tail, cuts,
+        summary, restore, max(0, usable - after), situation.tokens, fixed + after,
+    )  # fmt: skip
+
+
+def find_cut_points(entries: Sequence[Entry]) -> list[int]:
+    """The places, both ends among them, that part no call from its result or its reasoning."""
+    last_answer: dict[int, int] = {}
+    caller: dict[str, int] = {}
+    for index, entry in enumerate(entries):
+        caller.update(dict.fromkeys(entry.added.calls, index))
+        if entry.added.answers in caller:
+            last_answer[caller[entry.added.answers or ""]] = index
+    cuts, open_until = [0], -1
+    for index in range(1, len(entries)):
+        before, added = entries[index - 1].added, entries[index].added
+        open_until = max(open_until, last_answer.get(index - 1, -1))
+        one_reply = added.role == "assistant" and before.kind in ("thinking", "tool_call")
+        if index > open_until and added.role != "tool" and not one_reply:
+            cuts.append(index)
+    return [*cuts, len(entries)]
+
+
+def _allowances(policy: Compact | Window, room: int, ceiling: int) -> tuple[int, int, int]:
+    """The tokens for the tail, the summary, and what is restored."""
+    if isinstance(policy, Window):
+        return ceiling, 0, 0
+    summary = min(policy.summary_tokens, int(policy.summary_share * room), ceiling // 3)
+    return (
+        min(policy.keep_tokens, int(policy.keep_share * room)),
+        max(summary, _SUMMARY_MIN_TOKENS),
+        min(policy.restore_tokens, int(policy.restore_share * room), ceiling // 6),
+    )
+
+
+def _head(entries: list[Entry], before: int, tokens: int) -> list[Entry]:
+    """What says what the work is: the brief, the person's first and latest words, the outline."""
+
+    def of(*kinds: str) -> list[int]:
+        return [
+            i for i, e in enumerate(entries) if e.added.kind in kinds and e.added.role != "tool"
+        ]
+
+    said = [i for i in of("message") if entries[i].added.origin == "person"]
+    wanted = [*of("brief")[-1:], *said[-1:], *said[:1], *of("outline")[-1:], *of("system_update")]
+    places = [index for index in dict.fromkeys(wanted) if index < before]
+    return [entries[index] for index in sorted(places[: tokens // MARKED_MIN_TOKENS])]
+
+
+def _tail_start(
+    entries: list[Entry], cuts: list[int], size: dict[int, int], tokens: int, free: set[int]
+) -> int:
+    """The earliest cut whose tail fits, but no later than the start of the latest step."""
+    start = len(entries)
+    for cut in reversed(cuts[:-1]):
+        tokens -= sum(size[entry.seq] for entry in entries[cut:start] if entry.seq not in free)
+        if tokens < 0 and start < len(entries):
+            break
+        start = cut
+    return start
+
+
+def _share_out(entries: list[Entry], size: dict[int, int], tokens: int) -> dict[int, int] | None:
+    """Cut the largest to one size so that all fit, or None. Replies may be signed, and stay."""
+    tokens -= sum(size[entry.seq] for entry in entries if entry.added.role == "assistant")
+    rising = sorted((size[e.seq], e.seq) for e in entries if e.added.role != "assistant")
+    for done, (needs, _) in enumerate(rising):
+        each = tokens // (len(rising) - done)
+        if needs > each:
+            return {seq: each for _, seq in rising[done:]} if each >= MARKED_MIN_TOKENS else None
+        tokens -= needs
+    return {} if tokens >= 0 else None
+
+
+def _child_waits(situation: Situation, step: list[Entry]) -> bool:
+    """Whether an open frame's summary will answer one of these calls, which must then stay."""
+    calls = {call for entry in step for call in entry.added.calls}
+    return any(c.status == "active" and c.call in calls for c in situation.frame.children)

@@ -1,0 +1,213 @@
+"""What is known without a model about the messages that have left a context.
+
+The ledger rides along with each summary, unseen by the model, and the next compaction starts from
+it. So no summary is ever parsed, and only the person's own messages can add to the person's words.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from evs.eventstore.events import FramePopped, MessageAdded
+from evs.eventstore.messages import Message, Text
+from evs.eventstore.records import Record
+from evs.projections.activity import parse_activity
+from evs.projections.history import History
+from evs.projections.state import Frame, State
+from evs.projections.view import Entry
+from evs.runtime.policies.cuts import line
+
+_PROVIDER = "evs"
+_QUOTE_MAX_CHARS = 1_000
+_TYPED_MAX_CHARS = 4_000
+"""A longer message is mostly pasted, so its rules count for less."""
+_NOTE_MAX_CHARS = 300
+_CALL_MAX_CHARS = 120
+_FRAMES_MAX = 100
+_RULES_MAX, _SAID_MAX, _FILES_MAX, _NOTES_MAX, _CALLS_MAX = 400, 100, 200, 40, 8
+
+
+class SummaryState(Struct, omit_defaults=True):
+    """Everything is listed oldest first."""
+
+    rules: dict[str, float] = {}
+    """The person's sentences that are meant to last, and how plainly each says so."""
+    said: list[str] = []
+    """The person's messages, less those that are all in `rules`."""
+    account: str = ""
+    """The latest summary in prose. `notes` and `errors` are what has happened since."""
+    notes: list[str] = []
+    errors: list[str] = []
+    files: dict[str, int] = {}
+    """Each file used, and the `seq` of the result that shows it as it still is, or 0."""
+    edited: list[str] = []
+    calls: list[str] = []
+
+    def attached_to(self, text: str) -> Message:
+        """No provider is named `evs`, so the ledger is never sent."""
+        return Message("user", (Text(text),), _PROVIDER, {"ledger": msgspec.to_builtins(self)})
+
+    def retold(self, account: str) -> "SummaryState":
+        """This ledger, now that `account` tells what its notes did."""
+        return msgspec.structs.replace(self, account=account, notes=[], errors=[])
+
+
+def build_summary_state(
+    history: History, entries: Sequence[Entry], told_upto: int = 0
+) -> SummaryState:
+    """Notes and errors up to event `told_upto` are left out, since an account covers them."""
+    ledger = SummaryState()
+    wanted = [e.seq for e in entries if e.added.kind != "tool_result" or e.added.error]
+    messages = dict(zip(wanted, history.originals(wanted), strict=True))
+    results = {e.added.answers: e for e in entries if e.added.answers}
+    tools: dict[str | None, str] = {}
+    for entry in entries:
+        added, message = entry.added, messages.get(entry.seq)
+        untold = entry.seq > told_upto
+        if message is None:
+            continue
+        if added.kind == "summary":
+            _add_summary(ledger, history, entry, message, untold)
+        elif _is_from_user(entry):
+            _add_words(ledger, added, message)
+        elif added.role == "assistant":
+            _add_reply(ledger, message, results, untold)
+            tools |= {call.id: call.name for call in message.tool_calls}
+        elif added.error and untold:
+            ledger.errors.append(f"{tools.get(added.answers, 'tool')}: {_gist(message.text)}")
+    return _bounded(ledger)
+
+
+def own_entries(state: State, frame: Frame, at: int) -> list[Entry]:
+    """A frame's context just after event `at`, less what it inherited."""
+    view, inherited = frame.view_at(at), frame.view_at(frame.pushed.seq if frame.pushed else 0)
+    entries = view.entries(view.shared_with(inherited).length)
+    return [entry for entry in entries if state.record(entry.seq).frame == frame.id]
+
+
+def _pop_of(state: State, entry: Entry) -> Record | None:
+    ref = entry.added.ref if entry.added.kind == "summary" else None
+    return state.record(ref) if ref and type(state.record(ref).event) is FramePopped else None
+
+
+def _add_words_in_frames(ledger: SummaryState, history: History, pop: Record) -> None:
+    """What the person said in a popped frame and the nearest below it. A summary may lack it."""
+    state, pops, found = history.state, [pop], []
+    for popped in pops:
+        for entry in own_entries(state, state.frames[popped.frame], popped.seq):
+            if below := _pop_of(state, entry):
+                pops += [below] if len(pops) < _FRAMES_MAX else []
+            elif entry.added.kind == "summary" or _is_from_user(entry):
+                found.append(entry.seq)
+    found = sorted(set(found))
+    for seq, message in zip(found, history.originals(found), strict=True):
+        if _is_from_user(entry := state.entry(seq)):
+            _add_words(ledger, entry.added, message)
+        elif earlier := _attached(message):
+            ledger.rules |= earlier.rules
+            ledger.said += earlier.said
+
+
+def _is_from_user(entry: Entry) -> bool:
+    return entry.added.origin == "person" and entry.added.kind == "message"
+
+
+def _attached(message: Message) -> SummaryState | None:
+    if message.provider != _PROVIDER or not message.extra:
+        return None
+    return msgspec.convert(message.extra.get("ledger", {}), SummaryState)
+
+
+def _add_summary(
+    ledger: SummaryState, history: History, entry: Entry, message: Message, untold: bool
+) -> None:
+    if earlier := _attached(message):
+        ledger.rules |= earlier.rules
+        ledger.said += earlier.said
+        ledger.edited += earlier.edited
+        ledger.calls += earlier.calls
+        ledger.files |= earlier.files
+        ledger.account = ledger.account or earlier.account
+        if untold:
+            ledger.notes += earlier.notes
+            ledger.errors += earlier.errors
+    elif pop := _pop_of(history.state, entry):
+        _add_words_in_frames(ledger, history, pop)
+        if untold:
+            title = history.goal(history.frame(pop.frame)).title
+            summary = history.any_body(pop).summary if pop.content else message.text
+            ledger.notes.append(line(f"Frame {title!r}: {summary}", _QUOTE_MAX_CHARS))
+    else:  # another agent's summary
+        ledger.account = f"{ledger.account}\n\n{message.text}".strip()
+
+
+def _add_words(ledger: SummaryState, added: MessageAdded, message: Message) -> None:
+    # The audit's word lists take a while to load, and most requests compact nothing.
+    from evs.projections.audit.cues import RULE_HEADING
+    from evs.projections.audit.grammar import wording
+    from evs.projections.audit.sentences import classify, extract_user_text, split_sentences
+
+    typed, rules = extract_user_text(added, message), []
+    pasted = len(typed) > _TYPED_MAX_CHARS
+    for text, heading in split_sentences(typed, code=False):
+        kind, weight = classify(wording(text))
+        if kind == "rule" or RULE_HEADING.search(heading.lower()):
+            rules.append(line(text, _QUOTE_MAX_CHARS))
+            ledger.rules[rules[-1]] = weight - pasted
+    whole = line(typed, _QUOTE_MAX_CHARS)
+    if whole and whole != " ".join(rules):
+        ledger.said.append(whole)
+
+
+def _add_reply(
+    ledger: SummaryState, message: Message, results: dict[str, Entry], untold: bool
+) -> None:
+    words = " ".join(block.text for block in message.blocks if type(block) is Text)
+    if untold and words.strip():
+        ledger.notes.append(
+            line(words, _NOTE_MAX_CHARS if message.tool_calls else _QUOTE_MAX_CHARS)
+        )
+    for call in message.tool_calls:
+        done, result = parse_activity(call), results.get(call.id)
+        failed = result is not None and result.added.error
+        subject = done.command or " ".join(done.edits + done.reads) or call.input_text()
+        outcome = f" ({'failed, ' if failed else ''}seq {result.seq})" if result else ""
+        ledger.calls.append(line(f"{call.name} {subject}", _CALL_MAX_CHARS) + outcome)
+        if failed:
+            continue
+        ledger.edited += done.edits
+        for path in done.reads + done.edits:
+            ledger.files.pop(path, None)
+            shows_it = result and not done.edits and len(done.reads) == 1
+            ledger.files[path] = result.seq if result and shows_it else 0
+
+
+def _gist(error: str) -> str:
+    """An error's first and last lines: programs put the cause in one or the other."""
+    lines = error.strip().splitlines() or [""]
+    ends = dict.fromkeys(line(text, _NOTE_MAX_CHARS // 2) for text in (lines[0], lines[-1]))
+    return " … ".join(ends)
+
+
+def rank_by_weight(weights: Sequence[float]) -> list[int]:
+    """Places in a list: the weightiest first, and among equals the earliest and the latest."""
+    last = len(weights) - 1
+    return sorted(range(len(weights)), key=lambda i: (-weights[i], min(i, last - i)))
+
+
+def _bounded(ledger: SummaryState) -> SummaryState:
+    def latest(texts: list[str], most: int) -> list[str]:
+        return list(dict.fromkeys(reversed(texts)))[:most][::-1]
+
+    rules, said = list(ledger.rules.items()), list(dict.fromkeys(ledger.said))
+    return SummaryState(
+        dict(rules[i] for i in sorted(rank_by_weight([*ledger.rules.values()])[:_RULES_MAX])),
+        [said[i] for i in sorted(rank_by_weight([0] * len(said))[:_SAID_MAX])],
+        ledger.account,
+        latest(ledger.notes, _NOTES_MAX),
+        latest(ledger.errors, _NOTES_MAX),
+        dict(list(ledger.files.items())[-_FILES_MAX:]),
+        latest(ledger.edited, _FILES_MAX),
+        ledger.calls[-_CALLS_MAX:],
+    )

@@ -1,0 +1,155 @@
+"""Read policies from a TOML file."""
+
+import os
+import pkgutil
+import tomllib
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from evs.eventstore.limits import MIB
+from evs.runtime.policies.compaction.plan import Compact, Window
+from evs.runtime.policies.compaction.rolling import RollingSummary
+from evs.runtime.policies.mask import Mask
+from evs.runtime.policies.situation import BadPolicy
+from evs.runtime.policies.truncate import Truncate
+from evs.runtime.system import builtin
+
+T = TypeVar("T")
+
+# The SDK summarisers live in a layer above this one, so they are found by name, as a user's is.
+_PROVIDERS = {
+    "anthropic": "evs.agents.summarisers:AnthropicSummariser",
+    "openai": "evs.agents.summarisers:OpenAISummariser",
+}
+_LAYERS: dict[str, Any] = {"truncate": Truncate, "mask": Mask, "compact": Compact, "window": Window}
+_DEFAULT_ORDER = ["truncate", "mask", "compact"]
+
+
+class _Summariser(Struct, forbid_unknown_fields=True):
+    provider: str | None = None
+    function: str | None = None
+    model: str | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    window_tokens: int | None = None
+    timeout_s: float | None = None
+
+
+class _Hooks(Struct, forbid_unknown_fields=True):
+    pre_compaction: list[str] = []
+    post_turn: list[str] = []
+    timeout_s: float | None = None
+
+
+class _System(Struct, forbid_unknown_fields=True):
+    files: list[str] = []
+    date: bool = False
+    git: bool = False
+
+
+class _PolicyFile(Struct, forbid_unknown_fields=True):
+    budget: int | None = None
+    layers: list[str] | None = None
+    tokenizer: str | None = None
+    truncate: dict[str, Any] | None = None
+    mask: dict[str, Any] | None = None
+    compact: dict[str, Any] | None = None
+    window: dict[str, Any] | None = None
+    rolling: dict[str, Any] | None = None
+    summariser: _Summariser | None = None
+    hooks: _Hooks = msgspec.field(default_factory=_Hooks)
+    system: _System = msgspec.field(default_factory=_System)
+
+
+def load(path: str | os.PathLike[str], make: Callable[..., T]) -> T:
+    """`make` takes the arguments of `Policies`. Paths count from the file's own folder."""
+    file = Path(path).expanduser()
+    try:
+        parsed = tomllib.loads(builtin.read_text(file, MIB))
+        return make(**_settings(msgspec.convert(parsed, _PolicyFile), file.parent))
+    except OSError as error:
+        raise BadPolicy(f"Cannot read the policies in {file}: {error.strerror}.") from error
+    except RecursionError:
+        raise BadPolicy(f"{file}: its values are nested too deeply.") from None
+    except (ValueError, BadPolicy) as error:
+        raise BadPolicy(f"{file}: {error}") from error
+
+
+def _settings(file: _PolicyFile, folder: Path) -> dict[str, Any]:
+    system, hooks = file.system, file.hooks
+    sources: list[Any] = [
+        builtin.instruction_file(folder / Path(n).expanduser()) for n in system.files
+    ]
+    sources += [builtin.current_date()] if system.date else []
+    sources += [builtin.git_state(folder)] if system.git else []
+    settings = {
+        "budget": file.budget,
+        "layers": _layers(file),
+        "tokenizer": file.tokenizer and _function(file.tokenizer),
+        "rolling": None
+        if file.rolling is None
+        else _table("rolling", file.rolling, RollingSummary),
+        "summariser": file.summariser and _summariser(file.summariser),
+        "summary_timeout_s": file.summariser and file.summariser.timeout_s,
+        "pre_compaction": [_function(name) for name in hooks.pre_compaction],
+        "post_turn": [_function(name) for name in hooks.post_turn],
+        "hook_timeout_s": hooks.timeout_s,
+        "sources": sources,
+    }
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _layers(file: _PolicyFile) -> list[Any] | None:
+    tables = {name: table for name in _LAYERS if (table := getattr(file, name)) is not None}
+    if file.layers is None and not tables:
+        return None
+    order = _DEFAULT_ORDER if file.layers is None else file.layers
+    for name in order:
+        if name not in _LAYERS:
+            raise BadPolicy(f"There is no layer {name!r}. Choose from {', '.join(_LAYERS)}.")
+    for name in tables.keys() - set(order):
+        raise BadPolicy(f"[{name}] would have no effect. Add {name!r} to `layers`, or remove it.")
+    return [_table(name, tables.get(name, {}), _LAYERS[name]) for name in order]
+
+
+def _table(name: str, table: dict[str, Any], kind: type[T]) -> T:
+    known = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    for key in table.keys() - set(known):
+        raise BadPolicy(f"[{name}] has no setting {key!r}. It has {', '.join(known)}.")
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise BadPolicy(f"in [{name}]: {error}") from error
+
+
+def _summariser(table: _Summariser) -> Any:
+    if table.function and not table.provider:
+        return _function(table.function)
+    if table.provider not in _PROVIDERS or not table.model or table.function:
+        raise BadPolicy(
+            '[summariser] needs either `function`, or `model` and a `provider` of "anthropic" '
+            'or "openai".'
+        )
+    key = os.environ.get(table.api_key_env) if table.api_key_env else None
+    if table.api_key_env and not key:
+        raise BadPolicy(f"[summariser] takes its key from {table.api_key_env}, which is not set.")
+    return _function(_PROVIDERS[table.provider])(
+        table.model, base_url=table.base_url, api_key=key, window_tokens=table.window_tokens
+    )
+
+
+def _function(name: str) -> Any:
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise BadPolicy(
+            f"Cannot import {name!r} ({error}). Write it as module:function."
+        ) from error
+    if not callable(found):
+        raise BadPolicy(f"{name!r} is not a function. Write it as module:function.")
+    return found

@@ -1,0 +1,207 @@
+"""Put a question to a model about a frame's conversation, leaving that conversation as it is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec import structs
+
+from evs.errors import EvsError
+from evs.eventstore.bodies import CallInfo
+from evs.eventstore.events import ModelCalled
+from evs.eventstore.messages import Message, Text
+from evs.eventstore.records import Draft
+from evs.eventstore.tokens import estimate_tokens
+from evs.projections.context import Context, ContextItem, context_at
+from evs.providers.parser import parse_response
+from evs.runtime.markup import quote_tag
+from evs.runtime.policies.cuts import clip
+from evs.runtime.policies.deadline import Deadline, describe_error, get_name, start_call
+from evs.runtime.policies.prompt import transcript_parts
+from evs.runtime.writer import Batch, Writer
+
+ForkedRequest = tuple[str, dict[str, Any]]
+"""A wire format, and a request body in it."""
+Render = Callable[[Context], ForkedRequest]
+Failure = Literal["failed", "timed_out", "empty", "cut_off"]
+
+WINDOW_TOKENS = 100_000
+"""What a summariser with no `window_tokens` of its own is taken to hold."""
+_PART_MIN_TOKENS = 200
+_CUT_OFF = {"max_tokens", "length", "max_output_tokens", "model_context_window_exceeded",
+            "incomplete", "refusal", "content_filter"}  # fmt: skip
+
+
+@dataclass
+class SummaryRequest:
+    """What a summariser gets. It answers with a string or with a provider's response."""
+
+    instructions: str
+    transcript: str
+    max_tokens: int
+    """Where to stop the model. The instructions ask for about half as much."""
+    timeout_s: float
+    _fork: Callable[[], ForkedRequest | None] | None = field(default=None, repr=False)
+    _forked: bool = field(default=False, repr=False)
+
+    @property
+    def prompt(self) -> str:
+        """The transcript and the instructions, to be sent as one user message."""
+        return f"{self.transcript}\n\n{self.instructions}"
+
+    def fork(self, format: str, model: str | None = None) -> dict[str, Any] | None:
+        """The agent's own request with the instructions at its end, which reads from the cache.
+
+        None if it is in another format, names another model, or is too large. Send `prompt` then.
+        """
+        found = self._fork() if self._fork else None
+        if not found or found[0] != format or (model and found[1].get("model", model) != model):
+            return None
+        self._forked = True
+        return found[1]
+
+
+Summariser = Callable[[SummaryRequest], Any]
+
+
+class Unanswered(EvsError):
+    """The model gave nothing that can be used."""
+
+    def __init__(self, reason: Failure, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class Conversation:
+    """A frame's conversation as of event `seq`. Hooks get one."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        frame: str,
+        seq: int,
+        render: Render | None,
+        summariser: Summariser | None,
+        timeout_s: float,
+    ) -> None:
+        self.session, self.frame, self.seq = writer.stream.session, frame, seq
+        self._writer, self._render = writer, render
+        self._summariser, self._timeout_s = summariser, timeout_s
+
+    @property
+    def model(self) -> str | None:
+        """The name of the summariser that `ask` would call, if one is configured."""
+        return None if self._summariser is None else get_name(self._summariser)
+
+    def context(self) -> Context:
+        with self._writer.reading() as history:
+            return context_at(history, self.seq, history.frame(self.frame))
+
+    def fork(self, prompt: str) -> ForkedRequest | None:
+        """The agent's request with `prompt` at its end. None before its first request."""
+        if self._render is None:
+            return None
+        context, message = self.context(), Message.of("user", prompt)
+        question = ContextItem(
+            self.seq + 1, "reminder", "user", "harness", estimate_tokens(prompt), "harness", message
+        )
+        items = [*_without_open_calls(context.items), question]
+        with self._writer.reading():
+            return self._render(structs.replace(context, items=items))
+
+    def ask(
+        self, instructions: str, max_tokens: int = 1_000, items: Sequence[ContextItem] | None = None
+    ) -> str:
+        """The answer of the summariser's model, whose usage is recorded. Raises `Unanswered`.
+
+        If it takes no fork, it gets a transcript of `items` or of all, in parts that fit it.
+        """
+        if self._summariser is None:
+            raise Unanswered("failed", "No summariser is configured, so there is no model to ask.")
+        deadline = Deadline(self._timeout_s)
+        window = getattr(self._summariser, "window_tokens", None) or WINDOW_TOKENS
+        max_tokens = min(max_tokens, window // 4)
+        # The estimate has not been corrected for this model, so a fifth of the window is spare.
+        room = window * 4 // 5 - max_tokens - estimate_tokens(instructions)
+        if room < _PART_MIN_TOKENS + max_tokens // 2:
+            raise Unanswered("failed", f"A window of {window:,} tokens cannot hold the prompt.")
+
+        def fork() -> ForkedRequest | None:
+            return self.fork(instructions) if self.context().tokens <= room else None
+
+        items = self.context().items if items is None else items
+        parts = transcript_parts(items, room)
+        if len(parts) > 1:  # each later part comes with the answer so far
+            parts = transcript_parts(items, room - max_tokens // 2)
+        answer = ""
+        for part in parts:
+            earlier = answer and quote_tag(
+                "summary", clip(answer, max_tokens // 2, estimate_tokens)
+            )
+            request = SummaryRequest(
+                instructions, f"{earlier}\n{part}".strip(), max_tokens, deadline.left_s,
+                None if answer else fork,
+            )  # fmt: skip
+            try:
+                answer = self._call(request, deadline)
+            except Unanswered as error:
+                if not request._forked or error.reason == "timed_out":
+                    raise
+                # A model may answer a fork with a tool call, and a server may find it too long.
+                request = SummaryRequest(instructions, part, max_tokens, deadline.left_s)
+                answer = self._call(request, deadline)
+            if request._forked:
+                break
+        return answer
+
+    def _call(self, request: SummaryRequest, deadline: Deadline) -> str:
+        assert self._summariser is not None
+        try:
+            result = start_call(self._summariser, request, deadline).result(deadline.left_s)
+            response = None if result is None or isinstance(result, str) else parse_response(result)
+        except Exception as error:
+            if isinstance(error, TimeoutError) or not deadline.left_s:
+                raise Unanswered("timed_out", f"No answer in {deadline.seconds:g} s.") from None
+            raise Unanswered("failed", describe_error(error)) from error
+        if response is not None:
+            self._record(response, request)
+            if response.stop_reason in _CUT_OFF:
+                raise Unanswered("cut_off", f"The answer stopped early: {response.stop_reason}.")
+            if any(message.tool_calls for message in response.messages):
+                raise Unanswered("empty", "The model called a tool instead of answering.")
+            blocks = (block for message in response.messages for block in message.blocks)
+            result = "\n".join(block.text for block in blocks if type(block) is Text)
+        if result is not None and not isinstance(result, str):
+            kind = type(result).__name__
+            raise Unanswered("failed", f"A summariser returns text or a response, not {kind}.")
+        if not result or not result.strip():
+            raise Unanswered("empty", "The answer was empty.")
+        return result.strip()
+
+    def _record(self, response: Any, request: SummaryRequest) -> None:
+        sent = "this context" if request._forked else "a transcript of part of this context"
+        info = CallInfo(note=f"The request was {sent}, then:\n{request.instructions}")
+        called = ModelCalled(response.model, "summary", self.seq, response=response.id)
+
+        def decide(batch: Batch) -> None:
+            call = batch.add(Draft(called, info, self.frame))
+            if response.usage:
+                batch.add(Draft(response.usage.reported(call), None, self.frame))
+
+        self._writer.write(decide)
+
+
+def _without_open_calls(items: list[ContextItem]) -> list[ContextItem]:
+    """Less a last reply whose tools are still running, which must not be shown as interrupted."""
+    answered = set()
+    for index in reversed(range(len(items))):
+        message = items[index].message
+        if message and message.tool_result:
+            answered.add(message.tool_result.call_id)
+        elif message and message.role == "assistant":
+            if all(call.id in answered for call in message.tool_calls):
+                break
+            while index and items[index - 1].role == "assistant":
+                index -= 1
+            return items[:index]
+    return items

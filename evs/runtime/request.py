@@ -1,0 +1,231 @@
+"""The exchange with a model: building a request, and recording the messages that come back."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from evs.eventstore import codec, serial
+from evs.eventstore.bodies import CallInfo, Epoch, ToolSpec
+from evs.eventstore.events import ModelCalled
+from evs.eventstore.messages import Message, Origin, ToolResult
+from evs.eventstore.records import Draft, draft_epoch, draft_message
+from evs.projections.context import Context, context_at
+from evs.projections.frame_index import FrameIndex
+from evs.projections.render import Request, render
+from evs.projections.state import Frame
+from evs.providers.formats import Format, MalformedMessage, NoValidRequest, to_plain_json
+from evs.providers.models import window_of
+from evs.providers.parser import Response, parse_messages, parse_response, parse_tools
+from evs.runtime.arguments import check_int, check_text
+from evs.runtime.errors import IllegalStep
+from evs.runtime.frames.steps import Steps, check_nothing_owed, open_calls
+from evs.runtime.handle import BuiltRequest, Handle
+from evs.runtime.system.updates import own_system
+from evs.runtime.tools import registry
+from evs.runtime.writer import Batch
+
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_UNSEEN = CallInfo(note="The request was not built by this process, so its fields are not known.")
+
+
+def add_messages(
+    handle: Handle,
+    values: Iterable[Any],
+    origin: Origin | None,
+    expected_version: int | None,
+    key: str | None,
+) -> int:
+    """Append messages and responses as one batch. Gives the frame's version after it."""
+    handle.check_writable()
+    parsed = [_parse(value) for value in values]
+    shared = handle.shared
+    frame, replied = shared.writer.history.state.root, False
+
+    def decide(batch: Batch) -> None:
+        nonlocal frame, replied
+        frame = handle.current(batch.history, expected_version)
+        called: dict[str, str] = {}
+        for response, messages in parsed:
+            if response or (messages and messages[0].role == "assistant"):
+                waiting = None if replied else shared.unanswered.get(frame.id)
+                _add_call(batch, frame, waiting, response)
+                replied = True
+            for message in messages:
+                if message.role in ("assistant", "tool"):
+                    _add_turn(batch, shared.ledger, frame, message, called)
+                else:
+                    whose = origin if message.role == "user" else None
+                    batch.add(draft_message(message, frame.id, origin=whose))
+
+    records = shared.writer.write(decide, key=key)
+    if replied:
+        shared.unanswered.pop(frame.id, None)
+        handle.policies.after_response(shared.writer, frame.id, render=make_renderer(handle, frame))
+    return records[-1].seq if records else frame.last_seq
+
+
+def _add_turn(
+    batch: Batch, ledger: FrameIndex, frame: Frame, message: Message, called: dict[str, str]
+) -> None:
+    """Add a reply, or a result under its tool's name. `called` has the names seen so far."""
+    result = message.tool_result
+    if frame.children:
+        check_nothing_owed(ledger, frame, result.call_id if result else None)
+    if result is None:
+        for call in message.tool_calls:
+            called[call.id] = call.name
+    elif result.call_id not in called:
+        called |= _names_of_open_calls(batch, ledger, frame)
+    tool = called.get(result.call_id) if result else None
+    batch.add(draft_message(message, frame.id, tool=tool))
+
+
+def _names_of_open_calls(batch: Batch, ledger: FrameIndex, frame: Frame) -> dict[str, str]:
+    """An envelope names its first call's tool, so only a reply with several calls is read."""
+    names = {}
+    for call_id, seq in ledger.glance(frame).calls:
+        added = batch.state.entry(seq).added
+        if len(added.calls) > 1 or added.tool is None:
+            return {call.id: call.name for call in open_calls(batch.history, ledger, frame)}
+        names[call_id] = added.tool
+    return names
+
+
+def _parse(value: Any) -> tuple[Response | None, list[Message]]:
+    if isinstance(value, Message):
+        results = sum(type(block) is ToolResult for block in value.blocks)
+        if (results or value.role == "tool") and not (
+            value.role == "tool" and len(value.blocks) == results == 1
+        ):
+            raise MalformedMessage("A tool result is a message of its own, under the role `tool`.")
+        # By way of JSON, since the caller may have put anything into it.
+        return None, [codec.decode(serial.encode_checked(value), Message)]
+    response = parse_response(value)
+    return response, response.messages if response else parse_messages(value)
+
+
+def _add_call(
+    batch: Batch,
+    frame: Frame,
+    waiting: dict[Format, BuiltRequest] | None,
+    response: Response | None,
+) -> None:
+    """Record the call behind a reply. A bare message counts as one if a request is waiting."""
+    sent = None
+    if waiting:
+        sent = waiting.get(response.format) if response else next(reversed(waiting.values()))
+    if not (sent or response):
+        return
+    asked_for = sent.params.get("model") if sent else None
+    model = (response and response.model) or (asked_for if isinstance(asked_for, str) else None)
+    called = ModelCalled(
+        model,
+        saw=sent.saw if sent else None,
+        window=window_of(model),
+        format=sent.format if sent else response.format if response else None,
+        response=response.id if response else None,
+        exact=sent is not None,
+    )
+    seq = batch.add(Draft(called, sent.info if sent else _UNSEEN, frame.id))
+    if response and response.usage:
+        batch.add(Draft(response.usage.reported(seq), None, frame.id))
+
+
+class EpochOptions:
+    """The system text and the tools that a caller wants. None keeps what the frame has."""
+
+    def __init__(self, system: Any, own_tools: Any, frame_tools: bool) -> None:
+        self._system = None if system is None else _system_texts(system)
+        self._tools = None if own_tools is None else parse_tools(own_tools)
+        self._frame_tools = frame_tools
+
+    def after(self, old: Epoch) -> Epoch | None:
+        """The epoch to start, unless `old` is right as it is."""
+        had = tuple(own_system(old))
+        system = had if self._system is None else self._system
+        specs = old.tools if self._tools is None else self._tools
+        if self._frame_tools:
+            system += () if registry.INSTRUCTIONS in system else (registry.INSTRUCTIONS,)
+            specs = _with_frame_tools(specs)
+        return None if (system, specs) == (had, old.tools) else Epoch(system, specs)
+
+
+def _system_texts(system: Any) -> tuple[str, ...]:
+    parts = system if isinstance(system, list | tuple) else [system]
+    texts = [part.get("text", part) if isinstance(part, Mapping) else part for part in parts]
+    return tuple(filter(None, (check_text("system", text) for text in texts)))
+
+
+def _with_frame_tools(specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
+    taken = {spec.name for spec in specs}
+    return specs + tuple(spec for spec in registry.TOOLS if spec.name not in taken)
+
+
+def build_request(
+    handle: Handle,
+    fmt: Format,
+    opening: EpochOptions,
+    budget: int | None,
+    cache: Any,
+    params: dict[str, Any],
+) -> Request:
+    shared, params = handle.shared, to_plain_json(params)
+    if budget is not None:
+        check_int("budget", budget, least=1)
+    for name in ("messages", "input"):
+        if name in params:
+            raise IllegalStep(f"The session fills in `{name}`. Append the messages instead.")
+    frame = _prepare(handle, opening)
+    reserve = next((params[name] for name in _OUTPUT_LIMITS if type(params.get(name)) is int), 0)
+    shared.last_sent[frame.thread] = BuiltRequest(fmt, params, cache, 0, CallInfo())
+    with handle.announcing_compactions(frame.id):
+        handle.policies.before_request(
+            shared.writer,
+            frame.id,
+            budget=budget,
+            reserve_tokens=reserve,
+            render=make_renderer(handle, frame),
+        )
+    with shared.writer.reading() as history:
+        check_nothing_owed(shared.ledger, frame)
+        context = context_at(history, frame=frame)
+        request = render(context, fmt, history=history, params=params, cache=cache)
+        waiting = shared.unanswered.setdefault(frame.id, {})
+        waiting.pop(fmt, None)
+        waiting[fmt] = BuiltRequest(fmt, params, cache, context.seq, request.info)
+    return request
+
+
+def _prepare(handle: Handle, opening: EpochOptions) -> Frame:
+    """Bring the current frame's pins, system text and tools up to date."""
+    prepared: list[Frame] = []
+
+    def take(steps: Steps) -> None:
+        frame = steps.frame
+        check_nothing_owed(steps.ledger, frame)
+        steps.show_pins()
+        if not frame.view.length and not steps.batch.drafts:
+            raise NoValidRequest(f"Frame {frame.id} holds no message yet. Append one first.")
+        old = steps.history.body(frame.epoch, Epoch) if frame.epoch else Epoch()
+        if (epoch := opening.after(old)) is not None:
+            steps.batch.add(draft_epoch(epoch, frame.id))
+        prepared.append(frame)
+
+    handle.step(take)
+    return prepared[0]
+
+
+def make_renderer(
+    handle: Handle, frame: Frame
+) -> Callable[[Context], tuple[str, dict[str, Any]]] | None:
+    """Renders a context as the thread's last request was, so that a summariser shares its cache."""
+    sent, writer = handle.shared.last_sent.get(frame.thread), handle.shared.writer
+    if sent is None:
+        return None
+
+    def render_like_last(context: Context) -> tuple[str, dict[str, Any]]:
+        params = {k: v for k, v in sent.params.items() if k not in ("stream", "stream_options")}
+        with writer.reading() as history:
+            request = render(context, sent.format, history=history, params=params, cache=sent.cache)
+        return sent.format, request.body
+
+    return render_like_last

@@ -1,0 +1,128 @@
+"""A provider's prompt cache: which part of each request is read, written, or paid in full."""
+
+from dataclasses import dataclass
+
+from evs.eventstore.events import UsageReported
+from evs.projections.calls import CACHE_LIFE_S
+from evs.projections.state import Frame
+from evs.projections.view import View
+from evs.providers.models import ModelCatalog
+from evs.providers.prompt_cache import NO_WRITE_CHARGE, CacheRules, get_cache_rules
+from evs.runtime.simulation.habits import CacheSettings
+from evs.runtime.simulation.script import CallAction
+
+# Anthropic looks for an entry this far before a request's breakpoint.
+_LOOKBACK_MESSAGES = 20
+# OpenAI caches any prefix, in steps of this size.
+_BLOCK_TOKENS = 128
+
+_Opening = tuple[str | None, int]
+"""A model, and a checksum of the system text and tools."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    frame: Frame
+    view: View
+    tokens: int
+    opening_tokens: int
+    """The system text and the tools, which come before the messages."""
+
+
+@dataclass(slots=True)
+class _CachedPrompt:
+    prompt: Prompt
+    used: int
+    earlier: "_CachedPrompt | None"
+    """The longest request before it that is a beginning of it."""
+
+
+class PromptCache:
+    """One thread's cache. It never looks at what a provider reported."""
+
+    def __init__(self, models: ModelCatalog, habits: CacheSettings) -> None:
+        self._models, self._habits = models, habits
+        self._latest: dict[tuple[Frame, _Opening, bool], _CachedPrompt] = {}
+        self._openings: dict[_Opening, int] = {}
+
+    def usage(self, called: CallAction, prompt: Prompt, output: int) -> UsageReported:
+        """What a provider would report for this prompt, at the time and to the model of a call."""
+        model, time = called.call.event.model, called.sent
+        rules = get_cache_rules(model)
+        if prompt.tokens < rules.min_tokens:
+            return UsageReported(0, input=prompt.tokens, output=output)
+        key, thinking = (model, called.opening), called in self._habits.thinking
+        explicit = self._charges_for_writes(called)
+        warm = key in self._openings and self._alive(self._openings[key], time, rules)
+        opening = prompt.opening_tokens if warm else self._habits.stock_tokens
+        last = self._last(prompt.frame, key, thinking)
+        read, earlier = self._longest_hit(last, prompt, time, explicit, rules)
+        read = min(prompt.tokens, max(read, opening))
+        read = 0 if read < rules.min_tokens else read
+        self._latest[prompt.frame, key, thinking] = _CachedPrompt(
+            prompt, called.call.record.time, earlier
+        )
+        self._openings[key] = called.call.record.time
+        if not explicit:
+            read -= read % _BLOCK_TOKENS
+            return UsageReported(0, input=prompt.tokens - read, cache_read=read, output=output)
+        written = prompt.tokens - read
+        long = written if self._habits.life_s > CACHE_LIFE_S else 0
+        return UsageReported(0, 0, read, written, output, cache_write_1h=long)
+
+    def _longest_hit(
+        self,
+        last: _CachedPrompt | None,
+        prompt: Prompt,
+        time: int,
+        explicit: bool,
+        rules: CacheRules,
+    ) -> tuple[int, _CachedPrompt | None]:
+        """The tokens that can be read, and the latest request that the prompt begins with."""
+        if last is None or not self._alive(last.used, time, rules):
+            return 0, None
+        before = last.prompt
+        shared = prompt.view.shared_with(before.view)
+        if rules.sheds_thinking:
+            shared = _before_shed_thinking(shared, prompt.view)
+        entry: _CachedPrompt | None = last
+        while entry and entry.prompt.view.length > shared.length:
+            entry = entry.earlier
+        if entry is not last and not explicit:
+            talk = before.tokens - before.opening_tokens
+            return before.opening_tokens + talk * shared.tokens // max(before.view.tokens, 1), entry
+        if entry is None or not self._alive(entry.used, time, rules):
+            return 0, None
+        if entry is not last and prompt.view.length - entry.prompt.view.length > _LOOKBACK_MESSAGES:
+            return 0, entry
+        entry.used = time
+        return entry.prompt.tokens, entry
+
+    def _last(self, frame: Frame, key: _Opening, thinking: bool) -> _CachedPrompt | None:
+        while not (entry := self._latest.get((frame, key, thinking))):
+            if frame.scope != "inherit" or not frame.parent:
+                break
+            frame = frame.parent
+        return entry
+
+    def _alive(self, used: int, time: int, rules: CacheRules) -> bool:
+        return not (used and time) or time - used <= (self._habits.life_s + rules.grace_s) * 1e6
+
+    def _charges_for_writes(self, called: CallAction) -> bool:
+        model = called.call.event.model
+        if called.call.event.provider in NO_WRITE_CHARGE:
+            return False
+        prices = self._models.prices(model, called.sent)
+        return prices.cache_write > prices.input if prices else "claude" in (model or "").lower()
+
+
+def _before_shed_thinking(shared: View, view: View) -> View:
+    """What is left of a cached beginning if `view` starts a new turn after it."""
+    if not any(entry.added.origin == "person" for entry in view.entries(shared.length)):
+        return shared
+    kept = place = shared
+    while place.length and place.last.added.origin != "person":
+        if place.last.added.kind == "thinking":
+            kept = place.earlier
+        place = place.earlier
+    return kept

@@ -1,0 +1,94 @@
+"""Run sessions under each variant."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from evs.errors import DamagedStore
+from evs.eventstore.cache import OnDamage
+from evs.eventstore.location import MEMORY
+from evs.eventstore.log import Log
+from evs.eventstore.records import Stream
+from evs.projections.catalog import find_repeated_calls
+from evs.projections.history import History
+from evs.providers.models import load_model_catalog
+from evs.runtime.simulation.bill import Bill, Conditions
+from evs.runtime.simulation.frames import add_frames, remove_frames
+from evs.runtime.simulation.habits import CacheSettings
+from evs.runtime.simulation.replay import Replay
+from evs.runtime.simulation.rereads import TermUsage
+from evs.runtime.simulation.results import Result
+from evs.runtime.simulation.script import read_scripts
+from evs.runtime.simulation.sizes import Sizes
+from evs.runtime.simulation.variants import RECORDED, Variant
+from evs.runtime.store import Store
+
+
+def simulate(
+    log: Log,
+    streams: Sequence[Stream],
+    variants: Sequence[Variant],
+    *,
+    cache_life_s: int | None = None,
+    model_summaries: bool = False,
+    on_damage: OnDamage | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Iterator[Result]:
+    """A result for each session that called a model, under each variant. `log` is only read.
+
+    Among several sessions, a call that a fork repeats counts once. With `model_summaries`, each
+    summary that a policy writes is charged as a call. `cache_life_s` is by default the agent's own.
+    """
+    models, several = load_model_catalog(), len(streams) > 1
+    repeats = find_repeated_calls(log) if several else {}
+    for done, stream in enumerate(streams, 1):
+        try:
+            history = History(log, stream)
+            shared = {seq for seq in history.state.calls if several and seq <= stream.base}
+            repeated = shared | repeats.get(stream.id, set())
+            results = _run(
+                history, variants, Conditions(models, cache_life_s, model_summaries, repeated)
+            )
+        except DamagedStore as error:
+            if on_damage is None:
+                raise
+            on_damage(stream, error)
+        else:
+            yield from (result for result in results if result.calls)
+        if progress:
+            progress(done, len(streams))
+
+
+def _run(history: History, variants: Sequence[Variant], conditions: Conditions) -> list[Result]:
+    results = [_empty_result(history, variant) for variant in variants]
+    replays = any(variant.policy != RECORDED for variant in variants)
+    with Store(MEMORY) as scratch:
+        for thread in read_scripts(history):
+            sizes = Sizes.fitted([called.call for called in thread.calls])
+            habits = CacheSettings.of(history, thread, conditions.cache_life_s)
+            uses = TermUsage(history, thread) if replays else None
+            for variant, result in zip(variants, results, strict=True):
+                bill = Bill(result, thread, sizes, habits, conditions, variant.budget)
+                if uses is None or variant.policy == RECORDED:
+                    bill.as_recorded()
+                else:
+                    actions = add_frames(thread) if variant.frames else remove_frames(thread)
+                    Replay(scratch, variant, bill, uses).run(actions)
+    return results
+
+
+def _empty_result(history: History, variant: Variant) -> Result:
+    setting, value = variant.swept or (None, None)
+    result = Result(
+        policy=variant.policy,
+        setting=setting,
+        value=value,
+        session=history.session,
+        agent=history.agent,
+    )
+    state = history.state
+    pushed = [frame for frame in state.frames.values() if frame.pushed]
+    result.frames = sum(frame.id == frame.thread for frame in pushed)
+    if variant.policy == RECORDED:
+        kinds = [reduction.kind for reduction in state.reductions]
+        result.masks, result.compactions = kinds.count("mask"), kinds.count("compaction")
+        result.frames = len(pushed)
+    return result

@@ -1,0 +1,173 @@
+"""Run one thread again in a scratch store, with the runtime's own frames and policies."""
+
+from contextlib import suppress
+
+from msgspec import structs
+
+from evs.eventstore import events as ev
+from evs.eventstore.bodies import Epoch
+from evs.eventstore.records import Draft, draft_epoch, draft_message
+from evs.eventstore.tokens import BYTES_PER_TOKEN
+from evs.projections.state import Frame, epoch_tokens
+from evs.projections.view import View
+from evs.runtime.policies import BudgetTooSmall, Policies
+from evs.runtime.session import Session
+from evs.runtime.simulation.bill import Bill
+from evs.runtime.simulation.cache import Prompt
+from evs.runtime.simulation.rereads import ContextTerms, Reread, TermUsage
+from evs.runtime.simulation.script import (
+    Action,
+    CallAction,
+    DropAction,
+    MessageAction,
+    PopAction,
+    PushAction,
+)
+from evs.runtime.simulation.variants import Variant
+from evs.runtime.store import Store
+from evs.runtime.tools import registry
+
+
+class Replay:
+    def __init__(self, store: Store, variant: Variant, bill: Bill, uses: TermUsage) -> None:
+        self._variant, self._bill, self._uses = variant, bill, uses
+        self._now = 0
+        self._policies = Policies(layers=variant.layers, clock=lambda: self._now)
+        self._session: Session = store.session(
+            policies=self._policies, outline_tokens=variant.outline_tokens
+        )
+        self._writer = store.handle(self._session.id).shared.writer
+        self._state = self._writer.history.state
+        self._at_hand = ContextTerms(self._writer.history, uses)
+        self._waiting: list[Draft] = []
+        self._seqs: dict[int, int] = {}
+        """Where each recorded message is in the replay."""
+        self._openings: dict[Frame, int] = {}
+        self._reductions_billed = 0
+
+    def run(self, actions: list[Action]) -> None:
+        for action in actions:
+            match action:
+                case MessageAction():
+                    self._say(action)
+                case CallAction() if action.call.number:
+                    self._call(action)
+                case CallAction() if action.call.event.purpose != "summary":
+                    self._bill.aside(action)
+                case DropAction():
+                    self._drop(action.seqs)
+                case PushAction(goal=goal, scope=scope):
+                    opening = self._openings.get(self._flush(), -1)
+                    title = goal.title.strip() or "Untitled"
+                    self._session.push(title, goal.criteria, scope=scope, brief=goal.brief)
+                    self._openings[self._state.current] = opening
+                    self._bill.result.frames += 1
+                case PopAction():
+                    self._flush()
+                    self._session.pop(action.summary)
+
+    def _add(self, draft: Draft, time: int | None = None) -> int:
+        draft.frame, draft.time = self._state.current.id, self._now if time is None else time
+        self._waiting.append(draft)
+        return self._state.head + len(self._waiting)
+
+    def _flush(self) -> Frame:
+        if self._waiting:
+            self._writer.append(self._waiting)
+            self._waiting = []
+        return self._state.current
+
+    def _say(self, said: MessageAction) -> None:
+        added = said.entry.added
+        kind = "reminder" if added.kind == "pin" else added.kind
+        draft = draft_message(
+            said.message, origin=added.origin, kind=kind, tool=added.tool, tokens=said.entry.tokens
+        )
+        seq = self._seqs[said.entry.seq] = self._add(draft, said.time)
+        self._at_hand.note(seq, self._uses.held[said])
+
+    def _drop(self, recorded: frozenset[int]) -> None:
+        gone = {self._seqs[seq] for seq in recorded if seq in self._seqs}
+        kept = view = self._flush().view
+        first = min(gone, default=self._state.head + 1)
+        while kept.length and kept.last.seq >= first:
+            kept = kept.earlier
+        if kept is not view:
+            items = tuple(e.seq for e in view.entries(kept.length) if e.seq not in gone)
+            self._add(Draft(ev.ContextRewritten(kept.length, items)))
+
+    def _call(self, called: CallAction) -> None:
+        self._now = called.sent
+        self._open(called)
+        prompt = self._request(called)
+        if readings := self._at_hand.missing(called, prompt.view):
+            self._read_again(called, prompt, readings)
+            prompt = self._request(called)
+        self._record(called, self._bill.turn(called, prompt))
+
+    def _open(self, called: CallAction) -> None:
+        """Stand in for the system text and the tools with blanks of their size, logged or not."""
+        sizes, frame = self._bill.sizes, self._state.current
+        tokens = self._bill.thread.opening_tokens(called) + round(sizes.unlogged / sizes.scale)
+        if self._openings.get(frame) != tokens:
+            self._openings[frame] = tokens
+            blanks = " " * int(tokens * BYTES_PER_TOKEN)
+            framing = self._variant.frames and self._bill.thread.id == ev.ROOT
+            epoch = (
+                Epoch((blanks, registry.INSTRUCTIONS), registry.TOOLS)
+                if framing
+                else Epoch((blanks,))
+            )
+            self._add(draft_epoch(epoch))
+
+    def _request(self, called: CallAction) -> Prompt:
+        frame = self._flush()
+        if self._variant.layers:
+            with suppress(BudgetTooSmall):  # the bill counts the calls that are over the budget
+                budget = self._bill.budget_of(called)
+                self._policies.before_request(self._writer, frame.id, budget=budget)
+        self._bill_reductions(called)
+        return self._prompt(frame, frame.view)
+
+    def _prompt(self, frame: Frame, view: View) -> Prompt:
+        scale, opening = self._bill.sizes.scale, epoch_tokens(frame.epoch)
+        return Prompt(frame, view, round(scale * (opening + view.tokens)), round(scale * opening))
+
+    def _read_again(self, called: CallAction, prompt: Prompt, readings: list[Reread]) -> None:
+        """One more call asks for all of it, and the results then stay like any others."""
+        pairs = [r.messages(f"again-{self._state.head}-{n}") for n, r in enumerate(readings)]
+        asks = [draft_message(ask) for ask, _ in pairs]
+        scale, result = self._bill.sizes.scale, self._bill.result
+        self._record(called, self._bill.extra(called, prompt, sum(map(_tokens, asks))))
+        for ask in asks:
+            self._at_hand.note(self._add(ask), frozenset())
+        for reading, (_, answer) in zip(readings, pairs, strict=True):
+            draft = draft_message(answer, tool=reading.tool)
+            self._at_hand.note(self._add(draft), reading.terms)
+            result.reread_tokens += round(scale * _tokens(draft)) * self._bill.counts(called)
+        result.reread_calls += self._bill.counts(called)
+
+    def _record(self, called: CallAction, usage: ev.UsageReported) -> None:
+        """The policies learn the provider's sizes and its cache from usage, as they do live."""
+        seq = self._add(Draft(ev.ModelCalled(called.call.event.model, exact=True)))
+        self._add(Draft(structs.replace(usage, call=seq)))
+
+    def _bill_reductions(self, called: CallAction) -> None:
+        made = self._state.reductions[self._reductions_billed :]
+        self._reductions_billed += len(made)
+        result = self._bill.result
+        for reduction in made if self._bill.counts(called) else ():
+            result.masks += reduction.kind == "mask"
+            result.compactions += reduction.kind == "compaction"
+            event = reduction.record.event
+            by_policy = getattr(event, "summariser", None) is not None
+            if by_policy and self._bill.conditions.model_summaries:
+                written = getattr(event, "summary", None) or reduction.record.seq + 1
+                output = round(self._bill.sizes.scale * self._state.entry(written).tokens)
+                frame = self._state.frames[reduction.record.frame]
+                self._bill.extra(called, self._prompt(frame, reduction.before), output)
+
+
+def _tokens(draft: Draft) -> int:
+    assert isinstance(draft.event, ev.MessageAdded)
+    return draft.event.tokens

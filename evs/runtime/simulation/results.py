@@ -1,0 +1,141 @@
+"""What a simulation finds: for each session and variant, and summed over the sessions."""
+
+from collections.abc import Iterable, Sequence
+from statistics import median
+
+from msgspec import Struct
+
+from evs.eventstore.events import UsageReported
+from evs.runtime.simulation.variants import RECORDED
+
+CHECKED = ("cache_read_tokens", "cache_write_tokens", "cost")
+
+
+class Figures(Struct, kw_only=True):
+    """Every figure is a prediction. Subagents count, and so do the calls that read again."""
+
+    policy: str
+    setting: str | None = None
+    value: float | None = None
+    peak_prompt_tokens: int = 0
+    prompt_tokens: int = 0
+    cost: float | None = None
+    """US dollars, of the calls to models with a known price. None if there are none."""
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    calls: int = 0
+    unpriced_calls: int = 0
+    over_budget_calls: int = 0
+    reread_calls: int = 0
+    reread_tokens: int = 0
+    masks: int = 0
+    compactions: int = 0
+    frames: int = 0
+    """Those that were pushed, subagents among them."""
+
+    def add_call(self, usage: UsageReported, cost: float | None) -> None:
+        self.calls += 1
+        self.peak_prompt_tokens = max(self.peak_prompt_tokens, usage.prompt)
+        self.prompt_tokens += usage.prompt
+        self.input_tokens += usage.input
+        self.cache_read_tokens += usage.cache_read
+        self.cache_write_tokens += usage.cache_write
+        self.output_tokens += usage.output
+        self.unpriced_calls += cost is None
+        self.cost = _sum([self.cost, cost])
+
+
+class Prediction(Struct, frozen=True):
+    """A prediction for the calls whose usage is known, beside what the provider reported."""
+
+    predicted: float
+    reported: float
+
+    @property
+    def error(self) -> float | None:
+        """As a share of what was reported, or all of it if that is nothing. None if both are."""
+        if self.reported:
+            return abs(self.predicted - self.reported) / self.reported
+        return 1.0 if self.predicted else None
+
+
+class Result(Figures, kw_only=True):
+    session: str
+    agent: str
+    prompts: list[int] = []
+    """The size of each of the main thread's recorded turns."""
+    checks: dict[str, Prediction] = {}
+    """On `recorded`: cache reads, cache writes and cost."""
+
+
+class Accuracy(Struct, frozen=True):
+    predicted: float
+    reported: float
+    sessions: int
+    median_error: float
+    within_10_percent: int
+
+
+class Total(Figures, kw_only=True):
+    """`peak_prompt_tokens` is the largest of any session. A ratio is to `recorded`."""
+
+    sessions: int = 0
+    mean_peak_prompt_tokens: int = 0
+    peak_ratio: float | None = None
+    """Of the mean peaks."""
+    median_peak_ratio: float | None = None
+    prompt_ratio: float | None = None
+    cost_ratio: float | None = None
+    validation: dict[str, Accuracy] | None = None
+
+
+_SUMMED = Figures.__struct_fields__[Figures.__struct_fields__.index("prompt_tokens") :]
+
+
+def totals(results: Iterable[Result]) -> list[Total]:
+    """One row for each variant. It has ratios if `recorded` is among the results."""
+    groups: dict[tuple[str, str | None, float | None], list[Result]] = {}
+    for result in results:
+        groups.setdefault((result.policy, result.setting, result.value), []).append(result)
+    recorded = {result.session: result for result in groups.get((RECORDED, None, None), ())}
+    return [_total(group, recorded) for group in groups.values()]
+
+
+def _total(group: list[Result], recorded: dict[str, Result]) -> Total:
+    first, peaks = group[0], [result.peak_prompt_tokens for result in group]
+    total = Total(policy=first.policy, setting=first.setting, value=first.value)
+    for name in _SUMMED:
+        setattr(total, name, _sum(getattr(result, name) for result in group))
+    total.sessions, total.peak_prompt_tokens = len(group), max(peaks)
+    total.mean_peak_prompt_tokens = round(sum(peaks) / len(group))
+    if pairs := [(r, recorded[r.session]) for r in group if r.session in recorded]:
+        total.peak_ratio = _ratio(pairs, "peak_prompt_tokens")
+        total.prompt_ratio = _ratio(pairs, "prompt_tokens")
+        total.cost_ratio = _ratio(pairs, "cost")
+        each = [ratio for pair in pairs if (ratio := _ratio([pair], "peak_prompt_tokens"))]
+        total.median_peak_ratio = median(each) if each else None
+    if first.policy == RECORDED:
+        found = {name: _accuracy(group, name) for name in CHECKED}
+        total.validation = {name: accuracy for name, accuracy in found.items() if accuracy}
+    return total
+
+
+def _accuracy(group: list[Result], name: str) -> Accuracy | None:
+    checks = [result.checks[name] for result in group if name in result.checks]
+    errors = [check.error for check in checks if check.error is not None]
+    if not errors:
+        return None
+    predicted, reported = sum(c.predicted for c in checks), sum(c.reported for c in checks)
+    return Accuracy(predicted, reported, len(errors), median(errors), sum(e <= 0.1 for e in errors))
+
+
+def _ratio(pairs: Sequence[tuple[Result, Result]], name: str) -> float | None:
+    own, recorded = (_sum(getattr(pair[side], name) for pair in pairs) for side in (0, 1))
+    return own / recorded if own is not None and recorded else None
+
+
+def _sum(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None

@@ -1,0 +1,206 @@
+"""A recorded session as what happened in it, without what the agent did to its own context."""
+
+import zlib
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import takewhile
+
+from evs.eventstore import events as ev
+from evs.eventstore.bodies import Goal, Outcome
+from evs.eventstore.messages import Message
+from evs.eventstore.records import Record
+from evs.projections.history import History
+from evs.projections.state import Call, Frame, Reduction, epoch_tokens
+from evs.projections.view import EMPTY, Entry, View
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class MessageAction:
+    """A message as it first reached the model, so after any cut that its tool made."""
+
+    entry: Entry
+    message: Message
+    time: int
+    framing: bool = False
+    """A frame's brief or report, which a replay with frames words for itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class DropAction:
+    """Messages that were taken back by a rewind or an edit."""
+
+    seqs: frozenset[int]
+
+
+@dataclass(frozen=True, slots=True)
+class PushAction:
+    goal: Goal
+    scope: ev.Scope = "outline"
+
+
+@dataclass(frozen=True, slots=True)
+class PopAction:
+    summary: str | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CallAction:
+    call: Call
+    opening: int
+    """A checksum of the logged system text and tools."""
+    output_tokens: int
+    sent: int
+    """When the request left. A log dates a call by its response, which can be minutes later."""
+
+
+Action = MessageAction | DropAction | PushAction | PopAction | CallAction
+
+
+@dataclass
+class ThreadScript:
+    """The main thread, or a subagent's."""
+
+    id: str
+    actions: list[Action] = field(default_factory=list)
+    preamble: list[MessageAction] = field(default_factory=list)
+    """What the harness put before the first request. It counts as system text."""
+
+    def __post_init__(self) -> None:
+        self.live: set[int] = set()
+        self.pins: set[int | None] = set()
+        self.open: set[Frame] = set()
+
+    @property
+    def calls(self) -> list[CallAction]:
+        return [action for action in self.actions if type(action) is CallAction]
+
+    def opening_tokens(self, called: CallAction) -> int:
+        """The estimate for what the log holds of a call's system text and tools."""
+        return epoch_tokens(called.call.epoch) + sum(said.entry.tokens for said in self.preamble)
+
+
+def read_scripts(history: History) -> list[ThreadScript]:
+    """Each thread that called a model."""
+    return _ScriptReader(history).threads()
+
+
+class _ScriptReader:
+    """Compares each frame's context with what it was, wherever something other than talk comes."""
+
+    def __init__(self, history: History) -> None:
+        self._history, self._state = history, history.state
+        self._threads: dict[str, ThreadScript] = {}
+        self._read_upto: dict[Frame, View] = {}
+        self._checksum = cache(lambda id: zlib.crc32(history.log.contents([id])[0]))
+        self._replied: Counter[int] = Counter()
+        self._metered = any(call.reported_tokens for call in self._state.calls.values())
+
+    def threads(self) -> list[ThreadScript]:
+        for _, _, point in sorted(self._points(), key=lambda point: point[:2]):
+            if isinstance(point, Call):
+                self._call(point)
+            elif isinstance(point, Reduction):
+                self._catch_up(point.frame, point.before)
+                self._read_upto[point.frame] = point.after
+            else:
+                self._move(point, self._state.frames[point.frame])
+        for frame in self._state.tops.values():
+            if frame.status == "active":
+                self._catch_up(frame, frame.view)
+        for thread in self._threads.values():
+            thread.preamble = [
+                a for a in takewhile(_is_preamble, thread.actions) if type(a) is MessageAction
+            ]
+            del thread.actions[: len(thread.preamble)]
+        return [thread for thread in self._threads.values() if thread.calls]
+
+    def _points(self) -> list[tuple[int, int, Call | Reduction | Record]]:
+        state = self._state
+        points: list[tuple[int, int, Call | Reduction | Record]] = [
+            (r.record.seq, 0, r) for r in state.reductions if r.kind in ("compaction", "mask")
+        ]
+        last_call: dict[str, int] = {}
+        for record in state.records:
+            match record.event:
+                case ev.MessageAdded(role="assistant", staged=False, tokens=tokens):
+                    self._replied[last_call.get(record.frame, 0)] += tokens
+                case ev.ModelCalled(saw=saw):
+                    last_call[record.frame] = record.seq
+                    points.append((saw or record.seq - 1, record.seq, state.calls[record.seq]))
+                case (
+                    ev.FramePushed() | ev.FrameResumed() | ev.FramePopped() | ev.FrameInvalidated()
+                ):
+                    points.append((record.seq, 0, record))
+        return points
+
+    def _thread(self, frame: Frame) -> ThreadScript:
+        if frame.thread not in self._threads:
+            self._threads[frame.thread] = ThreadScript(frame.thread)
+        return self._threads[frame.thread]
+
+    def _call(self, call: Call) -> None:
+        if self._metered and call.usage and not call.usage.prompt:
+            return  # it failed before the provider read it
+        if call.number:
+            self._catch_up(call.frame, call.view)
+        opening = self._checksum(call.epoch.content) if call.epoch and call.epoch.content else 0
+        output = call.usage.output if call.usage else self._replied[call.record.seq]
+        ready = (
+            self._state.record(call.view.last.seq).time if call.number and call.view.length else 0
+        )
+        sent = min(ready or call.record.time, call.record.time)
+        self._thread(call.frame).actions.append(CallAction(call, opening, output, sent))
+
+    def _move(self, record: Record, frame: Frame) -> None:
+        thread, nested = self._thread(frame), frame.id != frame.thread
+        if isinstance(record.event, ev.FramePushed | ev.FrameResumed):
+            if nested and frame.parent and frame not in thread.open:
+                self._catch_up(frame.parent, frame.parent.view_at(record.seq))
+                self._read_upto[frame] = frame.view_at(record.seq)
+                thread.open.add(frame)
+                thread.actions.append(PushAction(self._history.goal(frame), frame.scope))
+            return
+        self._catch_up(frame, frame.view_at(record.seq))
+        if frame in thread.open:
+            thread.open.remove(frame)
+            popped = type(record.event) is ev.FramePopped
+            thread.actions.append(
+                PopAction(self._history.body(record, Outcome).summary if popped else "")
+            )
+
+    def _catch_up(self, frame: Frame, view: View) -> None:
+        thread = self._thread(frame)
+        left, entered = view.since(self._read_upto.get(frame, EMPTY))
+        self._read_upto[frame] = view
+        if gone := ({e.seq for e in left} - {e.seq for e in entered}) & thread.live:
+            thread.live -= gone
+            thread.actions.append(DropAction(frozenset(gone)))
+        new = [entry for entry in entered if _is_new(entry, thread)]
+        for entry, message in zip(new, self._history.messages(new), strict=True):
+            thread.live.add(entry.seq)
+            if entry.added.kind == "pin":
+                thread.pins.add(entry.added.ref)
+            time = self._state.record(entry.seq).time
+            thread.actions.append(MessageAction(entry, message, time, self._is_framing(entry)))
+
+    def _is_framing(self, entry: Entry) -> bool:
+        if not entry.added.ref:
+            return False
+        cause = self._state.record(entry.added.ref)
+        frame = self._state.frames[cause.frame]
+        return frame.id != frame.thread and isinstance(cause.event, ev.FramePushed | ev.FramePopped)
+
+
+def _is_new(entry: Entry, thread: ThreadScript) -> bool:
+    """An outline, what is restored and a pin shown again only repeat what was said before."""
+    added = entry.added
+    repeats = added.kind in ("outline", "restored") and bool(thread.live)
+    shown = added.kind == "pin" and added.ref in thread.pins
+    return not (repeats or shown or entry.seq in thread.live)
+
+
+def _is_preamble(action: Action) -> bool:
+    if type(action) is not MessageAction:
+        return False
+    return action.entry.added.origin == "harness" and action.entry.added.kind != "brief"

@@ -1,0 +1,126 @@
+"""The sources that most coding agents want: instruction files, the date, the state of git."""
+
+import codecs
+import os
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from evs.errors import LimitExceeded
+from evs.eventstore.limits import MIB
+from evs.runtime.system.sources import REMOVED, UNAVAILABLE, Absent, Codec, Source
+
+INSTRUCTIONS_MAX_BYTES = MIB
+GIT_WAIT_S = 5.0
+GIT_MAX_PATHS = 20
+
+Folder = str | os.PathLike[str]
+
+
+def instruction_file(path: Folder = "AGENTS.md") -> Source[str]:
+    """A file such as AGENTS.md. Missing or empty, it is removed; unreadable, it is unavailable."""
+    name, file = Path(path).name, Path(path).expanduser().absolute()
+
+    def load() -> str | Absent:
+        try:
+            return read_text(file, INSTRUCTIONS_MAX_BYTES).strip() or REMOVED
+        except FileNotFoundError:
+            # A whole folder that is gone is more likely a volume that is not mounted.
+            return REMOVED if file.parent.is_dir() else UNAVAILABLE
+
+    return Source(
+        f"file/{os.path.normpath(file)}",
+        load,
+        lambda text: f"Instructions from {name}:\n{text}",
+        lambda _, text: f"{name} has changed. Its instructions are now:\n{text}",
+        lambda _: f"{name} is gone, and its instructions no longer apply.",
+        Codec.of(str),
+    )
+
+
+def read_text(file: Path, max_bytes: int) -> str:
+    """A small text file, whichever way an editor saved it."""
+    with file.open("rb") as opened:
+        data = opened.read(max_bytes + 1)
+    if len(data) > max_bytes:
+        raise LimitExceeded(f"{file} is over the limit of {max_bytes:,} bytes. Shorten it.")
+    encoding = "utf-8-sig"
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def current_date(today: Callable[[], date] = date.today) -> Source[date]:
+    return Source(
+        "evs/date",
+        today,
+        lambda day: f"Today's date is {day}.",
+        lambda _, day: f"The date is now {day}.",
+        codec=Codec.of(date),
+    )
+
+
+@dataclass(frozen=True)
+class GitState:
+    branch: str
+    commit: str
+    paths: tuple[str, ...]
+    """The first few paths that differ from the commit."""
+    more_paths: int
+
+
+def git_state(folder: Folder = ".") -> Source[GitState]:
+    """The branch, the commit and the changed paths of the repository that holds `folder`."""
+    where = Path(folder).expanduser().absolute()
+
+    def load() -> GitState | Absent:
+        status = ["status", "--porcelain=v2", "--branch", "--no-renames", "-z"]
+        ran = subprocess.run(
+            ["git", "--no-optional-locks", "-C", str(where), *status],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=GIT_WAIT_S,
+            env=os.environ | {"LC_ALL": "C"},
+        )
+        if ran.returncode:
+            return REMOVED if b"not a git repository" in ran.stderr else UNAVAILABLE
+        return _parse_status(ran.stdout.decode("utf-8", "replace"))
+
+    return Source(
+        "evs/git",
+        load,
+        lambda state: f"Git is {_describe(state)}",
+        lambda _, state: f"Git is now {_describe(state)}",
+        lambda _: "The folder is no longer a git repository.",
+        Codec.of(GitState),
+    )
+
+
+def _parse_status(output: str) -> GitState:
+    fields_before_path = {"1": 8, "u": 10, "?": 1}
+    headers, paths = {}, []
+    for line in filter(None, output.split("\0")):
+        if line[0] == "#":
+            _, name, value = line.split(" ", 2)
+            headers[name] = value
+        else:
+            paths.append(line.split(" ", fields_before_path[line[0]])[-1])
+    shown = tuple(sorted(paths)[:GIT_MAX_PATHS])
+    commit = headers["branch.oid"][:12]
+    return GitState(headers["branch.head"], commit, shown, len(paths) - len(shown))
+
+
+def _describe(state: GitState) -> str:
+    # File names are quoted, since anyone who can add a file chooses them.
+    paths = ", ".join(map(repr, state.paths))
+    more = f" and {state.more_paths} more" if state.more_paths else ""
+    changes = f"Changed: {paths}{more}." if paths else "Nothing is changed."
+    return f"on branch {state.branch} at {state.commit}. {changes}"

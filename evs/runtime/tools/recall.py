@@ -1,0 +1,114 @@
+"""Reading back what has left the context, in pages that a model can take in."""
+
+from collections.abc import Iterable, Iterator
+
+from evs.errors import NotFound
+from evs.eventstore.events import MessageAdded
+from evs.eventstore.messages import Message, Thinking
+from evs.projections.history import History
+from evs.projections.search import SearchHit, SearchQuery, search
+from evs.projections.state import Frame
+from evs.runtime.arguments import check_int, check_text
+from evs.runtime.errors import IllegalStep
+from evs.runtime.markup import nest_tags, quote_tag
+
+PAGE_CHARS = 8_000
+PAGE_HITS = 20
+
+_ECHOES = ("context_search", "recall")
+
+
+def recall(
+    history: History, frame: str | None = None, seq: int | None = None, page: int = 1
+) -> str:
+    """One page of a frame's whole log, or of one message as it was before any cut."""
+    if (frame is None) == (seq is None):
+        raise IllegalStep("Give either `frame` or `seq`.")
+    if seq is None:
+        found = history.frame(check_text("frame", frame, required=True))
+        text, what = "\n".join(_log_of(history, found)), f'frame="{found.id}"'
+    else:
+        event = history.record(check_int("seq", seq)).event
+        if not isinstance(event, MessageAdded):
+            raise NotFound(f"Event {seq} is no message, but {event.TYPE}.")
+        text, what = _words(history.originals([seq])[0]), f"seq={seq}"
+    pages = count_pages(len(text), PAGE_CHARS, page)
+    shown = quote_tag("recalled", text[(page - 1) * PAGE_CHARS :][:PAGE_CHARS], page=page, of=pages)
+    return shown + (f"\nNext: recall({what}, page={page + 1})" if page < pages else "")
+
+
+def search_history(history: History, query: str, page: int = 1) -> str:
+    """One page of the messages that hold a text, the latest first."""
+    return render_hits(
+        search(history, SearchQuery(check_text("query", query, required=True))), page
+    )
+
+
+def render_hits(found: Iterable[SearchHit], page: int, *, of_many_sessions: bool = False) -> str:
+    """`found` is oldest first. An MCP client puts the server's name before a tool's."""
+    hits = [
+        hit
+        for hit in found
+        if not (hit.tool or "").endswith(_ECHOES)
+        and hit.kind not in ("outline", "system", "thinking")
+    ][::-1]
+    if not hits:
+        where = "these sessions" if of_many_sessions else "this session"
+        return f"Nothing in {where} holds that text. Try a shorter phrase."
+    pages = count_pages(len(hits), PAGE_HITS, page)
+    lines = [
+        quote_tag(
+            "hit",
+            hit.excerpt,
+            session=hit.session if of_many_sessions else None,
+            seq=hit.seq,
+            frame=hit.frame,
+            by=hit.tool or hit.origin,
+        )
+        for hit in hits[(page - 1) * PAGE_HITS :][:PAGE_HITS]
+    ]
+    shown = nest_tags("hits", *lines, count=len(hits), page=page, of=pages)
+    return f"{shown}\nRead one in full with recall(seq=N)."
+
+
+def find_holder(frame: Frame) -> Frame:
+    """The frame that has this one's messages: itself, unless it only marks a stretch of another."""
+    while frame.parent and frame.is_mark:
+        frame = frame.parent
+    return frame
+
+
+def count_pages(size: int, page_size: int, asked_for: int) -> int:
+    pages = max(1, -(-size // page_size))
+    if check_int("page", asked_for, least=1) > pages:
+        raise NotFound(f"There is no page {asked_for}. The last is {pages}.")
+    return pages
+
+
+def _log_of(history: History, frame: Frame) -> Iterator[str]:
+    goal, outcome = history.goal(frame), history.outcome(frame)
+    under = f", under {frame.parent.id}" if frame.parent else ""
+    yield f"Frame {frame.id} ({frame.status}{under}): {goal.title}"
+    fields = {"Criteria": goal.criteria, "Summary": history.summary(frame)}
+    if outcome:
+        fields["Results"] = outcome.results
+        fields["Decisions"] = "; ".join(outcome.decisions)
+        fields["Artifacts"] = ", ".join(outcome.artifacts)
+    yield from (f"{name}: {text}" for name, text in fields.items() if text)
+    for child in frame.children:
+        yield f"Child {child.id} ({child.status}): {history.goal(child).title}"
+    holder = find_holder(frame)
+    end = frame.closed.seq if frame.closed and holder is not frame else holder.last_seq
+    own = [
+        (record.seq, record.event)
+        for record in history.state.records[frame.opened.seq if frame.opened else 0 : end]
+        if record.frame == holder.id and isinstance(record.event, MessageAdded)
+        if record.event.kind not in ("outline", "pin", "thinking")
+    ]
+    for (seq, added), message in zip(own, history.originals([s for s, _ in own]), strict=True):
+        yield f"\n[seq {seq}, {added.origin}]\n{_words(message)}"
+
+
+def _words(message: Message) -> str:
+    """Reasoning is left out: it must not reach a model other than the one that wrote it."""
+    return Message(message.role, tuple(b for b in message.blocks if type(b) is not Thinking)).text

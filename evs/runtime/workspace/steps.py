@@ -1,0 +1,83 @@
+"""Snapshots tied to a session: taken at its steps, and used to show or undo a frame's edits."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from evs.errors import NotFound
+from evs.eventstore.events import FramePopped, WorkspaceCaptured
+from evs.eventstore.records import Draft
+from evs.projections.captures import find_capture, find_frame_snapshots
+from evs.projections.history import History
+from evs.projections.state import Frame
+from evs.runtime.workspace.git import WorkspaceError
+from evs.runtime.workspace.workspace import Preview, Workspace
+
+if TYPE_CHECKING:
+    from evs.runtime.handle import FrameChange
+    from evs.runtime.writer import Writer
+
+_HOW_TO_CAPTURE = "Use `session.track_files()`, or --snapshot on `evs push` and `evs pop`."
+
+
+def capture_step(writer: "Writer", workspace: Workspace, change: "FrameChange") -> None:
+    taken = workspace.capture(f"{change.kind} of {change.frame} in {change.session}")
+    event = WorkspaceCaptured(taken.id, change.kind, at=change.seq)
+    writer.append([Draft(event, frame=change.frame)])
+
+
+def record_capture(history: History, snapshot: str) -> None:
+    """Record that the files were like this at the session's last event."""
+    log, state = history.log, history.state
+    if history.stream.writer == "runtime":
+        event = WorkspaceCaptured(snapshot, at=state.head)
+        log.append(history.stream, [Draft(event, frame=state.current.id)])
+    elif folder := history.info().folder:
+        event = WorkspaceCaptured(snapshot, session=history.session, at=state.head)
+        log.append(log.project(folder), [Draft(event)])
+    else:
+        raise WorkspaceError(f"Session {history.session} names no project to note {snapshot} in.")
+
+
+def changed_files(history: History) -> dict[str, list[str]]:
+    """For each closed frame whose snapshots are on this machine: the files that changed in it."""
+    changed: dict[str, list[str]] = {}
+    for frame, (begin, end) in find_frame_snapshots(history).items():
+        if end is not None:
+            with suppress(WorkspaceError):
+                found = Workspace(history.info().folder or ".").diff(begin, end)
+                changed[frame] = [change.path for change in found.changes]
+    return changed
+
+
+def preview_undo(workspace: Workspace, history: History, frame: Frame | None) -> Preview:
+    """Put back the files that changed in a frame, except those that have changed again since."""
+    frame = frame or _last_failed(history)
+    span = find_frame_snapshots(history).get(frame.id)
+    if span is None or (span[1] is None and frame.status != "active"):
+        raise WorkspaceError(f"Frame {frame.id} has no snapshots of its edits. {_HOW_TO_CAPTURE}")
+    begin, end = span
+    edited = {change.path for change in workspace.diff(begin, end).changes}
+    later = edited & {change.path for change in workspace.diff(end).changes} if end else set()
+    pending = edited & {change.path for change in workspace.diff(begin).changes}
+    skipped = dict.fromkeys(sorted(pending & later), "changed again after the frame")
+    if not pending - later:
+        return Preview(begin, [], [], skipped)
+    preview = workspace.preview(begin, sorted(pending - later))
+    return structs.replace(preview, skipped=preview.skipped | skipped)
+
+
+def preview_at(workspace: Workspace, history: History, seq: int) -> Preview:
+    """Put the files back as they were last captured at or before an event."""
+    capture = find_capture(history, seq)
+    if capture is None:
+        raise WorkspaceError(f"No snapshot was taken by event {seq}. {_HOW_TO_CAPTURE}")
+    return workspace.preview(capture.snapshot)
+
+
+def _last_failed(history: History) -> Frame:
+    for record in reversed(history.state.records):
+        if isinstance(record.event, FramePopped) and record.event.status == "failed":
+            return history.state.frames[record.frame]
+    raise NotFound(f"No frame of session {history.session} has failed. Name one with --frame.")

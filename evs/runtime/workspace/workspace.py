@@ -1,0 +1,267 @@
+"""`Workspace`: capture, compare and restore a project's files."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from msgspec import Struct
+from platformdirs import user_data_path
+
+from evs.eventstore import codec
+from evs.eventstore.limits import MIB
+from evs.runtime.workspace import changes
+from evs.runtime.workspace.changes import Difference, FileChange, FileTree
+from evs.runtime.workspace.first_index import borrow_index
+from evs.runtime.workspace.git import Git, WorkspaceError, create_repository
+from evs.runtime.workspace.guarded import FileChanged, folder_lock, replace_file
+from evs.runtime.workspace.scan import Scan, TreeManifest, scan_files
+from evs.runtime.workspace.snapshots import Snapshot, SnapshotStore
+
+FILE_MAX_BYTES = 10 * MIB
+BUDGET_BYTES = 1024 * MIB
+# What a capture costs on disk besides its files: a commit, a ref and some trees.
+CAPTURE_OVERHEAD_BYTES = 32 * 1024
+
+Paths = Sequence[str | os.PathLike[str]]
+
+
+class Preview(Struct, frozen=True):
+    """What a restore would do."""
+
+    snapshot: str
+    paths: list[str]
+    changes: list[FileChange]
+    skipped: dict[str, str]
+    """Paths that it will leave alone, with the reason."""
+    patch: str = ""
+
+
+class Restored(Struct, frozen=True):
+    changes: list[FileChange]
+    skipped: dict[str, str]
+    undo: str | None
+    """The snapshot of the files just before. None if there was nothing to do."""
+
+
+class _CaptureState(Struct):
+    """What the next capture needs to know besides the index."""
+
+    manifest: TreeManifest | None = None
+    unsettled: list[str] = []
+    used_bytes: int = 0
+    """No less than the disk use, so that the disk is measured only near the budget."""
+
+
+class Workspace:
+    """A project's files: the git repository that `folder` is in, or else `folder` itself.
+
+    Snapshots are kept in the user's data folder. The project's own `.git` is only ever read.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] = ".",
+        *,
+        file_max_bytes: int = FILE_MAX_BYTES,
+        budget_bytes: int = BUDGET_BYTES,
+    ) -> None:
+        self.root, self._is_repository = _root_of(Path(folder))
+        self._file_max_bytes, self._budget_bytes = file_max_bytes, budget_bytes
+        self._data = user_data_path("evs", appauthor=False).resolve()
+        name = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:24]
+        self._home = self._data / "snapshots" / name
+        self._repository = self._home / "objects.git"
+        self._git = Git.own(self._repository, self.root)
+        self._shelf = SnapshotStore(self._git, self._repository)
+
+    def capture(self, label: str = "") -> Snapshot:
+        """Take a snapshot. Past the disk budget, the oldest ones are dropped."""
+        with self._locked():
+            snapshot, notes = self._capture(self._git, label)
+            if notes.used_bytes > self._budget_bytes:
+                self._clean(self._budget_bytes, None)
+        return snapshot
+
+    def snapshots(self) -> list[Snapshot]:
+        """The oldest first."""
+        return self._shelf.all()
+
+    def diff(
+        self, old: str, new: str | None = None, paths: Paths = (), *, patch: bool = False
+    ) -> Difference:
+        """What changed from one snapshot to another, or to the files as they are now."""
+        before, within = self._shelf.get(old).files, self._inside(paths)
+        if new is not None:
+            return changes.compare(self._git, before, self._shelf.get(new).files, within, patch)
+        with self._locked(), self._glance() as (git, now):
+            return changes.compare(git, before, now, within, patch)
+
+    def preview(self, snapshot: str, paths: Paths = (), *, patch: bool = False) -> Preview:
+        """What restoring a snapshot, or these paths of it, would do. It changes nothing."""
+        target, within = self._shelf.get(snapshot), self._inside(paths)
+        with self._locked(), self._glance() as (git, now):
+            found = changes.compare(git, now, target.files, within, patch)
+            for path in within:
+                if why := target.files.manifest.why_skipped(path) or now.manifest.why_skipped(path):
+                    found.skipped[path] = why
+                elif not any(git("ls-tree", f.tree, "--", path) for f in (now, target.files)):
+                    raise WorkspaceError(f"{path} is in neither the snapshot nor the project.")
+        return Preview(target.id, within, found.changes, found.skipped, found.patch)
+
+    def restore(self, preview: Preview) -> Restored:
+        """Do what the preview says, after a capture that can undo it.
+
+        If a file that it would touch has changed since, `FileChanged` is raised and none is.
+        """
+        if not preview.changes:
+            return Restored([], preview.skipped, None)
+        with self._locked():
+            target = self._shelf.get(preview.snapshot)
+            synced = self._git.setting(
+                GIT_CONFIG_COUNT="1", GIT_CONFIG_KEY_0="core.fsync", GIT_CONFIG_VALUE_0="all"
+            )
+            undo, _ = self._capture(synced, f"before restoring {target.id}")
+            found = changes.compare(self._git, undo.files, target.files, preview.paths, False)
+            refuse_unseen(found.changes, preview.changes)
+            try:
+                changes.apply(self._git, found.changes)
+            except (OSError, WorkspaceError) as error:
+                kind = type(error) if isinstance(error, WorkspaceError) else WorkspaceError
+                raise kind(f"{error} Snapshot {undo.id} has the files as they were.") from error
+        return Restored(found.changes, preview.skipped, undo.id)
+
+    def clean(self, *, keep: int | None = None) -> list[Snapshot]:
+        """Drop the oldest snapshots beyond `keep` or the budget, never the latest. Returns them."""
+        with self._locked():
+            return self._clean(self._budget_bytes, keep)
+
+    def disk_bytes(self) -> int:
+        return self._shelf.disk_bytes()
+
+    @property
+    def preview_file(self) -> Path:
+        """Where the command line keeps a preview until it is confirmed."""
+        return self._home / "preview.json"
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self._data.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with folder_lock(self._home):
+            if not self._repository.exists():
+                create_repository(self._repository)
+            # Nobody else is at work, so whatever git left locked is from a killed process.
+            for stale in self._repository.glob("*.lock"):
+                stale.unlink()
+            yield
+
+    def _capture(self, git: Git, label: str) -> tuple[Snapshot, _CaptureState]:
+        notes, index = self._notes(), self._repository / "index"
+        if not index.exists():
+            notes = _CaptureState()
+            if self._is_repository:
+                objects = self._repository / "objects"
+                borrow_index(Git(self.root), git, index, objects, self._file_max_bytes)
+            notes.used_bytes = self.disk_bytes()
+        found = self._scan(git, notes)
+        used_bytes = notes.used_bytes + found.added_bytes + CAPTURE_OVERHEAD_BYTES
+        notes = _CaptureState(found.manifest, found.unsettled, used_bytes)
+        # Notes before index: if the process dies in between, git still sees the files as changed.
+        self._save(notes)
+        return SnapshotStore(git, self._repository).add(
+            FileTree(found.stage(git), found.manifest), label
+        ), notes
+
+    @contextmanager
+    def _glance(self) -> Iterator[tuple[Git, FileTree]]:
+        """The files as they are now, in an index and objects that are thrown away afterwards."""
+        scratch = self._home / "scratch"
+        shutil.rmtree(scratch, ignore_errors=True)
+        (scratch / "objects" / "info").mkdir(parents=True)
+        try:
+            (scratch / "objects/info/alternates").write_text("../../objects.git/objects\n")
+            with suppress(FileNotFoundError):
+                shutil.copy2(self._repository / "index", scratch / "index")
+            git = self._git.setting(
+                GIT_INDEX_FILE=scratch / "index", GIT_OBJECT_DIRECTORY=scratch / "objects"
+            )
+            found = self._scan(git, self._notes())
+            yield git, FileTree(found.stage(git), found.manifest)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def _scan(self, git: Git, notes: _CaptureState) -> Scan:
+        # Without a repository, git lists the files against an index that is always empty.
+        lister = (
+            Git(self.root)
+            if self._is_repository
+            else git.setting(GIT_INDEX_FILE=self._home / "none")
+        )
+        found = scan_files(
+            lister, git, notes.manifest, notes.unsettled, self._file_max_bytes, self._data
+        )
+        if found.added_bytes > self._budget_bytes:
+            raise WorkspaceError(
+                f"The new files in {self.root} take {found.added_bytes // MIB} MiB, more than the "
+                "snapshots' whole budget. List some in .gitignore, or raise the budget."
+            )
+        return found
+
+    def _clean(self, budget_bytes: int, keep: int | None) -> list[Snapshot]:
+        every = self._shelf.all()
+        dropped = max(0, len(every) - max(keep, 1)) if keep is not None else 0
+        self._shelf.drop(every[:dropped])
+        while (used := self.disk_bytes()) > budget_bytes and dropped < len(every) - 1:
+            more = max(1, (len(every) - dropped) // 4)
+            self._shelf.drop(every[dropped : dropped + more])
+            dropped += more
+        notes = self._notes()
+        self._save(_CaptureState(notes.manifest, notes.unsettled, used))
+        return every[:dropped]
+
+    def _notes(self) -> _CaptureState:
+        try:
+            return codec.decode((self._home / "notes.json").read_bytes(), _CaptureState)
+        except (FileNotFoundError, ValueError):
+            return _CaptureState()
+
+    def _save(self, notes: _CaptureState) -> None:
+        replace_file(self._home / "notes.json", codec.encode(notes), 0o600)
+
+    def _inside(self, paths: Paths) -> list[str]:
+        """Paths as git names them. A relative one starts at the project's root."""
+        inside = []
+        for given in paths:
+            path = Path(os.path.normpath(self.root / given))
+            if not path.is_relative_to(self.root):
+                raise WorkspaceError(f"{given} is outside the project, {self.root}.")
+            if path == self.root:
+                return []
+            inside.append(path.relative_to(self.root).as_posix())
+        return inside
+
+
+def refuse_unseen(planned: Sequence[FileChange], previewed: Sequence[FileChange]) -> None:
+    """Raise `FileChanged` if a restore would now do anything that the preview did not show."""
+    if unseen := sorted(change.path for change in set(planned) - set(previewed)):
+        more = f" and {len(unseen) - 1} more" if len(unseen) > 1 else ""
+        raise FileChanged(
+            f"{unseen[0]}{more} changed since the preview, so nothing was restored. Preview again."
+        )
+
+
+def _root_of(folder: Path) -> tuple[Path, bool]:
+    if not folder.is_dir():
+        raise WorkspaceError(f"{folder} is not a folder, so it has no files to capture.")
+    folder, home = folder.resolve(), Path.home().resolve()
+    for place in (folder, *folder.parents):
+        if home.is_relative_to(place):
+            break  # a home folder under git is a set of dotfiles, not this project
+        if (place / ".git").exists():
+            return place, True
+    if home.is_relative_to(folder):
+        raise WorkspaceError(f"evs will not capture all of {folder}. Go to a project's folder.")
+    return folder, False

@@ -1,0 +1,115 @@
+"""The one way in which the runtime writes: lock, catch up, decide, append, fold."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from evs.errors import StaleVersion
+from evs.eventstore.log import Log
+from evs.eventstore.records import Draft, Record, Stream
+from evs.projections.history import History
+
+
+class Batch:
+    """The events of one atomic step. `history` is up to date, and does not include them yet."""
+
+    __slots__ = ("drafts", "history", "state")
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.state = history.state
+        self.drafts: list[Draft] = []
+
+    @property
+    def next_seq(self) -> int:
+        return self.state.head + len(self.drafts) + 1
+
+    def add(self, draft: Draft) -> int:
+        """Add an event, and return the `seq` that it will have."""
+        self.drafts.append(draft)
+        return self.state.head + len(self.drafts)
+
+    def extend(self, drafts: Iterable[Draft]) -> None:
+        self.drafts.extend(drafts)
+
+
+class Writer:
+    """One stream and its folded history, shared by any number of threads.
+
+    Events are folded only once they are committed, so a failed write leaves the state as it was.
+    For the same reason, a writer must not be used inside a transaction of the caller's own.
+    """
+
+    def __init__(self, log: Log, stream: Stream, *, lazy: bool = False) -> None:
+        """A `lazy` one folds nothing until it is first read or written to."""
+        self.log = log
+        self.stream = stream
+        self.history = History(log, stream, 0 if lazy else None)
+        self._mutex = threading.RLock()
+        self._deciding = False
+
+    @contextmanager
+    def reading(self, upto: int | None = None) -> Iterator[History]:
+        """The history, caught up, or at least up to a `seq`.
+
+        It stands still until the block ends, so keep the block short.
+        """
+        with self._mutex:
+            if not self._deciding:
+                self.history.refresh(upto)
+            yield self.history
+
+    def write(
+        self,
+        decide: Callable[[Batch], object],
+        *,
+        expected: tuple[str, int] | None = None,
+        key: str | None = None,
+    ) -> list[Record]:
+        """Append what `decide` adds to the batch, while nobody else can write to the session.
+
+        `expected` is a frame and the last `seq` that the caller saw: a later event in that frame
+        raises `StaleVersion`. If `key` was used before, `decide` is not called, and the records
+        are those of the first time. If anything raises, nothing is written.
+        """
+        log, stream, history = self.log, self.stream, self.history
+        with self._mutex:
+            assert not self._deciding, "a decision adds to its batch, and does not write"
+            if not history.state.head:
+                history.refresh()  # the long fold keeps no other writer waiting
+            with log.locked(stream.session):
+                head = log.writable_head(stream)
+                if head != history.state.head:
+                    history.refresh()
+                if key is not None and (earlier := log.batch(stream, key)) is not None:
+                    return earlier
+                if expected is not None:
+                    check_version(history, *expected)
+                batch = Batch(history)
+                self._deciding = True
+                try:
+                    decide(batch)
+                finally:
+                    self._deciding = False
+                if not batch.drafts and key is None:
+                    return []
+                records = log.append_at(stream, head, batch.drafts, key)
+            history.state.apply(records)
+        return records
+
+    def append(
+        self,
+        drafts: Iterable[Draft],
+        *,
+        expected: tuple[str, int] | None = None,
+        key: str | None = None,
+    ) -> list[Record]:
+        """Write events that are already decided."""
+        return self.write(lambda batch: batch.extend(drafts), expected=expected, key=key)
+
+
+def check_version(history: History, frame: str, seen: int) -> None:
+    """Raise `StaleVersion` if the frame has an event after `seen`. Other frames do not count."""
+    last = history.frame(frame).last_seq
+    if not last <= seen <= history.state.head:
+        raise StaleVersion(history.session, frame, seen, last)

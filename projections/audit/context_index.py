@@ -1,0 +1,271 @@
+"""What the model still had: a context, indexed so that a fact is found without reading all of it.
+
+Each message is read and indexed once, and only when a question needs it. A frame's index follows
+its context by the difference between two views, so hundreds of reductions cost no more than the
+text that they touch.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+
+from evs._secrets import beginning
+from evs.eventstore.bodies import Epoch
+from evs.eventstore.records import Record
+from evs.projections.activity import searchable_text
+from evs.projections.audit.facts import SourceFact
+from evs.projections.audit.grammar import ParsedText
+from evs.projections.audit.matcher import (
+    NEARLY_QUOTES,
+    Match,
+    MatchQuery,
+    compare,
+    match_quotation,
+    measure_overlap,
+    pick_best,
+)
+from evs.projections.audit.meanings import Meanings
+from evs.projections.audit.passages import Passage, PassageIndex, split_passages
+from evs.projections.audit.report import STATEMENTS, FactKind
+from evs.projections.audit.weighing import Line
+from evs.projections.history import History
+from evs.projections.view import EMPTY, Entry, View
+
+_PROSE_MAX_CHARS = 200_000
+_LINES_PER_LOOK = 12
+_LINE_REACH_CHARS = 300
+_ECHOED_SHARE = 0.5
+_SUMMARIES_RECONSIDERED, _LINES_RECONSIDERED = 3, 400
+_NOT_ASCII = b"?"
+_TO_WORDS = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256))
+
+
+@dataclass(eq=False)
+class IndexedText:
+    """A message as the model saw it, a system text, or a popped frame's report."""
+
+    seq: int
+    text: str
+    prose: bool
+    """A summary or a turn of the talk. Other text counts only where it nearly quotes."""
+    summary: bool = False
+
+    @cached_property
+    def lowered(self) -> str:
+        return self.text.lower()
+
+    @cached_property
+    def passages(self) -> list[Passage]:
+        return split_passages(self.text, self.seq, self.summary) if self.prose else []
+
+    def around(self, at: int, length: int, lines: int = 0) -> str:
+        """The line that holds a match, with as many more on either side."""
+        text = self.text if len(self.text) == len(self.lowered) else self.lowered
+        end, reach = at + length, _LINE_REACH_CHARS
+        before = beginning(text[max(0, at - reach - 1) : at][::-1], reach)[::-1].split("\n")
+        after = beginning(text[end : end + reach + 1], reach).split("\n")
+        before, after = before[-1 - lines :], after[: 1 + lines]
+        return ("\n".join(before) + text[at : at + length] + "\n".join(after)).strip()
+
+
+@dataclass
+class SessionIndex:
+    """The items of one session, shared by its frames."""
+
+    history: History
+    statements: list[SourceFact]
+    meanings: Meanings | None = None
+    index: PassageIndex = field(default_factory=PassageIndex)
+    by_word: dict[bytes, set[IndexedText]] = field(default_factory=lambda: defaultdict(set))
+    _items: dict[tuple[int, int], IndexedText] = field(default_factory=dict)
+    _indexed: set[IndexedText] = field(default_factory=set)
+    _echoes: dict[Passage, list[ParsedText]] = field(default_factory=dict)
+
+    def items(self, entries: list[Entry]) -> list[IndexedText]:
+        new = [entry for entry in entries if _make_key(entry) not in self._items]
+        for entry, message in zip(new, self.history.messages(new), strict=True):
+            added, text = entry.added, searchable_text(message)
+            summary = added.origin == "summary" or entry.category == "summary"
+            summary = summary or added.kind in ("brief", "pin")
+            talk = added.origin == "person" or added.kind == "message"
+            prose = summary or (talk and len(text) < _PROSE_MAX_CHARS)
+            self._items[_make_key(entry)] = self.shelve(
+                IndexedText(entry.seq, text, prose, summary)
+            )
+        return [self._items[_make_key(entry)] for entry in entries]
+
+    def system(self, epoch: Record) -> IndexedText:
+        key = (epoch.seq, 0)
+        if key not in self._items:
+            text = "\n".join(self.history.body(epoch, Epoch).system)
+            self._items[key] = self.shelve(IndexedText(epoch.seq, text, prose=False))
+        return self._items[key]
+
+    def shelve(self, item: IndexedText) -> IndexedText:
+        for word in {
+            *_split_ascii_words(item.lowered),
+            *(() if item.text.isascii() else [_NOT_ASCII]),
+        }:
+            self.by_word[word].add(item)
+        return item
+
+    def passages(self, item: IndexedText) -> list[Passage]:
+        if item not in self._indexed:
+            self._indexed.add(item)
+            self.index.add(item.passages)
+        return item.passages
+
+    def echoed_by(self, passage: Passage) -> Iterator[ParsedText]:
+        """The person's statements of which a summary's passage holds a good part."""
+        if passage.in_summary and passage not in self._echoes:
+            spoken = self._spoken.candidates(passage.said)[0]
+            earlier = (each.said for each in spoken if each.seq < passage.seq)
+            self._echoes[passage] = [
+                s for s in earlier if measure_overlap(s, passage.said) >= _ECHOED_SHARE
+            ]
+        yield from self._echoes.get(passage, ())
+
+    @cached_property
+    def _spoken(self) -> PassageIndex:
+        index = PassageIndex()
+        index.add(Passage(source.said, source.seq) for source in self.statements)
+        return index
+
+
+class ContextIndex:
+    def __init__(self, library: SessionIndex) -> None:
+        self._library = library
+        self._view = EMPTY
+        self._extras: list[IndexedText] = []
+        self._items: set[IndexedText] = set()
+        self._unread: set[IndexedText] = set()
+        self._passages: set[Passage] = set()
+        self._summaries: dict[IndexedText, None] = {}
+
+    def move_to(self, view: View, epoch: Record | None, report: IndexedText | None = None) -> None:
+        library = self._library
+        left, entered = view.since(self._view)
+        for item in [*library.items(left), *self._extras]:
+            self._items.discard(item)
+            self._summaries.pop(item, None)
+            if item in self._unread:
+                self._unread.discard(item)
+            else:
+                self._passages.difference_update(item.passages)
+        self._view = view
+        self._extras = [item for item in (epoch and library.system(epoch), report) if item]
+        for item in [*library.items(entered), *self._extras]:
+            self._items.add(item)
+            self._unread.add(item)
+            if item.summary:
+                self._summaries[item] = None
+
+    def quotation(self, text: str) -> tuple[int, str] | None:
+        """The latest place that has this very text as whole words: its `seq` and its line."""
+        needle = text.lower()
+        words = _split_ascii_words(needle)
+        holders = self._holders(words) if words or not needle.isascii() else self._items
+        for item in sorted(holders, key=lambda item: -item.seq):
+            for at in _find_occurrences(item.lowered, needle):
+                return item.seq, item.around(at, len(needle))
+        return None
+
+    def match(self, said: ParsedText, kind: FactKind, *, strict: bool = False) -> Match | None:
+        """The passage that comes nearest to a statement. A near miss has odds of zero or less."""
+        rule = kind == "rule"
+        for item in self._unread:
+            self._passages.update(self._library.passages(item))
+        self._unread.clear()
+        candidates, weights = self._library.index.candidates(said, self._passages)
+        sought = MatchQuery(said, weights, rule)
+        matches = self._compared(sought, candidates)
+        best = pick_best([m for m in matches if _is_accepted(m, strict)])
+        if best is None or best.change:
+            lines = (compare(sought, line) for line in self._lines_like(said))
+            best = pick_best([m for m in lines if _is_accepted(m, True) and not m.change]) or best
+        if strict or kind not in STATEMENTS:
+            return best
+        near = (m for m in matches if m.odds <= 0 and self._is_free(m.passage, sought))
+        return self._second_opinion(sought, best) or pick_best(list(near))
+
+    def _compared(self, sought: MatchQuery, candidates: list[Passage]) -> list[Match]:
+        for passage in candidates:
+            if (quoted := match_quotation(sought.said, passage)) and not quoted.change:
+                return [quoted]  # which nothing can better
+        return [compare(sought, each, self._library.echoed_by(each)) for each in candidates]
+
+    def _second_opinion(self, sought: MatchQuery, by_words: Match | None) -> Match | None:
+        """With the extra, the models judge whatever only a summary's rewording can keep."""
+        library = self._library
+        if library.meanings is None or len(sought.said.terms) < 2:
+            return by_words
+        agreeing = by_words.passage if by_words and not by_words.change else None
+        if (by_words and by_words.quoted) or (agreeing and not agreeing.in_summary):
+            return by_words
+        latest = islice(reversed(self._summaries), _SUMMARIES_RECONSIDERED)
+        passages = (passage for item in latest for passage in item.passages if passage.said.terms)
+        found = [by_words.passage] if by_words and by_words.passage.in_summary else []
+        lines = []
+        for passage in dict.fromkeys([*found, *islice(passages, _LINES_RECONSIDERED)]):
+            owners = list(library.echoed_by(passage))
+            claimed = any(owner is not sought.said for owner in owners)
+            lines.append(Line(compare(sought, passage, owners), passage is agreeing, claimed))
+        if not lines:
+            return by_words
+        return library.meanings.best(sought, lines) or (None if agreeing else by_words)
+
+    def _is_free(self, line: Passage, sought: MatchQuery) -> bool:
+        """It is a summary's, speaks for the person, and echoes none of their other statements."""
+        return (
+            line.in_summary
+            and (line.prescribes or (line.lists_work and not sought.rule))
+            and all(owner is sought.said for owner in self._library.echoed_by(line))
+        )
+
+    def _holders(self, words: list[bytes]) -> set[IndexedText]:
+        by_word = self._library.by_word
+        rarest, *rest = sorted((by_word.get(w, set()) for w in words or [_NOT_ASCII]), key=len)
+        return (rarest & self._items).intersection(*rest)
+
+    def _lines_like(self, said: ParsedText) -> Iterator[Passage]:
+        """The sentences of files, output and system text that have a statement's rarest words."""
+        by_word = self._library.by_word
+        known = {word for word in _split_ascii_words(said.text.lower()) if word in by_word}
+        rare = sorted((w for w in known if len(w) > 3), key=lambda w: (len(by_word[w]), w))[:2]
+        anchor = rare[0].decode() if rare else max(said.text.lower().split(), key=len)[:8]
+        holders = (item for item in self._holders(rare) if not item.prose)
+        places = (
+            (item, at)
+            for item in sorted(holders, key=lambda item: -item.seq)
+            for at in _find_occurrences(item.lowered, anchor)
+        )
+        for item, at in islice(places, _LINES_PER_LOOK):
+            near = item.around(at, len(anchor), lines=1)
+            if sum(word.decode() in near.lower() for word in known) * 2 >= len(known):
+                yield from split_passages(near, item.seq)
+
+
+def _is_accepted(match: Match, strict: bool) -> bool:
+    """Talk that merely goes on about a subject shares many words with what was said before."""
+    freely = match.passage.in_summary and not strict
+    return match.odds > 0 and (freely or match.share >= NEARLY_QUOTES)
+
+
+def _make_key(entry: Entry) -> tuple[int, int]:
+    return entry.seq, entry.changed_by.seq if entry.changed_by else 0
+
+
+def _split_ascii_words(lowered: str) -> list[bytes]:
+    return lowered.encode("ascii", "replace").translate(_TO_WORDS).split()
+
+
+def _find_occurrences(text: str, needle: str) -> Iterator[int]:
+    at = text.find(needle)
+    while at >= 0:
+        end = at + len(needle)
+        edges = (text[at - 1 : at] + needle[0], needle[-1] + text[end : end + 1])
+        if not any(len(pair) == 2 and pair.isascii() and pair.isalnum() for pair in edges):
+            yield at
+        at = text.find(needle, end)

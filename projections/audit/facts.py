@@ -1,0 +1,233 @@
+"""The facts that messages hold: the person's statements, and the state of the work."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from evs._secrets import beginning
+from evs.eventstore.events import MessageAdded
+from evs.eventstore.messages import Message, Text
+from evs.projections.activity import NO_ACTIVITY, Activity, fold_todos, parse_activity
+from evs.projections.audit import cues
+from evs.projections.audit.grammar import ParsedText, wording
+from evs.projections.audit.report import FactKind
+from evs.projections.audit.sentences import (
+    classify,
+    extract_user_text,
+    may_quote_user,
+    split_sentences,
+)
+from evs.projections.history import History
+from evs.projections.view import Entry
+
+_BATCH_MESSAGES = 500
+_FACT_MAX_CHARS = 240
+_PASTED_MESSAGE_CHARS = 1_500
+_REPORT_MIN_PLACES = 3
+_ERROR_SCAN_CHARS = 4_000
+_ASKS_WEIGHT = 0.6
+_SCRATCH_FOLDERS = ("/tmp/", "/private/tmp/", "/var/folders/")
+
+_ERROR_LINE = re.compile(
+    r"^[ \t]*(?:E {2,})?((?:[\w.]*(?:Error|Exception)|error(?:\[\w+\])?|ERROR|fatal|panic): .+"
+    r"|(?:--- FAIL:|FAILED) \S.+|\S+[:(]\d+[:,\d)]* (?:error\b|undefined: ).+)",
+    re.MULTILINE,
+)
+_NO_CAUSE = re.compile(r"exit(?:ed with)? (?:code|status) \d+\W*$|unrecognized (?:argument|option)")
+_PLACE_IN_CODE = re.compile(r"\.[a-z]{1,5}:\d|\b[Ll]ines? \d")
+_REFUSAL = re.compile(r"The user |<tool_use_error>|\[Request interrupted|Command aborted")
+_DECISION = re.compile(
+    r"\b(?:(?:I|we)(?:'ve| have)? (?:decided|chose|opted|settled on)|decision:|root cause(?: is|:)"
+    r"|(?:I'll|we'll|let's) (?:go|stick) with|going with"
+    r"|(?:I'll|we'll) use .{3,60} (?:instead|because)"
+    r"|the (?:right|best|cleanest|simplest) (?:fix|approach|solution) is)",
+    re.IGNORECASE,
+)
+_IDENTIFIER = re.compile(
+    r"https?://(?!localhost|127\.0\.0\.1)[^\s<>\"'`)\]*]+[\w/]"
+    r"|\b(?:PR|[Ii]ssue) ?#\d+|\b[A-Z]{2,8}-\d{2,6}\b(?<!-256)"
+    r"|(?:(?<=ommit )|(?<=ommit `))(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,40}(?![\w-])"
+)
+_ROUTINE = re.compile(
+    r"(?:ls|cd|pwd|cat|echo|grep|rg|find|head|tail|wc|sed|nl|which|sleep|tree|awk|jq|printf|mkdir|for"
+    r"|ps|pgrep|p?kill|lsof|stat|file|du|diff|sort|date|(?:python3?|node) -[ce]"
+    r"|rm|mv|cp|touch|chmod|git (?:checkout|switch|fetch|pull|stash|restore|worktree|mv|rm|remote)"
+    r"|git (?:-C \S+ )?(?:status|diff|log|show|add|commit|branch|rev-parse|ls-\w+|cat-file))\b"
+)
+_CHANGE_OF_FOLDER = re.compile(r"^cd \S+ *(?:&&|;) *")
+_OUTPUT_FILTER = re.compile(r"(?: 2>(?:&1|/dev/null))?(?: \| *(?:head|tail|grep)\b.*)?$")
+
+
+@dataclass(eq=False)
+class SourceFact:
+    """A fact before any verdict."""
+
+    kind: FactKind
+    text: str
+    seq: int
+    weight: float = 1.0
+    put_off: bool = False
+
+    @cached_property
+    def said(self) -> ParsedText:
+        return wording(self.text)
+
+
+@dataclass(slots=True)
+class ToolStep:
+    """A tool call that does something known, and the message that answered it."""
+
+    seq: int
+    frame: str
+    did: Activity
+    result: Entry | None = None
+
+
+class SessionFacts:
+    """Reads each message at most once, and only the kinds of message that can hold a fact."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self.steps: list[ToolStep] = []
+        self.by_seq: dict[int, list[SourceFact]] = {}
+        self.statements: dict[int, list[SourceFact]] = {}
+        """The person's sentences, by message."""
+        self.with_code: set[int] = set()
+        """The person's messages that also hold a block of code, which makes no statement."""
+        self.outputs: set[int] = set()
+        """The messages that hold what a command printed."""
+        self._answered: dict[str, list[int]] = {}
+        """For each thread, the replies with which the model ended a turn."""
+        self._folder = (history.info().folder or "").rstrip("/\\")
+        self._waiting: dict[str, ToolStep] = {}
+        self._read_all()
+
+    def path(self, given: str) -> str:
+        """A path from the project's folder, if it is inside that."""
+        inside = self._folder and given.startswith((f"{self._folder}/", f"{self._folder}\\"))
+        return given[len(self._folder) + 1 :] if inside else given.removeprefix("./")
+
+    def is_open(self, source: SourceFact, at: int) -> bool:
+        """Whether a request was still waiting for the end of the model's turn at event `at`."""
+        if source.kind != "request" or source.weight < _ASKS_WEIGHT:
+            return False
+        state = self._history.state
+        ends = self._answered.get(state.frames[state.record(source.seq).frame].thread, [])
+        return source.put_off or bisect_right(ends, source.seq) == bisect_right(ends, at)
+
+    def todos(self, thread: str, upto: int) -> list[SourceFact]:
+        """The items of a thread's to-do list that were unfinished at event `upto`."""
+        frames = self._history.state.frames
+        steps = [s for s in self._planning if s.seq < upto and frames[s.frame].thread == thread]
+        return [
+            SourceFact("todo", todo.text, steps[-1].seq)
+            for todo in fold_todos(step.did for step in steps)
+            if todo.status in ("pending", "in_progress")
+        ]
+
+    @cached_property
+    def _planning(self) -> list[ToolStep]:
+        return [s for s in self.steps if s.did.todos is not None or s.did.todo_change]
+
+    def _read_all(self) -> None:
+        state = self._history.state
+        added = [(r, r.event) for r in state.records if type(r.event) is MessageAdded]
+        last_reply: dict[str, int] = {}
+        for start in range(0, len(added), _BATCH_MESSAGES):
+            batch = added[start : start + _BATCH_MESSAGES]
+            wanted = [r.seq for r, event in batch if _may_hold_facts(event)]
+            messages = dict(zip(wanted, self._history.originals(wanted), strict=True))
+            for record, event in batch:
+                thread = state.frames[record.frame].thread
+                if event.origin == "model" and event.kind == "message":
+                    self._answered.setdefault(thread, []).append(record.seq)
+                    last_reply[thread] = record.seq
+                elif event.kind == "tool_call" and last_reply.pop(thread, 0):
+                    self._answered[thread].pop()  # it was a remark on the way, not an answer
+                elif event.origin == "person":
+                    last_reply.pop(thread, None)
+                self._read(record.seq, record.frame, event, messages.get(record.seq))
+
+    def _read(self, seq: int, frame: str, added: MessageAdded, message: Message | None) -> None:
+        step = self._waiting.pop(added.answers, None) if added.answers else None
+        if step:
+            step.result = Entry(seq, added, added.tokens)
+            if step.did.command and not step.did.reads:
+                self.outputs.add(seq)
+            if found := [] if added.error else list(self._work(step)):
+                self.by_seq.setdefault(step.seq, []).extend(found)
+        if message is None:
+            return
+        found = []
+        if may_quote_user(added) and (typed := extract_user_text(added, message)):
+            self.statements[seq] = list(_extract_statements(typed, seq))
+            if "```" in typed:
+                self.with_code.add(seq)
+            found += [*self.statements[seq], *_extract_identifiers(typed, seq, weight=2)]
+        elif added.error:
+            found += extract_errors(message.text, seq, failed=True)
+        elif added.origin == "model":
+            for call in message.tool_calls:
+                if (did := parse_activity(call)) is not NO_ACTIVITY:
+                    self.steps.append(ToolStep(seq, frame, did))
+                    self._waiting[call.id] = self.steps[-1]
+            prose = "\n".join(block.text for block in message.blocks if type(block) is Text)
+            found += [*_extract_decisions(prose, seq), *_extract_identifiers(prose, seq)]
+        if found:
+            self.by_seq[seq] = found
+
+    def _work(self, step: ToolStep) -> Iterator[SourceFact]:
+        for path in step.did.edits:
+            if not (inside := self.path(path)).startswith(_SCRATCH_FOLDERS):
+                yield SourceFact("file", inside, step.seq)
+        if step.did.command and len(step.did.command) < _FACT_MAX_CHARS:
+            command = _OUTPUT_FILTER.sub("", _CHANGE_OF_FOLDER.sub("", step.did.command), count=1)
+            if command and "\n" not in command and not _ROUTINE.match(command):
+                yield SourceFact("command", command, step.seq)
+
+
+def _may_hold_facts(added: MessageAdded) -> bool:
+    return may_quote_user(added) or (added.origin == "model" and added.kind != "thinking")
+
+
+def _extract_statements(typed: str, seq: int) -> Iterator[SourceFact]:
+    # In a long message, most sentences are pasted from somewhere else.
+    share = 1.0 if len(typed) < _PASTED_MESSAGE_CHARS else 0.6
+    is_report = share < 1 and len(_PLACE_IN_CODE.findall(typed)) >= _REPORT_MIN_PLACES
+    for text, heading in split_sentences(typed, code=False):
+        source = SourceFact("request", text, seq)
+        if source.said.terms:
+            kind, weight = classify(source.said)
+            if cues.RULE_HEADING.search(heading.lower()):
+                kind, weight = "rule", max(weight, 2.0)
+            elif is_report and not cues.ORDER.search(source.said.folded):
+                kind, weight = "request", min(weight, 1.0)
+            source.kind, source.weight = kind, weight * share
+            if len(terms := source.said.terms) < 3 and not any(t.is_known for t in terms.values()):
+                source.weight *= 0.5  # more likely small talk than a task
+            source.put_off = cues.PUT_OFF.search(source.said.folded) is not None
+            yield source
+
+
+def extract_errors(output: str, seq: int, *, failed: bool) -> list[SourceFact]:
+    """The line that says what went wrong. A tool's complaint about its own use is no such line."""
+    if _REFUSAL.match(output):
+        return []
+    if len(output) > 2 * _ERROR_SCAN_CHARS and failed:
+        output = f"{beginning(output, _ERROR_SCAN_CHARS)}\n{output[-_ERROR_SCAN_CHARS:]}"
+    found = [line for line in _ERROR_LINE.findall(output) if not _NO_CAUSE.search(line)]
+    lines = dict.fromkeys(beginning(line.strip(), _FACT_MAX_CHARS) for line in found)
+    return [SourceFact("error", line, seq) for line in list(lines)[: 1 if failed else 3]]
+
+
+def _extract_decisions(prose: str, seq: int) -> Iterator[SourceFact]:
+    for line in prose.splitlines() if _DECISION.search(prose) else ():
+        for text, _ in split_sentences(line, code=False) if _DECISION.search(line) else ():
+            if _DECISION.search(text) and len(text.split()) > 6 and not text.endswith("?"):
+                yield SourceFact("decision", text, seq)
+
+
+def _extract_identifiers(text: str, seq: int, weight: float = 1) -> list[SourceFact]:
+    return [SourceFact("identifier", name, seq, weight) for name in _IDENTIFIER.findall(text)[:10]]

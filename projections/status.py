@@ -1,0 +1,113 @@
+"""Where a session stands: its stack, its live summary, and how full its context is."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from evs.eventstore.bodies import Remark
+from evs.eventstore.events import ContextCompacted, SummaryWritten
+from evs.projections.history import History
+from evs.projections.state import Call, Frame, epoch_tokens
+from evs.providers.models import window_of
+
+
+class StackLevel(Struct, frozen=True):
+    id: str
+    title: str
+    criteria: str
+    status: str
+
+
+class LiveSummary(Struct, frozen=True):
+    seq: int
+    kind: str
+    """`rolling`, or `compaction`."""
+    time: int
+    text: str
+
+
+class LastCompaction(Struct, frozen=True):
+    seq: int
+    trigger: str
+    summariser: str | None
+    fallback: str | None
+    detail: str
+
+
+class SessionStatus(Struct, frozen=True):
+    session: str
+    agent: str
+    model: str | None
+    stack: list[StackLevel]
+    estimated_tokens: int
+    """Of all that the log has text for."""
+    reported_tokens: int | None
+    """The prompt of the frame's last measured call, unless the context has been reduced since."""
+    tokens: int
+    """The best figure: `reported_tokens` and an estimate of what came after, or all estimate."""
+    limit: int | None
+    """The budget, or else the model's window."""
+    pressure: float | None
+    categories: dict[str, int]
+    pins: list[str]
+    reductions: dict[str, int]
+    last_compaction: LastCompaction | None
+    summary: LiveSummary | None
+
+
+def build_status(history: History, frame: Frame, budget: int | None = None) -> SessionStatus:
+    state, entries = history.state, frame.view.entries()
+    turns = state.turns.get(frame.thread, [])
+    estimated = tokens = frame.view.tokens + epoch_tokens(frame.epoch)
+    measured = _still_measured(turns, frame)
+    if measured:
+        tokens += measured.prompt_tokens - measured.estimated_tokens
+    model = next((call.event.model for call in reversed(turns) if call.event.model), None)
+    peak = max((call.prompt_tokens for call in turns if call.event.model == model), default=0)
+    limit = budget or (turns[-1].event.window if turns else None) or window_of(model, peak)
+    categories: Counter[str] = Counter({"system and tools": epoch_tokens(frame.epoch)})
+    for entry in entries:
+        categories[entry.category] += entry.tokens
+    pins = dict.fromkeys(e.added.ref for e in entries if e.added.kind == "pin")
+    in_force = [record for seq, record in state.pins.items() if seq in pins]
+    goals = [(level, history.goal(level)) for level in frame.stack()]
+    return SessionStatus(
+        history.session,
+        history.agent,
+        model,
+        [StackLevel(level.id, goal.title, goal.criteria, level.status) for level, goal in goals],
+        estimated,
+        measured.reported_tokens if measured else None,
+        tokens,
+        limit,
+        round(tokens / limit, 4) if limit else None,
+        {name: size for name, size in categories.most_common() if size},
+        [pin.text for pin in history.bodies(in_force, Remark)],
+        dict(Counter(r.kind for r in state.reductions if r.frame is frame)),
+        _last_compaction(history, frame),
+        _live_summary(history, frame),
+    )
+
+
+def _still_measured(turns: list[Call], frame: Frame) -> Call | None:
+    call = next((c for c in reversed(turns) if c.frame is frame and c.reported_tokens), None)
+    return call if call and frame.view.shared_with(call.view).length == call.view.length else None
+
+
+def _last_compaction(history: History, frame: Frame) -> LastCompaction | None:
+    for reduction in reversed(history.state.reductions):
+        record = reduction.record
+        if reduction.frame is frame and isinstance(event := record.event, ContextCompacted):
+            detail = history.body(record, Remark).text if record.content else ""
+            return LastCompaction(
+                record.seq, event.trigger, event.summariser, event.fallback, detail
+            )
+    return None
+
+
+def _live_summary(history: History, frame: Frame) -> LiveSummary | None:
+    record = frame.summary
+    if record is None:
+        return None
+    kind = "rolling" if isinstance(record.event, SummaryWritten) else "compaction"
+    return LiveSummary(record.seq, kind, record.time, history.any_body(record).text)
