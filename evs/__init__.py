@@ -14,24 +14,24 @@ if TYPE_CHECKING:
     from evs._gate import audit_session as audit_session
     from evs.agents.frameworks.openai_agents import AgentsSession as AgentsSession
     from evs.agents.recording.client import record as record
+    from evs.errors import BudgetTooSmall as BudgetTooSmall
     from evs.errors import EvsError as EvsError
+    from evs.errors import FileChanged as FileChanged
+    from evs.errors import FrameClosed as FrameClosed
+    from evs.errors import IllegalStep as IllegalStep
     from evs.errors import LimitExceeded as LimitExceeded
+    from evs.errors import MalformedMessage as MalformedMessage
     from evs.errors import NotFound as NotFound
+    from evs.errors import NoValidRequest as NoValidRequest
+    from evs.errors import ReadOnlySession as ReadOnlySession
+    from evs.errors import ResultOwed as ResultOwed
     from evs.errors import StaleVersion as StaleVersion
     from evs.errors import StoreError as StoreError
-    from evs.providers.formats import MalformedMessage as MalformedMessage
-    from evs.providers.formats import NoValidRequest as NoValidRequest
-    from evs.runtime.errors import FrameClosed as FrameClosed
-    from evs.runtime.errors import IllegalStep as IllegalStep
-    from evs.runtime.errors import ReadOnlySession as ReadOnlySession
-    from evs.runtime.errors import ResultOwed as ResultOwed
-    from evs.runtime.policies import BudgetTooSmall as BudgetTooSmall
     from evs.runtime.policies import Policies as Policies
     from evs.runtime.session import Session as Session
     from evs.runtime.store import Store as Store
     from evs.runtime.tools.registry import INSTRUCTIONS as INSTRUCTIONS
     from evs.runtime.tools.registry import tool_definitions as tool_definitions
-    from evs.runtime.workspace.guarded import FileChanged as FileChanged
     from evs.runtime.workspace.guarded import write_if_unchanged as write_if_unchanged
     from evs.runtime.workspace.workspace import Workspace as Workspace
 
@@ -48,19 +48,19 @@ _HOMES = {
     "NotFound": "errors",
     "StaleVersion": "errors",
     "StoreError": "errors",
-    "MalformedMessage": "providers.formats",
-    "NoValidRequest": "providers.formats",
-    "FrameClosed": "runtime.errors",
-    "IllegalStep": "runtime.errors",
-    "ReadOnlySession": "runtime.errors",
-    "ResultOwed": "runtime.errors",
-    "BudgetTooSmall": "runtime.policies",
+    "MalformedMessage": "errors",
+    "NoValidRequest": "errors",
+    "FrameClosed": "errors",
+    "IllegalStep": "errors",
+    "ReadOnlySession": "errors",
+    "ResultOwed": "errors",
+    "BudgetTooSmall": "errors",
     "Policies": "runtime.policies",
     "Session": "runtime.session",
     "Store": "runtime.store",
     "INSTRUCTIONS": "runtime.tools.registry",
     "tool_definitions": "runtime.tools.registry",
-    "FileChanged": "runtime.workspace.guarded",
+    "FileChanged": "errors",
     "write_if_unchanged": "runtime.workspace.guarded",
     "Workspace": "runtime.workspace.workspace",
 }

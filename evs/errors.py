@@ -41,3 +41,71 @@ class StaleVersion(EvsError):
             f"Frame {self.frame} of session {self.session} is at version {self.actual}, "
             f"not {self.expected}. Read it again, then retry."
         )
+
+
+class InstallRefused(EvsError):
+    """The agent's files are not as expected, and were left alone."""
+
+
+class NoSuchSession(NotFound):
+    """A name means nothing in the store or on the disk."""
+
+
+class UnreadableLog(EvsError):
+    """A file is not a log that evs can read. The importer puts the file's name in front."""
+
+
+class UnknownLogFormat(UnreadableLog):
+    """No reader recognises the file."""
+
+
+class NotAClient(EvsError, TypeError):
+    """The object is no client of the `anthropic` or `openai` SDK."""
+
+
+class MalformedMessage(EvsError, ValueError):
+    """A message, a response or a tool definition is in no provider's form."""
+
+
+class UnknownFormat(EvsError):
+    """The name is not one of the wire formats."""
+
+
+class NoValidRequest(EvsError):
+    """No request that the provider accepts can be built from this context."""
+
+
+class IllegalStep(EvsError):
+    """The step makes no sense where the frames stand, or one of its arguments is wrong."""
+
+
+class FrameClosed(IllegalStep):
+    """The frame is not active, so nothing can be added to it."""
+
+
+class ResultOwed(IllegalStep):
+    """A tool call waits for the summary of a frame that is still open."""
+
+
+class ReadOnlySession(IllegalStep):
+    """The session belongs to the agent whose log or plugin records it."""
+
+
+class HandoffError(EvsError):
+    """Hand-off files are missing or broken, or saving would lose an edit."""
+
+
+class BudgetTooSmall(EvsError):
+    """No request within the budget can be made."""
+
+
+class BadPolicy(EvsError):
+    """A policy's settings are wrong."""
+
+
+class WorkspaceError(EvsError):
+    """A snapshot cannot be taken, found or restored."""
+
+
+class FileChanged(WorkspaceError):
+    """A file is no longer what the writer expected, so nothing was written to it."""

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from evs.errors import NoValidRequest
 from evs.eventstore.bodies import CallInfo, Epoch
 from evs.eventstore.messages import Message, Text, Thinking
 from evs.projections.context import Context, context_of_call
@@ -21,7 +22,7 @@ from evs.providers import cache_control, verbatim
 from evs.providers.adapter import SURROGATE, MessageAdapter, wrap_system_message
 from evs.providers.anthropic import as_blocks
 from evs.providers.cache_control import CacheTtl
-from evs.providers.formats import Format, Json, NoValidRequest, Repair, check_format, to_plain_json
+from evs.providers.formats import Format, Json, Repair, check_format, to_plain_json
 from evs.providers.repair import AssistantTurn, ToolCallMatcher
 from evs.providers.tools import render_tools
 

@@ -41,7 +41,7 @@ def compact(
       evs compact fix-auth --budget 24000 --dry-run
     """
     from evs.cli.views import budget as views
-    from evs.runtime.errors import ReadOnlySession
+    from evs.errors import ReadOnlySession
     from evs.runtime.policies import Policies
     from evs.runtime.policies.compaction.preview import preview_plan
     from evs.runtime.writer import Writer

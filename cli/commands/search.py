@@ -135,7 +135,7 @@ def why(term: str, session: str | None, regex: bool, frame: str | None, as_json:
 @contextmanager
 def _hint_at_quotes() -> Iterator[None]:
     """`evs why never push` takes `push` for the session."""
-    from evs.agents.lookup import NoSuchSession
+    from evs.errors import NoSuchSession
 
     try:
         yield

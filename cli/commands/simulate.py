@@ -109,7 +109,7 @@ def simulate(
 def _parse_variants(
     policies: tuple[str, ...], settings: tuple[str, ...], sweep: str | None
 ) -> "list[Variant]":
-    from evs.runtime.policies import BadPolicy
+    from evs.errors import BadPolicy
     from evs.runtime.simulation.variants import DEFAULT_POLICIES, parse_setting_value, variants
 
     names = [name.strip().lower() for given in policies for name in given.split(",")]

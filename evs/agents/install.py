@@ -8,18 +8,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Literal, Protocol, cast
 
-from evs.errors import EvsError
-
 # An agent's name on the command line, and the module that is its `Installer`.
 AGENTS = {
     "claude-code": "evs.agents.claude_code.install",
     "opencode": "evs.agents.opencode.install",
 }
 VERSION_WAIT_S = 20
-
-
-class InstallRefused(EvsError):
-    """The agent's files are not as expected, and were left alone."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from evs.errors import EvsError, NotFound
+from evs.errors import EvsError, NoSuchSession, NotFound
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 
@@ -21,10 +21,6 @@ PROBLEMS_SHOWN_MAX = 5
 
 def _silent(_: str) -> None:
     pass
-
-
-class NoSuchSession(NotFound):
-    """A name means nothing in the store or on the disk."""
 
 
 class SessionRef(NamedTuple):

@@ -3,8 +3,9 @@
 from importlib import import_module
 from typing import Any
 
+from evs.errors import BadPolicy
 from evs.providers.models import window_of
-from evs.runtime.policies import BadPolicy, SummaryRequest
+from evs.runtime.policies import SummaryRequest
 
 UNKNOWN_WINDOW_TOKENS = 8_192
 """For a model that no price list knows. Local servers are often started with no more."""

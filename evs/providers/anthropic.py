@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from evs.errors import MalformedMessage
 from evs.eventstore.messages import (
     Block,
     Document,
@@ -21,7 +22,6 @@ from evs.providers.formats import (
     CONTENT,
     JOINED,
     Json,
-    MalformedMessage,
     get_mark,
     get_provider_fields,
     omit_keys,

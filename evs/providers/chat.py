@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from evs.errors import MalformedMessage
 from evs.eventstore.messages import (
     Block,
     Document,
@@ -21,7 +22,6 @@ from evs.providers.formats import (
     FIELD,
     ROLE,
     Json,
-    MalformedMessage,
     describe_type,
     get_mark,
     get_provider_fields,

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
-from evs.errors import EvsError
+from evs.errors import MalformedMessage, UnknownFormat
 from evs.eventstore.codec import finite, nesting_error
 from evs.eventstore.messages import Extra
 
@@ -36,18 +36,6 @@ _SEQUENCES = (list, tuple)
 _SCALARS = frozenset({str, int, bool, type(None)})
 # What the SDKs' streaming and parsing helpers add to a reply. The APIs do not take it back.
 _SDK_FIELDS = ("parsed", "parsed_output", "parsed_arguments")
-
-
-class MalformedMessage(EvsError, ValueError):
-    """A message, a response or a tool definition is in no provider's form."""
-
-
-class UnknownFormat(EvsError):
-    """The name is not one of the wire formats."""
-
-
-class NoValidRequest(EvsError):
-    """No request that the provider accepts can be built from this context."""
 
 
 class Repair(Struct, frozen=True):

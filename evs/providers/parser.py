@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from evs.errors import MalformedMessage
 from evs.eventstore.bodies import ToolSpec
 from evs.eventstore.events import UsageReported
 from evs.eventstore.limits import NESTING_MAX_LEVELS
@@ -18,7 +19,6 @@ from evs.providers.formats import (
     CONTENT,
     Format,
     Json,
-    MalformedMessage,
     describe_type,
     require_objects,
     require_text,

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
+from evs.errors import IllegalStep
 from evs.eventstore.bodies import Goal, Outcome
 from evs.eventstore.events import Scope
-from evs.runtime.errors import IllegalStep
 
 FramePlan = str | tuple[str, str] | Mapping[str, str]
 """A title, a title with its criteria, or a dict with `title`, `criteria`, `brief` and `scope`."""

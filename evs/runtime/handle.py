@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
+from evs.errors import ReadOnlySession
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import CallInfo
 from evs.eventstore.log import Log
@@ -19,7 +20,6 @@ from evs.projections.history import History
 from evs.projections.state import Frame
 from evs.providers.formats import Format
 from evs.runtime.arguments import check_int
-from evs.runtime.errors import ReadOnlySession
 from evs.runtime.frames.outline import OUTLINE_TOKENS
 from evs.runtime.frames.steps import Steps, find_top_frame
 from evs.runtime.pins import ProjectPins, ProjectStream

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from evs.errors import IllegalStep, MalformedMessage, NoValidRequest
 from evs.eventstore import codec, serial
 from evs.eventstore.bodies import CallInfo, Epoch, ToolSpec
 from evs.eventstore.events import ModelCalled
@@ -12,11 +13,10 @@ from evs.projections.context import Context, context_at
 from evs.projections.frame_index import FrameIndex
 from evs.projections.render import Request, render
 from evs.projections.state import Frame
-from evs.providers.formats import Format, MalformedMessage, NoValidRequest, to_plain_json
+from evs.providers.formats import Format, to_plain_json
 from evs.providers.models import window_of
 from evs.providers.parser import Response, parse_messages, parse_response, parse_tools
 from evs.runtime.arguments import check_int, check_text
-from evs.runtime.errors import IllegalStep
 from evs.runtime.frames.steps import Steps, check_nothing_owed, open_calls
 from evs.runtime.handle import BuiltRequest, Handle
 from evs.runtime.system.updates import own_system

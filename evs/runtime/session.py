@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from evs.errors import EvsError
+from evs.errors import EvsError, IllegalStep, MalformedMessage
 from evs.eventstore.events import (
     Ending,
     FrameInvalidated,
@@ -23,7 +23,7 @@ from evs.projections.frame_info import FrameInfo, describe_frame
 from evs.projections.render import render_call
 from evs.projections.state import Frame
 from evs.projections.tree import Node, build_tree
-from evs.providers.formats import MalformedMessage, Repair, check_format
+from evs.providers.formats import Repair, check_format
 from evs.runtime import request, standing
 from evs.runtime.arguments import (
     FramePlan,
@@ -34,7 +34,6 @@ from evs.runtime.arguments import (
     parse_outcome,
     parse_plan,
 )
-from evs.runtime.errors import IllegalStep
 from evs.runtime.frames import pop
 from evs.runtime.handle import FrameChange, Handle
 from evs.runtime.pins import Pin

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from evs.errors import NotFound
+from evs.errors import IllegalStep, NotFound
 from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.events import ROOT, SessionStarted
 from evs.eventstore.location import Location
@@ -18,7 +18,6 @@ from evs.eventstore.log import Log
 from evs.eventstore.records import Draft, Stream
 from evs.eventstore.records import WriterKind as Owner
 from evs.runtime.arguments import check_int, check_text
-from evs.runtime.errors import IllegalStep
 from evs.runtime.frames.outline import OUTLINE_MIN_TOKENS, OUTLINE_TOKENS
 from evs.runtime.frames.steps import Steps
 from evs.runtime.handle import Handle, OpenSession

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from evs.agents.summarisers import AnthropicSummariser, OpenAISummariser
-from evs.runtime.policies import BadPolicy
+from evs.errors import BadPolicy
 from tests.support.agent_loop import ask, compacting, events, history_of, step, summary, work
 from tests.support.mock_model import MockModel, Reply, _without_breakpoints
 from tests.support.request_checker import blocks_of

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import evs
-from evs.runtime.errors import IllegalStep
+from evs.errors import IllegalStep
 from evs.runtime.tools.registry import tool_definitions
 from tests.support.messages import assistant, call, calling, kinds, seen, user, valid_requests
 

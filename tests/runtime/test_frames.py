@@ -10,9 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evs
-from evs.errors import LimitExceeded, NotFound, StaleVersion
-from evs.providers.formats import MalformedMessage
-from evs.runtime.errors import FrameClosed, IllegalStep, ResultOwed
+from evs.errors import (
+    FrameClosed,
+    IllegalStep,
+    LimitExceeded,
+    MalformedMessage,
+    NotFound,
+    ResultOwed,
+    StaleVersion,
+)
 from evs.runtime.frames import steps
 from evs.runtime.markup import quote_tag
 from tests.support.messages import assistant, call, calling, kinds, seen, user, valid_requests

@@ -3,10 +3,9 @@
 import pytest
 
 import evs
-from evs.errors import NotFound
+from evs.errors import MalformedMessage, NotFound
 from evs.eventstore.log import Log
 from evs.eventstore.messages import Message, ToolCall
-from evs.providers.formats import MalformedMessage
 from tests.support.messages import calling, user
 
 

@@ -3,10 +3,10 @@
 import pytest
 
 import evs
+from evs.errors import ReadOnlySession
 from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.events import SessionStarted
 from evs.eventstore.records import Draft
-from evs.runtime.errors import ReadOnlySession
 from tests.support.messages import assistant, kinds, seen, user, valid_requests
 from tests.support.stores import said
 

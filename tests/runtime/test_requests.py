@@ -9,7 +9,7 @@ import pytest
 
 import evs
 from evs.agents.lookup import find_session
-from evs.providers.formats import NoValidRequest
+from evs.errors import NoValidRequest
 from evs.runtime.policies import Policies, Truncate
 from tests.support.messages import assistant, call, calling, kinds, user, valid_requests
 from tests.support.mock_model import MockModel, Reply

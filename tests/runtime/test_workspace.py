@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import evs
-from evs.runtime.workspace.git import WorkspaceError
+from evs.errors import WorkspaceError
 
 IDENTITY = ("-c", "user.name=test", "-c", "user.email=test@example.com")
 

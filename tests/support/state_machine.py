@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 import evs
+from evs.errors import BudgetTooSmall, FrameClosed, IllegalStep, ResultOwed
 from evs.projections.context import context_at
-from evs.runtime.errors import FrameClosed, IllegalStep, ResultOwed
-from evs.runtime.policies import BudgetTooSmall
 from tests.support import mock_replies
 from tests.support.mock_model import Reply, Request, broken_signatures, signature
 from tests.support.request_checker import problems

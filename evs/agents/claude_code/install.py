@@ -19,10 +19,10 @@ from evs.agents.install import (
     HealthCheck,
     InstalledFile,
     InstallOptions,
-    InstallRefused,
     install_file,
     program_version,
 )
+from evs.errors import InstallRefused
 from evs.eventstore.location import data_folder
 
 TESTED_VERSION = "2.1.358"

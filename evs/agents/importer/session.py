@@ -9,9 +9,9 @@ from evs.agents.importer.discovery import ImportJob
 from evs.agents.importer.erased import erase_again
 from evs.agents.importer.increment import find_new_drafts
 from evs.agents.readers.base import Files, Reader, Source
-from evs.agents.readers.files import UnreadableLog, to_utf8
+from evs.agents.readers.files import to_utf8
 from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
-from evs.errors import DamagedStore, EvsError, LimitExceeded
+from evs.errors import DamagedStore, EvsError, LimitExceeded, UnreadableLog
 from evs.eventstore import fingerprints, imports
 from evs.eventstore.limits import FILE_MAX_BYTES, FRAME_MAX_DEPTH, MIB
 from evs.eventstore.log import Log, is_name, prepare_bodies

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evs.agents.importer.batch import import_default_locations, import_paths
 from evs.agents.readers.claude_code import layout
-from evs.errors import NotFound
+from evs.errors import IllegalStep, NotFound
 from evs.eventstore.events import Ending, PinScope
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
@@ -15,7 +15,6 @@ from evs.projections.history import History
 from evs.projections.search import search_sessions
 from evs.projections.tree import build_tree
 from evs.projections.why import trace_term
-from evs.runtime.errors import IllegalStep
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.pins import Pin, ProjectStream, find_pin
 from evs.runtime.session import Session

@@ -11,12 +11,12 @@ from evs.agents.install import (
     HealthCheck,
     InstalledFile,
     InstallOptions,
-    InstallRefused,
     install_file,
     program_version,
     python_command,
 )
 from evs.agents.opencode import tools
+from evs.errors import InstallRefused
 from evs.eventstore import location
 
 TESTED_VERSION = "1.19.5"

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from evs.errors import EvsError, LimitExceeded
+from evs.errors import LimitExceeded, UnreadableLog
 from evs.eventstore import codec
 from evs.eventstore.limits import FILE_MAX_BYTES, LINE_MAX_BYTES, MIB, NESTING_MAX_LEVELS
 
@@ -29,10 +29,6 @@ _BYTE_ORDER_MARKS = (
 _PRETTY_START = re.compile(rb"\s*\{[ \t]*\r?\n")
 LIST_START = re.compile(rb"\s*\[\s*\{")
 _VALUE_START = re.compile(r"[^\s,\[\]]")
-
-
-class UnreadableLog(EvsError):
-    """A file is not a log that evs can read. The importer puts the file's name in front."""
 
 
 def to_utf8(data: bytes, limit_bytes: int | None = None) -> bytes:

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from evs.agents.readers import files
 from evs.agents.readers.fields import call_key
 from evs.agents.readers.transcript import Transcript
+from evs.errors import MalformedMessage
 from evs.eventstore import codec
 from evs.eventstore.bodies import Body, SessionInfo
 from evs.eventstore.events import ROOT, ContextRewritten, Event, Rewound, SessionDescribed
@@ -14,7 +15,6 @@ from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, Record, draft_message
 from evs.projections.state import State
 from evs.projections.view import View
-from evs.providers.formats import MalformedMessage
 
 
 def read_records(

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from evs.agents.readers import files
-from evs.agents.readers.files import UnreadableLog
 from evs.agents.readers.requests import find_request
+from evs.errors import UnreadableLog
 from evs.providers.formats import Format, Json
 from evs.providers.lint import LintProblem, lint
 from evs.providers.requests import detect_path_format, detect_request_format

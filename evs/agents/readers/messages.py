@@ -10,10 +10,10 @@ from evs.agents.context_diff import heuristics
 from evs.agents.readers import files as reading
 from evs.agents.readers.base import Files, Reader, Sample
 from evs.agents.readers.fields import call_key, optional_text, title_from
-from evs.agents.readers.files import UnreadableLog
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.requests import Requests, find_request, session_id
 from evs.agents.readers.transcript import Transcript
+from evs.errors import UnreadableLog
 from evs.eventstore.bodies import CallInfo, Epoch, SessionInfo
 from evs.eventstore.events import ModelCalled, SessionStarted
 from evs.eventstore.messages import Message, Origin

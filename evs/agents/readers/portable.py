@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from evs.agents.readers.base import Files, Reader, Sample
-from evs.agents.readers.files import UnreadableLog, records
+from evs.agents.readers.files import records
 from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
-from evs.errors import DamagedStore, NewerRelease
+from evs.errors import DamagedStore, NewerRelease, UnreadableLog
 from evs.eventstore import codec, serial
 from evs.eventstore.log import Log
 from evs.eventstore.records import Draft, Stream

@@ -5,9 +5,8 @@ from functools import cache
 from importlib import import_module
 
 from evs.agents.readers.base import Reader, Sample
-from evs.agents.readers.files import UnreadableLog
 from evs.agents.readers.transcript import SHAPE_ERRORS
-from evs.errors import EvsError
+from evs.errors import EvsError, UnknownLogFormat
 
 ENTRY_POINT_GROUP = "evs.readers"
 
@@ -59,10 +58,6 @@ def find_reader(name: str) -> Reader | None:
     if name in _AGENTS or name in _GENERAL:
         return _load_built_in(name)
     return next((reader for reader in _load_plugins() if reader.name == name), None)
-
-
-class UnknownLogFormat(UnreadableLog):
-    """No reader recognises the file."""
 
 
 def detect(sample: Sample) -> Reader:

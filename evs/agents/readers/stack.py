@@ -14,9 +14,9 @@ from evs.agents.readers import fields
 from evs.agents.readers.agent_frame import DocumentTranscript
 from evs.agents.readers.base import Files, Reader, Sample
 from evs.agents.readers.fields import optional_text, sequence, string
-from evs.agents.readers.files import JsonRecord, UnreadableLog, parse_document
+from evs.agents.readers.files import JsonRecord, parse_document
 from evs.agents.readers.transcript import Transcript, parse_time
-from evs.errors import LimitExceeded
+from evs.errors import LimitExceeded, UnreadableLog
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Goal, Outcome, Remark, SessionInfo
 from evs.eventstore.limits import FRAME_MAX_DEPTH

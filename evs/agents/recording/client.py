@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from evs.agents.recording.recorder import HttpCapture, Recorder
-from evs.errors import EvsError
+from evs.errors import NotAClient
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log
 from evs.providers.requests import detect_path_format
@@ -25,10 +25,6 @@ Client = TypeVar("Client")
 
 _RECORDERS: WeakValueDictionary[tuple[object, str], Recorder] = WeakValueDictionary()
 _MUTEX = threading.Lock()
-
-
-class NotAClient(EvsError, TypeError):
-    """The object is no client of the `anthropic` or `openai` SDK."""
 
 
 def record(client: Client, *, session: str | None = None, store: Location | Store = None) -> Client:

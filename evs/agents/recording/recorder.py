@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from evs.agents.readers.request_tracker import Exchange, RequestTracker
+from evs.errors import ReadOnlySession
 from evs.eventstore import codec
 from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.events import SessionStarted
@@ -19,7 +20,6 @@ from evs.eventstore.records import Draft, Stream
 from evs.providers.formats import Format, Json
 from evs.providers.requests import parse_request
 from evs.providers.streams import parse_wire_response
-from evs.runtime.errors import ReadOnlySession
 from evs.runtime.store import Store
 from evs.runtime.writer import Batch, Writer
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from evs.errors import LimitExceeded
+from evs.errors import FrameClosed, IllegalStep, LimitExceeded, ResultOwed
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Goal, Outcome, Remark
 from evs.eventstore.events import Ending, Kind, Scope
@@ -15,7 +15,6 @@ from evs.projections.activity import parse_activity
 from evs.projections.frame_index import FrameIndex
 from evs.projections.history import History
 from evs.projections.state import Frame
-from evs.runtime.errors import FrameClosed, IllegalStep, ResultOwed
 from evs.runtime.frames import outline
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.pins import PinChanges, ProjectPins

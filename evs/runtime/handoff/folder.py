@@ -10,12 +10,12 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from evs.errors import LimitExceeded
+from evs.errors import HandoffError, LimitExceeded
 from evs.eventstore import codec
 from evs.eventstore.limits import CONTENT_MAX_BYTES, MIB
 from evs.runtime.handoff import markdown
 from evs.runtime.handoff.markdown import Sections
-from evs.runtime.handoff.model import FORMAT_VERSION, Handoff, HandoffError, Memory, reference_title
+from evs.runtime.handoff.model import FORMAT_VERSION, Handoff, Memory, reference_title
 from evs.runtime.workspace.guarded import write_if_unchanged
 
 T = TypeVar("T")

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from evs.errors import LimitExceeded
+from evs.errors import HandoffError, LimitExceeded
 from evs.eventstore.limits import FRAME_MAX_DEPTH
 from evs.projections.history import History
 from evs.runtime.handoff import folder as files
 from evs.runtime.handoff.boot import boot_text
 from evs.runtime.handoff.extract import Checkpoint, mask_handoff, record_checkpoint
-from evs.runtime.handoff.model import HandoffError, Memory
+from evs.runtime.handoff.model import Memory
 from evs.runtime.session import Session
 from evs.runtime.store import Store
 

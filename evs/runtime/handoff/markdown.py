@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec import structs
 
-from evs.runtime.handoff.model import HandoffError, KeptPin, Memory, Task
+from evs.errors import HandoffError
+from evs.runtime.handoff.model import KeptPin, Memory, Task
 
 Sections = dict[str, list[str]]
 """The items of each field of `Memory`, as text."""

@@ -4,17 +4,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from evs.errors import EvsError
 from evs.eventstore.events import PinScope, Scope
 from evs.eventstore.messages import Origin
 
 FORMAT_VERSION = 1
 
 NonBlank = Annotated[str, Meta(pattern=r"\S")]
-
-
-class HandoffError(EvsError):
-    """Hand-off files are missing or broken, or saving would lose an edit."""
 
 
 class Task(Struct, frozen=True, forbid_unknown_fields=True):

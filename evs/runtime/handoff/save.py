@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from evs._secrets import mask_secrets
+from evs.errors import HandoffError
 from evs.projections.history import History
 from evs.runtime.handoff import folder as files
 from evs.runtime.handoff.extract import (
@@ -23,7 +24,7 @@ from evs.runtime.handoff.markdown import (
     replace_sections,
     to_sections,
 )
-from evs.runtime.handoff.model import Handoff, HandoffError
+from evs.runtime.handoff.model import Handoff
 from evs.runtime.store import Store
 
 _FRAMES = ("stack", "planned")

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from evs.errors import BadPolicy
 from evs.eventstore.limits import MIB
 from evs.runtime.policies.compaction.plan import Compact, Window
 from evs.runtime.policies.compaction.rolling import RollingSummary
 from evs.runtime.policies.mask import Mask
-from evs.runtime.policies.situation import BadPolicy
 from evs.runtime.policies.truncate import Truncate
 from evs.runtime.system import builtin
 

@@ -9,13 +9,12 @@ from functools import partial
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
-from evs.errors import EvsError
+from evs.errors import BadPolicy, EvsError, FrameClosed
 from evs.eventstore.log import now
 from evs.eventstore.records import Draft
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.context import load_items
 from evs.projections.history import History
-from evs.runtime.errors import FrameClosed
 from evs.runtime.policies.compaction.engine import MANUAL, Compaction, CompactionReport
 from evs.runtime.policies.compaction.plan import Compact, CompactionPlan, Window, plan_compaction
 from evs.runtime.policies.compaction.rolling import RollingSummary
@@ -26,14 +25,7 @@ from evs.runtime.policies.deadline import Deadline
 from evs.runtime.policies.hooks import Hook, run_hooks
 from evs.runtime.policies.mask import Mask
 from evs.runtime.policies.meter import Counts, Meter, Tokenizer
-from evs.runtime.policies.situation import (
-    UNLIMITED,
-    BadPolicy,
-    Budget,
-    Situation,
-    ViewPrefix,
-    check_range,
-)
+from evs.runtime.policies.situation import UNLIMITED, Budget, Situation, ViewPrefix, check_range
 from evs.runtime.policies.summarise import Summary, ask_for_summary
 from evs.runtime.policies.truncate import Truncate
 from evs.runtime.system.sources import Source

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import dropwhile, takewhile
 from typing import Any
 
-from evs.errors import EvsError
+from evs.errors import BadPolicy, BudgetTooSmall
 from evs.projections.history import History
 from evs.projections.state import Frame
 from evs.projections.view import EMPTY, Entry, View
@@ -15,14 +15,6 @@ from evs.runtime.policies.meter import Meter
 UNLIMITED = 1 << 50
 ROOM_MIN_TOKENS = 400
 """With less room than this, no summary is worth writing."""
-
-
-class BudgetTooSmall(EvsError):
-    """No request within the budget can be made."""
-
-
-class BadPolicy(EvsError):
-    """A policy's settings are wrong."""
 
 
 def check_range(policy: Any, low: float, high: float, *names: str) -> None:

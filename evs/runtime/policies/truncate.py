@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from evs.errors import BadPolicy
 from evs.eventstore.records import Draft, draft_truncation
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.view import Entry
 from evs.runtime.policies.cuts import MARKED_MIN_TOKENS, clip_message
-from evs.runtime.policies.situation import UNLIMITED, BadPolicy, Situation, check_range
+from evs.runtime.policies.situation import UNLIMITED, Situation, check_range
 
 _SHARE_MIN_TOKENS = 500
 

@@ -4,13 +4,14 @@ from contextlib import suppress
 
 from msgspec import structs
 
+from evs.errors import BudgetTooSmall
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.records import Draft, draft_epoch, draft_message
 from evs.eventstore.tokens import BYTES_PER_TOKEN
 from evs.projections.state import Frame, epoch_tokens
 from evs.projections.view import View
-from evs.runtime.policies import BudgetTooSmall, Policies
+from evs.runtime.policies import Policies
 from evs.runtime.session import Session
 from evs.runtime.simulation.bill import Bill
 from evs.runtime.simulation.cache import Prompt

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from evs.errors import BadPolicy
 from evs.runtime.frames.outline import OUTLINE_MIN_TOKENS, OUTLINE_TOKENS
 from evs.runtime.numbers import parse_number
-from evs.runtime.policies import BadPolicy, Compact, Mask, Truncate, Window
+from evs.runtime.policies import Compact, Mask, Truncate, Window
 from evs.runtime.policies.situation import UNLIMITED, check_range
 
 RECORDED = "recorded"

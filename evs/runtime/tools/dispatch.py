@@ -5,12 +5,11 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from evs.errors import EvsError, StoreError
+from evs.errors import EvsError, FrameClosed, IllegalStep, StoreError
 from evs.eventstore.events import Ending, Pinned, Scope
 from evs.eventstore.messages import Message, ToolCall
 from evs.eventstore.records import draft_message
 from evs.runtime.arguments import check_choice, check_text, parse_goal, parse_outcome, parse_plan
-from evs.runtime.errors import FrameClosed, IllegalStep
 from evs.runtime.frames.steps import Steps, open_calls, owed_calls
 from evs.runtime.handle import Handle
 from evs.runtime.markup import quote_tag

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from evs.errors import NotFound
+from evs.errors import IllegalStep, NotFound
 from evs.eventstore.events import MessageAdded
 from evs.eventstore.messages import Message, Thinking
 from evs.projections.history import History
 from evs.projections.search import SearchHit, SearchQuery, search
 from evs.projections.state import Frame
 from evs.runtime.arguments import check_int, check_text
-from evs.runtime.errors import IllegalStep
 from evs.runtime.markup import nest_tags, quote_tag
 
 PAGE_CHARS = 8_000

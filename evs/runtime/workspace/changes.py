@@ -9,8 +9,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from evs.runtime.workspace.git import Git, WorkspaceError, split_nul
-from evs.runtime.workspace.guarded import FileChanged, folder_lock, read_content, replace_file
+from evs.errors import FileChanged, WorkspaceError
+from evs.runtime.workspace.git import Git, split_nul
+from evs.runtime.workspace.guarded import folder_lock, read_content, replace_file
 from evs.runtime.workspace.scan import TreeManifest
 
 

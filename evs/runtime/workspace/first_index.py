@@ -8,7 +8,8 @@ import os
 import shutil
 from pathlib import Path
 
-from evs.runtime.workspace.git import Git, WorkspaceError, join_nul, split_nul
+from evs.errors import WorkspaceError
+from evs.runtime.workspace.git import Git, join_nul, split_nul
 
 _CONVERTING = ("filter", "ident", "working-tree-encoding")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from evs.errors import EvsError
+from evs.errors import WorkspaceError
 
 # The user's settings must not convert, sign, cache or hook anything in evs's own repository.
 _OWN_SETTINGS = {
@@ -19,10 +19,6 @@ _OWN_SETTINGS = {
     "GIT_COMMITTER_EMAIL": "",
 }
 _EXACT_BYTES = "* -text -filter -ident -working-tree-encoding !eol !diff\n"
-
-
-class WorkspaceError(EvsError):
-    """A snapshot cannot be taken, found or restored."""
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from evs.runtime.workspace.git import WorkspaceError
-
-
-class FileChanged(WorkspaceError):
-    """A file is no longer what the writer expected, so nothing was written to it."""
+from evs.errors import FileChanged, WorkspaceError
 
 
 @contextmanager

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from evs.errors import WorkspaceError
 from evs.eventstore import codec
 from evs.runtime.workspace.changes import FileTree
-from evs.runtime.workspace.git import Git, WorkspaceError
+from evs.runtime.workspace.git import Git
 from evs.runtime.workspace.scan import TreeManifest
 
 ID_CHARS = 12

@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from evs.errors import NotFound
+from evs.errors import NotFound, WorkspaceError
 from evs.eventstore.events import FramePopped, WorkspaceCaptured
 from evs.eventstore.records import Draft
 from evs.projections.captures import find_capture, find_frame_snapshots
 from evs.projections.history import History
 from evs.projections.state import Frame
-from evs.runtime.workspace.git import WorkspaceError
 from evs.runtime.workspace.workspace import Preview, Workspace
 
 if TYPE_CHECKING:

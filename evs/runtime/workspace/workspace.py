@@ -10,13 +10,14 @@ from pathlib import Path
 from msgspec import Struct
 from platformdirs import user_data_path
 
+from evs.errors import FileChanged, WorkspaceError
 from evs.eventstore import codec
 from evs.eventstore.limits import MIB
 from evs.runtime.workspace import changes
 from evs.runtime.workspace.changes import Difference, FileChange, FileTree
 from evs.runtime.workspace.first_index import borrow_index
-from evs.runtime.workspace.git import Git, WorkspaceError, create_repository
-from evs.runtime.workspace.guarded import FileChanged, folder_lock, replace_file
+from evs.runtime.workspace.git import Git, create_repository
+from evs.runtime.workspace.guarded import folder_lock, replace_file
 from evs.runtime.workspace.scan import Scan, TreeManifest, scan_files
 from evs.runtime.workspace.snapshots import Snapshot, SnapshotStore
 

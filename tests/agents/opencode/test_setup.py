@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from evs.agents.install import InstallOptions, InstallRefused
+from evs.agents.install import InstallOptions
 from evs.agents.opencode import install
+from evs.errors import InstallRefused
 
 
 def state(project):

@@ -8,8 +8,8 @@ import pytest
 from evs.agents.importer.discovery import detect_reader
 from evs.agents.readers import registry
 from evs.agents.readers.base import Files
-from evs.agents.readers.files import UnreadableLog
 from evs.agents.readers.transcript import SHAPE_ERRORS
+from evs.errors import UnreadableLog
 from evs.eventstore import codec
 from evs.eventstore.records import Record
 from evs.projections.state import State

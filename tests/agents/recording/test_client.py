@@ -13,7 +13,8 @@ import openai
 import pytest
 
 from evs.agents.recording import recorder
-from evs.agents.recording.client import NotAClient, record
+from evs.agents.recording.client import record
+from evs.errors import NotAClient
 from evs.projections.history import History
 from evs.projections.render import render_call
 from tests.support.mock_model import MockModel, Reply

@@ -1,16 +1,10 @@
 # ruff: noqa: E501  (one case to a line)
 import pytest
 
-from evs.errors import LimitExceeded
+from evs.errors import LimitExceeded, MalformedMessage
 from evs.eventstore import codec
 from evs.eventstore.messages import Message
-from evs.providers.parser import (
-    MalformedMessage,
-    ProviderUsage,
-    parse_messages,
-    parse_tools,
-    parse_usage,
-)
+from evs.providers.parser import ProviderUsage, parse_messages, parse_tools, parse_usage
 from evs.providers.tools import render_tools
 from evs.providers.verbatim import WRITERS
 

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evs.agents.importer.batch import import_paths
+from evs.errors import NoValidRequest
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.events import ContextCompacted, ModelCalled, SessionStarted
 from evs.eventstore.log import Log
@@ -13,7 +14,7 @@ from evs.eventstore.records import Draft, draft_epoch, draft_mask, draft_message
 from evs.projections.context import context_at, context_of_call
 from evs.projections.history import History
 from evs.projections.render import render, render_call, render_replay
-from evs.providers.formats import FORMATS, NoValidRequest
+from evs.providers.formats import FORMATS
 from evs.providers.lint import lint
 from tests.support.request_checker import problems
 from tests.support.requirements import corpus_sessions, require_corpus

@@ -5,10 +5,11 @@ import threading
 
 import pytest
 
+from evs.errors import BudgetTooSmall
 from evs.eventstore.events import FramePopped, MessageAdded
 from evs.eventstore.messages import Message, ToolCall
 from evs.eventstore.tokens import estimate_tokens
-from evs.runtime.policies import BudgetTooSmall, Compact
+from evs.runtime.policies import Compact
 from tests.support.agent_loop import (  # fmt: skip
     ask,
     bodies,

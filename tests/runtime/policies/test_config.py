@@ -3,7 +3,8 @@
 import pytest
 
 import evs
-from evs.runtime.policies import BadPolicy, Compact, Mask, Policies, RollingSummary, Truncate
+from evs.errors import BadPolicy
+from evs.runtime.policies import Compact, Mask, Policies, RollingSummary, Truncate
 
 FULL = """\
 budget = 9000

@@ -8,8 +8,8 @@ from datetime import date
 import pytest
 
 import evs
-from evs.errors import EvsError
-from evs.runtime.policies import BadPolicy, Policies
+from evs.errors import BadPolicy, EvsError
+from evs.runtime.policies import Policies
 from evs.runtime.system import (  # fmt: skip
     REMOVED,
     UNAVAILABLE,

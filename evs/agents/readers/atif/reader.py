@@ -23,9 +23,9 @@ from evs.agents.readers.atif.steps import (
 )
 from evs.agents.readers.base import Files, Reader, Sample, Source
 from evs.agents.readers.fields import count, mapping, optional_text, sequence
-from evs.agents.readers.files import JsonRecord, UnreadableLog, parse_document, to_utf8
+from evs.agents.readers.files import JsonRecord, parse_document, to_utf8
 from evs.agents.readers.transcript import Transcript
-from evs.errors import EvsError
+from evs.errors import EvsError, UnreadableLog
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Epoch, Goal, SessionInfo
 from evs.eventstore.messages import Message, Text

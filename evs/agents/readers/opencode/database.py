@@ -13,9 +13,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from evs.agents.readers.files import UnreadableLog, parse_document
+from evs.agents.readers.files import parse_document
 from evs.agents.readers.opencode.families import family_by_member
-from evs.agents.readers.registry import UnknownLogFormat
+from evs.errors import UnknownLogFormat, UnreadableLog
 from evs.eventstore import codec
 
 MAGIC = b"SQLite format 3\0"

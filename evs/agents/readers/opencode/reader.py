@@ -8,10 +8,10 @@ from pathlib import Path
 
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files, Reader, Sample, Source
-from evs.agents.readers.files import UnreadableLog
 from evs.agents.readers.opencode import database, exports, families, storage
 from evs.agents.readers.opencode.sessions import SPILL_FOLDER, read_family, spill_name
 from evs.agents.readers.transcript import Transcript
+from evs.errors import UnreadableLog
 
 
 class OpenCode(Reader):

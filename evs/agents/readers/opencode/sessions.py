@@ -14,7 +14,7 @@ from evs.agents.readers import fields
 from evs.agents.readers.agent_frame import AgentFrame, DocumentTranscript
 from evs.agents.readers.base import Files
 from evs.agents.readers.fields import mapping, optional_text
-from evs.agents.readers.files import JsonRecord, UnreadableLog
+from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.opencode import exports, messages
 from evs.agents.readers.opencode.messages import (
     OpenCodeMessage,
@@ -23,6 +23,7 @@ from evs.agents.readers.opencode.messages import (
     tool_metadata,
 )
 from evs.agents.readers.transcript import Transcript, parse_time
+from evs.errors import UnreadableLog
 from evs.eventstore.bodies import Goal, SessionInfo
 from evs.eventstore.events import (
     ContextCompacted,

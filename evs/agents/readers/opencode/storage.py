@@ -17,7 +17,7 @@ from evs.agents.readers.fields import optional_text
 from evs.agents.readers.opencode.database import with_ids
 from evs.agents.readers.opencode.families import family_by_member
 from evs.agents.readers.opencode.messages import time_of
-from evs.agents.readers.registry import UnknownLogFormat
+from evs.errors import UnknownLogFormat
 from evs.eventstore import codec
 
 ALONE = (

@@ -9,8 +9,9 @@ from typing import Any
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files
 from evs.agents.readers.fields import count, mapping, optional_text, sequence
-from evs.agents.readers.files import JsonRecord, UnreadableLog, parse_document
+from evs.agents.readers.files import JsonRecord, parse_document
 from evs.agents.readers.transcript import Transcript
+from evs.errors import UnreadableLog
 from evs.eventstore.events import UsageReported
 
 STATE_FILE = "base_state.json"
