@@ -11,7 +11,7 @@ from pathlib import Path
 
 from evs.agents.readers import files, registry
 from evs.agents.readers.base import Reader, Sample, Source
-from evs.errors import EvsError, LimitExceeded
+from evs.errors import EvsError, LimitExceeded, UnknownLogFormat
 from evs.eventstore import fingerprints
 from evs.eventstore.limits import FILE_MAX_BYTES, LINE_MAX_BYTES, MIB
 from evs.eventstore.log import Log
@@ -103,7 +103,7 @@ class SessionFinder:
         try:
             if path.is_fifo():
                 if harmless:
-                    raise registry.UnknownLogFormat("this is a pipe. Name it to have it read.")
+                    raise UnknownLogFormat("this is a pipe. Name it to have it read.")
                 yield job_for_bytes(_read_pipe(path), PIPED_NAME, str(path))
                 return
             if known := self.unchanged(path):
@@ -117,7 +117,7 @@ class SessionFinder:
                 if source.origin not in self._origins:
                     self._origins.add(source.origin)
                     yield job_for(reader, source)
-        except registry.UnknownLogFormat as error:
+        except UnknownLogFormat as error:
             yield RejectedFile(str(given), str(error), harmless)
         except EvsError as error:
             yield RejectedFile(str(given), str(error))
@@ -140,12 +140,12 @@ def _detect(path: Path, *, by_name_too: bool) -> Reader:
     for suffix in files.COMPRESSED_SUFFIXES:
         name = name.removesuffix(suffix)
     if by_name_too and not name.lower().endswith(LOG_SUFFIXES):
-        raise registry.UnknownLogFormat("not named like a log.")
+        raise UnknownLogFormat("not named like a log.")
     with path.open("rb") as file:
         beginning = file.read(SAMPLE_BYTES)
         try:
             return detect_reader(beginning)
-        except registry.UnknownLogFormat:
+        except UnknownLogFormat:
             # The first telling record may be a long one, such as a pasted picture.
             if len(files.to_utf8(beginning, SAMPLE_BYTES)) < SAMPLE_BYTES // 4:
                 raise

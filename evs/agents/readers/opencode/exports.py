@@ -9,7 +9,7 @@ from evs.agents.readers import files
 from evs.agents.readers.fields import optional_text
 from evs.agents.readers.opencode import storage
 from evs.agents.readers.transcript import SHAPE_ERRORS
-from evs.errors import EvsError
+from evs.errors import EvsError, UnreadableLog
 
 _HEAD_BYTES = 64 * 1024
 # OpenCode announces an export on stderr, which `2>&1` puts into the file.
@@ -34,8 +34,8 @@ def parse(text: bytes) -> files.JsonRecord:
         case {"info": dict(), "messages": list()}:
             return dict(export)
     if storage.is_piece([export]):
-        raise files.UnreadableLog(storage.ALONE)
-    raise files.UnreadableLog("it is no OpenCode export, which has `info` and a list `messages`.")
+        raise UnreadableLog(storage.ALONE)
+    raise UnreadableLog("it is no OpenCode export, which has `info` and a list `messages`.")
 
 
 def find_spill_paths(path: Path) -> list[str]:

@@ -17,7 +17,7 @@ from evs.agents.readers.fields import optional_text
 from evs.agents.readers.opencode.database import with_ids
 from evs.agents.readers.opencode.families import family_by_member
 from evs.agents.readers.opencode.messages import time_of
-from evs.errors import UnknownLogFormat
+from evs.errors import UnknownLogFormat, UnreadableLog
 from evs.eventstore import codec
 
 ALONE = (
@@ -111,7 +111,7 @@ def _parts(message: Path) -> list[Path]:
 
 def _object(file: Path) -> files.JsonRecord:
     """A damaged description costs a session its title and its folder, not its messages."""
-    with suppress(OSError, files.UnreadableLog):
+    with suppress(OSError, UnreadableLog):
         if type(value := files.parse_document(files.to_utf8(file.read_bytes()))) is dict:
             return value
     return {}
