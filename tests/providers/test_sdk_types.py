@@ -13,7 +13,7 @@ from evs.eventstore.messages import Document, Image, Message, Text, ToolResult
 from evs.eventstore.records import draft_epoch
 from evs.projections.context import context_at
 from evs.projections.render import render
-from tests.projections.wire.test_render import ASK, calls, history_of, thought
+from tests.projections.test_render import ASK, calls, history_of, thought
 
 TYPES = {
     "anthropic": (anthropic.types.MessageParam, anthropic.types.ToolParam),
