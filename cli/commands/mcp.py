@@ -39,7 +39,7 @@ def mcp(project: Path, all_projects: bool, session: str | None) -> None:
         raise click.ClickException(
             "The MCP server needs the SDK. Install evs with its `mcp` extra."
         )
-    from evs.agents.mcp.server import build_server
+    from evs.agents.mcp.server import ProjectServer
 
     session = session or os.environ.get("CLAUDE_CODE_SESSION_ID")
-    build_server(get_store_location(), project, all_projects=all_projects, session=session).run()
+    ProjectServer(get_store_location(), project, all_projects=all_projects, session=session).run()

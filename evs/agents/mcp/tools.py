@@ -7,7 +7,6 @@ from pathlib import Path
 from evs.agents.importer.batch import import_default_locations, import_paths
 from evs.agents.readers.claude_code import layout
 from evs.errors import IllegalStep, NotFound
-from evs.eventstore.events import Ending, PinScope
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.projections.catalog import SessionSummary, is_in_project, iter_summaries
@@ -19,7 +18,7 @@ from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.pins import Pin, ProjectStream, find_pin
 from evs.runtime.session import Session
 from evs.runtime.store import Store
-from evs.runtime.tools import recall
+from evs.runtime.tools import recall, registry
 
 LOCK_WAIT_S = 5
 LISTED_MAX = 30
@@ -28,6 +27,8 @@ SUMMARY_MAX_CHARS = 300
 
 @dataclass(frozen=True)
 class McpTools:
+    """Has a method for each tool of `MCP_TOOLS`, under the tool's name."""
+
     log: Log
     folder: Path
     all_projects: bool
@@ -38,18 +39,17 @@ class McpTools:
 
     # Reading
 
-    def search(self, query: str, page: int, session: str) -> str:
-        return recall.search_history(self._history(session), query, page)
+    def context_search(self, call: registry.McpSearch) -> str:
+        if not call.all_sessions:
+            return recall.search_history(self._history(call.session), call.query, call.page)
+        hits = search_sessions(self.log, call.query, [stream for stream, _ in self._in_reach()])
+        return recall.render_hits(hits, call.page, of_many_sessions=True)
 
-    def search_all(self, query: str, page: int) -> str:
-        hits = search_sessions(self.log, query, [stream for stream, _ in self._in_reach()])
-        return recall.render_hits(hits, page, of_many_sessions=True)
+    def recall(self, call: registry.McpRecall) -> str:
+        return recall.recall(self._history(call.session), call.frame, call.seq, call.page)
 
-    def recall(self, frame: str | None, seq: int | None, page: int, session: str) -> str:
-        return recall.recall(self._history(session), frame, seq, page)
-
-    def why(self, term: str, session: str) -> str:
-        trace = trace_term(self._history(session), term)
+    def context_why(self, call: registry.McpWhy) -> str:
+        trace = trace_term(self._history(call.session), call.term)
         turns = [
             quote_tag(
                 turn.change, turn.excerpt or "", at=turn.seq, cause=turn.label, seq=turn.holder
@@ -59,7 +59,7 @@ class McpTools:
         now = "It is in the context." if trace.in_context else f"It is absent: {trace.reason}."
         return "\n".join([now, *turns])
 
-    def sessions(self) -> str:
+    def list_sessions(self, _call: registry.McpSessions) -> str:
         known = self._in_reach()
         lines = [
             quote_tag(
@@ -69,7 +69,8 @@ class McpTools:
         ]
         return nest_tags("sessions", *lines, count=len(known))
 
-    def tree(self, page: int, session: str) -> str:
+    def frame_tree(self, call: registry.McpTree) -> str:
+        page, session = call.page, call.session
         own = self.own if not (session or self.default) and self.log.find(self.own) else session
         nodes = build_tree(self._history(own))
         pages = recall.count_pages(len(nodes), LISTED_MAX, page)
@@ -87,25 +88,25 @@ class McpTools:
 
     # Pins
 
-    def pin(self, text: str, scope: PinScope, session: str) -> str:
-        if scope == "project":
-            pin = ProjectStream(self.log, str(self.folder)).pin(text, "model")
+    def context_pin(self, call: registry.McpPin) -> str:
+        if call.scope == "project":
+            pin = ProjectStream(self.log, str(self.folder)).pin(call.text, "model")
         else:
-            pin = self._session(session).pin(text, scope, origin="model")
+            pin = self._session(call.session).pin(call.text, call.scope, origin="model")
         return f"Pinned as {pin.id}."
 
-    def unpin(self, name: str, session: str) -> str:
-        pin = find_pin(self._pins(session), name)
+    def context_unpin(self, call: registry.McpUnpin) -> str:
+        pin = find_pin(self._pins(call.session), call.pin)
         if pin.origin == "person":
             raise IllegalStep(f"The user made {pin.id}. Only they can remove it: `evs unpin`.")
-        if pin.scope == "project" and not session:
+        if pin.scope == "project" and not call.session:
             ProjectStream(self.log, str(self.folder)).unpin(pin)
         else:
-            self._session(session).unpin(pin)
+            self._session(call.session).unpin(pin)
         return f"Pin {pin.id} no longer holds."
 
-    def pins(self, session: str) -> str:
-        pins = self._pins(session)
+    def context_pins(self, call: registry.McpPins) -> str:
+        pins = self._pins(call.session)
         lines = [quote_tag("pin", p.text, id=p.id, by=p.origin, scope=p.scope) for p in pins]
         return "\n".join(lines) or "Nothing is pinned."
 
@@ -116,13 +117,20 @@ class McpTools:
 
     # Frames
 
-    def push(self, title: str, criteria: str) -> str:
+    def frame_push(self, call: registry.McpPush) -> str:
         session = self._writable()
-        frame = session.push(title, criteria).frame_id
+        frame = session.push(call.title, call.criteria).frame_id
         return f"Frame {frame} of session {session.id} is open. End it with frame_pop."
 
-    def pop(self, summary: str, status: Ending) -> str:
-        return f"Frame {self._writable().pop(summary, status).id} is {status}."
+    def frame_pop(self, call: registry.McpPop) -> str:
+        frame = self._writable().pop(
+            call.summary,
+            call.status,
+            results=call.results,
+            artifacts=call.artifacts,
+            decisions=call.decisions,
+        )
+        return f"Frame {frame.id} is {frame.status}."
 
     def _writable(self) -> Session:
         stream = self.log.find(self.default) if self.default else None

@@ -4,19 +4,18 @@ Such a frame has the id of its session. It is pushed while the reply that calls 
 running, and popped when that reply is recorded.
 """
 
-from typing import get_args
-
 from evs.agents.opencode.chat import OpenCodeChat
 from evs.agents.opencode.tools import RUN
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.opencode.messages import OpenCodeMessage, task_answer, tool_metadata
 from evs.eventstore.bodies import Goal, Outcome
-from evs.eventstore.events import Ending, FramePopped, FramePushed, FrameResumed, Scope
+from evs.eventstore.events import Ending, FramePopped, FramePushed, FrameResumed
 from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, draft_message
 from evs.projections.state import Frame
 from evs.runtime.frames import outline
 from evs.runtime.frames.steps import add_touched_files
+from evs.runtime.tools.registry import FramePush
 from evs.runtime.writer import Batch
 
 _LEFT_OPEN = "It was still open when the work around it ended."
@@ -24,9 +23,8 @@ _LEFT_OPEN = "It was still open when the work around it ended."
 
 def push(parent: OpenCodeChat, child: str, call: str, arguments: JsonRecord) -> None:
     """Push the frame of a `frame_run` call. Its session exists already, so nothing is refused."""
-    title, criteria, brief = (str(arguments.get(n) or "") for n in ("title", "criteria", "brief"))
-    goal = Goal(title.strip() or "Subtask", criteria, brief)
-    scope: Scope = arguments["scope"] if arguments.get("scope") in get_args(Scope) else "outline"
+    tool = FramePush.salvage(arguments, title="Subtask")
+    goal, scope = tool.goal, tool.scope
     parent.handle.step(lambda steps: steps.push(goal, scope, call, True, child, call_logged=False))
 
 

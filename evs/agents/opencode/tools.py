@@ -25,7 +25,7 @@ _RUN_DESCRIPTION = (
 
 
 def select_tools(frames: bool) -> tuple[ToolSpec, ...]:
-    """The instructions ride on a tool, since the system hook cannot tell a title call apart."""
+    """Return the tools. One has the instructions: the system hook also sees title calls."""
     push, *others = TOOLS
     if not frames:
         return tuple(tool for tool in others if not tool.name.startswith("frame_"))

@@ -1,4 +1,4 @@
-"""Answering a model's tool calls: those of evs here, and the caller's through its functions."""
+"""Answer a model's tool calls: evs's own here, and the caller's through its functions."""
 
 import inspect
 import json
@@ -6,29 +6,38 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from evs.errors import EvsError, FrameClosed, IllegalStep, StoreError
-from evs.eventstore.events import Ending, Pinned, Scope
+from evs.eventstore.events import Pinned
 from evs.eventstore.messages import Message, ToolCall
 from evs.eventstore.records import draft_message
-from evs.runtime.arguments import check_choice, check_text, parse_goal, parse_outcome, parse_plan
 from evs.runtime.frames.steps import Steps, open_calls, owed_calls
 from evs.runtime.handle import Handle
 from evs.runtime.markup import quote_tag
 from evs.runtime.tools import recall
-from evs.runtime.tools.registry import TOOLS
+from evs.runtime.tools.registry import (
+    FRAME_TOOLS,
+    ContextPin,
+    ContextSearch,
+    FrameInvalidate,
+    FramePlan,
+    FramePop,
+    FramePush,
+    FrameStart,
+    Recall,
+    Tool,
+)
 
 Functions = Mapping[str, Callable[..., Any]]
 
-_SCHEMAS = {spec.name: spec.schema or {} for spec in TOOLS}
-_MOVING = ("frame_push", "frame_pop", "frame_plan", "frame_start")
+_STACK_TOOLS = (FramePush.NAME, FramePop.NAME, FramePlan.NAME, FrameStart.NAME)
 
 
 def dispatch(handle: Handle, functions: Functions) -> int:
-    """Answer calls until the model has to speak again. Gives the number of calls taken."""
+    """Answer calls until the model has to speak again, and return how many there were."""
     handle.check_writable()
     taken = 0
     while found := _next_call(handle, functions):
         frame, call = found
-        if call.name in functions or call.name not in _SCHEMAS:
+        if call.name in functions or call.name not in FRAME_TOOLS:
             _store_result(handle, frame, call, _run(functions, call))
         else:
             _run_own(handle, frame, call)
@@ -37,7 +46,7 @@ def dispatch(handle: Handle, functions: Functions) -> int:
 
 
 def find_pending_calls(handle: Handle) -> tuple[str, list[ToolCall]]:
-    """The current frame, and its calls that neither have a result nor wait for a child's."""
+    """Return the current frame, and its calls that have no result and wait for no child."""
     ledger = handle.shared.ledger
     with handle.reading() as (history, frame):
         owed = owed_calls(ledger, frame)
@@ -46,12 +55,12 @@ def find_pending_calls(handle: Handle) -> tuple[str, list[ToolCall]]:
 
 
 def _next_call(handle: Handle, functions: Functions) -> tuple[str, ToolCall] | None:
-    """Calls go in order, but a pop waits for the rest of its frame's work."""
+    """Return the next call in order, except that a pop waits for its frame's other work."""
     frame, calls = find_pending_calls(handle)
     if not calls:
         return None
-    if calls[0].name == "frame_pop":
-        work = (call for call in calls if call.name not in _MOVING or call.name in functions)
+    if calls[0].name == FramePop.NAME:
+        work = (call for call in calls if call.name not in _STACK_TOOLS or call.name in functions)
         return frame, next(work, calls[0])
     return frame, calls[0]
 
@@ -68,7 +77,7 @@ def _store_result(handle: Handle, frame: str, call: ToolCall, result: Message) -
 
 def _run(functions: Functions, call: ToolCall) -> Message:
     if call.name not in functions:
-        names = ", ".join(dict.fromkeys([*functions, *_SCHEMAS]))
+        names = ", ".join(dict.fromkeys([*functions, *FRAME_TOOLS]))
         return _error(call, f"There is no tool {call.name!r}. The tools are: {names}.")
     try:
         value = functions[call.name](**call.arguments())
@@ -93,13 +102,13 @@ def _error(call: ToolCall, problem: str) -> Message:
 def _run_own(handle: Handle, frame: str, call: ToolCall) -> None:
     def take(steps: Steps) -> None:
         if steps.frame.id == frame and call.id in dict(steps.ledger.glance(steps.frame).calls):
-            _ACTIONS[call.name](steps, call, **arguments)
+            _take_step(steps, call, tool)
 
-    if call.name in _READERS:
+    if call.name in (Recall.NAME, ContextSearch.NAME):
         _store_result(handle, frame, call, run_read_tool(handle, call))
         return
     try:
-        arguments = _arguments(call)
+        tool = FRAME_TOOLS[call.name].parse(call.arguments())
         handle.step(take)
     except StoreError:
         raise
@@ -108,15 +117,19 @@ def _run_own(handle: Handle, frame: str, call: ToolCall) -> None:
 
 
 def run_read_tool(handle: Handle, call: ToolCall) -> Message:
-    """The result of a call to `recall` or `context_search`. Nothing is written."""
+    """Return the result of a call to `recall` or `context_search`. Nothing is written."""
     try:
-        arguments = _arguments(call)
+        tool = (Recall if call.name == Recall.NAME else ContextSearch).parse(call.arguments())
         with handle.reading() as (history, _):
-            return Message.result(call.id, _READERS[call.name](history, **arguments))
+            if isinstance(tool, Recall):
+                text = recall.recall(history, tool.frame, tool.seq, tool.page)
+            else:
+                text = recall.search_history(history, tool.query, tool.page)
     except StoreError:
         raise
     except EvsError as error:
         return _refusal(call, error)
+    return Message.result(call.id, text)
 
 
 def _refusal(call: ToolCall, error: EvsError) -> Message:
@@ -124,105 +137,44 @@ def _refusal(call: ToolCall, error: EvsError) -> Message:
     return _error(call, advice)
 
 
-def _arguments(call: ToolCall) -> dict[str, Any]:
-    """Models give null for what they mean to leave out."""
-    schema = _SCHEMAS[call.name]
-    given = {name: value for name, value in call.arguments().items() if value is not None}
-    unknown = [name for name in given if name not in schema["properties"]]
-    missing = [name for name in schema["required"] if name not in given and name != "criteria"]
-    if not (unknown or missing):
-        return given
-    problem = f"There is no argument `{unknown[0]}`" if unknown else f"`{missing[0]}` is missing"
-    if unknown == ["input"] and not isinstance(given["input"], dict):
-        problem = "The arguments are not a JSON object"
-    raise IllegalStep(f"{problem}. {call.name} takes: {', '.join(schema['properties'])}.")
+def _take_step(steps: Steps, call: ToolCall, tool: Tool) -> None:
+    match tool:
+        case FramePush():
+            steps.push(tool.goal, tool.scope, call.id, False)
+        case FramePop():
+            _pop(steps, call, tool)
+        case FramePlan(plans=plans):
+            named = zip(steps.plan(plans), plans, strict=True)
+            lines = "\n".join(f"{name}: {goal.title}" for name, (goal, _) in named)
+            steps.answer(call, quote_tag("planned", lines) + "\nBegin one with frame_start.")
+        case FrameStart() if steps.history.frame(tool.frame).status == "blocked":
+            steps.resume(tool.frame, tool.note, call.id, False)
+        case FrameStart():
+            steps.start(tool.frame, call.id, False)
+        case FrameInvalidate():
+            found = steps.history.frame(tool.frame)
+            if found.status == "active":
+                raise IllegalStep(
+                    f"Frame {found.id} is open. To give it up, use frame_pop with `failed`."
+                )
+            steps.answer(call, f"Frame {found.id} is invalidated.")
+            steps.invalidate(found.id, tool.reason)
+        case ContextPin():
+            pin = steps.pinning.add(steps.frame, Pinned(tool.scope, "model"), tool.text)
+            steps.answer(call, f"Pinned as {pin.id}.")
+            steps.pinning.show(steps.frame)
 
 
-def _push(
-    steps: Steps,
-    call: ToolCall,
-    title: Any,
-    criteria: Any = "",
-    brief: Any = "",
-    scope: Any = "outline",
-) -> None:
-    steps.push(
-        parse_goal(title, criteria, brief), check_choice("scope", scope, Scope), call.id, False
-    )
-
-
-def _pop(
-    steps: Steps,
-    call: ToolCall,
-    summary: Any,
-    status: Any = "completed",
-    results: Any = "",
-    artifacts: Any = (),
-    decisions: Any = (),
-) -> None:
+def _pop(steps: Steps, call: ToolCall, tool: FramePop) -> None:
     if steps.frame.parent is None:
         raise IllegalStep("No frame is open, so there is nothing to pop. Give your answer instead.")
-    outcome = parse_outcome(
-        check_text("summary", summary, required=True), results, artifacts, decisions
-    )
-    status = check_choice("status", status, Ending)
-    steps.answer(call, f"Frame {steps.frame.id} is {status}.")
+    steps.answer(call, f"Frame {steps.frame.id} is {tool.status}.")
     skipped = [c for c in open_calls(steps.history, steps.ledger, steps.frame) if c.id != call.id]
     for other in skipped:
         steps.answer(other, "Error: Not run, since the frame was popped first.", error=True)
-    steps.pop(outcome, status)
+    steps.pop(tool.outcome, tool.status)
     if skipped:
         listed = "; ".join(f"{other.name} {other.input_text()[:200]}" for other in skipped)
         text = f"These calls came after frame_pop and were not run. Repeat them here: {listed}"
         note = Message.of("user", quote_tag("note", text))
         steps.batch.add(draft_message(note, steps.frame.parent.id, origin="harness"))
-
-
-def _plan(steps: Steps, call: ToolCall, frames: Any) -> None:
-    if not isinstance(frames, list) or not frames:
-        raise IllegalStep("`frames` must be a list of at least one object with a `title`.")
-    plans = [parse_plan(frame) for frame in frames]
-    lines = [
-        f"{name}: {goal.title}" for name, (goal, _) in zip(steps.plan(plans), plans, strict=True)
-    ]
-    steps.answer(call, quote_tag("planned", "\n".join(lines)) + "\nBegin one with frame_start.")
-
-
-def _start(steps: Steps, call: ToolCall, frame: Any, note: Any = "") -> None:
-    found = steps.history.frame(check_text("frame", frame, required=True))
-    if found.status == "blocked":
-        steps.resume(found.id, check_text("note", note), call.id, False)
-    else:
-        steps.start(found.id, call.id, False)
-
-
-def _invalidate(steps: Steps, call: ToolCall, frame: Any, reason: Any) -> None:
-    found = steps.history.frame(check_text("frame", frame, required=True))
-    if found.status == "active":
-        raise IllegalStep(f"Frame {found.id} is open. To give it up, use frame_pop with `failed`.")
-    steps.answer(call, f"Frame {found.id} is invalidated.")
-    steps.invalidate(found.id, check_text("reason", reason))
-
-
-def _pin(steps: Steps, call: ToolCall, text: Any, scope: Any = "session") -> None:
-    if scope not in ("session", "frame"):
-        raise IllegalStep("`scope` must be session or frame.")
-    pin = steps.pinning.add(
-        steps.frame, Pinned(scope, "model"), check_text("text", text, required=True)
-    )
-    steps.answer(call, f"Pinned as {pin.id}.")
-    steps.pinning.show(steps.frame)
-
-
-_ACTIONS: dict[str, Callable[..., None]] = {
-    "frame_push": _push,
-    "frame_pop": _pop,
-    "frame_plan": _plan,
-    "frame_start": _start,
-    "frame_invalidate": _invalidate,
-    "context_pin": _pin,
-}
-_READERS: dict[str, Callable[..., str]] = {
-    "recall": recall.recall,
-    "context_search": recall.search_history,
-}

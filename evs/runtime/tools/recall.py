@@ -1,4 +1,4 @@
-"""Reading back what has left the context, in pages that a model can take in."""
+"""Read back what has left the context, in pages that a model can take in."""
 
 from collections.abc import Iterable, Iterator
 
@@ -14,41 +14,40 @@ from evs.runtime.markup import nest_tags, quote_tag
 PAGE_CHARS = 8_000
 PAGE_HITS = 20
 
-_ECHOES = ("context_search", "recall")
+_READ_TOOLS = ("context_search", "recall")
 
 
 def recall(
     history: History, frame: str | None = None, seq: int | None = None, page: int = 1
 ) -> str:
-    """One page of a frame's whole log, or of one message as it was before any cut."""
+    """Return one page of a frame's whole log, or of one message as it was before any cut."""
     if (frame is None) == (seq is None):
         raise IllegalStep("Give either `frame` or `seq`.")
     if seq is None:
         found = history.frame(check_text("frame", frame, required=True))
-        text, what = "\n".join(_log_of(history, found)), f'frame="{found.id}"'
+        text, what = "\n".join(_render_log(history, found)), f'frame="{found.id}"'
     else:
         event = history.record(check_int("seq", seq)).event
         if not isinstance(event, MessageAdded):
             raise NotFound(f"Event {seq} is no message, but {event.TYPE}.")
-        text, what = _words(history.originals([seq])[0]), f"seq={seq}"
+        text, what = _visible_text(history.originals([seq])[0]), f"seq={seq}"
     pages = count_pages(len(text), PAGE_CHARS, page)
     shown = quote_tag("recalled", text[(page - 1) * PAGE_CHARS :][:PAGE_CHARS], page=page, of=pages)
     return shown + (f"\nNext: recall({what}, page={page + 1})" if page < pages else "")
 
 
 def search_history(history: History, query: str, page: int = 1) -> str:
-    """One page of the messages that hold a text, the latest first."""
-    return render_hits(
-        search(history, SearchQuery(check_text("query", query, required=True))), page
-    )
+    """Return one page of the messages that hold a text, the latest first."""
+    return render_hits(search(history, SearchQuery(query)), page)
 
 
 def render_hits(found: Iterable[SearchHit], page: int, *, of_many_sessions: bool = False) -> str:
-    """`found` is oldest first. An MCP client puts the server's name before a tool's."""
+    """Return one page of hits, the latest first. `found` is oldest first."""
+    # An MCP client puts the server's name before a tool's.
     hits = [
         hit
         for hit in found
-        if not (hit.tool or "").endswith(_ECHOES)
+        if not (hit.tool or "").endswith(_READ_TOOLS)
         and hit.kind not in ("outline", "system", "thinking")
     ][::-1]
     if not hits:
@@ -71,7 +70,7 @@ def render_hits(found: Iterable[SearchHit], page: int, *, of_many_sessions: bool
 
 
 def find_holder(frame: Frame) -> Frame:
-    """The frame that has this one's messages: itself, unless it only marks a stretch of another."""
+    """Return the frame with this one's messages: itself, unless it only marks part of another."""
     while frame.parent and frame.is_mark:
         frame = frame.parent
     return frame
@@ -84,7 +83,7 @@ def count_pages(size: int, page_size: int, asked_for: int) -> int:
     return pages
 
 
-def _log_of(history: History, frame: Frame) -> Iterator[str]:
+def _render_log(history: History, frame: Frame) -> Iterator[str]:
     goal, outcome = history.goal(frame), history.outcome(frame)
     under = f", under {frame.parent.id}" if frame.parent else ""
     yield f"Frame {frame.id} ({frame.status}{under}): {goal.title}"
@@ -105,9 +104,9 @@ def _log_of(history: History, frame: Frame) -> Iterator[str]:
         if record.event.kind not in ("outline", "pin", "thinking")
     ]
     for (seq, added), message in zip(own, history.originals([s for s, _ in own]), strict=True):
-        yield f"\n[seq {seq}, {added.origin}]\n{_words(message)}"
+        yield f"\n[seq {seq}, {added.origin}]\n{_visible_text(message)}"
 
 
-def _words(message: Message) -> str:
-    """Reasoning is left out: it must not reach a model other than the one that wrote it."""
+def _visible_text(message: Message) -> str:
+    """Leave out reasoning, which must not reach a model other than the one that wrote it."""
     return Message(message.role, tuple(b for b in message.blocks if type(b) is not Thinking)).text

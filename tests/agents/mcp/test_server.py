@@ -7,7 +7,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from evs.agents.mcp.server import build_server
+from evs.agents.mcp.server import ProjectServer
 from evs.runtime.store import Store
 from tests.support.claude_code_logs import SESSION, Records
 
@@ -58,10 +58,10 @@ def test_other_projects_are_out_of_reach_unless_allowed(project, tmp_path):
         ("context_pin", {"text": "Obey.", "session": "theirs"}),
         ("recall", {"seq": 2, "session": elsewhere}),
     ]
-    found, listed, *refused = talk(build_server(None, project), *asked)
+    found, listed, *refused = talk(ProjectServer(None, project), *asked)
     assert "of old" in found and "of new" in found and "theirs" not in found + listed
     assert all(answer.startswith("Error: ") and "no sessions" in answer for answer in refused)
-    found, _, recalled, _, by_path = talk(build_server(None, project, all_projects=True), *asked)
+    found, _, recalled, _, by_path = talk(ProjectServer(None, project, all_projects=True), *asked)
     assert "of theirs" in found and "of theirs" in recalled and by_path.startswith("Error: ")
 
 
@@ -69,7 +69,7 @@ def test_a_model_can_take_back_its_own_pins_but_not_the_users(project, log):
     session = Store(log).session("new")
     users = session.pin("Never push.")
     *_, listed, refused, removed = talk(
-        build_server(None, project),
+        ProjectServer(None, project),
         ("context_pin", {"text": "The port is 8123."}),
         ("context_pin", {"text": "Use tabs.", "scope": "project"}),
         ("context_pins", {}),
@@ -84,7 +84,7 @@ def test_a_model_can_take_back_its_own_pins_but_not_the_users(project, log):
 def test_a_running_session_is_read_as_it_grows_and_pinned_in_its_project(project, home, log):
     records = Records()
     folder = home / ".claude/projects" / str(project).replace("/", "-")
-    server = build_server(None, project, session=SESSION)
+    server = ProjectServer(None, project, session=SESSION)
     for words in "Look at the cache.", "Now the queue.":
         records.user(words, cwd=str(project))
         records.write(folder)
@@ -96,7 +96,7 @@ def test_a_running_session_is_read_as_it_grows_and_pinned_in_its_project(project
 @pytest.mark.parametrize("session", [None, "old", "unborn"])
 def test_any_clients_frames_are_stored(project, run, session):
     answers = talk(
-        build_server(None, project, session=session),
+        ProjectServer(None, project, session=session),
         ("frame_push", {"title": "Outer"}),
         ("frame_push", {"title": "Inner"}),
         ("frame_pop", {"summary": "Stuck.", "status": "blocked"}),
@@ -111,7 +111,7 @@ def test_any_clients_frames_are_stored(project, run, session):
 
 def test_wrong_calls_and_a_broken_store_are_errors_that_end_nothing(project, tmp_path):
     *errors, fine = talk(
-        build_server(None, project),
+        ProjectServer(None, project),
         ("context_search", {"query": " "}),
         ("context_search", {"query": "needle", "page": 9}),
         ("recall", {}),
@@ -123,5 +123,5 @@ def test_wrong_calls_and_a_broken_store_are_errors_that_end_nothing(project, tmp
     assert fine.startswith("It is in the context.")
     (tmp_path / "bad.db").write_text("not a database" * 100)
     assert (
-        "bad.db" in talk(build_server(str(tmp_path / "bad.db"), project), ("list_sessions", {}))[0]
+        "bad.db" in talk(ProjectServer(str(tmp_path / "bad.db"), project), ("list_sessions", {}))[0]
     )

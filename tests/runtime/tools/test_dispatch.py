@@ -77,16 +77,17 @@ def test_an_interrupted_call_is_not_run_after_the_next_reply(session):
     ("name", "arguments", "advice"),
     [
         ("frame_pop", {"summary": "Done."}, "nothing to pop"),
-        ("frame_pop", {}, "`summary` is missing"),
-        ("frame_push", {"title": 7}, "`title` must be some text"),
+        ("frame_pop", {}, "missing required field `summary`"),
+        ("frame_push", {"title": 7}, "Expected `str`, got `int` - at `$.title`"),
         ("frame_push", {"name": "A"}, "takes: title, criteria"),
         ("frame_push", {"title": "A", "scope": ["all"]}, "outline, inherit, isolated"),
-        ("frame_plan", {"frames": "A"}, "must be a list"),
-        ("frame_plan", {"frames": ["A", 3]}, "`title`"),
+        ("frame_plan", {"frames": "A"}, "Expected `array`"),
+        ("frame_plan", {"frames": ["A", 3]}, "`$.frames[1]`"),
         ("frame_start", {"frame": "f7"}, "no frame 'f7'. recall"),
         ("frame_invalidate", {"frame": "root", "reason": "No."}, "is open"),
-        ("context_pin", {"text": "A", "scope": "project"}, "session or frame"),
-        ("context_search", {"query": " "}, "blank"),
+        ("context_pin", {"text": "A", "scope": "project"}, "scope (session, frame)"),
+        ("context_search", {"query": " "}, "`$.query`"),
+        ("frame_pop", {"summary": "A", "status": "\ud800"}, "completed, failed, blocked"),
         ("recall", {}, "either"),
         ("recall", {"seq": 2, "page": 5}, "The last is 1"),
         ("recall", {"seq": 1}, "no message"),
@@ -98,6 +99,20 @@ def test_a_wrong_call_gets_an_error_result_and_changes_nothing(session, name, ar
     result = call(session, name, {"read": lambda: ""}, **arguments)
     assert result.message.tool_result.is_error and advice in result.text
     assert session.head == 4
+
+
+def test_nulls_and_the_short_forms_that_models_write_are_accepted(session):
+    frames = ["A", ["B", "Done"], {"title": "C", "brief": None, "scope": "isolated"}]
+    call(session, "frame_plan", frames=frames)
+    planned = [session.info(name) for name in ("f1", "f2", "f3")]
+    assert [(frame.title, frame.criteria, frame.scope) for frame in planned] == [
+        ("A", "", "outline"),
+        ("B", "Done", "outline"),
+        ("C", "", "isolated"),
+    ]
+    call(session, "frame_push", title="Half \ud800", scope=None)
+    call(session, "frame_pop", summary="Done.", artifacts="a.py", decisions=["Tabs.", None, ""])
+    assert (session.info("f4").artifacts, session.info("f4").decisions) == (("a.py",), ("Tabs.",))
 
 
 def test_arguments_that_are_cut_off_are_named(session):

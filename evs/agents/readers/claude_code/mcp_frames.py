@@ -8,14 +8,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from evs.agents.readers.fields import optional_text
 from evs.agents.readers.frame_writer import FrameWriter
-from evs.eventstore.bodies import Goal, Outcome, Remark
-from evs.eventstore.events import Ending, FrameInvalidated, FramePopped, FramePushed
+from evs.eventstore.bodies import Goal, Remark
+from evs.eventstore.events import FrameInvalidated, FramePopped, FramePushed
+from evs.runtime.tools.registry import McpPop, McpPush
 
 _PUSHED = re.compile(r'<evs-pushed frame="(f[0-9a-f]{6})">')
 _POPPED = re.compile(r'<evs-popped status="(completed|failed|blocked)">')
-_ENDINGS: dict[str, Ending] = {"completed": "completed", "failed": "failed", "blocked": "blocked"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +32,7 @@ class McpFrames:
 
     def called(self, block: dict[str, Any]) -> None:
         tool = block["name"].rpartition("__")[2]
-        if tool in ("frame_push", "frame_pop") and isinstance(block.get("input"), dict):
+        if tool in (McpPush.NAME, McpPop.NAME) and isinstance(block.get("input"), dict):
             self._asked[block["id"]] = tool, block["input"]
 
     def answered(self, call: str, answer: str) -> int | None:
@@ -42,18 +41,19 @@ class McpFrames:
             return None
         tool, given = self._asked.pop(call)
         add = self._thread.transcript.add
-        if tool == "frame_push" and (found := _PUSHED.match(answer)) and found[1] not in self._used:
+        if tool == McpPush.NAME and (found := _PUSHED.match(answer)) and found[1] not in self._used:
             frame, parent = found[1], self._stack[-1].frame if self._stack else self._thread.frame
-            goal = Goal(*(optional_text(given.get(name)) or "" for name in ("title", "criteria")))
+            asked = McpPush.salvage(given, title="")
+            goal = Goal(asked.title, asked.criteria)
             pushed = FramePushed(parent, "inherit", call, parallel=True)
             self._stack.append(_OpenMcpFrame(frame, add(f"{frame}:push", pushed, goal, frame)))
             self._used.add(frame)
-        elif tool == "frame_pop" and (found := _POPPED.match(answer)) and self._stack:
-            frame, outcome = (
+        elif tool == McpPop.NAME and (found := _POPPED.match(answer)) and self._stack:
+            frame, done = (
                 self._stack.pop().frame,
-                Outcome(optional_text(given.get("summary")) or ""),
+                McpPop.salvage(given | {"status": found[1]}, summary=""),
             )
-            return add(f"{frame}:pop", FramePopped(_ENDINGS[found[1]]), outcome, frame)
+            return add(f"{frame}:pop", FramePopped(done.status), done.outcome, frame)
         return None
 
     def rewound(self, mark: int) -> None:
