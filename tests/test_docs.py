@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.requirements import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"(<!-- not run -->\n+)?^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -34,4 +34,6 @@ def test_a_pages_links_lead_to_files(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    assert [
+        page.name for page in PAGES[1:] if f"({page.relative_to(CHECKOUT)})" not in readme
+    ] == []

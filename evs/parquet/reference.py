@@ -7,8 +7,8 @@ _OPENING = f"""\
 # Dataset reference
 
 The tables that `evs export` writes and `evs sql` reads, in version {VERSION}.
-[Analysis](analysis.md) shows how to use them.
-This page is generated: `python -m evs.parquet.reference > docs/dataset.md`.
+[Analysis](../guides/analysis.md) shows how to use them.
+This page is generated: `python -m evs.parquet.reference > docs/reference/dataset.md`.
 
 | Type | In Parquet |
 | --- | --- |

@@ -10,7 +10,7 @@ from tests.test_docs import examples
 
 
 def test_the_manuals_reader_is_found_through_its_entry_point(tmp_path):
-    (tmp_path / "my_package.py").write_text(examples(CHECKOUT / "docs/importing.md")[0])
+    (tmp_path / "my_package.py").write_text(examples(CHECKOUT / "docs/guides/importing.md")[0])
     metadata = tmp_path / "my_package-1.dist-info"
     metadata.mkdir()
     (metadata / "METADATA").write_text("Name: my_package\nVersion: 1\n")

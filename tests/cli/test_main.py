@@ -54,7 +54,7 @@ def test_the_shell_completes_commands_and_sessions(log, monkeypatch):
 @pytest.mark.parametrize("name", evs.__all__)
 def test_every_public_name_loads_and_is_documented(name):
     assert getattr(evs, name) is not None
-    assert f"`{name}`" in (CHECKOUT / "docs/api.md").read_text()
+    assert f"`{name}`" in (CHECKOUT / "docs/reference/api.md").read_text()
 
 
 @pytest.mark.parametrize("words", [[], ["replay"], ["snapshot", "diff"]])
@@ -66,5 +66,7 @@ def test_help_works_as_a_word(run, words):
     "module", ["runtime.policies", "runtime.system", "runtime.simulation", "agents.readers"]
 )
 def test_a_public_module_exports_just_what_the_manual_lists(module):
-    row = re.search(rf"^\| `evs.{module}` \|(.*)", (CHECKOUT / "docs/api.md").read_text(), re.M)
+    row = re.search(
+        rf"^\| `evs.{module}` \|(.*)", (CHECKOUT / "docs/reference/api.md").read_text(), re.M
+    )
     assert set(re.findall(r"`(\w+)`", row[1])) == set(import_module(f"evs.{module}").__all__)

@@ -236,7 +236,7 @@ def test_what_is_not_this_stores_dataset_is_left_alone(log, out):
 
 
 def test_the_column_reference_is_current():
-    assert (CHECKOUT / "docs/dataset.md").read_text() == render_reference() + "\n"
+    assert (CHECKOUT / "docs/reference/dataset.md").read_text() == render_reference() + "\n"
 
 
 def test_a_damaged_session_keeps_its_rows_and_holds_up_no_other(log, out):

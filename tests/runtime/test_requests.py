@@ -158,7 +158,7 @@ def three_deep():
     "apis", [("anthropic", "openai"), ("openai", "responses"), ("responses", "anthropic")]
 )
 def test_the_manuals_agent_with_the_real_sdks(apis, tmp_path, monkeypatch, capsys):
-    page = (CHECKOUT / "docs" / "library.md").read_text().partition("## A complete agent")[2]
+    page = (CHECKOUT / "docs/guides/library.md").read_text().partition("## A complete agent")[2]
     (tmp_path / "agent.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     (tmp_path / "notes.txt").write_text("RAW NOTES: the port is 8443")
     monkeypatch.chdir(tmp_path)

@@ -1,4 +1,4 @@
-"""Takes docs/viewer.png of the sample: `python -m tests.support.screenshot`."""
+"""Takes docs/guides/viewer.png of the sample: `python -m tests.support.screenshot`."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,4 +19,4 @@ if __name__ == "__main__":
             page = browser.new_page(viewport=size, device_scale_factor=1.5, timezone_id="UTC")
             page.goto(site.url("context", session=SESSION, call=int(last + 0.5)))
             page.wait_for_selector(".alert")
-            page.screenshot(path=CHECKOUT / "docs" / "viewer.png")
+            page.screenshot(path=CHECKOUT / "docs/guides/viewer.png")

@@ -159,7 +159,7 @@ def run_example(name, model, folder):
     paths = os.pathsep.join([sysconfig.get_path("purelib"), str(CHECKOUT)])
     variables = {"OPENAI_BASE_URL": model.url + "/v1", "OPENAI_API_KEY": KEY, "PYTHONPATH": paths}
     variables |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
-    page = (CHECKOUT / "docs" / "python-agents.md").read_text()
+    page = (CHECKOUT / "docs/guides/python-agents.md").read_text()
     [code] = [
         b.partition("```")[0]
         for b in page.split("```python\n")[1:]
