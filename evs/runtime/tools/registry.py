@@ -96,7 +96,7 @@ class FramePush(Tool, frozen=True):
     DESCRIPTION = (
         "Begin a subtask in a frame of its own. The result of this call is that frame's summary."
     )
-    ASKED_FOR = ("criteria",)
+    ASKED_FOR: ClassVar[tuple[str, ...]] = ("criteria",)
 
     title: _Title
     criteria: _Criteria = ""
@@ -248,9 +248,9 @@ class McpSessions(Tool, frozen=True):
 class McpPin(ContextPin, frozen=True):
     DESCRIPTION = "Keep a short text word for word, for this session or for all of the project's."
 
-    scope: Annotated[  # type: ignore[assignment]
+    scope: Annotated[
         PinScope, _about("`frame` works only in a session that was made with evs.")
-    ] = "session"
+    ] = "session"  # type: ignore[assignment]
     session: _SessionId = ""
 
 
