@@ -29,6 +29,10 @@ class LimitExceeded(EvsError):
     """The input is past one of the stated limits."""
 
 
+class UndecodableText(EvsError):
+    """Bytes are in none of the text encodings that evs reads."""
+
+
 class StaleVersion(EvsError):
     """The frame has changed since the writer last read it."""
 

@@ -1,0 +1,60 @@
+"""Decoding bytes as text, and shortening text."""
+
+import json
+import math
+import re
+
+from evs.errors import UndecodableText
+
+_CANDIDATES = {"utf-8": ["utf-8", "cp1252"], "utf-8-sig": ["utf-8"]}
+_LONG_WORD = re.compile(r"[!-~]{12,}")
+
+
+def decode_text(data: bytes, name: object) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte order mark, or else Windows-1252.
+
+    Args:
+        data: A whole file or record. Its line ends are kept.
+        name: What an error calls the data, such as its path.
+
+    Raises:
+        UndecodableText: The data is in none of these encodings.
+    """
+    from charset_normalizer import from_bytes
+
+    # The sample is as small as can be, so that validity decides and not how the text looks:
+    # by its looks, valid UTF-8 that is rich in symbols is taken for another encoding.
+    form = json.detect_encoding(data)
+    match = from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=_CANDIDATES.get(form, [form]),
+        preemptive_behaviour=False,
+    ).best()
+    if match is None:
+        raise UndecodableText(f"{name} is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return str(match)
+
+
+def normalise_newlines(text: str) -> str:
+    """Replace Windows and classic Mac line ends with line feeds."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def take_prefix(text: str, max_chars: int) -> str:
+    """Return the start of a text, not cut inside a long ASCII word.
+
+    Half of a key matches no secret rule, so it would escape masking.
+    """
+    if len(text) <= max_chars or text[max_chars].isspace():
+        return text[:max_chars]
+    last = _LONG_WORD.match(text[:max_chars][::-1])
+    return text[: max_chars - last.end()] if last else text[:max_chars]
+
+
+def shorten(text: str, max_chars: int) -> str:
+    """Return the text on one line of at most `max_chars`, with an ellipsis where it was cut."""
+    line = " ".join(text.split(maxsplit=max_chars + 1)[: max_chars + 1])
+    return line if len(line) <= max_chars else take_prefix(line, max_chars - 1) + "…"
