@@ -11,7 +11,7 @@ from evs.cli.main import cli
 from evs.eventstore.log import Log
 from evs.projections.audit import semantic
 from tests.support.postgres import location, server  # noqa: F401
-from tests.support.requirements import CHECKOUT, require
+from tests.support.requirements import CHECKOUT, require, require_corpus
 
 settings.register_profile(
     "seeded",
@@ -37,6 +37,27 @@ MODELS = {
 
 AGENT_VARIABLES = ("EVS_", "CLAUDE_", "CODEX_", "PI_CODING", "GEMINI_", "OPENHANDS_", "OPENCODE_")
 MODEL_VARIABLES = ("ANTHROPIC_", "OPENAI_")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "corpus: needs the real logs in ../shared")
+    config.addinivalue_line("markers", "slow: left out of `make quick`")
+
+
+def pytest_itemcollected(item):
+    """Marks a test as slow if it needs real logs, a database server or a browser."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if (
+        item.get_closest_marker("corpus")
+        or {"server", "browser"} & set(getattr(item, "fixturenames", ()))
+        or parameters.get("location") == "postgresql"
+    ):
+        item.add_marker("slow")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("corpus"):
+        require_corpus()
 
 
 @pytest.fixture(autouse=True)

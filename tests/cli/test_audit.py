@@ -3,7 +3,7 @@ import pytest
 from evs._gate import assert_remembers, audit_session
 from evs.agents.sample import write_sample
 from evs.runtime.store import Store
-from tests.support.requirements import corpus_sessions, require_corpus
+from tests.support.requirements import session_logs
 from tests.support.session_builder import DialogueBuilder
 
 RULE = "Never push to main."
@@ -95,7 +95,6 @@ def test_logged_text_stays_text_and_markdown_masks_secrets(run, log):
     assert token in run("audit", story.name, "--markdown", "--show-secrets").stdout
 
 
-@pytest.mark.parametrize("path", corpus_sessions("claude-code", "pi"))
+@pytest.mark.parametrize("path", session_logs("claude-code", "pi"))
 def test_real_sessions_have_a_short_audit(run, path):
-    require_corpus()
     assert 1 <= len(run("audit", path).stdout.splitlines()) < 90

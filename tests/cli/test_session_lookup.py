@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import agent_logs
-from tests.support.requirements import CORPUS, RECORDINGS, require_corpus
+from tests.support.requirements import CORPUS, RECORDINGS
 
 READING = ["replay", "tree", "log", "status", "audit", "dump", "boot", "why one", "show 2"]
 
@@ -48,15 +48,15 @@ def test_a_subagents_log_means_its_frame(run, tmp_path):
 @pytest.mark.parametrize(
     "pattern", ["claude-code/log/*/subagents/agent-*.jsonl", "codex/log/*-d4c5-*.jsonl"]
 )
+@pytest.mark.corpus
 def test_a_recorded_subagents_log_replays_its_own_calls(run, pattern):
-    require_corpus()
     [path] = RECORDINGS.glob(pattern)
     context = run.json("replay", path, "--call", 1)
     assert path.stem.endswith(context["frame"])
 
 
+@pytest.mark.corpus
 def test_a_side_file_without_a_frame_says_whose_it_is(run):
-    require_corpus()
     [path] = CORPUS.glob("claude-code/*/*/subagents/agent-acompact-*")
     assert "This is the whole session." in run("replay", path).stderr
 

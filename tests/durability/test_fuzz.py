@@ -20,7 +20,7 @@ from evs.projections.history import History
 from evs.projections.render import render_replay
 from evs.providers.requests import parse_request
 from evs.runtime.maintenance.verification import verify
-from tests.support.requirements import CORPUS, RECORDINGS, require_corpus
+from tests.support.requirements import CORPUS, RECORDINGS
 
 ROUNDS = int(os.environ.get("EVS_TEST_FUZZ", 5))
 FORMATS = ("anthropic", "openai", "responses")
@@ -71,9 +71,9 @@ def samples():
     return [pytest.param(path, id=name) for name, path in smallest.items()] or [None]
 
 
+@pytest.mark.corpus
 @pytest.mark.parametrize("path", samples())
 def test_a_spoilt_log_is_refused_or_replays(path):
-    require_corpus()
     text = to_utf8(path.read_bytes())
     with Log(":memory:") as log:
         for seed in range(ROUNDS):

@@ -14,7 +14,7 @@ from evs.parquet.writer import export_dataset
 from evs.projections.dataset.schema import TABLES
 from evs.projections.stats import compute_stats, rank_loads
 from tests.support.priced_sessions import worked
-from tests.support.requirements import CORPUS, corpus_facts, require, require_corpus
+from tests.support.requirements import CORPUS, corpus_facts, require
 
 USAGE = {
     "uncached_input": "input_tokens",
@@ -24,8 +24,8 @@ USAGE = {
 }
 
 
+@pytest.mark.corpus
 def test_the_corpus_adds_up_to_its_independent_counts(log, tmp_path):
-    require_corpus()
     import_paths(log, [CORPUS])
     export_dataset(log, tmp_path, content="raw")
     files = list(corpus_facts().values())

@@ -17,7 +17,7 @@ from evs.projections.render import render, render_call, render_replay
 from evs.providers.formats import FORMATS
 from evs.providers.lint import lint
 from tests.support.request_checker import problems
-from tests.support.requirements import corpus_sessions, require_corpus
+from tests.support.requirements import session_logs
 
 ASK = Message.of("user", "Fix it.")
 
@@ -179,9 +179,8 @@ def test_any_messages_in_any_order_render_validly_and_always_alike(conversations
                 assert render_replay(history, context_at(history), fmt) == request
 
 
-@pytest.mark.parametrize("path", corpus_sessions())
+@pytest.mark.parametrize("path", session_logs())
 def test_every_call_of_the_corpus_renders_validly(log, path):
-    require_corpus()
     [imported] = import_paths(log, [path])
     history = History(log, log.find(imported.session))
     for call in history.state.calls.values():

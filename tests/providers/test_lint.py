@@ -4,7 +4,7 @@ import json
 import pytest
 
 from evs.providers.lint import lint
-from tests.support.requirements import RECORDINGS, require_corpus
+from tests.support.requirements import RECORDINGS
 
 ASK = {"role": "user", "content": "Fix it."}
 USE = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "f", "input": {}}]}
@@ -45,7 +45,7 @@ def test_what_is_no_request_is_refused(run, text):
     assert "Error: " in run("lint", "-", input=text, status=1).stderr
 
 
+@pytest.mark.corpus
 @pytest.mark.parametrize("agent", ["claude-code", "codex", "opencode", "pi"])
 def test_what_real_agents_sent_has_no_errors(run, agent):
-    require_corpus()
     assert run.json("lint", RECORDINGS / agent / "requests.jsonl")["valid"]

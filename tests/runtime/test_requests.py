@@ -13,7 +13,7 @@ from evs.errors import NoValidRequest
 from evs.runtime.policies import Policies, Truncate
 from tests.support.messages import assistant, call, calling, kinds, user, valid_requests
 from tests.support.mock_model import MockModel, Reply
-from tests.support.requirements import CHECKOUT, corpus_sessions, require_corpus
+from tests.support.requirements import CHECKOUT, session_logs
 
 THINKING = {"type": "thinking", "thinking": "Hmm. " * 400, "signature": "signed"}
 
@@ -122,9 +122,8 @@ def test_half_an_emoji_in_the_log_or_at_a_cut(session):
     assert session.context().items[1].text == "Half: \ud83d"
 
 
-@pytest.mark.parametrize("path", corpus_sessions())
+@pytest.mark.parametrize("path", session_logs())
 def test_a_fork_of_a_real_session_can_go_on(path):
-    require_corpus()
     store = evs.open(":memory:")
     session = store.session(find_session(store.log, str(path)).session)
     fork = session.fork(at=max(1, session.head * 2 // 3))

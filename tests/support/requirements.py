@@ -10,6 +10,19 @@ CHECKOUT = next(p for p in Path(__file__).resolve().parents if (p / "pyproject.t
 SHARED = CHECKOUT.parent / "shared"
 CORPUS = SHARED / "corpus"
 RECORDINGS = SHARED / "recordings"
+FIXTURES = CHECKOUT / "tests" / "fixtures"
+
+CORPUS_SIZES = {
+    "claude-code": (12, 5),
+    "codex": (5, 0),
+    "pi": (2, 0),
+    "opencode": (3, 0),
+    "gemini": (3, 0),
+    "openhands": (1, 0),
+    "atif": (3, 0),
+    "swe-agent": (1, 0),
+}
+"""How many sessions and subagent files the corpus has, so that its absence loses no test case."""
 
 
 def require(available, reason):
@@ -32,7 +45,39 @@ def corpus_facts(*formats):
     return {name: f for name, f in files.items() if not formats or f["format"] in formats}
 
 
-def corpus_sessions(*formats):
-    """Parameters for a test over the corpus's sessions, which must call `require_corpus` first."""
-    names = [name for name in corpus_facts(*formats) if not Path(name).name.startswith("agent-")]
-    return [pytest.param(CORPUS / name, id=Path(name).name[-40:]) for name in names] or [None]
+def corpus_files(*formats, subagents=True):
+    """One parameter for each log in the corpus: its path. Without the corpus, each one skips."""
+    parameters = []
+    for name in formats or CORPUS_SIZES:
+        sessions, others = CORPUS_SIZES[name]
+        paths = sorted((CORPUS / path for path in corpus_facts(name)), key=is_subagent_file)
+        for number in range(sessions + others if subagents else sessions):
+            path = paths[number] if paths else None
+            parameters.append(pytest.param(path, id=f"{name}-{number}", marks=pytest.mark.corpus))
+    return parameters
+
+
+def is_subagent_file(path):
+    return Path(path).name.startswith("agent-")
+
+
+def facts_of(path):
+    """The independent counts for one log in the corpus."""
+    return corpus_facts()[path.relative_to(CORPUS).as_posix()]
+
+
+def fixture_log(agent):
+    """The path of an agent's made-up log in tests/fixtures."""
+    [path] = (FIXTURES / agent).iterdir()
+    return path
+
+
+def fixture_agents():
+    return sorted(folder.name for folder in FIXTURES.iterdir() if folder.is_dir())
+
+
+def session_logs(*formats):
+    """One parameter for each session, made up or real: the path of its log."""
+    agents = formats or fixture_agents()
+    made_up = [pytest.param(fixture_log(agent), id=f"{agent}-fixture") for agent in agents]
+    return made_up + corpus_files(*formats, subagents=False)

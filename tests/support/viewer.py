@@ -69,6 +69,13 @@ def chromium(home):
         browser.close()
 
 
+def expect(subject):
+    """Playwright's `expect`, imported late so that tests are collected where it is missing."""
+    from playwright import sync_api
+
+    return sync_api.expect(subject)
+
+
 def long_session(log, events):
     """Four events to a call, a frame every 100 calls and a compaction every 1,000."""
     drafts = [Draft(ev.SessionStarted("test"), SessionInfo(title="A long session"))]

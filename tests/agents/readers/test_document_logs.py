@@ -15,9 +15,9 @@ from evs.eventstore.records import Record
 from evs.projections.state import State
 from tests.agents.readers import test_atif, test_gemini, test_opencode, test_openhands, test_stack
 from tests.support import agent_logs as m
-from tests.support.requirements import CORPUS, corpus_facts, require_corpus
+from tests.support.requirements import corpus_files, facts_of
 
-FACTS = corpus_facts("opencode", "gemini", "openhands", "atif")
+REAL_LOGS = corpus_files("opencode", "gemini", "openhands", "atif")
 EVENTS = [*test_openhands.STORY, test_openhands.condensation("k", ["1"], "Dug.", 1)]
 LOGS = {
     "opencode": {"a.json": test_opencode.PARENT, "b.json": test_opencode.CHILD},
@@ -63,11 +63,10 @@ def events_of(name, logs, form=None):
     return transcript.session, transcript.drafts
 
 
-@pytest.mark.parametrize("name", FACTS or [None], ids=lambda name: str(name)[-40:])
-def test_totals_equal_the_independent_counts(name, run):
-    require_corpus()
-    facts = FACTS[name]
-    run("import", CORPUS / name)
+@pytest.mark.parametrize("path", REAL_LOGS)
+def test_totals_equal_the_independent_counts(path, run):
+    facts = facts_of(path)
+    run("import", path)
     [session] = run.json("sessions")
     assert session["calls"] == facts["model_calls"]
     assert session["compactions"] == facts["compactions"]
@@ -82,19 +81,18 @@ def test_totals_equal_the_independent_counts(name, run):
         }
 
 
-@pytest.mark.parametrize("name", FACTS or [None], ids=lambda name: str(name)[-40:])
-def test_a_real_log_gives_the_same_events_however_it_is_saved(name):
-    require_corpus()
-    paths = sorted((CORPUS / name).glob("*")) or [CORPUS / name]
+@pytest.mark.parametrize("path", REAL_LOGS)
+def test_a_real_log_gives_the_same_events_however_it_is_saved(path):
+    paths = sorted(path.glob("*")) or [path]
     logs = {
-        path.name: [json.loads(line) for line in path.read_bytes().splitlines()]
-        if path.suffix == ".jsonl"
-        else [json.loads(path.read_bytes())]
-        for path in paths
+        file.name: [json.loads(line) for line in file.read_bytes().splitlines()]
+        if file.suffix == ".jsonl"
+        else [json.loads(file.read_bytes())]
+        for file in paths
     }
-    expected = events_of(FACTS[name]["format"], logs)
+    expected = events_of(facts_of(path)["format"], logs)
     for form in SAVED_AS:
-        assert events_of(FACTS[name]["format"], logs, form) == expected, form
+        assert events_of(facts_of(path)["format"], logs, form) == expected, form
 
 
 @pytest.mark.parametrize("form", SAVED_AS)

@@ -23,7 +23,7 @@ from tests.support.agent_logs import (
     texts,
     tool,
 )
-from tests.support.requirements import RECORDINGS, require_corpus
+from tests.support.requirements import RECORDINGS
 
 ASKED = {"description": "Count snails", "prompt": "Count the snails."}
 TASK = tool("t", "<task_result>\nNine.\n</task_result>", "task", 2, input=ASKED, sessionId="ses_b")
@@ -205,8 +205,8 @@ def as_sent(message):
     return {"role": message.role, "content": words[Text]} | {k: v for k, v in more.items() if v}
 
 
+@pytest.mark.corpus
 def test_the_recording_replays_to_its_requests_from_the_database_and_the_exports(log, tmp_path):
-    require_corpus()
     recording = RECORDINGS / "opencode"
     shutil.copytree(recording / "log" / "tool-output", tmp_path / "tool-output")
     with closing(sqlite3.connect(tmp_path / "opencode.db")) as db:

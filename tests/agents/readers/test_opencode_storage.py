@@ -16,7 +16,7 @@ from tests.support.agent_logs import (
     texts,
     tool,
 )
-from tests.support.requirements import CORPUS, require_corpus
+from tests.support.requirements import CORPUS
 
 TASK = tool("t", "Nine.", "task", 2, sessionId="ses_b")
 PARENT = export("ses_a", prompt(1, "Weed."), reply(2, TASK), reply(3, "Done."))
@@ -76,8 +76,8 @@ def test_a_damaged_part_is_reported_and_the_rest_imports(log, tmp_path):
     assert (result.status, len(result.problems)) == ("new", 1)
 
 
+@pytest.mark.corpus
 def test_a_real_session_replays_as_its_export_does(run, tmp_path):
-    require_corpus()
     [path] = CORPUS.glob("opencode/session-bridge/*.json")
     root = save_storage(tmp_path, json.loads(path.read_bytes()))
     assert run.json("replay", root) == run.json("replay", path, "--store", ":memory:")

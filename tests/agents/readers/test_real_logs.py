@@ -13,7 +13,14 @@ from evs.projections.context import context_of_call
 from evs.providers import anthropic, responses
 from tests.support import claude_code_process
 from tests.support.imports import import_in_pieces, imported, outcome
-from tests.support.requirements import CORPUS, RECORDINGS, SHARED, corpus_facts, require_corpus
+from tests.support.requirements import (
+    CORPUS,
+    RECORDINGS,
+    SHARED,
+    corpus_facts,
+    corpus_files,
+    facts_of,
+)
 
 AGENTS = ("claude-code", "pi", "codex")
 FACTS = corpus_facts(*AGENTS)
@@ -28,26 +35,25 @@ def expected(facts):
     return [facts["model_calls"], facts["compactions"], *facts["usage"].values()]
 
 
-@pytest.mark.parametrize("name", FACTS or [None], ids=lambda name: str(name)[-30:])
-def test_each_file_alone_has_the_counted_totals(name, log, tmp_path):
-    require_corpus()
-    summary = summarise_session(imported(log, shutil.copy(CORPUS / name, tmp_path)))
-    assert totals(summary) == expected(FACTS[name])
-    assert summary.peak_prompt_tokens == FACTS[name]["peak_prompt_tokens"]
+@pytest.mark.parametrize("path", corpus_files(*AGENTS))
+def test_each_file_alone_has_the_counted_totals(path, log, tmp_path):
+    summary = summarise_session(imported(log, shutil.copy(path, tmp_path)))
+    assert totals(summary) == expected(facts_of(path))
+    assert summary.peak_prompt_tokens == facts_of(path)["peak_prompt_tokens"]
 
 
+@pytest.mark.corpus
 @pytest.mark.parametrize("folder", ["-experiments-worktrees", "-src-deep-manifest", "spotter"])
 def test_a_session_includes_its_side_files(folder, log):
-    require_corpus()
     names = [name for name in FACTS if f"/{folder}/" in name]
     summary = summarise_session(imported(log, CORPUS / names[0]))
     assert totals(summary) == [*map(sum, zip(*(expected(FACTS[n]) for n in names), strict=True))]
     assert summary.frames - 1 == max(FACTS[name]["subagents"] for name in names)
 
 
+@pytest.mark.corpus
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_codex_fork_counts_only_its_own_calls_beside_its_parent(log, order):
-    require_corpus()
     parent, fork = (next(n for n in FACTS if part in n) for part in ("019d7d08", "019d7e36"))
     sessions = {n: imported(log, CORPUS / n).session for n in (parent, fork)[::order]}
     found = {summary.id: totals(summary) for summary in list_sessions(log)}
@@ -78,8 +84,8 @@ def anthropic_blocks(messages):
     ]
 
 
+@pytest.mark.corpus
 def test_claude_code_replays_what_was_sent(log):
-    require_corpus()
     pairs = list(calls_and_requests(log, RECORDINGS / "claude-code"))
     assert len(pairs) == 13
     for _, messages, body in pairs:
@@ -87,8 +93,8 @@ def test_claude_code_replays_what_was_sent(log):
         assert anthropic_blocks(replayed) == anthropic_blocks(body["messages"])
 
 
+@pytest.mark.corpus
 def test_a_fresh_claude_code_recording_proves_itself_by_its_hashes(log, tmp_path):
-    require_corpus()
     packages = str(claude_code_process.program().parents[2])
     run = tmp_path / "run"
     command = ["bash", SHARED / "rig/record.sh", "claude-code"]
@@ -103,8 +109,8 @@ def test_a_fresh_claude_code_recording_proves_itself_by_its_hashes(log, tmp_path
         assert [tool.raw for tool in context.epoch.tools] == body["tools"]
 
 
+@pytest.mark.corpus
 def test_codex_replays_what_was_sent(log):
-    require_corpus()
     pairs = list(calls_and_requests(log, RECORDINGS / "codex"))
     assert len(pairs) == 14
 
@@ -116,8 +122,8 @@ def test_codex_replays_what_was_sent(log):
         assert without_ids(responses.write_messages(messages)) == without_ids(body["input"][1:])
 
 
+@pytest.mark.corpus
 def test_pi_replays_what_was_sent(log):
-    require_corpus()
     pairs = list(calls_and_requests(log, RECORDINGS / "pi"))
     assert len(pairs) == 11
     for context, messages, body in pairs:
@@ -137,12 +143,12 @@ def test_pi_replays_what_was_sent(log):
             ]
 
 
+@pytest.mark.corpus
 @pytest.mark.parametrize("agent", AGENTS)
 @pytest.mark.parametrize("with_side_files", [False, True])
 def test_a_log_that_grows_from_any_byte_ends_as_the_whole_does(
     agent, with_side_files, log, tmp_path
 ):
-    require_corpus()
     source = RECORDINGS / agent / "log"
     for file in source.rglob("*") if with_side_files else [main_log(source)]:
         if file.is_file():

@@ -8,7 +8,7 @@ from evs.agents.importer.batch import import_bytes, import_paths
 from evs.eventstore.log import Log
 from evs.projections.history import History
 from evs.projections.render import render_call
-from tests.support.requirements import CORPUS, RECORDINGS, corpus_facts, require_corpus
+from tests.support.requirements import CORPUS, RECORDINGS, corpus_facts
 
 LONG = "".join(f"line {n} of the output\n" for n in range(40))
 
@@ -40,10 +40,10 @@ def replayed(log, bodies, records=None):
     return history
 
 
+@pytest.mark.corpus
 @pytest.mark.parametrize("wrapped", [True, False])
 @pytest.mark.parametrize("agent", ["claude-code", "codex", "opencode", "pi"])
 def test_a_recording_replays_exactly_and_its_lanes_are_told_from_the_bodies(log, agent, wrapped):
-    require_corpus()
     records = [json.loads(line) for line in (RECORDINGS / agent / "requests.jsonl").open()]
     bodies = [record["body"] for record in records]
     history = replayed(log, bodies, records if wrapped else None)
@@ -60,8 +60,8 @@ def test_a_recording_replays_exactly_and_its_lanes_are_told_from_the_bodies(log,
     )
 
 
+@pytest.mark.corpus
 def test_a_growing_log_keeps_its_id_and_only_adds(log, tmp_path):
-    require_corpus()
     path, results = tmp_path / "requests.jsonl", []
     for line in (RECORDINGS / "opencode" / "requests.jsonl").open():
         with path.open("a") as file:
@@ -135,8 +135,8 @@ def test_a_single_request_body_is_its_own_last_call(log):
     assert render_call(history, history.call(2), "anthropic").body == body
 
 
+@pytest.mark.corpus
 def test_mini_swe_agent_totals_and_its_outputs_are_not_the_persons(log):
-    require_corpus()
     [(name, facts)] = corpus_facts("swe-agent").items()
     history = imported(log, (CORPUS / name).read_bytes())
     origins = [entry.added.origin for entry in history.state.root.view.entries()]

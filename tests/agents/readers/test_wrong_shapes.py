@@ -9,7 +9,7 @@ from evs.agents.importer.batch import import_paths
 from evs.eventstore.log import Log
 from evs.projections.history import History
 from tests.support.imports import outcome, write_lines
-from tests.support.requirements import RECORDINGS, require_corpus
+from tests.support.requirements import RECORDINGS
 
 WRONG = (None, 7, -1.5, True, "", "x\ud800", [], [None], [{}], {}, {"type": 1})
 
@@ -22,10 +22,10 @@ def places(value, depth=0):
             yield from places(value[key], depth + 1)
 
 
+@pytest.mark.corpus
 @pytest.mark.parametrize("agent", ["claude-code", "pi", "codex"])
 @pytest.mark.parametrize("seed", range(12))
 def test_fields_of_the_wrong_type_cost_only_their_records(agent, seed, tmp_path):
-    require_corpus()
     choose = Random(seed)
     lines = min((RECORDINGS / agent / "log").glob("*.jsonl")).read_text().splitlines()
     records = [json.loads(line) for line in lines]

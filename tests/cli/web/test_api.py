@@ -13,7 +13,7 @@ from evs.agents.importer.batch import import_paths
 from evs.agents.sample import SESSION
 from evs.cli.web.api import ENDPOINTS
 from evs.eventstore import events as ev
-from tests.support.requirements import CHECKOUT, CORPUS, require_corpus
+from tests.support.requirements import CHECKOUT, CORPUS
 from tests.support.session_builder import SessionBuilder
 from tests.support.viewer import serving
 
@@ -156,8 +156,8 @@ def test_no_follow_leaves_a_growing_log_alone(log, sample):
     assert heads[0] < heads[1]
 
 
+@pytest.mark.corpus
 def test_every_real_session_can_be_shown(site, log):
-    require_corpus()
     import_paths(log, [CORPUS])
     sessions = site.get("sessions")["sessions"]
     assert len(sessions) > 20

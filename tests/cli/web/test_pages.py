@@ -12,9 +12,7 @@ from evs.eventstore.bodies import Goal, Outcome, Remark
 from evs.eventstore.log import Log
 from tests.support.markup_session import FRAME, MARKUP, NAME, RULE, markup_session
 from tests.support.session_builder import SessionBuilder
-from tests.support.viewer import long_session
-
-expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
+from tests.support.viewer import expect, long_session
 
 
 def card(page, title):

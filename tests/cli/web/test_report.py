@@ -10,8 +10,7 @@ from evs.eventstore.messages import Message, ToolCall
 from evs.eventstore.records import draft_message
 from tests.support.markup_session import MARKUP, NAME, RULE, markup_session
 from tests.support.session_builder import SessionBuilder
-
-expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
+from tests.support.viewer import expect
 
 # Made up, and in pieces so that no scanner takes this file for a leak.
 KEY = "AIza" + "Sy" + "Zq7Lm2Xw9Rt4Vb8Nc1Kd5Hf3Gj6Ps0YaE"

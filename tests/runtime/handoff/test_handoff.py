@@ -11,7 +11,7 @@ from evs.eventstore.tokens import estimate_tokens
 from evs.runtime.handoff import markdown
 from evs.runtime.handoff.boot import boot_text
 from evs.runtime.handoff.model import Handoff, KeptPin, Memory, Task
-from tests.support.requirements import corpus_sessions, require_corpus
+from tests.support.requirements import session_logs
 from tests.support.session_builder import SessionBuilder
 
 TOKEN = "ghp_" + "Zx81kQ7mT4vB9nR2cW5yL0dF6hJ3sA8uE1gP"
@@ -211,9 +211,8 @@ def test_any_state_boots_within_its_budget_and_reads_back_from_markdown(memory, 
     assert markdown.parse(markdown.render(sections), "MEMORY.md") == sections
 
 
-@pytest.mark.parametrize("path", corpus_sessions())
+@pytest.mark.parametrize("path", session_logs())
 def test_every_real_session_boots_within_the_budget_with_its_task(run, path):
-    require_corpus()
     boot = run.json("boot", path)
     task = (boot["state"]["requests"] or [boot["state"]["goal"]])[-1]
     assert boot["tokens"] <= 1500

@@ -17,7 +17,7 @@ from evs.eventstore.redaction import FILLER
 from evs.runtime.maintenance.erasure import erase
 from evs.runtime.maintenance.verification import rebuild, verify
 from tests.support.postgres import is_server, sql
-from tests.support.requirements import corpus_sessions, require_corpus
+from tests.support.requirements import session_logs
 from tests.support.stores import claude_log, said, stored_bytes, texts
 
 SECRET = 'Zq7Xw9Kp"é\\2Lm'
@@ -214,9 +214,8 @@ def test_secrets_are_listed_without_being_shown_and_erased_by_id(log, run, tmp_p
     assert run.json("secrets") == []
 
 
-@pytest.mark.parametrize("path", corpus_sessions()[::3])
+@pytest.mark.parametrize("path", session_logs()[::3])
 def test_a_word_stays_erased_from_a_real_log(log, path):
-    require_corpus()
     [imported, *_] = import_paths(log, [path])
     words = re.findall(r"(?<= )[a-z]{7,}(?= )", " ".join(texts(log, imported.session)))
     word = next(word for word in words if f'"{word}'.encode() not in stored_bytes(log))

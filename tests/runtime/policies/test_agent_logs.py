@@ -11,7 +11,7 @@ from evs.eventstore.log import Log
 from evs.projections.history import History
 from evs.runtime.store import Store
 from tests.support.request_checker import problems
-from tests.support.requirements import corpus_sessions, require_corpus
+from tests.support.requirements import session_logs
 
 PINS = ("Never push to main.", "Ask before deleting a file.")
 BUDGETS = (8_000, 24_000, 100_000)
@@ -55,9 +55,8 @@ def feed(thread, budget):
     return requests
 
 
-@pytest.mark.parametrize("path", corpus_sessions())
+@pytest.mark.parametrize("path", session_logs())
 def test_every_request_is_valid_fits_and_holds_every_pin(path):
-    require_corpus()
     threads = list(main_threads(path))
     assert threads
     for thread in threads:

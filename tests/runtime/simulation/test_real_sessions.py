@@ -6,12 +6,13 @@ from evs.agents.importer.batch import import_paths
 from evs.eventstore.log import Log
 from evs.projections.catalog import list_sessions
 from evs.runtime import simulation
-from tests.support.requirements import CORPUS, require_corpus
+from tests.support.requirements import CORPUS
+
+pytestmark = pytest.mark.corpus
 
 
 @pytest.fixture(scope="module")
 def corpus():
-    require_corpus()
     with Log(":memory:") as log:
         import_paths(log, [CORPUS])
         results = list(simulation.simulate(log, log.sessions(), simulation.variants()))
@@ -31,14 +32,18 @@ def test_recorded_has_the_reported_sizes_and_none_has_nothing_to_read_again(corp
             assert result.over_budget_calls == 0
 
 
-def test_the_prediction_is_as_near_as_the_docs_say(corpus):
+# The next two hold measured values against regression. The defaults were chosen on these
+# sessions, so they are no evidence of accuracy or savings on others.
+
+
+def test_the_prediction_error_has_not_regressed(corpus):
     errors = simulation.totals(corpus[0])[0].validation
     assert errors["cache_read_tokens"].median_error < 0.05
     assert errors["cost"].median_error < 0.1
     assert errors["cache_write_tokens"].median_error < 0.13
 
 
-def test_frames_with_masking_halve_the_peak_and_cost_less_than_masking(corpus):
+def test_the_savings_of_frames_with_masking_have_not_regressed(corpus):
     totals = {total.policy: total for total in simulation.totals(corpus[0])}
     assert totals["frames+mask"].peak_ratio <= 0.5
     assert totals["frames+mask"].cost < totals["mask"].cost
