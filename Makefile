@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench demo test lint
+.PHONY: bench demo docs test lint
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -39,3 +39,7 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/base
+	$(BIN)/python -m evs.cli.reference > docs/reference/commands.md
+	$(BIN)/python -m evs.parquet.reference > docs/reference/dataset.md

@@ -1,39 +1,89 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, its links lead somewhere, and its lists match the source."""
 
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 
+from evs.cli.reference import render_reference
 from tests.support.requirements import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
+DOCS = CHECKOUT / "docs"
+MANUAL = sorted(DOCS.rglob("*.md"))
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *MANUAL]
+TUTORIAL = DOCS / "tutorial.md"
 EXAMPLE = re.compile(r"(<!-- not run -->\n+)?^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def examples(page):
     return [code for skipped, code in EXAMPLE.findall(page.read_text()) if not skipped]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def run_python(*arguments, folder):
+    result = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, capture_output=True, encoding="utf-8"
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+    "page", [p for p in PAGES if examples(p) and p != TUTORIAL], ids=lambda page: page.name
 )
 def test_a_pages_python_examples_run(page, tmp_path):
     (tmp_path / "example.py").write_text("\n".join(examples(page)))
-    command = [sys.executable, "example.py"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    run_python("example.py", folder=tmp_path)
+
+
+@pytest.mark.slow
+def test_the_tutorial_prints_what_it_shows(run, tmp_path, monkeypatch):
+    """In the output that the page shows, `…` stands for any text."""
+    monkeypatch.chdir(tmp_path)
+    for language, block in BLOCK.findall(TUTORIAL.read_text()):
+        if language == "python":
+            run_python("-c", block, folder=tmp_path)
+            continue
+        assert language == "console"
+        for step in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
+            line, _, shown = step.partition("\n")
+            match shlex.split(line):
+                case ["export", setting]:
+                    monkeypatch.setenv(*setting.split("="))
+                    printed = ""
+                case ["python", *arguments]:
+                    printed = run_python(*arguments, folder=tmp_path)
+                case ["evs", *arguments]:
+                    result = run(*arguments)
+                    assert result.exit_code == 0, result.output
+                    printed = result.stdout
+                case _:
+                    pytest.fail(f"Cannot run {line!r}.")
+            pattern = ".*".join(re.escape(part.strip()) for part in shown.split("…"))
+            assert re.fullmatch(pattern, printed.strip(), re.DOTALL), f"{line}\n{printed}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_a_pages_links_lead_to_files_and_headings(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [
-        page.name for page in PAGES[1:] if f"({page.relative_to(CHECKOUT)})" not in readme
-    ] == []
+    readme = (CHECKOUT / "README.md").read_text()
+    paths = [page.relative_to(CHECKOUT).as_posix() for page in MANUAL]
+    assert [path for path in paths if f"({path})" not in readme] == []
+
+
+def test_the_command_reference_is_current():
+    page = (DOCS / "reference/commands.md").read_text()
+    assert page == render_reference() + "\n", "Run `make docs`."

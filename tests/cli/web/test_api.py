@@ -174,7 +174,7 @@ def test_every_real_session_can_be_shown(site, log):
 
 
 def test_the_manual_lists_every_endpoint_with_its_parameters():
-    rows = (CHECKOUT / "docs/guides/viewer.md").read_text().splitlines()
+    rows = (CHECKOUT / "docs/reference/http-api.md").read_text().splitlines()
     for function in ENDPOINTS:
         [row] = [row for row in rows if row.startswith(f"| `/api/{function.__name__}`")]
         assert all(f"`{name}`" in row for name in list(inspect.signature(function).parameters)[1:])
