@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from evs.agents.readers.claude_code.origins import is_injected
+from evs.agents.injected import is_from_any_agent
 from evs.eventstore.events import Purpose
 from evs.eventstore.messages import Block, Message, Text
 from evs.providers.formats import CONTENT, JOINED
@@ -13,11 +13,6 @@ from evs.providers.requests import ParsedRequest
 PROMPT_MIN_CHARS = 120
 """A harness's instruction to summarise is longer than this; a person's request seldom is."""
 
-_HARNESS = re.compile(
-    r"\s*(?:<(?:environment_context|user_instructions|subagent_notification|turn_aborted"
-    r"|environment_details|system-update|evs-[a-z-]+)[ >]|# AGENTS\.md instructions"
-    r"|Continue if you have next steps|What did we do so far\?\s*$)"
-)
 _SUMMARY = re.compile(
     r"\bsummary (?:of|below|so far)\b|(?:following|conversation|context|handoff) summary"
     r"|^\W*summary\b|<summary>|continued from a previous"
@@ -50,7 +45,7 @@ def is_injected_message(message: Message) -> bool:
 
 
 def _is_injected(block: Block) -> bool:
-    return type(block) is Text and bool(_HARNESS.match(block.text) or is_injected(block.text))
+    return type(block) is Text and is_from_any_agent(block.text)
 
 
 def split_injected(sent: ParsedRequest) -> list[Message]:

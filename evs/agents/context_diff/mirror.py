@@ -1,6 +1,6 @@
 """From the messages of one request to those of the next: what was added, cut, masked or replaced.
 
-The differ writes the same events as the runtime, so every projection works on its sessions.
+The mirror writes the same events as the runtime, so every projection works on its sessions.
 Whatever it makes of a change, the frame's context afterwards holds exactly the messages given.
 """
 
@@ -9,9 +9,12 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from evs.agents.context_diff import heuristics
-from evs.agents.context_diff.alignment import (
+from evs.agents.context_diff.diff import (
     ContextMessage,
+    Shortening,
     align_messages,
+    count_common,
+    draft_shortenings,
     identity,
     is_truncation,
     only_lost_thinking,
@@ -19,7 +22,7 @@ from evs.agents.context_diff.alignment import (
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.events import ROOT, ContextCompacted, ContextRewritten, Kind
 from evs.eventstore.messages import Message, Origin, Thinking
-from evs.eventstore.records import Draft, draft_epoch, draft_mask, draft_message, draft_truncation
+from evs.eventstore.records import Draft, draft_epoch, draft_message
 from evs.projections.history import History
 from evs.projections.state import Frame
 
@@ -35,7 +38,7 @@ class ContextMirror:
     """Keeps one frame's context equal to the latest request."""
 
     frame: str = ROOT
-    person: Origin = "person"
+    prompt_origin: Origin = "person"
     """Who writes this frame's user messages. A subagent's come from its harness."""
     epoch: Epoch = field(default_factory=Epoch)
     held: list[ContextMessage] = field(default_factory=list)
@@ -45,18 +48,18 @@ class ContextMirror:
 
     @classmethod
     def of(cls, history: History, frame: Frame) -> "ContextMirror":
-        """A differ that carries on from a frame's stored context."""
+        """A mirror that carries on from a frame's stored context."""
         entries = frame.view.entries()
-        differ = cls(frame.id, "person" if frame.thread == ROOT else "harness")
+        mirror = cls(frame.id, "person" if frame.thread == ROOT else "harness")
         if frame.epoch:
-            differ.epoch = history.body(frame.epoch, Epoch)
+            mirror.epoch = history.body(frame.epoch, Epoch)
         originals = history.originals([entry.seq for entry in entries])
         for entry, message, whole in zip(
             entries, history.messages(entries), originals, strict=True
         ):
-            differ.held.append(ContextMessage(entry.seq, message, identity(message), whole))
-            differ._tools |= {call.id: call.name for call in message.tool_calls}
-        return differ
+            mirror.held.append(ContextMessage(entry.seq, message, identity(message), whole))
+            mirror._tools |= {call.id: call.name for call in message.tool_calls}
+        return mirror
 
     @property
     def messages(self) -> list[Message]:
@@ -78,11 +81,7 @@ class ContextMirror:
     ) -> None:
         """Write the events after which the frame's context is `messages`."""
         identities = identities or [identity(message) for message in messages]
-        keep = 0
-        for held, said in zip(self.held, identities, strict=False):
-            if held.identity != said:
-                break
-            keep += 1
+        keep = count_common([held.identity for held in self.held], identities)
         if keep == len(self.held):
             self.append(add, messages[keep:])
             return
@@ -101,7 +100,7 @@ class ContextMirror:
     ) -> ContextMessage:
         kind: Kind | None = None
         if origin is None and message.role == "user":
-            origin = "harness" if heuristics.is_injected_message(message) else self.person
+            origin = "harness" if heuristics.is_injected_message(message) else self.prompt_origin
             if origin == "harness" and not heuristics.is_injected_message(message):
                 kind = "brief"
         self._tools |= {call.id: call.name for call in message.tool_calls}
@@ -120,21 +119,19 @@ class ContextMirror:
         sources: list[int | None],
     ) -> None:
         """Mask or truncate the messages that are still there in another form."""
-        masks: dict[int, str] = {}
+        changes = []
         for message, source in zip(new, sources, strict=True):
             if source is None or (said := identity(message)) == old[source].identity:
                 continue
             before = old[source]
-            masked = before.original.with_text(message.text)
-            if identity(masked) == said and not is_truncation(before.message.text, message.text):
-                masks[before.seq], shown = message.text, masked
-            else:
-                trigger = "reasoning" if only_lost_thinking(before.message, message) else "limit"
-                add(draft_truncation(before.seq, message, self.frame, trigger=trigger))
-                shown = message
+            mask = before.original.with_text(message.text)
+            masked = identity(mask) == said and not is_truncation(before.message.text, message.text)
+            trigger = "reasoning" if only_lost_thinking(before.message, message) else "limit"
+            changes.append(Shortening(before.seq, message, masked, trigger))
+            shown = mask if masked else message
             old[source] = ContextMessage(before.seq, shown, said, before.original)
-        if masks:
-            add(draft_mask(masks, self.frame, trigger="unknown"))
+        for draft in draft_shortenings(changes, "unknown", self.frame):
+            add(draft)
 
     def _arrange(
         self,

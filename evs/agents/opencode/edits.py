@@ -1,16 +1,18 @@
 """What OpenCode changes in messages that are recorded already: undo, pruning and reminders."""
 
+from collections.abc import Iterator
 from functools import partial
 
+from evs.agents.context_diff import diff
 from evs.agents.opencode.chat import OpenCodeChat, id_of
 from evs.agents.opencode.outgoing import group_entries
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.opencode import messages as parts
 from evs.agents.readers.opencode.messages import PRUNED, OpenCodeMessage
 from evs.eventstore.bodies import Remark
-from evs.eventstore.events import ContextRewritten, FrameInvalidated, FrameResumed, Rewound
+from evs.eventstore.events import FrameInvalidated, FrameResumed, Rewound
 from evs.eventstore.messages import Message, Text
-from evs.eventstore.records import Draft, draft_mask, draft_message, draft_truncation
+from evs.eventstore.records import Draft, draft_message
 from evs.eventstore.redaction import FILLER
 from evs.projections.view import Entry
 from evs.runtime.writer import Batch
@@ -57,7 +59,7 @@ def _follow(chat: OpenCodeChat, live: dict[str, JsonRecord], batch: Batch) -> No
     frame = chat.frame
     entries = frame.view.entries()
     order: list[int] = []
-    masks: dict[int, str] = {}
+    changes: list[diff.Shortening] = []
     for group in group_entries(entries):
         seqs = [entry.seq for entry in group.entries]
         message = live.get(group.name)
@@ -65,17 +67,15 @@ def _follow(chat: OpenCodeChat, live: dict[str, JsonRecord], batch: Batch) -> No
             now = [item for step in parts.convert(message) for item in step.messages if item.sent]
             held = list(zip(group.entries, chat.history.messages(group.entries), strict=True))
             if message["info"]["role"] != "user":
-                masks |= _follow_reply(chat, batch, held, now)
+                changes += _find_shortenings(held, now)
             elif not any(_has_erasure(shown) for _, shown in held):
                 seqs = _follow_prompt(chat, batch, held, now)
             chat.compared[frame.id, group.name] = message
         order += seqs
-    if masks:
-        batch.add(draft_mask(masks, frame.id, trigger="prune"))
-    if order != [entry.seq for entry in entries]:
-        pairs = enumerate(zip(entries, order, strict=False))
-        keep = next((n for n, (e, seq) in pairs if e.seq != seq), min(len(order), len(entries)))
-        batch.add(Draft(ContextRewritten(keep, tuple(order[keep:])), None, frame.id))
+    for draft in diff.draft_shortenings(changes, "prune", frame.id):
+        batch.add(draft)
+    if rewrite := diff.draft_rewrite([entry.seq for entry in entries], order, "edit", frame.id):
+        batch.add(rewrite)
     _pass_on_reminders(chat, batch, live)
 
 
@@ -84,11 +84,12 @@ def _follow_prompt(
 ) -> list[int]:
     name = held[0][0].added.external
     seqs = []
-    for item in now:
-        same = next((pair for pair in held if pair[1] == item.message), None)
-        if same:
-            held.remove(same)
-            seqs.append(same[0].seq)
+    sources = diff.pair_equal(
+        (diff.identity(shown) for _, shown in held), (diff.identity(item.message) for item in now)
+    )
+    for item, source in zip(now, sources, strict=True):
+        if source is not None:
+            seqs.append(held[source][0].seq)
             continue
         draft = draft_message(
             item.message, chat.frame.id, origin=item.origin, staged=True, external=name
@@ -97,22 +98,18 @@ def _follow_prompt(
     return seqs
 
 
-def _follow_reply(
-    chat: OpenCodeChat, batch: Batch, held: Held, now: list[OpenCodeMessage]
-) -> dict[int, str]:
-    """Record what another plugin has rewritten, and give the masks for what is pruned."""
+def _find_shortenings(held: Held, now: list[OpenCodeMessage]) -> Iterator[diff.Shortening]:
+    """Yield what OpenCode has pruned from a reply, and what another plugin has rewritten."""
     by_call = {item.part["callID"] if item.part else None: item for item in now}
     if len(by_call) < len(now):  # a reply of several steps, as early versions wrote them
         by_call.pop(None, None)
-    masks = {}
     for entry, shown in held:
         item = by_call.get(entry.added.answers) if entry.added.external else None
         if item and item.part and parts.pruned_at(item.part):
             if shown.text != PRUNED:
-                masks[entry.seq] = PRUNED
+                yield diff.Shortening(entry.seq, shown.with_text(PRUNED), masked=True)
         elif item and item.message != shown and not _has_erasure(shown):
-            batch.add(draft_truncation(entry.seq, item.message, chat.frame.id, trigger="plugin"))
-    return masks
+            yield diff.Shortening(entry.seq, item.message, masked=False, trigger="plugin")
 
 
 def _has_erasure(message: Message) -> bool:

@@ -35,6 +35,7 @@ _ANNOTATIONS = ("extra", "timestamp", "model", "usage")
 
 class MessageList(Reader):
     name = "messages"
+    version = 2
 
     def detect(self, sample: Sample) -> bool:
         text = sample.text
@@ -79,7 +80,7 @@ class MessageList(Reader):
 class _MessageListParser:
     def __init__(self, transcript: Transcript, holder: Json) -> None:
         self.transcript, self.holder = transcript, holder
-        self.thread = FrameWriter(transcript)
+        self.writer = FrameWriter(transcript)
         self.model = optional_text(holder.get("model"))
         self.epoch = Epoch()
         self.messages: list[Message] = []
@@ -97,20 +98,22 @@ class _MessageListParser:
             with self.transcript.reading(file, number, item):
                 self._item(item)
         if fmt and self.model and self.messages and self.messages[-1].role != "assistant":
-            self.thread.next_record(None)
+            self.writer.next_record(None)
             info = describe_call(self.holder, fmt, self.epoch, self.messages)
-            self.thread.note(ModelCalled(self.model, format=fmt, exact=True), info)
+            self.writer.note(ModelCalled(self.model, format=fmt, exact=True), info)
 
     def _open(self, epoch: Epoch) -> None:
         self.epoch = epoch
         if epoch != Epoch():
-            self.thread.change(draft_epoch(epoch))
+            self.writer.change(draft_epoch(epoch))
 
     def _item(self, item: Json) -> None:
         extra = item["extra"] if type(item.get("extra")) is dict else {}
-        self.thread.next_record(item.get("timestamp") or extra.get("timestamp"))
+        self.writer.next_record(item.get("timestamp") or extra.get("timestamp"))
         if item.get("role") == "exit":
-            self.thread.stage(Message.of("user", str(item.get("content"))), origin="harness")
+            self.writer.add_message(
+                Message.of("user", str(item.get("content"))), staged=True, origin="harness"
+            )
             return
         response = parse_response(omit_keys(item, "extra"))
         messages = response.messages if response else parse_messages(omit_keys(item, *_ANNOTATIONS))
@@ -118,7 +121,7 @@ class _MessageListParser:
             self._call(response, extra.get("response") or item, messages)
         for message in messages:
             self.tools |= {call.id: call.name for call in message.tool_calls}
-            self.thread.say(message, **self._details(message))
+            self.writer.add_message(message, **self._details(message))
             self.messages.append(message)
 
     def _begins_reply(self, message: Message) -> bool:
@@ -132,9 +135,9 @@ class _MessageListParser:
         usage = response.usage if response else parse_usage(raw.get("usage"))
         name = optional_text(raw.get("id")) if usage else None
         key = call_key(name, usage, messages) if name else None
-        seq = self.thread.note(ModelCalled(model, response=name, key=key), CallInfo(note=INFERRED))
+        seq = self.writer.note(ModelCalled(model, response=name, key=key), CallInfo(note=INFERRED))
         if usage:
-            self.thread.note(usage.reported(seq))
+            self.writer.note(usage.reported(seq))
 
     def _details(self, message: Message) -> dict[str, Any]:
         if result := message.tool_result:
@@ -150,5 +153,5 @@ class _MessageListParser:
             origin = "summary"
         if origin == "person" and not self.titled:
             self.titled = True
-            self.thread.describe(SessionInfo(title=title_from(message.text)))
+            self.writer.describe(SessionInfo(title=title_from(message.text)))
         return {"origin": origin}

@@ -10,7 +10,7 @@ from evs.agents.readers import fields
 from evs.agents.readers.base import Files, Reader, Sample
 from evs.agents.readers.fields import call_key, optional_text
 from evs.agents.readers.files import JsonRecord
-from evs.agents.readers.frame_writer import FrameWriter, read_records
+from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.transcript import Transcript, parse_time
 from evs.eventstore import messages as m
 from evs.eventstore.bodies import CallInfo, SessionInfo
@@ -39,7 +39,7 @@ class Pi(Reader):
         transcript.add("start", SessionStarted(self.name))
         session = _PiParser(transcript)
         records = transcript.records(files.main, files.text())
-        read_records(transcript, files.main, records, session.read)
+        transcript.read_records(files.main, records, session.read)
         return transcript
 
     def locate(self, home: Path, environ: Mapping[str, str], folder: Path | None) -> Iterator[Path]:
@@ -70,7 +70,7 @@ class _Node:
 class _PiParser:
     def __init__(self, transcript: Transcript) -> None:
         self.transcript = transcript
-        self.thread = FrameWriter(transcript)
+        self.writer = FrameWriter(transcript)
         self.tip = _Node(None, [])
         self.by_id: dict[str, _Node] = {}
         self.by_index: list[_Node] = []
@@ -79,7 +79,7 @@ class _PiParser:
 
     def read(self, record: JsonRecord) -> str | None:
         """Read an entry. Returns its type if that is unknown."""
-        self.thread.next_record(record.get("timestamp"))
+        self.writer.next_record(record.get("timestamp"))
         kind, name = record.get("type"), record.get("id")
         if kind == "session":
             self.by_index.append(self.tip)
@@ -92,7 +92,7 @@ class _PiParser:
         if "parentId" in record:
             parent = self.by_id.get(record["parentId"], self.tip) if record["parentId"] else None
         node = _Node(parent, [], parent.mark, parent.unanswered) if parent else _Node(None, [])
-        self.thread.go_to(node.mark)
+        self.writer.rewind(node.mark)
         self.tip = node
         self.by_index.append(node)
         if name:
@@ -100,7 +100,7 @@ class _PiParser:
         try:
             return self._entry(record)
         finally:
-            node.mark = self.thread.mark
+            node.mark = self.writer.mark
 
     def _is_repeat(self, record: JsonRecord) -> bool:
         if "id" in record:
@@ -137,7 +137,7 @@ class _PiParser:
             case "custom_message":
                 self._say(m.Message("user", _parts(record["content"])), origin="harness")
             case "session_info":
-                self.thread.describe(SessionInfo(title=optional_text(record.get("name"))))
+                self.writer.describe(SessionInfo(title=optional_text(record.get("name"))))
             case _:
                 return None if kind in _BOOKKEEPING else str(kind)
         return None
@@ -153,7 +153,7 @@ class _PiParser:
             case "bashExecution":
                 shown = m.Message.of("user", _shell_text(message))
                 if message.get("excludeFromContext"):
-                    self.thread.stage(shown, origin="harness")
+                    self.writer.add_message(shown, staged=True, origin="harness")
                 else:
                     self._say(shown, origin="harness")
             case "custom" | "hookMessage":
@@ -164,14 +164,14 @@ class _PiParser:
 
     def _say(self, message: m.Message, **details: Any) -> None:
         self._answer_the_rest()
-        self.tip.said.append(self.thread.say(message, **details))
+        self.tip.said.append(self.writer.add_message(message, **details))
 
     def _answer_the_rest(self) -> None:
         """Before anything else is sent, pi gives each unanswered call a stand-in result."""
         tip = self.tip
         for call in tip.unanswered:
             stand_in = m.Message.result(call.id, _UNANSWERED, is_error=True)
-            seq = self.thread.say(stand_in, origin="harness", tool=call.name)
+            seq = self.writer.add_message(stand_in, origin="harness", tool=call.name)
             tip.said.append(-seq)  # it belongs to the call, and no cut may begin with it
         tip.unanswered = ()
 
@@ -198,29 +198,29 @@ class _PiParser:
         )
         failed = message.get("stopReason") in ("aborted", "error")
         why = optional_text(message.get("errorMessage")) or "The call failed."
-        call = self.thread.note(called, CallInfo(note=why) if failed else None)
+        call = self.writer.note(called, CallInfo(note=why) if failed else None)
         if blocks and failed:
-            self.thread.stage(reply)
+            self.writer.add_message(reply, staged=True)
         elif blocks:
             self._say(reply)
             self.tip.unanswered = tuple(reply.tool_calls)
         if usage:
             cost = fields.cost((usage.get("cost") or {}).get("total"))
             uncached, read, written, output = counts
-            self.thread.note(UsageReported(call, uncached, read, written, output, cost=cost))
+            self.writer.note(UsageReported(call, uncached, read, written, output, cost=cost))
 
     def _result(self, message: dict[str, Any]) -> None:
         call, tip = fields.string(message["toolCallId"]), self.tip
         block = m.ToolResult(call, _parts(message["content"]), bool(message.get("isError")))
         result = m.Message("tool", (block,))
-        seq = self.thread.say(result, tool=optional_text(message.get("toolName")))
+        seq = self.writer.add_message(result, tool=optional_text(message.get("toolName")))
         tip.said.append(seq)
         tip.unanswered = tuple(waiting for waiting in tip.unanswered if waiting.id != call)
         details = message.get("details")
         cut = details.get("truncation") if isinstance(details, dict) else None
         if isinstance(cut, dict) and cut.get("truncated"):
             spilled = "fullOutputPath" in message["details"]
-            self.thread.change(draft_truncation(seq, result, spilled=spilled, whole=False))
+            self.writer.change(draft_truncation(seq, result, spilled=spilled, whole=False))
 
     def _compact(self, record: JsonRecord) -> None:
         """The summary, then the entries on the path from the first kept one."""
@@ -235,10 +235,10 @@ class _PiParser:
             kept += map(abs, reversed(node.said))
             node = node.parent
         kept = kept + [seq for seq in reversed(node.said) if seq > 0] if node else []
-        summary = self.thread.stage(text, origin="summary")
+        summary = self.writer.add_message(text, staged=True, origin="summary")
         before = fields.count(record.get("tokensBefore")) or None
         items = (summary, *reversed(kept))
-        self.thread.change(Draft(ContextCompacted(items, summary=summary, reported_before=before)))
+        self.writer.change(Draft(ContextCompacted(items, summary=summary, reported_before=before)))
         if not kept:
             self.tip.unanswered = ()
 

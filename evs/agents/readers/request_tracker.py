@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from evs.agents.context_diff import heuristics
-from evs.agents.context_diff.alignment import identity
+from evs.agents.context_diff.diff import identity
 from evs.agents.context_diff.mirror import AddDraft, ContextMirror
 from evs.agents.readers.fields import call_key, optional_text, title_from
 from evs.eventstore.bodies import Epoch, Goal, Outcome, SessionInfo
@@ -49,7 +49,7 @@ class Exchange:
 
 @dataclass(eq=False)
 class _Thread:
-    differ: ContextMirror
+    mirror: ContextMirror
     parent: "_Thread | None" = None
     prompt: str = ""
     calls: int = 0
@@ -64,7 +64,7 @@ class _Thread:
     def waiting(self) -> bool:
         """Whether a tool of its own may be running."""
         if self.reply is None:
-            return bool(self.differ.epoch.tools)
+            return bool(self.mirror.epoch.tools)
         return any(message.tool_calls for message in self.reply)
 
 
@@ -86,7 +86,7 @@ class RequestTracker:
             thread = _Thread(ContextMirror.of(history, frame), calls=len(turns))
             thread.response = turns[-1].event.response if turns else None
             if turns and frame.view is not turns[-1].view:
-                thread.reply = thread.differ.messages[turns[-1].view.length :]
+                thread.reply = thread.mirror.messages[turns[-1].view.length :]
             if name == ROOT:
                 tracker._main = tracker._latest = thread
                 continue
@@ -100,8 +100,8 @@ class RequestTracker:
         sent = exchange.sent
         messages = heuristics.split_injected(sent)
         thread = self._holder(sent)
-        held = len(thread.differ.held) if thread else 0
-        messages = thread.differ.messages + messages if thread else messages
+        held = len(thread.mirror.held) if thread else 0
+        messages = thread.mirror.messages + messages if thread else messages
         identities = [identity(message) for message in messages]
         thread = thread or self._continued(sent.epoch, messages, identities)
         purpose = heuristics.guess_side_purpose(
@@ -114,8 +114,8 @@ class RequestTracker:
         self._pop_children(add, thread, messages)
         if thread is self._main and not thread.calls and (prompt := _prompt(messages)):
             add(Draft(SessionDescribed(), SessionInfo(title=title_from(prompt))))
-        thread.differ.update(add, messages, identities)
-        self._call(add, exchange, thread.differ, "turn", held)
+        thread.mirror.update(add, messages, identities)
+        self._call(add, exchange, thread.mirror, "turn", held)
         thread.calls += 1
         thread.reply = exchange.response.messages if exchange.response else None
         thread.response = exchange.response.id if exchange.response else thread.response
@@ -142,8 +142,8 @@ class RequestTracker:
         answered = "assistant" in roles.values()
         best, most = None, (0, False)
         for thread in self._threads():
-            shared = [roles[h.identity] for h in thread.differ.held if h.identity in roles]
-            alike = _alike(thread.differ.epoch, epoch)
+            shared = [roles[h.identity] for h in thread.mirror.held if h.identity in roles]
+            alike = _alike(thread.mirror.epoch, epoch)
             # A title call repeats the person's words too, but nothing of the model's.
             if shared and (alike or answered) and (len(shared), alike) > most:
                 best, most = thread, (len(shared), alike)
@@ -152,20 +152,20 @@ class RequestTracker:
     def _unmatched(self, add: AddDraft, epoch: Epoch, messages: Sequence[Message]) -> _Thread:
         """Where a request belongs that shares no message with any conversation."""
         main = self._main
-        alike = [thread for thread in self._threads() if _alike(thread.differ.epoch, epoch)]
+        alike = [thread for thread in self._threads() if _alike(thread.mirror.epoch, epoch)]
         if not main.calls:
             return main
-        if summarised := [thread for thread in alike if thread.differ.expected_summary is not None]:
+        if summarised := [thread for thread in alike if thread.mirror.expected_summary is not None]:
             return summarised[0]
         if alike and any(map(heuristics.reads_as_summary, messages)):
             return self._latest if self._latest in alike else alike[0]
         answered = any(message.role == "assistant" for message in messages)
         if main in alike and answered and not self._restarted:
             return main
-        preliminary = main.calls == 1 and not main.differ.epoch.tools and bool(epoch.tools)
-        finished = not main.waiting and (main in alike or not (main.differ.epoch.tools or answered))
+        preliminary = main.calls == 1 and not main.mirror.epoch.tools and bool(epoch.tools)
+        finished = not main.waiting and (main in alike or not (main.mirror.epoch.tools or answered))
         if preliminary or (finished and not answered):
-            main.differ.clear(add)
+            main.mirror.clear(add)
             self._restarted = True
             return main
         return self._push(add, messages)
@@ -175,7 +175,7 @@ class RequestTracker:
         callers = (t for t in self._threads() if _call_with(prompt, t.reply or ()))
         parent = next(callers, self._main)
         frame = self._frame("agent")
-        pushed = FramePushed(parent.differ.frame, "isolated", parallel=True, own_system=True)
+        pushed = FramePushed(parent.mirror.frame, "isolated", parallel=True, own_system=True)
         add(Draft(pushed, Goal(title_from(prompt) or "Subagent", brief=prompt), frame))
         thread = _Thread(ContextMirror(frame, "harness"), parent, prompt)
         parent.children.append(thread)
@@ -194,7 +194,7 @@ class RequestTracker:
             else:
                 ending = [m for m in child.reply if any(type(b) is Text for b in m.blocks)]
             summary = ending[-1].text if ending else ""
-            add(Draft(FramePopped(), Outcome(summary), child.differ.frame))
+            add(Draft(FramePopped(), Outcome(summary), child.mirror.frame))
             thread.children.remove(child)
 
     def _side_call(
@@ -205,31 +205,31 @@ class RequestTracker:
         thread: _Thread | None,
         messages: list[Message],
     ) -> None:
-        owner = (thread or self._latest).differ
-        differ = ContextMirror(self._frame(purpose), "harness")
+        owner = (thread or self._latest).mirror
+        mirror = ContextMirror(self._frame(purpose), "harness")
         known = [held.identity for held in owner.held]
         inherits = bool(known) and [identity(m) for m in messages[:-1][: len(known)]] == known
         if inherits:
             # What the conversation gained since its last turn is what the summary stands for too.
             owner.update(add, messages[:-1])
-            differ.held = list(owner.held)
+            mirror.held = list(owner.held)
         scope: Scope = "inherit" if inherits else "isolated"
         pushed = FramePushed(owner.frame, scope, parallel=True, own_system=True)
-        add(Draft(pushed, Goal(_SIDE_TITLES[purpose]), differ.frame))
-        differ.update(add, messages)
-        self._call(add, exchange, differ, purpose, 0)
+        add(Draft(pushed, Goal(_SIDE_TITLES[purpose]), mirror.frame))
+        mirror.update(add, messages)
+        self._call(add, exchange, mirror, purpose, 0)
         reply = "\n".join(m.text for m in exchange.response.messages) if exchange.response else ""
         failed = exchange.response is None and bool(exchange.note)
-        add(Draft(FramePopped("failed" if failed else "completed"), Outcome(reply), differ.frame))
+        add(Draft(FramePopped("failed" if failed else "completed"), Outcome(reply), mirror.frame))
         if purpose == "summary" and not failed:
             owner.expected_summary = reply
 
     def _call(
-        self, add: AddDraft, exchange: Exchange, differ: ContextMirror, purpose: Purpose, held: int
+        self, add: AddDraft, exchange: Exchange, mirror: ContextMirror, purpose: Purpose, held: int
     ) -> None:
         sent, response = exchange.sent, exchange.response
-        differ.open_with(add, sent.epoch)
-        info = describe_call(sent.body, sent.format, differ.epoch, differ.messages, held)
+        mirror.open_with(add, sent.epoch)
+        info = describe_call(sent.body, sent.format, mirror.epoch, mirror.messages, held)
         unseen = bool(sent.body.get("previous_response_id")) and not held
         lack = "The provider held earlier messages that were not recorded." if unseen else ""
         name = response.id if response else None
@@ -240,10 +240,10 @@ class RequestTracker:
             purpose,
             format=sent.format,
             response=name,
-            key=call_key(name, usage, differ.messages[-1:]) if name else None,
+            key=call_key(name, usage, mirror.messages[-1:]) if name else None,
             exact=not unseen,
         )
-        seq = add(Draft(called, replace(info, note=exchange.note or lack), differ.frame))
+        seq = add(Draft(called, replace(info, note=exchange.note or lack), mirror.frame))
         if response is None:
             return
 
@@ -251,9 +251,9 @@ class RequestTracker:
             draft.time = exchange.answered or draft.time
             return add(draft)
 
-        differ.append(add_later, response.messages)
+        mirror.append(add_later, response.messages)
         if usage:
-            add_later(Draft(usage.reported(seq), None, differ.frame))
+            add_later(Draft(usage.reported(seq), None, mirror.frame))
 
 
 def _alike(one: Epoch, other: Epoch) -> bool:

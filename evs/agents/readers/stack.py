@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evs.agents.readers import fields
-from evs.agents.readers.agent_frame import DocumentTranscript
 from evs.agents.readers.base import Files, Reader, Sample
 from evs.agents.readers.fields import optional_text, sequence, string
 from evs.agents.readers.files import JsonRecord, parse_document
@@ -54,7 +53,7 @@ class Stack(Reader):
 
     def read(self, files: Files) -> Transcript:
         state = parse_document(files.text())
-        transcript = DocumentTranscript("frame")
+        transcript = Transcript(unit="frame")
         transcript.add("start", ev.SessionStarted("stack"), SessionInfo())
         frames = {}
         for number, (key, record) in enumerate(sorted(fields.mapping(state["frames"]).items()), 1):

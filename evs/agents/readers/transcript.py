@@ -2,18 +2,20 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from types import TracebackType
 from typing import Any
 
 from evs.agents.readers import files
+from evs.errors import MalformedMessage
 from evs.eventstore import codec
 from evs.eventstore.bodies import Body, Goal, SourceRecord
 from evs.eventstore.events import ROOT, Event, FramePushed, RecordKept
 from evs.eventstore.log import TIME_END_US
 from evs.eventstore.messages import Message
-from evs.eventstore.records import Draft, WriterKind, draft_message
+from evs.eventstore.records import Draft, Record, WriterKind, draft_message
+from evs.projections.state import State
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -41,10 +43,14 @@ class Transcript:
 
     Every event has a `key` that names its source record and stays the same when the log grows.
     The importer matches keys against what it stored before, and adds only the new events.
+
+    Args:
+        session: The session's id. A reader may also set the attribute later.
+        unit: What a record's number counts, for reports: "step", say, in one JSON document.
     """
 
-    def __init__(self, session: str = "") -> None:
-        self.session = session
+    def __init__(self, session: str = "", *, unit: str = "line") -> None:
+        self.session, self._unit = session, unit
         self.writer: WriterKind = "import"
         """Only evs's own dumps say otherwise, so that a session can go on in another store."""
         self.drafts: list[Draft] = []
@@ -57,6 +63,7 @@ class Transcript:
         self.unknown: Counter[str] = Counter()
         """How many records of each unknown type were kept."""
         self._uses: dict[str, int] = {}
+        self._state = State()
 
     def at(self, value: object) -> None:
         """Set the time from a record. A record without one keeps the time of the one before."""
@@ -84,6 +91,13 @@ class Transcript:
         pushed = FramePushed(parent, "isolated", call, parallel=True, own_system=True)
         return self.add(key, pushed, goal, frame)
 
+    def fold(self) -> State:
+        """Return the state after the events so far. Only the new ones are folded each time."""
+        state = self._state
+        new = enumerate(self.drafts[state.head :], state.head + 1)
+        state.apply(Record(seq, 0, draft.frame, draft.event, None) for seq, draft in new)
+        return state
+
     def keep_unknown(self, file: str, line: int, record: object, label: str) -> None:
         """Keep a record of a type that the reader does not know."""
         self.unknown[label] += 1
@@ -91,7 +105,7 @@ class Transcript:
         self._keep(RecordKept("unknown", line), SourceRecord(file, text.decode(), label), text)
 
     def keep_broken(self, file: str, line: int, text: bytes, problem: str) -> None:
-        self.problems.append(f"{file}, line {line}: {problem}")
+        self.problems.append(f"{file}, {self._unit} {line}: {problem}")
         body = SourceRecord(file, text.decode("utf-8", "replace"), problem)
         self._keep(RecordKept("broken", line), body, text)
 
@@ -101,6 +115,21 @@ class Transcript:
     def records(self, file: str, text: bytes) -> Iterator[tuple[int, files.JsonRecord]]:
         """A JSON Lines file's objects and line numbers. Broken lines are kept and reported."""
         return files.records(text, lambda *broken: self.keep_broken(file, *broken))
+
+    def read_records(
+        self,
+        file: str,
+        records: Iterable[tuple[int, files.JsonRecord]],
+        read: Callable[[files.JsonRecord], str | None],
+    ) -> None:
+        """Call `read` on each record. It returns the type of one that it does not know."""
+        for line, record in records:
+            with self.reading(file, line, record):
+                try:
+                    if unknown := read(record):
+                        self.keep_unknown(file, line, record, unknown)
+                except MalformedMessage as error:
+                    self.keep_broken(file, line, codec.encode(record), str(error))
 
     def reading(self, file: str, line: int, record: object) -> "_RecordGuard":
         """Wrap the handling of one record: if its shape is wrong, it is kept and reported."""

@@ -11,7 +11,6 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from evs.agents.readers import fields
-from evs.agents.readers.agent_frame import AgentFrame, DocumentTranscript
 from evs.agents.readers.atif.steps import (
     boundary_of,
     content_of,
@@ -24,12 +23,13 @@ from evs.agents.readers.atif.steps import (
 from evs.agents.readers.base import Files, Reader, Sample, Source
 from evs.agents.readers.fields import count, mapping, optional_text, sequence
 from evs.agents.readers.files import JsonRecord, parse_document, to_utf8
+from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.transcript import Transcript
 from evs.errors import EvsError, UnreadableLog
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Epoch, Goal, SessionInfo
 from evs.eventstore.messages import Message, Text
-from evs.eventstore.records import draft_epoch
+from evs.eventstore.records import Draft, draft_epoch
 
 _TELLTALE = re.compile(rb'"schema_version"\s*:\s*"ATIF|"step_id"\s*:')
 _REFERENCE = re.compile(rb'"(trajectory_path|continued_trajectory_ref)"\s*:\s*"([^"\\]{1,255})"')
@@ -59,7 +59,7 @@ class Atif(Reader):
 
     def read(self, files: Files) -> Transcript:
         trajectory = _load(files, files.main)
-        transcript = DocumentTranscript("step", _identity(trajectory))
+        transcript = Transcript(_identity(trajectory), unit="step")
         for step in trajectory["steps"][:1]:
             transcript.at(step.get("timestamp") if isinstance(step, dict) else None)
         agent = mapping(trajectory.get("agent"))
@@ -67,7 +67,9 @@ class Atif(Reader):
             filter(None, (optional_text(agent.get("name")), optional_text(agent.get("version"))))
         )
         transcript.add("start", ev.SessionStarted("atif", version or None), SessionInfo())
-        _Run(files, files.main, trajectory, AgentFrame(transcript), {files.main}).read()
+        _Run(
+            files, files.main, trajectory, FrameWriter(transcript, by_id=True), {files.main}
+        ).read()
         return transcript
 
 
@@ -125,10 +127,10 @@ class _Run:
     """One trajectory, read into one frame."""
 
     def __init__(
-        self, files: Files, file: str, trajectory: JsonRecord, thread: AgentFrame, taken: set[str]
+        self, files: Files, file: str, trajectory: JsonRecord, writer: FrameWriter, taken: set[str]
     ) -> None:
-        self.files, self.file, self.trajectory, self.thread = files, file, trajectory, thread
-        self.transcript = thread.transcript
+        self.files, self.file, self.trajectory, self.writer = files, file, trajectory, writer
+        self.transcript = writer.transcript
         self.taken = taken
         """The files and frame names that the session has used."""
         self.steps: list[Any] = trajectory["steps"]
@@ -172,7 +174,7 @@ class _Run:
         with self.transcript.reading(self.file, 0, self.agent):
             tools = [tool_of(tool) for tool in sequence(self.agent.get("tool_definitions"))]
         if system or tools:
-            self.thread.put("epoch", draft_epoch(Epoch(tuple(system), tuple(tools))))
+            self.writer.change(draft_epoch(Epoch(tuple(system), tuple(tools))), key="epoch")
         return len(system)
 
     def _hand_over(
@@ -196,7 +198,9 @@ class _Run:
         for index, (message, origin) in enumerate(messages):
             if index in later:
                 origin = "summary" if index == later[-1] else "harness"
-            seqs.append(self.thread.message(f"{key}.{index}", message, origin, staged=staged))
+            seqs.append(
+                self.writer.add_message(message, origin, key=f"{key}.{index}", staged=staged)
+            )
         return seqs, seqs[later[-1]] if later else None
 
     def _step(self, number: int, step: JsonRecord) -> None:
@@ -213,7 +217,7 @@ class _Run:
         for index, (message, origin) in enumerate(messages):
             result = message.tool_result
             tool = names.get(result.call_id) if result else None
-            self.thread.message(f"{number}.{index}", message, origin, tool=tool)
+            self.writer.add_message(message, origin, key=f"{number}.{index}", tool=tool)
             if origin == "model":
                 self.last_reply = "\n".join(b.text for b in message.blocks if type(b) is Text)
                 self._children(step, self.purpose)
@@ -226,7 +230,9 @@ class _Run:
         calls = count(step.get("llm_call_count"))
         note = f"The step sums up {calls} calls." if calls > 1 else ""
         usage = usage_of(mapping(step.get("metrics")))
-        self.thread.call(str(number), ev.ModelCalled(model, self.purpose, key=key), usage, note)
+        self.writer.add_call(
+            ev.ModelCalled(model, self.purpose, key=key), usage, note, key=str(number)
+        )
 
     def _compact(self, number: int, step: JsonRecord) -> None:
         key, following = f"{number}:compact", self.steps[number : number + 1]
@@ -238,13 +244,17 @@ class _Run:
         items: list[int] = []
         summary = None
         if content:
-            summary = self.thread.message(key, Message("user", content), "summary", staged=True)
+            summary = self.writer.add_message(
+                Message("user", content), "summary", key=key, staged=True
+            )
             items = [summary]
         elif not following and (
             found := self._file(self.trajectory.get("continued_trajectory_ref"))
         ):
             items, summary = self._hand_over(key, found[1], found[0], staged=True)
-        self.thread.add(key, ev.ContextCompacted(tuple(items), "auto", summary, opaque=not items))
+        self.writer.change(
+            Draft(ev.ContextCompacted(tuple(items), "auto", summary, opaque=not items)), key=key
+        )
 
     def _file(self, reference: object) -> tuple[str, JsonRecord] | None:
         for name in _candidates(self.file, reference) if isinstance(reference, str) else ():
@@ -273,12 +283,12 @@ class _Run:
         title = optional_text(mapping(reference.get("extra")).get("summary"))
         title = title or optional_text(mapping((trajectory or {}).get("agent")).get("name")) or name
         now = self.transcript.time
-        thread = self.thread.push(name, Goal(title), call)
+        writer = self.writer.push(name, Goal(title), call)
         summary = ""
         if trajectory:
-            run = _Run(self.files, file, trajectory, thread, self.taken)
+            run = _Run(self.files, file, trajectory, writer, self.taken)
             run.purpose = purpose
             run.read()
             summary = run.last_reply
-        thread.pop(summary)
+        writer.pop(summary)
         self.transcript.time = now

@@ -2,43 +2,43 @@
 
 Records are read in file order. Each names its parent, and where that is not the end of the
 context, the context is first rewound to it. The lines of one response, its results and what is
-attached to them share one *spot*, so the forks that parallel tool calls make are no rewinds.
+attached to them share one position, so the forks that parallel tool calls make are no rewinds.
 """
 
 import re
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from evs.agents.injected import CLAUDE_CODE_CAVEATS
 from evs.agents.readers import fields
 from evs.agents.readers.claude_code import origins, usage
 from evs.agents.readers.claude_code.mcp_frames import McpFrames
 from evs.agents.readers.claude_code.origins import Blocks, blocks_of, text_of
 from evs.agents.readers.claude_code.request_records import RequestRecords, parse_blocks
+from evs.agents.readers.claude_code.side_calls import SideCalls, TreePosition
+from evs.agents.readers.claude_code.subagents import Subagents
 from evs.agents.readers.fields import optional_text
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.eventstore.bodies import CallInfo
-from evs.eventstore.events import ContextCompacted, ModelCalled
+from evs.eventstore.events import ContextCompacted, ContextRewritten, ModelCalled
 from evs.eventstore.messages import Origin
 from evs.eventstore.records import Draft, draft_mask, draft_truncation
-
-if TYPE_CHECKING:
-    from evs.agents.readers.claude_code.session import ClaudeSession
 
 CLEARED = "[cleared by Claude Code, which does not log the text that it sent instead]"
 _SPILL_NAME = re.compile(r"saved to: [^\n]*?([^/\\\n]+)\n")
 
 
 @dataclass(slots=True)
-class TreePosition:
-    """A place in the tree, and the event after which the context is as it was there."""
+class SharedState:
+    """What the threads of one session have in common."""
 
-    mark: int
-    response: str | None = None
-    has_calls: bool = False
-    behind: list[int] = field(default_factory=list)
-    """The messages that already follow the response, which its later lines must go before."""
-    is_caveat: bool = False
+    subagents: Subagents
+    side_calls: SideCalls
+    spills: dict[str, bytes]
+    """The outputs that went to files, by file name."""
+    calls: list[tuple[int, object]] = field(default_factory=list)
+    """Each call, and the session that its record names."""
 
 
 @dataclass(slots=True)
@@ -55,14 +55,14 @@ def _is_zeroed(message: dict[str, Any]) -> bool:
 
 
 class ClaudeThread:
-    def __init__(self, session: "ClaudeSession", thread: FrameWriter, *, is_subagent: bool) -> None:
-        self.session, self.thread, self.is_subagent = session, thread, is_subagent
-        self.ledger, self.marks = RequestRecords(thread), McpFrames(thread)
-        self.spots: dict[str, TreePosition] = {}
+    def __init__(self, shared: SharedState, writer: FrameWriter) -> None:
+        self.shared, self.writer = shared, writer
+        self.requests, self.mcp_frames = RequestRecords(writer), McpFrames(writer)
+        self.positions: dict[str, TreePosition] = {}
         self.here, self._start = TreePosition(0), TreePosition(0)
         self.queue = origins.PromptQueue()
-        self._said: dict[str, list[int]] = {}
-        self._saying: list[int] = []
+        self._seqs_of: dict[str, list[int]] = {}
+        self._new_seqs: list[int] = []
         self._tallies: dict[str, usage.UsageTally] = {}
         self._tools: dict[str, tuple[str, TreePosition]] = {}
         self._results: dict[str, int] = {}
@@ -72,82 +72,83 @@ class ClaudeThread:
     def read(self, record: JsonRecord) -> bool:
         """Read a record of the tree. False if it is of an unknown type."""
         uuid, kind = record["uuid"], record["type"]
-        if uuid in self.spots:
+        if uuid in self.positions:
             if kind == "assistant":
                 self._count_again(record["message"])
             return True
         parent = record.get("parentUuid")
         # A parent that is missing, or logged late, is taken to be the end of the context.
-        spot = self.spots.get(parent, self.here) if parent else self._start
-        self._saying = []
-        before = self.thread.mark
-        self.spots[uuid] = spot if parent else self.here  # stands if the record is malformed
+        position = self.positions.get(parent, self.here) if parent else self._start
+        self._new_seqs = []
+        before = self.writer.mark
+        self.positions[uuid] = (
+            position if parent else self.here
+        )  # stands if the record is malformed
         known = True
-        if self._boundary and record.get("copyOf") in self._said:
+        if self._boundary and record.get("copyOf") in self._seqs_of:
             # A plugin's compaction writes the records that it keeps a second time.
-            self._saying = self._said[record["copyOf"]]
-            self._boundary.items += self._saying
+            self._new_seqs = self._seqs_of[record["copyOf"]]
+            self._boundary.items += self._new_seqs
         elif kind == "assistant":
-            self._assistant(record, spot)
+            self._assistant(record, position)
         elif kind == "user":
-            self._user(record, spot)
+            self._user(record, position)
         elif kind == "attachment":
-            known = self._attachment(record, spot)
+            known = self._attachment(record, position)
         elif kind == "system":
-            known = self._system(record, spot)
+            known = self._system(record, position)
         else:
             known = kind == "progress"
-        if self._saying or self.thread.mark != before:
-            self.spots[uuid], self._said[uuid] = self.here, self._saying
-            self.here.mark = self.thread.mark
+        if self._new_seqs or self.writer.mark != before:
+            self.positions[uuid], self._seqs_of[uuid] = self.here, self._new_seqs
+            self.here.mark = self.writer.mark
         return known
 
     def brief(self, prompt: str) -> None:
         """Open with the parent's prompt, which version 2.0 left out of a subagent's file."""
-        self._say("user", blocks_of(prompt), origin="model", kind="brief")
-        self.here, self._start = TreePosition(self.thread.mark), TreePosition(self.thread.mark)
+        self._add("user", blocks_of(prompt))
+        self.here, self._start = TreePosition(self.writer.mark), TreePosition(self.writer.mark)
 
-    def _move(self, spot: TreePosition, *, join: bool = False) -> None:
+    def _move(self, position: TreePosition, *, join: bool = False) -> None:
         """Go to a record's parent. With `join`, the record becomes a part of its tool calls."""
         if self._boundary:
             return
-        if spot is not self.here and spot.mark != self.thread.mark:
-            self.thread.go_to(spot.mark)
-            self.marks.rewound(spot.mark)
-            self.ledger.epoch = None
-        self.here = spot if join and spot.has_calls else TreePosition(self.thread.mark)
+        if position is not self.here and position.mark != self.writer.mark:
+            self.writer.rewind(position.mark)
+            self.mcp_frames.rewound(position.mark)
+            self.requests.epoch = None
+        self.here = position if join and position.has_calls else TreePosition(self.writer.mark)
 
-    def _say(self, role: str, blocks: Blocks, *, staged: bool = False, **details: Any) -> int:
+    def _add(self, role: str, blocks: Blocks, *, staged: bool = False, **details: Any) -> int:
         message = parse_blocks(role, blocks)
-        if staged or self._boundary:
-            seq = self.thread.stage(message, **details)
-            if self._boundary:
-                self._boundary.items.append(seq)
-        else:
-            seq = self.thread.say(message, **details)
-            if role != "assistant":
-                self.here.behind.append(seq)
-        self.ledger.blocks[seq] = blocks
-        self._saying.append(seq)
+        seq = self.writer.add_message(message, staged=staged or bool(self._boundary), **details)
+        if self._boundary:
+            self._boundary.items.append(seq)
+        elif not staged and role != "assistant":
+            self.here.behind.append(seq)
+        self.requests.blocks[seq] = blocks
+        self._new_seqs.append(seq)
         return seq
 
     # Responses
 
-    def _assistant(self, record: JsonRecord, spot: TreePosition) -> None:
+    def _assistant(self, record: JsonRecord, position: TreePosition) -> None:
         message = record["message"]
         blocks = blocks_of(message["content"])
         if self._boundary and message.get("id") in self._tallies and _is_zeroed(message):
-            self._say("assistant", blocks)
+            self._add("assistant", blocks)
             return
         if self._boundary:
             self._compact()
-            spot = self.here
+            position = self.here
         if message.get("model") == "<synthetic>":
             if record.get("isApiErrorMessage"):  # shown to the person, but never sent
-                self.thread.stage(parse_blocks("assistant", blocks), origin="harness")
+                self.writer.add_message(
+                    parse_blocks("assistant", blocks), staged=True, origin="harness"
+                )
             elif blocks:
-                self._move(spot)
-                self._say("assistant", blocks, origin="harness")
+                self._move(position)
+                self._add("assistant", blocks, origin="harness")
             return
         response = optional_text(message.get("id")) or record["uuid"]
         tally = self._tallies.get(response)
@@ -156,39 +157,39 @@ class ClaudeThread:
         ):  # fmt: skip
             self._continue_response(blocks)
         else:
-            self._move(spot)
+            self._move(position)
             if tally is None or not usage.is_unique(response):
                 tally = self._tallies[response] = usage.UsageTally(self._call(record, response))
-            self.here = TreePosition(self.thread.mark, response)
+            self.here = TreePosition(self.writer.mark, response)
             if blocks:
-                self._say("assistant", blocks)
+                self._add("assistant", blocks)
         if report := tally.update(message):
-            self.thread.note(report)
+            self.writer.note(report)
         for block in blocks:
             if block.get("type") == "tool_use":
                 self.here.has_calls = True
                 self._tools[block["id"]] = block["name"], self.here
-                self.session.subagents.called(self, block)
-                self.marks.called(block)
+                self.shared.subagents.called(self.writer, block)
+                self.mcp_frames.called(block)
 
     def _continue_response(self, blocks: Blocks) -> None:
         """Tools start while the reply streams, but a request has the whole reply first."""
         behind = self.here.behind
         if blocks:
-            seq = self._say("assistant", blocks, staged=bool(behind))
+            seq = self._add("assistant", blocks, staged=bool(behind))
             if behind:
-                keep = self.thread.view().length - len(behind)
-                self.thread.rewrite(keep, [seq, *behind], "order")
+                keep = self.writer.view().length - len(behind)
+                self.writer.change(Draft(ContextRewritten(keep, (seq, *behind), "order")))
 
     def _call(self, record: JsonRecord, response: str) -> int:
         for blocks in self.queue.take_sent():
-            self._say_all(list(origins.split_by_origin(blocks, typed=True)))
+            self._add_runs(list(origins.split_by_origin(blocks, typed=True)))
         self._just_compacted = False
         message = record["message"]
-        checked = self.ledger.settle(record["requestRef"]) if "requestRef" in record else None
+        checked = self.requests.settle(record["requestRef"]) if "requestRef" in record else None
         matched, has_system, params = checked or (False, False, {})
         # A fork copies replies without their requests, and zeroes the usage of some.
-        unasked = "requestRef" in record and checked is None and self.ledger.is_unused
+        unasked = "requestRef" in record and checked is None and self.requests.is_unused
         called = ModelCalled(
             optional_text(message.get("model")),
             format="anthropic",
@@ -198,30 +199,30 @@ class ClaudeThread:
             exact=matched and has_system,
             check=None if checked is None else "matched" if matched else "differed",
         )
-        seq = self.thread.note(called, CallInfo(params) if params else None)
-        self.session.calls.append((seq, record.get("sessionId")))
+        seq = self.writer.note(called, CallInfo(params) if params else None)
+        self.shared.calls.append((seq, record.get("sessionId")))
         return seq
 
     def _count_again(self, message: dict[str, Any]) -> None:
         tally = self._tallies.get(message.get("id", ""))
         if tally and tally.may_continue(message) and (report := tally.update(message)):
-            self.thread.note(report)
+            self.writer.note(report)
 
     # Prompts, results and injected text
 
-    def _user(self, record: JsonRecord, spot: TreePosition) -> None:
+    def _user(self, record: JsonRecord, position: TreePosition) -> None:
         blocks = blocks_of(record["message"]["content"])
         if record.get("isCompactSummary"):
-            if not self._boundary and self.thread.mark:  # early versions log no boundary
+            if not self._boundary and self.writer.mark:  # early versions log no boundary
                 self._move(self.here)
                 self._boundary = _Boundary({})
-            summary = self._say("user", blocks, origin="summary")
+            summary = self._add("user", blocks, origin="summary")
             if self._boundary:
                 self._boundary.summary = summary
                 self._compact()
             return
         if self._boundary and record.get("rowSource") == "hook":
-            self._boundary.summary = self._say("user", blocks, origin="summary")
+            self._boundary.summary = self._add("user", blocks, origin="summary")
             return
         runs = list(origins.split_by_origin(blocks, origins.is_typed(record)))
         if not runs:
@@ -229,82 +230,82 @@ class ClaudeThread:
         origin, first = runs[0][0], blocks[0]
         if self._boundary and not record.get("isMeta"):
             self._compact()
-            spot = self.here
+            position = self.here
         if origin == "tool":
-            spot = self._spot_of_result(first["tool_use_id"], spot)
-        elif origin == "harness" and spot.is_caveat:
-            spot = self.here  # 1.0 logs one caveat, and hangs every later command off it
-        self._move(spot, join=origin == "tool" or bool(record.get("isMeta")))
+            position = self._position_of_result(first["tool_use_id"], position)
+        elif origin == "harness" and position.is_caveat:
+            position = self.here  # 1.0 logs one caveat, and hangs every later command off it
+        self._move(position, join=origin == "tool" or bool(record.get("isMeta")))
         if origin == "harness" and not self.here.has_calls:
-            self.here.is_caveat = first.get("text", "").startswith(origins.CAVEATS)
-        self._say_all(runs, record)
+            self.here.is_caveat = first.get("text", "").startswith(CLAUDE_CODE_CAVEATS)
+        self._add_runs(runs, record)
 
-    def _spot_of_result(self, call: str, parent: TreePosition) -> TreePosition:
+    def _position_of_result(self, call: str, parent: TreePosition) -> TreePosition:
         asked = self._tools.get(call)
         return self.here if asked and asked[1] is self.here else parent
 
-    def _say_all(self, runs: list[tuple[Origin, Blocks]], record: JsonRecord | None = None) -> None:
+    def _add_runs(
+        self, runs: list[tuple[Origin, Blocks]], record: JsonRecord | None = None
+    ) -> None:
         for origin, blocks in runs:
             if origin == "tool":
                 self._result(blocks[0], record or {})
             elif origin == "harness":
-                pop = self.session.subagents.notified(blocks[0].get("text", ""))
-                self._say("user", blocks, origin=origin, ref=pop)
-            elif self.is_subagent:
-                self._say("user", blocks, origin="model", kind="brief")
+                pop = self.shared.subagents.notified(blocks[0].get("text", ""))
+                self._add("user", blocks, origin=origin, ref=pop)
             else:
-                self._say("user", blocks)
+                self._add("user", blocks)
 
     def _result(self, block: dict[str, Any], record: JsonRecord) -> None:
         call, content = block["tool_use_id"], block.get("content")
         tool = self._tools[call][0] if call in self._tools else None
-        pop = self.session.subagents.answered(self, block, record.get("toolUseResult"))
+        pop = self.shared.subagents.answered(self.writer, block, record.get("toolUseResult"))
         stub = content if isinstance(content, str) else text_of(content)
-        pop = pop or self.marks.answered(call, stub)
+        pop = pop or self.mcp_frames.answered(call, stub)
         if not stub.startswith("<persisted-output>"):
-            self._results[call] = self._say("user", [block], tool=tool, ref=pop)
+            self._results[call] = self._add("user", [block], tool=tool, ref=pop)
             return
         named = _SPILL_NAME.search(stub, 0, 5000)
-        output = self.session.spilled(named[1]) if named else None
-        whole = block if output is None else {**block, "content": output}
-        seq = self._results[call] = self._say("user", [whole], tool=tool, ref=pop)
-        self.ledger.blocks[seq] = [block]
+        output = self.shared.spills.get(named[1]) if named else None
+        whole = block if output is None else {**block, "content": output.decode("utf-8", "replace")}
+        seq = self._results[call] = self._add("user", [whole], tool=tool, ref=pop)
+        self.requests.blocks[seq] = [block]
         shown = parse_blocks("user", [block])
-        self.thread.change(draft_truncation(seq, shown, spilled=True, whole=output is not None))
+        self.writer.change(draft_truncation(seq, shown, spilled=True, whole=output is not None))
 
-    def _attachment(self, record: JsonRecord, spot: TreePosition) -> bool:
+    def _attachment(self, record: JsonRecord, position: TreePosition) -> bool:
         runs = origins.parse_attachment(record)
         if not runs:
             return runs is not None
-        self._move(spot, join=True)
+        self._move(position, join=True)
         kind = record["attachment"]["type"]
         if kind == "queued_command":
-            self._say_all(runs)
-            self.ledger.queued.update(self._saying)
+            self._add_runs(runs)
+            self.requests.queued.update(self._new_seqs)
             return True
         role = "system" if record.get("renderedRole") == "system" else "user"
         restored = kind in origins.RESTORING and (self._just_compacted or self._boundary)
         for origin, blocks in runs:
-            self._say(role, blocks, origin=origin, kind="restored" if restored else "reminder")
+            self._add(role, blocks, origin=origin, kind="restored" if restored else "reminder")
         return True
 
     # Reductions
 
-    def _system(self, record: JsonRecord, spot: TreePosition) -> bool:
+    def _system(self, record: JsonRecord, position: TreePosition) -> bool:
         kind = record.get("subtype")
         if kind == "compact_boundary":
             if self._boundary:
                 self._compact()
-            self._move(self.spots.get(record.get("logicalParentUuid", ""), self.here))
-            self.spots[record["uuid"]] = self.here
-            self.session.side_calls.before_compaction(self)
+            self._move(self.positions.get(record.get("logicalParentUuid", ""), self.here))
+            self.positions[record["uuid"]] = self.here
+            self.shared.side_calls.write_due(self.writer.frame, self.positions)
             self._boundary = _Boundary(record)
         elif kind == "microcompact_boundary":
-            self._move(spot, join=True)
+            self._move(position, join=True)
             self._microcompact(record["microcompactMetadata"])
         elif kind == "local_command":
-            self._move(spot)
-            self._say("user", blocks_of(record["content"]), origin="harness")
+            self._move(position)
+            self._add("user", blocks_of(record["content"]), origin="harness")
         return True  # every other system record is a notice for the screen
 
     def _compact(self) -> None:
@@ -323,25 +324,25 @@ class ClaudeThread:
             reported_before=fields.count(facts.get("preTokens")) or None,
             reported_after=fields.count(facts.get("postTokens")) or None,
         )
-        self.here.mark = self.thread.change(Draft(compacted))
+        self.here.mark = self.writer.change(Draft(compacted))
         self.here.behind.clear()
         self._just_compacted = True
 
     def _preserved(self, kept: dict[str, Any]) -> list[int]:
         if "uuids" in kept:
-            return [seq for uuid in kept["uuids"] for seq in self._said.get(uuid, ())]
-        head, tail = (self.spots.get(kept.get(end, "")) for end in ("headUuid", "tailUuid"))
+            return [seq for uuid in kept["uuids"] for seq in self._seqs_of.get(uuid, ())]
+        head, tail = (self.positions.get(kept.get(end, "")) for end in ("headUuid", "tailUuid"))
         if head is None or tail is None:
             return []
-        first = (self._said.get(kept["headUuid"]) or [head.mark + 1])[0]
-        return [e.seq for e in self.thread.view().entries() if first <= e.seq <= tail.mark]
+        first = (self._seqs_of.get(kept["headUuid"]) or [head.mark + 1])[0]
+        return [e.seq for e in self.writer.view().entries() if first <= e.seq <= tail.mark]
 
     def _microcompact(self, facts: dict[str, Any]) -> None:
         targets = [
             self._results[c] for c in facts.get("compactedToolIds", ()) if c in self._results
         ]
         for uuid in facts.get("clearedAttachmentUUIDs", ()):
-            targets += self._said.get(uuid, ())
+            targets += self._seqs_of.get(uuid, ())
         if targets:
             trigger = "manual" if facts.get("trigger") == "manual" else "auto"
-            self.thread.change(draft_mask(dict.fromkeys(targets, CLEARED), trigger=trigger))
+            self.writer.change(draft_mask(dict.fromkeys(targets, CLEARED), trigger=trigger))

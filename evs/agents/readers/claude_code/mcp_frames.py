@@ -24,8 +24,8 @@ class _OpenMcpFrame:
 
 
 class McpFrames:
-    def __init__(self, thread: FrameWriter) -> None:
-        self._thread = thread
+    def __init__(self, writer: FrameWriter) -> None:
+        self._writer = writer
         self._asked: dict[str, tuple[str, dict[str, Any]]] = {}
         self._stack: list[_OpenMcpFrame] = []
         self._used: set[str] = set()
@@ -40,9 +40,9 @@ class McpFrames:
         if call not in self._asked:
             return None
         tool, given = self._asked.pop(call)
-        add = self._thread.transcript.add
+        add = self._writer.transcript.add
         if tool == McpPush.NAME and (found := _PUSHED.match(answer)) and found[1] not in self._used:
-            frame, parent = found[1], self._stack[-1].frame if self._stack else self._thread.frame
+            frame, parent = found[1], self._stack[-1].frame if self._stack else self._writer.frame
             asked = McpPush.salvage(given, title="")
             goal = Goal(asked.title, asked.criteria)
             pushed = FramePushed(parent, "inherit", call, parallel=True)
@@ -59,4 +59,4 @@ class McpFrames:
     def rewound(self, mark: int) -> None:
         while self._stack and self._stack[-1].seq > mark:
             frame, reason = self._stack.pop().frame, Remark("The conversation was rewound.")
-            self._thread.transcript.add(f"{frame}:rewound", FrameInvalidated(), reason, frame)
+            self._writer.transcript.add(f"{frame}:rewound", FrameInvalidated(), reason, frame)

@@ -1,20 +1,13 @@
 """Whose words a user-role record holds, and what an attachment put before the model."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from evs.agents.injected import is_from_claude_code
 from evs.agents.readers.files import JsonRecord
 from evs.eventstore.messages import Origin
 
 Blocks = list[dict[str, Any]]
-
-CAVEATS = ("Caveat: The messages below were generated", "<local-command-caveat>")
-_NOTICES = (*CAVEATS, "[Request interrupted by user", "Stop hook feedback:", "Tool loaded.")
-_WRAPPER = re.compile(
-    r"\s*<(system-reminder|(?:local-)?command-[a-z]+|bash-[a-z]+|ide_[a-z_]+|[a-z-]+-hook"
-    r"|(?:task|agent)-notification|teammate-message|user-memory-input|tick)[ >]"
-)
 
 # For versions that log an attachment's data without its wording: the fields that were sent.
 _SENT_FIELDS = {
@@ -66,14 +59,6 @@ def text_of(content: Any) -> str:
     return "\n".join(b["text"] for b in blocks_of(content or []) if b.get("type") == "text")
 
 
-def is_injected(text: str) -> bool:
-    """Whether Claude Code wrote this text. A prompt that only opens with a tag is the person's."""
-    found = _WRAPPER.match(text)
-    if found is None:
-        return text.startswith(_NOTICES)
-    return found[1].endswith("notification") or text.rstrip().endswith(">")
-
-
 def is_typed(record: JsonRecord) -> bool:
     """Whether nothing in a user record, or a queued prompt, says that a program made it."""
     source = record.get("origin")
@@ -92,7 +77,7 @@ def split_by_origin(blocks: Blocks, typed: bool) -> Iterator[tuple[Origin, Block
     for block in blocks:
         kind = block.get("type")
         origin: Origin = "tool" if kind == "tool_result" else "person" if typed else "harness"
-        if origin == "person" and kind == "text" and is_injected(block["text"]):
+        if origin == "person" and kind == "text" and is_from_claude_code(block["text"]):
             origin = "harness"
         if run and (origin != previous or origin != "person"):
             yield previous, run
@@ -115,7 +100,7 @@ class PromptQueue:
         operation, waiting = record.get("operation"), self._waiting
         if operation == "enqueue":
             blocks = blocks_of(record["content"]) if record.get("content") else []
-            if not is_injected(text_of(blocks)):  # notifications leave the queue without a trace
+            if not is_from_claude_code(text_of(blocks)):  # notifications leave it without a trace
                 waiting.append(blocks)
         elif operation == "popAll":
             waiting.clear()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
+from evs.agents.context_diff.diff import draft_rewrite
 from evs.agents.readers.claude_code.origins import Blocks, blocks_of, text_of
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.frame_writer import FrameWriter
@@ -51,8 +52,8 @@ class _RequestPrefix:
 
 
 class RequestRecords:
-    def __init__(self, thread: FrameWriter) -> None:
-        self.thread = thread
+    def __init__(self, writer: FrameWriter) -> None:
+        self.writer = writer
         self.blocks: dict[int, Blocks] = {}
         """Each message's blocks as the log has them, by `seq`."""
         self.queued: set[int] = set()
@@ -100,13 +101,13 @@ class RequestRecords:
             return None
         last, shape, params = self._requests[name]
         if shape != self.epoch and shape in self._shapes:
-            self.thread.change(draft_epoch(self._shapes[shape]))
+            self.writer.change(draft_epoch(self._shapes[shape]))
             self.epoch = shape
         self._arrange(last)
         return last.matched, shape in self._shapes, params
 
     def _arrange(self, last: _RequestPrefix) -> None:
-        view = prefix = self.thread.view()
+        view = prefix = self.writer.view()
         unchecked: list[_RequestPrefix] = []
         while last.view is None or (prefix := prefix.first(last.view.length)) is not last.view:
             unchecked.append(last)
@@ -124,13 +125,11 @@ class RequestRecords:
             ends.append(prefix.length + len(pool.items))
         items = pool.items if matched else pool.items + pool.left_over()
         if pool.cleared:
-            self.thread.change(draft_mask(dict.fromkeys(pool.cleared, _CLEARED), trigger="auto"))
-        same = 0
-        while same < min(len(items), len(entries)) and items[same] == entries[same].seq:
-            same += 1
-        if same < max(len(items), len(entries)):
-            self.thread.rewrite(prefix.length + same, items[same:], "request")
-        view = self.thread.view()
+            self.writer.change(draft_mask(dict.fromkeys(pool.cleared, _CLEARED), trigger="auto"))
+        old = [entry.seq for entry in entries]
+        if rewrite := draft_rewrite(old, items, "request", start=prefix.length):
+            self.writer.change(rewrite)
+        view = self.writer.view()
         for sent, end in zip(reversed(unchecked), reversed(ends), strict=True):
             sent.view = view = view.first(end)
 
@@ -149,13 +148,13 @@ def _side(entry: Entry) -> str:
 class _Pool:
     """The entries that no checked request holds yet, handed out to the messages that do."""
 
-    def __init__(self, ledger: RequestRecords, entries: list[Entry]) -> None:
-        self.thread, self.blocks, self.entries = ledger.thread, ledger.blocks, entries
+    def __init__(self, requests: RequestRecords, entries: list[Entry]) -> None:
+        self.writer, self.blocks, self.entries = requests.writer, requests.blocks, entries
         self.items: list[int] = []
         self.cleared: list[int] = []
         self._used: set[int] = set()
         self._next = 0
-        self._prompts = [n for n, entry in enumerate(entries) if entry.seq in ledger.queued]
+        self._prompts = [n for n, entry in enumerate(entries) if entry.seq in requests.queued]
         self._index: dict[tuple[str, object], deque[int]] = {}
         for place, entry in enumerate(entries):
             identity = _identity(_side(entry), self.blocks[entry.seq][0])
@@ -248,7 +247,7 @@ class _Pool:
     def _add(
         self, role: str, block: dict[str, Any], fields: dict[str, Any], **details: Any
     ) -> None:
-        seq = self.thread.stage(parse_blocks(role, [block], **fields), **details)
+        seq = self.writer.add_message(parse_blocks(role, [block], **fields), staged=True, **details)
         self.blocks[seq] = [block]
         self.items.append(seq)
 

@@ -3,17 +3,17 @@
 from msgspec import structs
 
 from evs.agents.readers.base import Files
-from evs.agents.readers.claude_code.conversation import ClaudeThread
+from evs.agents.readers.claude_code.conversation import ClaudeThread, SharedState
 from evs.agents.readers.claude_code.layout import stem
 from evs.agents.readers.claude_code.origins import text_of
 from evs.agents.readers.claude_code.side_calls import SideCalls, holds_side_calls
 from evs.agents.readers.claude_code.subagents import Subagents
 from evs.agents.readers.fields import optional_text
 from evs.agents.readers.files import JsonRecord
-from evs.agents.readers.frame_writer import FrameWriter, read_records
+from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.bodies import SessionInfo
-from evs.eventstore.events import SessionDescribed, SessionStarted
+from evs.eventstore.events import ROOT, SessionDescribed, SessionStarted
 
 AGENT = "claude-code"
 
@@ -30,9 +30,6 @@ class ClaudeSession:
         self.files = files
         self.transcript = Transcript()
         self.transcript.add("start", SessionStarted(AGENT))
-        self.root = ClaudeThread(self, FrameWriter(self.transcript), is_subagent=False)
-        self.calls: list[tuple[int, object]] = []
-        """Each call, and the session that its record names."""
         self._ids: dict[str, None] = {}
         self._orphan: str | None = None
         self._begun = self._logs_attachments = False
@@ -40,23 +37,33 @@ class ClaudeSession:
         self._sidechains: dict[str, ClaudeThread] = {}
 
         beside = sorted(name for name in files.data if name != files.main)
-        self._spills = {n.rpartition("/")[2]: n for n in beside if "/tool-results/" in n}
+        spills = {n.rpartition("/")[2]: files.data[n] for n in beside if "/tool-results/" in n}
         logs = [n for n in beside if ".jsonl" in n and "/tool-results/" not in n and files.data[n]]
-        self.side_calls = SideCalls(self, [name for name in logs if holds_side_calls(name)])
+        side_calls = SideCalls(self.transcript, files, list(filter(holds_side_calls, logs)))
         agents = [n for n in logs if stem(n).startswith("agent-") and not holds_side_calls(n)]
-        self.subagents = Subagents(self, agents)
+        self.subagents = Subagents(self.transcript, files, agents, self._start_subagent)
+        self.shared = SharedState(self.subagents, side_calls, spills)
+        self.root = ClaudeThread(self.shared, FrameWriter(self.transcript))
+        self._threads = {ROOT: self.root}
 
     def read(self) -> Transcript:
         self.read_file(self.files.main, self.root)
         for record in self._summaries:
             # Most of these are titles of other sessions.
-            if record["leafUuid"] in self.root.spots:
+            if record["leafUuid"] in self.root.positions:
                 title = SessionInfo(title=record["summary"])
                 self.transcript.add("title", SessionDescribed(), title)
-        self.subagents.read_the_rest(self.root)
-        self.side_calls.write_the_rest(self.root, list(self.subagents.started.values()))
+        self.subagents.read_the_rest(self.root.writer)
+        self.shared.side_calls.write_the_rest({f: t.positions for f, t in self._threads.items()})
         self._name()
         return self.transcript
+
+    def _start_subagent(self, writer: FrameWriter, file: str | None, brief: str) -> None:
+        thread = self._threads[writer.frame] = ClaudeThread(self.shared, writer)
+        if brief:
+            thread.brief(brief)
+        if file:
+            self.read_file(file, thread)
 
     def read_file(self, name: str, conversation: ClaudeThread) -> None:
         def read(record: JsonRecord) -> str | None:
@@ -66,7 +73,7 @@ class ClaudeSession:
             return f"{kind}/{record[kind]['type']}" if kind == "attachment" else kind
 
         records = self.transcript.records(name, self.files.text(name))
-        read_records(self.transcript, name, records, read)
+        self.transcript.read_records(name, records, read)
 
     def _read(self, record: JsonRecord, conversation: ClaudeThread) -> bool:
         kind = record.get("type")
@@ -78,7 +85,7 @@ class ClaudeSession:
                 self._begin(record)
             if in_tree and record.get("isSidechain") and not self._orphan:
                 conversation = self._sidechain(record)
-        conversation.thread.next_record(None if kind == "progress" else record.get("timestamp"))
+        conversation.writer.next_record(None if kind == "progress" else record.get("timestamp"))
         if not in_tree:
             return self._read_aside(record, conversation)
         if kind == "progress":
@@ -87,7 +94,7 @@ class ClaudeSession:
                 agent := optional_text(data.get("agentId"))
             ):
                 call = optional_text(record.get("parentToolUseID"))
-                self.subagents.link(agent, call, conversation)
+                self.subagents.link(agent, call, conversation.writer)
         elif kind == "attachment":
             self._logs_attachments = True
         return conversation.read(record)
@@ -100,7 +107,7 @@ class ClaudeSession:
         start.time = self.transcript.time
         if record.get("isSidechain"):
             self._orphan = optional_text(record.get("agentId"))
-            self.root.is_subagent = self._orphan is not None
+            self.root.writer.is_subagent = self._orphan is not None
         origin = record.get("forkedFrom")
         start.body = SessionInfo(
             optional_text(record.get("cwd")),
@@ -114,7 +121,7 @@ class ClaudeSession:
         if found is None:
             prompt = text_of(record["message"]["content"]) if record["type"] == "user" else ""
             agent = optional_text(record.get("agentId")) or uuid[:13]
-            found = self.subagents.inline(agent, prompt, self.root)
+            found = self._threads[self.subagents.inline(agent, prompt, self.root.writer).frame]
         self._sidechains[uuid] = found
         return found
 
@@ -122,11 +129,11 @@ class ClaudeSession:
         """Read a record that is not in the tree."""
         match kind := record.get("type"):
             case "api-request":
-                conversation.ledger.request(record)
+                conversation.requests.request(record)
             case "api-request-blob":
-                conversation.ledger.blob(record)
+                conversation.requests.blob(record)
             case "api-request-shape":
-                conversation.ledger.shape(record)
+                conversation.requests.shape(record)
             case "queue-operation":
                 if not self._logs_attachments:
                     self.root.queue.changed(record)
@@ -134,7 +141,7 @@ class ClaudeSession:
                 if optional_text(record.get("summary")) and optional_text(record.get("leafUuid")):
                     self._summaries.append(record)
             case "ai-title" | "custom-title":
-                conversation.thread.describe(
+                conversation.writer.describe(
                     SessionInfo(title=optional_text(record[_TITLES[kind]]))
                 )
             case "user" | "assistant":
@@ -142,12 +149,6 @@ class ClaudeSession:
             case _:
                 return kind in BOOKKEEPING
         return True
-
-    def spilled(self, name: str) -> str | None:
-        """The whole of an output that went to a file."""
-        if name not in self._spills:
-            return None
-        return self.files.data[self._spills[name]].decode("utf-8", "replace")
 
     def _name(self) -> None:
         """A continued session's file opens with records of the sessions before it."""
@@ -160,7 +161,7 @@ class ClaudeSession:
         if ids[0] != own:
             earlier = SessionInfo(continues=ids[ids.index(own) - 1])
             transcript.add("continues", SessionDescribed(), earlier)
-            for seq, named in self.calls:
+            for seq, named in self.shared.calls:
                 if named != own:
                     draft = transcript.drafts[seq - 1]
                     draft.event = structs.replace(draft.event, copied=True)

@@ -1,22 +1,37 @@
 """Calls that the main log never shows: the summariser's, and other uses of the same context."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from evs.agents.readers.base import Files
 from evs.agents.readers.claude_code import usage
-from evs.agents.readers.claude_code.conversation import ClaudeThread
 from evs.agents.readers.fields import optional_text
 from evs.agents.readers.files import JsonRecord
-from evs.eventstore.events import ModelCalled, Purpose
-
-if TYPE_CHECKING:
-    from evs.agents.readers.claude_code.session import ClaudeSession
+from evs.agents.readers.transcript import Transcript
+from evs.eventstore.events import ROOT, ModelCalled, Purpose
 
 _PREFIXES = ("agent-acompact-", "agent-aprompt_suggestion-")
 
 
 def holds_side_calls(name: str) -> bool:
     return name.rpartition("/")[2].startswith(_PREFIXES) or "/model-calls/" in name
+
+
+@dataclass(slots=True)
+class TreePosition:
+    """A place in a thread's tree, and the event after which the context is as it was there."""
+
+    mark: int
+    response: str | None = None
+    has_calls: bool = False
+    behind: list[int] = field(default_factory=list)
+    """The messages that already follow the response, which its later lines must go before."""
+    is_caveat: bool = False
+
+
+Positions = Mapping[str, TreePosition]
+"""By the uuid of each record."""
 
 
 @dataclass(slots=True)
@@ -31,13 +46,13 @@ class _SideCall:
 
 
 class SideCalls:
-    def __init__(self, session: "ClaudeSession", names: list[str]) -> None:
-        self.transcript = transcript = session.transcript
+    def __init__(self, transcript: Transcript, files: Files, names: list[str]) -> None:
+        self.transcript = transcript
         self._waiting: dict[str, _SideCall] = {}
         for name in names:
             # Each record leads back to the request that it belongs to, or into the conversation.
             roots: dict[str, Any] = {}
-            for line, record in transcript.records(name, session.files.text(name)):
+            for line, record in transcript.records(name, files.text(name)):
                 with transcript.reading(name, line, record):
                     self._read(name, record, roots)
         transcript.time = 0
@@ -72,20 +87,21 @@ class SideCalls:
             )
             self._waiting.setdefault(key, call).lines.append(line)
 
-    def before_compaction(self, conversation: ClaudeThread) -> None:
+    def write_due(self, frame: str, positions: Positions) -> None:
+        """Write the calls that were made from a thread's context up to now."""
         for call in list(self._waiting.values()):
-            if call.anchor in conversation.spots and call.time <= self.transcript.time:
-                self._write(call, conversation)
+            if call.anchor in positions and call.time <= self.transcript.time:
+                self._write(call, frame, positions)
 
-    def write_the_rest(self, root: ClaudeThread, others: list[ClaudeThread]) -> None:
+    def write_the_rest(self, threads: Mapping[str, Positions]) -> None:
         for call in list(self._waiting.values()):
-            self._write(call, next((c for c in (root, *others) if call.anchor in c.spots), root))
+            frame = next((name for name in threads if call.anchor in threads[name]), ROOT)
+            self._write(call, frame, threads[frame])
 
-    def _write(self, call: _SideCall, conversation: ClaudeThread) -> None:
+    def _write(self, call: _SideCall, frame: str, positions: Positions) -> None:
         del self._waiting[call.key]
-        transcript, frame = self.transcript, conversation.thread.frame
-        spot = conversation.spots.get(call.anchor or "")
-        saw = spot.mark if spot else 0
+        transcript, position = self.transcript, positions.get(call.anchor or "")
+        saw = position.mark if position else 0
         called = ModelCalled(call.model, call.purpose, saw, format="anthropic", key=call.key)
         time, transcript.time = transcript.time, call.time
         tally = usage.UsageTally(transcript.add(call.key, called, None, frame))

@@ -1,21 +1,18 @@
 """Subagents as frames: which file answers which call, and how each one ended."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from evs.agents.readers import fields, files
-from evs.agents.readers.claude_code.conversation import ClaudeThread
+from evs.agents.readers.base import Files
 from evs.agents.readers.claude_code.layout import stem
 from evs.agents.readers.claude_code.origins import text_of
 from evs.agents.readers.fields import optional_text, title_from
 from evs.agents.readers.frame_writer import FrameWriter
-from evs.agents.readers.transcript import SHAPE_ERRORS
-from evs.eventstore.bodies import Goal, Outcome
-from evs.eventstore.events import Ending, FramePopped
-
-if TYPE_CHECKING:
-    from evs.agents.readers.claude_code.session import ClaudeSession
+from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
+from evs.eventstore.bodies import Goal
 
 # Deeper subagents are still imported, as children of the root.
 NESTING_MAX_LEVELS = 50
@@ -33,13 +30,21 @@ class _SubagentFile:
 
 
 class Subagents:
-    def __init__(self, session: "ClaudeSession", names: list[str]) -> None:
-        self.session = session
-        self.started: dict[str, ClaudeThread] = {}
+    """`start` is called with each new subagent's writer, its file, and a brief that this lacks."""
+
+    def __init__(
+        self,
+        transcript: Transcript,
+        source: Files,
+        names: list[str],
+        start: Callable[[FrameWriter, str | None, str], None],
+    ) -> None:
+        self.transcript, self._files, self._start = transcript, source, start
+        self.started: dict[str, FrameWriter] = {}
         self._unread: dict[str, _SubagentFile] = {}
         self._expected: dict[str, list[_SubagentFile]] = {}
         """The files that may answer a call, by the call's id or else by its prompt."""
-        self._asked: dict[str, tuple[ClaudeThread, dict[str, Any]]] = {}
+        self._asked: dict[str, tuple[FrameWriter, dict[str, Any]]] = {}
         self._unstarted: dict[str, list[str]] = {}
         """The calls that no subagent is known for, by their prompt."""
         self._agent_of: dict[str, str] = {}
@@ -50,7 +55,7 @@ class Subagents:
             self._expected.setdefault(link, []).append(file)
 
     def _peek(self, name: str) -> _SubagentFile:
-        source = self.session.files
+        source = self._files
         started, prompt, meta = "", "", {}
         try:
             # What is malformed here is reported when the file is read.
@@ -63,11 +68,11 @@ class Subagents:
             pass
         described = name[: name.rindex(".jsonl")] + ".meta.json"
         if described in source.data:
-            records = self.session.transcript.records(described, source.text(described))
+            records = self.transcript.records(described, source.text(described))
             meta = next((record for _, record in records), {})
         return _SubagentFile(name, stem(name).removeprefix("agent-"), started, prompt, meta)
 
-    def called(self, parent: ClaudeThread, block: dict[str, Any]) -> None:
+    def called(self, parent: FrameWriter, block: dict[str, Any]) -> None:
         """Note a tool call, and read the subagent that it started, if its file is there."""
         call = block["id"]
         if block["name"] not in _TOOLS and call not in self._expected:
@@ -81,7 +86,7 @@ class Subagents:
         else:
             self._unstarted.setdefault(prompt, []).append(call)
 
-    def inline(self, agent: str, prompt: str, root: ClaudeThread) -> ClaudeThread:
+    def inline(self, agent: str, prompt: str, root: FrameWriter) -> FrameWriter:
         """Start a subagent whose records are in its parent's file, as in version 1.0."""
         calls = self._unstarted.get(prompt)
         self.link(
@@ -90,7 +95,7 @@ class Subagents:
         return self.started[agent]
 
     def link(
-        self, agent: str, call: str | None, parent: ClaudeThread, goal: Goal | None = None
+        self, agent: str, call: str | None, parent: FrameWriter, goal: Goal | None = None
     ) -> None:
         if call:
             self._agent_of[call] = agent
@@ -100,23 +105,18 @@ class Subagents:
             parent, given = self._asked[call]
             prompt = optional_text(given.get("prompt")) or ""
             goal = Goal(optional_text(given.get("description")) or title_from(prompt), "", prompt)
-        frame = fields.name(agent)
-        transcript = self.session.transcript
-        transcript.subagent(
-            f"{frame}:push", frame, parent.thread.frame, goal or Goal("Subagent"), call
+        child = self.started[agent] = parent.push(
+            fields.name(agent), goal or Goal("Subagent"), call
         )
-        child = ClaudeThread(self.session, FrameWriter(transcript, frame), is_subagent=True)
-        self.started[agent] = child
-        if file := self._unread.pop(agent, None):
-            if file.started and not file.prompt and goal and goal.brief:
-                child.brief(goal.brief)
-            time = transcript.time
-            self._depth += 1
-            self.session.read_file(file.name, child)
-            self._depth -= 1
-            transcript.time = time
+        file = self._unread.pop(agent, None)
+        brief = goal.brief if goal and file and file.started and not file.prompt else ""
+        time = self.transcript.time
+        self._depth += 1
+        self._start(child, file.name if file else None, brief)
+        self._depth -= 1
+        self.transcript.time = time
 
-    def answered(self, parent: ClaudeThread, block: dict[str, Any], result: Any) -> int | None:
+    def answered(self, parent: FrameWriter, block: dict[str, Any], result: Any) -> int | None:
         """End the subagent that a tool result speaks for. Returns the pop."""
         call = block["tool_use_id"]
         if call not in self._asked:
@@ -137,18 +137,13 @@ class Subagents:
         return self._pop(said.get("task-id", ""), said.get("status") == "completed", summary)
 
     def _pop(self, agent: str, succeeded: bool, summary: str) -> int | None:
-        if agent not in self.started:
-            return None
-        frame = self.started[agent].thread.frame
-        status: Ending = "completed" if succeeded else "failed"
-        return self.session.transcript.add(
-            f"{frame}:pop", FramePopped(status), Outcome(summary), frame
-        )
+        child = self.started.get(agent)
+        return child.pop(summary, failed=not succeeded) if child else None
 
-    def read_the_rest(self, root: ClaudeThread) -> None:
+    def read_the_rest(self, root: FrameWriter) -> None:
         """Subagents that no call asked for, such as warm-ups and those of forked skills."""
         for file in list(self._unread.values()):
             parent = self.started.get(str(file.meta.get("parentAgentId")), root)
             title = optional_text(file.meta.get("description")) or title_from(file.prompt)
-            self.session.transcript.at(file.started)
+            self.transcript.at(file.started)
             self.link(file.agent, None, parent, Goal(title or "Subagent", "", file.prompt))

@@ -17,8 +17,8 @@ from evs.eventstore.events import ModelCalled, Purpose, UsageReported
 
 
 class CallTracker:
-    def __init__(self, thread: FrameWriter) -> None:
-        self.thread = thread
+    def __init__(self, writer: FrameWriter) -> None:
+        self.writer = writer
         self.model: str | None = None
         self.window: int | None = None
         self.turn = ""
@@ -68,12 +68,12 @@ class CallTracker:
             written = fields.count(usage.get("cache_write_input_tokens"))
             reasoning = fields.count(usage.get("reasoning_output_tokens"))
             uncached = max(0, prompt - read - written)
-            self.thread.note(UsageReported(self._last, uncached, read, written, output, reasoning))
+            self.writer.note(UsageReported(self._last, uncached, read, written, output, reasoning))
         self._total = total
 
     def last_was_summary(self) -> None:
         """Older versions do not mark the summariser's call; the compaction after it tells."""
-        draft = self.thread.transcript.drafts[self._last - 1]
+        draft = self.writer.transcript.drafts[self._last - 1]
         draft.event = structs.replace(draft.event, purpose="summary")
 
     def _begin(self, identity: object, purpose: Purpose) -> None:
@@ -81,4 +81,4 @@ class CallTracker:
         called = ModelCalled(
             self.model, purpose, None, self.window, "responses", key=key, copied=self.copying
         )
-        self._last = self.thread.note(called)
+        self._last = self.writer.note(called)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from evs.agents.injected import is_from_codex
 from evs.agents.readers.files import JsonRecord
 from evs.eventstore import codec
 from evs.eventstore.messages import Message, Opaque, Origin, Text
@@ -13,11 +14,6 @@ NOT_SENT = frozenset({"ghost_snapshot"})
 _OTHER_TYPES = ("message", "reasoning", "agent_message", "compaction", "compaction_summary")
 _PRIVATE_FIELD = "internal_chat_message_metadata_passthrough"
 _SUMMARY_OPENING = "Another language model started to solve"
-_INJECTED = re.compile(
-    r"\s*(# AGENTS\.md instructions|Warning: (apply_patch|The maximum number)"
-    r"|<(environment_context|user_(instructions|shell_command|action)|turn_aborted|skill"
-    r"|subagent_notification|hook_prompt|goal_context|recommended_plugins|codex_\w+|/?image)[ >])"
-)
 _CUT = re.compile(r"…\d+ (?:chars|tokens) truncated…")
 _NOTIFICATION = "<subagent_notification>"
 
@@ -45,7 +41,7 @@ def origin_of(item: JsonRecord, message: Message) -> Origin:
     texts = [block.text for block in message.blocks if type(block) is Text]
     if texts and texts[0].startswith(_SUMMARY_OPENING):
         return "summary"
-    typed = len(texts) < len(message.blocks) or not all(map(_INJECTED.match, texts))
+    typed = len(texts) < len(message.blocks) or not all(map(is_from_codex, texts))
     return "person" if typed else "harness"
 
 

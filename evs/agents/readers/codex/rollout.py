@@ -1,11 +1,11 @@
 """Rollouts into events: the main one, and its subagents' as frames."""
 
-from collections import deque
 from collections.abc import Iterator
 from copy import copy
 from itertools import tee
 from typing import Any
 
+from evs.agents.context_diff.diff import pair_equal
 from evs.agents.readers import fields, files
 from evs.agents.readers.base import Files
 from evs.agents.readers.codex import items
@@ -13,12 +13,12 @@ from evs.agents.readers.codex.calls import CallTracker
 from evs.agents.readers.codex.layout import RolloutHeader
 from evs.agents.readers.fields import optional_text, title_from
 from evs.agents.readers.files import JsonRecord
-from evs.agents.readers.frame_writer import FrameWriter, read_records
+from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
 from evs.eventstore import codec
-from evs.eventstore.bodies import Epoch, Goal, Outcome, SessionInfo
-from evs.eventstore.events import ROOT, ContextCompacted, FramePopped, SessionStarted
-from evs.eventstore.messages import Message, Origin, ToolCall
+from evs.eventstore.bodies import Epoch, Goal, SessionInfo
+from evs.eventstore.events import ROOT, ContextCompacted, SessionStarted
+from evs.eventstore.messages import Message, ToolCall
 from evs.eventstore.records import Draft, draft_epoch, draft_truncation
 from evs.providers.parser import parse_tools
 
@@ -52,7 +52,7 @@ class CodexSession:
 
     def read(self) -> Transcript:
         self.transcript.add("start", SessionStarted(AGENT))
-        root = Rollout(self, ROOT)
+        root = Rollout(self, FrameWriter(self.transcript))
         root.read(self.files.main)
         for agent, (_, header) in list(self._unread.items()):
             if agent not in self.children:  # no tool call started it, as with a review
@@ -65,9 +65,8 @@ class CodexSession:
     def spawn(self, agent: str, parent: "Rollout", call: str | None, goal: Goal) -> None:
         if agent in self.children or self._depth >= NESTING_MAX_LEVELS:
             return
-        frame = fields.name(agent)
-        self.transcript.subagent(f"{frame}:push", frame, parent.thread.frame, goal, call)
-        child = self.children[agent] = Rollout(self, frame)
+        writer = parent.writer.push(fields.name(agent), goal, call)
+        child = self.children[agent] = Rollout(self, writer)
         if agent in self._unread:
             time = self.transcript.time
             self._depth += 1
@@ -80,16 +79,14 @@ class CodexSession:
         if agent not in self.children or self._reported.get(agent) == summary:
             return None
         self._reported[agent] = summary
-        frame = self.children[agent].thread.frame
-        popped = FramePopped("completed" if succeeded else "failed")
-        return self.transcript.add(f"{frame}:pop", popped, Outcome(summary), frame)
+        return self.children[agent].writer.pop(summary, failed=not succeeded)
 
 
 class Rollout:
-    def __init__(self, family: CodexSession, frame: str) -> None:
+    def __init__(self, family: CodexSession, writer: FrameWriter) -> None:
         self.family, self.transcript = family, family.transcript
-        self.thread = FrameWriter(family.transcript, frame)
-        self.calls = CallTracker(self.thread)
+        self.writer = writer
+        self.calls = CallTracker(self.writer)
         self.header: RolloutHeader | None = None
         self.answer: str | None = None
         self._tools: dict[str, ToolCall] = {}
@@ -103,7 +100,7 @@ class Rollout:
     def read(self, name: str) -> None:
         transcript = self.transcript
         (self._records,) = tee(transcript.records(name, self.family.files.text(name)), 1)
-        read_records(transcript, name, self._records, self._read)
+        transcript.read_records(name, self._records, self._read)
 
     def _read(self, record: JsonRecord) -> str | None:
         """Read a record. Returns its type if that is unknown."""
@@ -113,7 +110,7 @@ class Rollout:
             kind, payload = "response_item" if kind else "session_meta", record
         if kind in _BOOKKEEPING or (kind == "event_msg" and payload["type"] not in _EVENTS):
             return None
-        self.thread.next_record(record.get("timestamp"))
+        self.writer.next_record(record.get("timestamp"))
         if self._is_repeat(record):
             return None
         match kind:
@@ -145,8 +142,8 @@ class Rollout:
         self.calls.turn = header.thread
         if self.header:
             return  # a resume, or the start of what a fork copied
-        self.header = header
-        if self.thread.frame == ROOT:
+        self.header, self.writer.is_subagent = header, header.is_subagent
+        if self.writer.frame == ROOT:
             self.transcript.session = header.thread
             start = self.transcript.drafts[0]
             start.event = SessionStarted(AGENT, optional_text(meta.get("cli_version")))
@@ -156,7 +153,7 @@ class Rollout:
         given = meta.get("base_instructions")
         if system := optional_text(given.get("text") if isinstance(given, dict) else given):
             tools = parse_tools(meta.get("dynamic_tools") or [])
-            self.thread.change(draft_epoch(Epoch((system,), tools)))
+            self.writer.change(draft_epoch(Epoch((system,), tools)))
 
     def _event(self, event: JsonRecord) -> None:
         calls = self.calls
@@ -170,13 +167,15 @@ class Rollout:
             if (turn := optional_text(event.get("turn_id"))) and self.header:
                 # Both ids begin with their time, and a copied turn began before the fork did.
                 calls.copying = bool(self.header.forked_from) and turn < self.header.thread
+                # The prompts that a subagent's fork copied are still the user's.
+                self.writer.is_subagent = self.header.is_subagent and not calls.copying
                 calls.turn = turn if len(turn) > 30 else f"{calls.turn[:36]} {turn}"
         elif event["type"] == "task_complete":
             self.answer = optional_text(event.get("last_agent_message"))
         elif event["type"] == "thread_rolled_back":
             kept = max(0, len(self._turn_marks) - fields.count(event["num_turns"]))
             if dropped := self._turn_marks[kept:]:
-                self.thread.go_to(dropped[0])
+                self.writer.rewind(dropped[0])
                 del self._turn_marks[kept:]
 
     def _item(self, item: JsonRecord, metadata: JsonRecord) -> str | None:
@@ -194,23 +193,16 @@ class Rollout:
         origin = items.origin_of(item, message)
         pop = None
         if origin == "person":
-            self._turn_marks.append(self.thread.mark)
+            self._turn_marks.append(self.writer.mark)
         elif self.family.children and message.role == "user":
-            pop = self._hear(message.text)
-        self.thread.say(message, ref=pop, **self._details(origin))
+            pop = self._report_subagents(message.text)
+        self.writer.add_message(message, origin, ref=pop)
         return None
-
-    def _details(self, origin: Origin) -> dict[str, Any]:
-        """A subagent's prompts are its parent's words, unless a fork copied them."""
-        is_subagent = self.header is not None and self.header.is_subagent
-        if origin == "person" and is_subagent and not self.calls.copying:
-            return {"origin": "model", "kind": "brief"}
-        return {"origin": origin}
 
     def _reply(self, item: JsonRecord, message: Message, is_summary: bool) -> None:
         identity = item["type"], item.get("call_id") or message.text[:200]
         self.calls.replied(identity, "summary" if is_summary else "turn", self._upcoming())
-        (self.thread.stage if is_summary else self.thread.say)(message)
+        self.writer.add_message(message, staged=is_summary)
         self._last_reply = message.text if item["type"] == "message" else ""
         for call in message.tool_calls:
             self._tools[call.id] = call
@@ -225,10 +217,10 @@ class Rollout:
         assert message.tool_result is not None
         call, text = self._tools.get(message.tool_result.call_id), message.text
         tool = call.name if call else None
-        pop = self._hear(text) if tool in ("wait", "wait_agent") else None
-        seq = self.thread.say(message, tool=tool, ref=pop)
+        pop = self._report_subagents(text) if tool in ("wait", "wait_agent") else None
+        seq = self.writer.add_message(message, tool=tool, ref=pop)
         if items.was_cut(text):
-            self.thread.change(draft_truncation(seq, message, whole=False))
+            self.writer.change(draft_truncation(seq, message, whole=False))
         if call and tool == "spawn_agent":
             given = call.arguments()
             if agent := optional_text(items.json_object(text).get("agent_id")):
@@ -236,7 +228,7 @@ class Rollout:
                 title = optional_text(given.get("task_name")) or title_from(brief) or "Subagent"
                 self.family.spawn(agent, self, call.id, Goal(title, "", brief))
 
-    def _hear(self, text: str) -> int | None:
+    def _report_subagents(self, text: str) -> int | None:
         pops = [self.family.report(*ending) for ending in items.parse_subagent_results(text)]
         return max(filter(None, pops), default=None)
 
@@ -249,10 +241,12 @@ class Rollout:
         else:
             seqs, summary = self._kept_by_default(), None
             if text:
-                summary = self.thread.stage(Message.of("user", text), origin="summary")
+                summary = self.writer.add_message(
+                    Message.of("user", text), staged=True, origin="summary"
+                )
                 seqs.append(summary)
         compacted = ContextCompacted(tuple(seqs), summary=summary, opaque=summary is None)
-        self.thread.change(Draft(compacted))
+        self.writer.change(Draft(compacted))
         self.calls.end_turn()
         self._last_reply = ""
 
@@ -260,22 +254,21 @@ class Rollout:
         self, history: list[JsonRecord], text: str | None
     ) -> tuple[list[int], int | None]:
         """The new history's events, and its readable summary. What stays keeps its old event."""
-        old: dict[tuple[str, str], deque[int]] = {}
-        for entry in self.thread.view().entries():
-            if entry.added.role != "tool" and entry.added.origin != "summary":
-                said = entry.added.role, self.thread.message(entry.seq).text
-                old.setdefault(said, deque()).append(entry.seq)
+        entries = self.writer.view().entries()
+        old = [e for e in entries if e.added.role != "tool" and e.added.origin != "summary"]
+        new = [(i, items.message_of(i)) for i in history if i["type"] not in items.NOT_SENT]
+        sources = pair_equal(
+            ((entry.added.role, self.writer.get_message(entry.seq).text) for entry in old),
+            ((message.role, message.text) for _, message in new),
+        )
         seqs, summary = [], None
-        for item in history:
-            if item["type"] in items.NOT_SENT:
-                continue
-            message = items.message_of(item)
-            if same := old.get((message.role, message.text)):
-                seqs.append(same.popleft())
+        for (item, message), source in zip(new, sources, strict=True):
+            if source is not None:
+                seqs.append(old[source].seq)
                 continue
             origin = "summary" if message.text == text else items.origin_of(item, message)
-            details = {} if message.role == "tool" else self._details(origin)
-            seqs.append(self.thread.stage(message, **details))
+            given = None if message.role == "tool" else origin
+            seqs.append(self.writer.add_message(message, given, staged=True))
             if origin == "summary" and not items.is_encrypted(message):
                 summary = seqs[-1]
         return seqs, summary
@@ -283,7 +276,7 @@ class Rollout:
     def _kept_by_default(self) -> list[int]:
         """Old versions log no new history. They kept the opening context and the prompts."""
         seqs, opening = [], True
-        for entry in self.thread.view().entries():
+        for entry in self.writer.view().entries():
             opening = opening and entry.added.origin == "harness"
             if opening or entry.added.origin == "person" or entry.added.kind == "brief":
                 seqs.append(entry.seq)

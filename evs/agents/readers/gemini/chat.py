@@ -4,21 +4,21 @@ Nothing marks a compaction, a masking or a cancelled turn: the CLI logs the whol
 what happened is found by comparing it with the old one.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from evs.agents.context_diff import diff
 from evs.agents.readers import fields, files
-from evs.agents.readers.agent_frame import AgentFrame
 from evs.agents.readers.fields import mapping, optional_text, sequence, title_from
 from evs.agents.readers.files import JsonRecord
+from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.gemini import messages
 from evs.agents.readers.gemini.messages import GeminiMessage
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.bodies import Goal
-from evs.eventstore.events import ContextCompacted, ContextRewritten, ModelCalled
+from evs.eventstore.events import ContextCompacted, MessagesMasked, ModelCalled
 from evs.eventstore.messages import Message
-from evs.eventstore.records import draft_mask, draft_truncation
+from evs.eventstore.records import Draft
 
 _MASKED = "<tool_output_masked>"
 
@@ -109,10 +109,10 @@ class GeminiThread:
     """One frame's context, as the chats change it."""
 
     def __init__(
-        self, thread: AgentFrame, subagents: dict[str, ChatFile], begun: set[str], *, briefed: bool
+        self, writer: FrameWriter, subagents: dict[str, ChatFile], begun: set[str]
     ) -> None:
-        self.thread, self.transcript = thread, thread.transcript
-        self.subagents, self.begun, self.briefed = subagents, begun, briefed
+        self.writer, self.transcript = writer, writer.transcript
+        self.subagents, self.begun = subagents, begun
         self.context: list[_Item] = []
         self.starts: dict[str, int] = {}
         """Where in the context each record begins."""
@@ -153,7 +153,7 @@ class GeminiThread:
         if messages.is_call(record):
             same = fields.hash_values(key, record.get("timestamp"))
             called = ModelCalled(optional_text(record.get("model")), key=f"gemini:{same}")
-            self.thread.call(key, called, messages.usage(record))
+            self.writer.add_call(called, messages.usage(record), key=key)
         calls = {call.get("id"): call for call in sequence(record.get("toolCalls"))}
         for index, item in enumerate(converted):
             result = item.message.tool_result
@@ -169,9 +169,9 @@ class GeminiThread:
                 self.results[result.call_id] = self.context[-1]
 
     def _add(self, key: str, item: GeminiMessage, *, staged: bool) -> int:
-        if self.briefed and item.origin == "person":
-            return self.thread.message(key, item.message, "model", kind="brief", staged=staged)
-        return self.thread.message(key, item.message, item.origin, tool=item.tool, staged=staged)
+        return self.writer.add_message(
+            item.message, item.origin, key=key, tool=item.tool, staged=staged
+        )
 
     def _returned(self, call: JsonRecord, result: Message, *, failed: bool) -> None:
         now = self.transcript.time
@@ -180,9 +180,9 @@ class GeminiThread:
         self.transcript.time = now
         self.transcript.at(call.get("timestamp"))
         if child:
-            child.pop(result.text, "failed" if failed else "completed")
+            child.pop(result.text, failed=failed)
 
-    def _subagent(self, name: str) -> AgentFrame:
+    def _subagent(self, name: str) -> FrameWriter:
         """Read a subagent. Its push says only what its own file does, which is there first."""
         self.begun.add(name)
         chat = self.subagents.get(name)
@@ -191,10 +191,10 @@ class GeminiThread:
             self.transcript.at(chat.header.get("startTime"))
             brief = _brief(chat)
         title = title_from(brief) or f"Subagent {name}"
-        thread = self.thread.push(fields.name(name), Goal(title, brief=brief))
+        writer = self.writer.push(fields.name(name), Goal(title, brief=brief))
         if chat:
-            GeminiThread(thread, self.subagents, self.begun, briefed=True).read(chat)
-        return thread
+            GeminiThread(writer, self.subagents, self.begun).read(chat)
+        return writer
 
     def _history(self, chat: ChatFile, line: int, history: list[JsonRecord]) -> None:
         ids = [str(record["id"]) for record in history]
@@ -227,39 +227,39 @@ class GeminiThread:
         """The item that each message was before: by its record's id, or else the last one alike."""
         by_record = {(item.record, _match_key(item.shown)): item for item in self.context}
         found = [by_record.pop((record, _match_key(c.message)), None) for record, c in wanted]
-        alike = defaultdict(list)
-        for (_, likeness), item in by_record.items():
-            alike[likeness].append(item)
-        for index in reversed(range(len(wanted))):
-            if found[index] is None and (left := alike[_match_key(wanted[index][1].message)]):
-                found[index] = left.pop()
+        left = list(reversed(by_record.values()))
+        missing = [index for index in reversed(range(len(wanted))) if found[index] is None]
+        sources = diff.pair_equal(
+            (_match_key(item.shown) for item in left),
+            (_match_key(wanted[index][1].message) for index in missing),
+        )
+        for index, source in zip(missing, sources, strict=True):
+            found[index] = None if source is None else left[source]
         return found
 
     def _arrange(self, new: list[_Item], trigger: str, summary: int | None = None) -> None:
         self.edits += 1
         old, seqs = [item.seq for item in self.context], tuple(item.seq for item in new)
         if summary:
-            self.thread.add(f"edit{self.edits}", ContextCompacted(seqs, summary=summary))
-        elif list(seqs) != old:
-            pairs = enumerate(zip(old, seqs, strict=False))
-            keep = next((i for i, (a, b) in pairs if a != b), min(len(old), len(seqs)))
-            self.thread.add(f"edit{self.edits}", ContextRewritten(keep, seqs[keep:], trigger))
+            self.writer.change(
+                Draft(ContextCompacted(seqs, summary=summary)), key=f"edit{self.edits}"
+            )
+        elif rewrite := diff.draft_rewrite(old, seqs, trigger):
+            self.writer.change(rewrite, key=f"edit{self.edits}")
         self.context = new
         self.starts = {item.record: index for index, item in reversed(list(enumerate(new)))}
 
     def _shorten(self, key: str, results: list[tuple[_Item, Message]]) -> None:
-        masks = {}
+        changes = []
         for item, shown in results:
             # A result that is repeated without its attachments has not been cut.
             if shown.text == item.shown.text or item.shown.text.startswith(f"{shown.text}\n["):
                 continue
             item.shown = shown
-            if _MASKED in shown.text:
-                masks[item.seq] = shown.text
-            else:
-                self.thread.put(f"{key}:cut", draft_truncation(item.seq, shown))
-        if masks:
-            self.thread.put(f"{key}:mask", draft_mask(masks, trigger="pressure"))
+            changes.append(diff.Shortening(item.seq, shown, masked=_MASKED in shown.text))
+        for draft in diff.draft_shortenings(changes, "pressure"):
+            kind = "mask" if isinstance(draft.event, MessagesMasked) else "cut"
+            self.writer.change(draft, key=f"{key}:{kind}")
 
 
 def _sent(history: list[JsonRecord]) -> list[tuple[str, GeminiMessage]]:

@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from evs.agents.readers import fields
-from evs.agents.readers.agent_frame import AgentFrame
 from evs.agents.readers.base import Files, Reader, Sample, Source
 from evs.agents.readers.fields import optional_text
 from evs.agents.readers.files import to_utf8
+from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.gemini.chat import ChatFile, GeminiThread
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.bodies import SessionInfo
@@ -69,9 +69,9 @@ class Gemini(Reader):
                 transcript.add(f"info:{fields.hash_values(said)}", SessionDescribed(), info)
         later = [chat for chat in others if "/" not in chat.file and not chat.is_subagent]
         subagents = {PurePosixPath(c.file).name.split(".")[0]: c for c in others if c not in later}
-        conversation = GeminiThread(
-            AgentFrame(transcript), subagents, set(), briefed=main.is_subagent
-        )
+        writer = FrameWriter(transcript, by_id=True)
+        writer.is_subagent = main.is_subagent
+        conversation = GeminiThread(writer, subagents, set())
         for chat in (main, *later):
             conversation.read(chat)
         conversation.adopt_the_rest()

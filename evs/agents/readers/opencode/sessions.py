@@ -11,10 +11,10 @@ from itertools import chain
 from typing import Any
 
 from evs.agents.readers import fields
-from evs.agents.readers.agent_frame import AgentFrame, DocumentTranscript
 from evs.agents.readers.base import Files
 from evs.agents.readers.fields import mapping, optional_text
 from evs.agents.readers.files import JsonRecord
+from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.opencode import exports, messages
 from evs.agents.readers.opencode.messages import (
     OpenCodeMessage,
@@ -32,7 +32,7 @@ from evs.eventstore.events import (
     SessionDescribed,
     SessionStarted,
 )
-from evs.eventstore.records import draft_mask, draft_truncation
+from evs.eventstore.records import Draft, draft_mask, draft_truncation
 
 SPILL_FOLDER = "tool-output"
 _SPILL_FILE = re.compile(r"tool_\w{1,100}\Z", re.ASCII)
@@ -64,7 +64,7 @@ class _Family:
 def read_family(files: Files) -> Transcript:
     main = _load(files, files.main)
     info = main.info
-    transcript = DocumentTranscript("message", fields.name(info.get("id"), time_of(info)))
+    transcript = Transcript(fields.name(info.get("id"), time_of(info)), unit="message")
     transcript.time = time_of(info)
     started = SessionStarted("opencode", optional_text(info.get("version")))
     transcript.add("start", started, SessionInfo(optional_text(info.get("directory"))))
@@ -84,7 +84,7 @@ def read_family(files: Files) -> Transcript:
         family.exports[str(other.info.get("id"))] = other
     for session, other in sorted(family.exports.items(), key=lambda p: (time_of(p[1].info), p[0])):
         family.children[optional_text(other.info.get("parentID"))].append(session)
-    _OpenCodeThread(family, AgentFrame(transcript), main).finish()
+    _OpenCodeThread(family, FrameWriter(transcript, by_id=True), main).finish()
     return transcript
 
 
@@ -107,9 +107,9 @@ def _settled(records: list[Any]) -> int:
 class _OpenCodeThread:
     """One session, read in stretches: a child runs until each task that it is given returns."""
 
-    def __init__(self, family: _Family, thread: AgentFrame, export: _SessionExport) -> None:
-        self.family, self.thread, self.export = family, thread, export
-        self.transcript = thread.transcript
+    def __init__(self, family: _Family, writer: FrameWriter, export: _SessionExport) -> None:
+        self.family, self.writer, self.export = family, writer, export
+        self.transcript = writer.transcript
         self.position, self.settled = 0, _settled(export.messages)
         self.sent: list[int] = []
         """Every message that entered the context, in the order of the log."""
@@ -189,14 +189,14 @@ class _OpenCodeThread:
                 key=messages.call_key(info, step),
                 provider=optional_text(info.get("providerID")),
             )
-            self.thread.call(key, called, step.usage, SUMMARY_NOTE if summary else "")
+            self.writer.add_call(called, step.usage, SUMMARY_NOTE if summary else "", key=key)
         for number, item in enumerate(step.messages):
             if item.part:
                 seq = self._result(f"{key}.{number}", item, item.part)
             else:
                 hidden = staged or not item.sent
-                seq = self.thread.message(
-                    f"{key}.{number}", item.message, item.origin, staged=hidden
+                seq = self.writer.add_message(
+                    item.message, item.origin, key=f"{key}.{number}", staged=hidden
                 )
             if item.sent:
                 self.sent.append(seq)
@@ -208,16 +208,16 @@ class _OpenCodeThread:
         result = item.message.tool_result
         if child and result and not tool_metadata(part).get("background"):
             summary = messages.task_answer(item.message.text)
-            child.thread.pop(summary, "failed" if result.is_error else "completed")
+            child.writer.pop(summary, failed=result.is_error)
         spill = spill_name(tool_metadata(part).get("outputPath"))
         whole = self.family.files.data.get(spill or "")
         message = item.message
         if whole is not None:
             message = message.with_text(whole.decode("utf-8", "replace"))
-        seq = self.thread.message(key, message, tool=item.tool, staged=not item.sent)
+        seq = self.writer.add_message(message, key=key, tool=item.tool, staged=not item.sent)
         if spill and item.sent:
             cut = draft_truncation(seq, item.message, spilled=True, whole=whole is not None)
-            self.thread.put(f"{key}:cut", cut)
+            self.writer.change(cut, key=f"{key}:cut")
         if item.sent and (moment := parse_time(messages.pruned_at(part))):
             self.prunes[seq] = moment, key
         return seq
@@ -230,7 +230,7 @@ class _OpenCodeThread:
         call, state = optional_text(part.get("callID")), part["state"]
         self.transcript.time = time_of(state, "start") or self.transcript.time
         if child := self.children.get(session):
-            child.thread.add("resume", FrameResumed(call, parallel=True))
+            child.writer.note(FrameResumed(call, parallel=True), key="resume")
         elif session in self.family.begun:
             return None
         else:
@@ -245,8 +245,8 @@ class _OpenCodeThread:
     def _begin(self, session: str, goal: Goal, call: str | None) -> "_OpenCodeThread":
         self.family.begun.add(session)
         export = self.family.exports.get(session) or _SessionExport("", {"id": session}, [])
-        thread = self.thread.push(fields.name(session), goal, call)
-        child = self.children[session] = _OpenCodeThread(self.family, thread, export)
+        writer = self.writer.push(fields.name(session), goal, call)
+        child = self.children[session] = _OpenCodeThread(self.family, writer, export)
         return child
 
     def _prune(self, now: int | None) -> None:
@@ -254,7 +254,7 @@ class _OpenCodeThread:
         if due:
             draft = draft_mask(dict.fromkeys(due, messages.PRUNED), trigger="prune")
             draft.time, key = max(due.values())
-            self.thread.put(f"{key}:prune", draft)
+            self.writer.change(draft, key=f"{key}:prune")
             self.prunes = {seq: p for seq, p in self.prunes.items() if seq not in due}
 
     def _compact(
@@ -265,4 +265,4 @@ class _OpenCodeThread:
         compacted = ContextCompacted(
             items, messages.trigger_of(part), summary[0] if summary else None
         )
-        self.thread.add(f"{key}:compact", compacted)
+        self.writer.change(Draft(compacted), key=f"{key}:compact")

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from evs.agents.readers import fields
-from evs.agents.readers.agent_frame import AgentFrame
 from evs.agents.readers.fields import count, optional_text, sequence, string, title_from
 from evs.agents.readers.files import JsonRecord
+from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.openhands import messages
 from evs.agents.readers.openhands.state import CallMetrics, ConversationFiles
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Goal
 from evs.eventstore.messages import Message
-from evs.eventstore.records import draft_epoch, draft_truncation
+from evs.eventstore.records import Draft, draft_epoch, draft_truncation
 
 _NEW_ROOT = "__root__"
 _BOOKKEEPING = (
@@ -53,26 +53,20 @@ class _Checkpoint:
 class OpenHandsThread:
     def __init__(
         self,
-        thread: AgentFrame,
+        writer: FrameWriter,
         folder: str,
         saved: ConversationFiles,
         others: dict[str, ConversationFiles],
         usages: dict[str, CallMetrics],
     ) -> None:
-        self.thread, self.transcript, self.folder, self.saved = (
-            thread,
-            thread.transcript,
-            folder,
-            saved,
-        )
+        self.writer, self.transcript = writer, writer.transcript
+        self.folder, self.saved = folder, saved
         self.others, self.usages = others, usages
         """The subagents and the usages that no conversation has claimed yet."""
         self.view: list[_ViewEvent] = []
         self.marks = {_NEW_ROOT: _Checkpoint([], 0, 0)}
-        self.changed_at = 0
-        """The last event of ours that changed the view."""
         self.unanswered: set[str] = set()
-        self.tasks: dict[str, list[AgentFrame]] = {}
+        self.tasks: dict[str, list[FrameWriter]] = {}
         """The subagents that each tool call started."""
         self.requested = False
         self.tip = _NEW_ROOT
@@ -84,7 +78,7 @@ class OpenHandsThread:
                     self._go_to(optional_text(batch[0].get("parent_id")) or self.tip)
                 self.transcript.at(batch[0].get("timestamp"))
                 self._event(file, batch)
-            mark = _Checkpoint(self.view, len(self.view), self.changed_at)
+            mark = _Checkpoint(self.view, len(self.view), self.writer.mark)
             if batch[0]["kind"] in _BOOKKEEPING:
                 mark = self.marks.get(optional_text(batch[0].get("parent_id")) or self.tip, mark)
             self.marks.update((event["id"], mark) for event in batch)
@@ -114,9 +108,9 @@ class OpenHandsThread:
     def _go_to(self, event: str) -> None:
         """Move to another branch of the tree, if that is where `event` is."""
         mark = self.marks.get(event)
-        if mark and mark.seq != self.changed_at:
-            self.thread.add(f"back:{event}", ev.Rewound(mark.seq))
-            self.view, self.changed_at = mark.entries[: mark.length], mark.seq
+        if mark and mark.seq != self.writer.mark:
+            self.writer.rewind(mark.seq, key=f"back:{event}")
+            self.view = mark.entries[: mark.length]
             answered = {entry.answers for entry in self.view}
             self.unanswered = {e.calls for e in self.view if e.calls and e.calls not in answered}
 
@@ -124,7 +118,7 @@ class OpenHandsThread:
         event = batch[0]
         key, kind = event["id"], event["kind"]
         if kind == "SystemPromptEvent":
-            self.changed_at = self.thread.put(key, draft_epoch(messages.epoch(event)))
+            self.writer.change(draft_epoch(messages.epoch(event)), key=key)
             self.view.append(_ViewEvent(key))
         elif kind == "MessageEvent":
             self._said(key, event)
@@ -143,14 +137,15 @@ class OpenHandsThread:
         said = messages.said(event)
         if said[0][1] == "model":
             self._turn(key, event)
-        seqs = tuple(self.thread.message(f"{key}.{n}", *pair) for n, pair in enumerate(said))
+        seqs = tuple(
+            self.writer.add_message(*pair, key=f"{key}.{n}") for n, pair in enumerate(said)
+        )
         self.view.append(_ViewEvent(key, seqs))
-        self.changed_at = seqs[-1]
 
     def _actions(self, key: str, batch: list[JsonRecord]) -> None:
         reply = messages.actions(batch)
         self._turn(key, batch[0])
-        seq = self.changed_at = self.thread.message(key, reply)
+        seq = self.writer.add_message(reply, key=key)
         for event, call in zip(batch, reply.tool_calls, strict=True):
             self.view.append(_ViewEvent(event["id"], (seq,), calls=call.id))
             self.unanswered.add(call.id)
@@ -162,18 +157,17 @@ class OpenHandsThread:
         result = whole.tool_result
         assert result is not None
         for child in self.tasks.pop(result.call_id, ()):
-            child.pop(shown.text, "failed" if result.is_error else "completed")
+            child.pop(shown.text, failed=result.is_error)
         # The SDK sends neither a second result for a call nor one whose call has left the view.
         sent = result.call_id in self.unanswered
-        seq = self.thread.message(
-            key, whole, tool=optional_text(event.get("tool_name")), staged=not sent
+        seq = self.writer.add_message(
+            whole, key=key, tool=optional_text(event.get("tool_name")), staged=not sent
         )
         if sent:
             self.unanswered.remove(result.call_id)
             self.view.append(_ViewEvent(key, (seq,), answers=result.call_id))
-            self.changed_at = seq
             if shown != whole:
-                self.changed_at = self.thread.put(f"{key}:cut", draft_truncation(seq, shown))
+                self.writer.change(draft_truncation(seq, shown), key=f"{key}:cut")
 
     def _turn(self, key: str, event: JsonRecord) -> None:
         if self.unanswered:
@@ -182,7 +176,7 @@ class OpenHandsThread:
             )
             self.unanswered = set()
             rewritten = ev.ContextRewritten(0, _seqs(self.view), "unanswered")
-            self.changed_at = self.thread.add(f"{key}:repair", rewritten)
+            self.writer.change(Draft(rewritten), key=f"{key}:repair")
         self._call(key, optional_text(event.get("llm_response_id")), "turn")
 
     def _call(self, key: str, response: str | None, purpose: ev.Purpose, note: str = "") -> None:
@@ -194,7 +188,7 @@ class OpenHandsThread:
         called = ev.ModelCalled(
             model, purpose, window=window, response=response, key=f"openhands:{same}"
         )
-        self.thread.call(key, called, usage.tokens if usage else None, note)
+        self.writer.add_call(called, usage.tokens if usage else None, note, key=key)
 
     def _condense(self, key: str, event: JsonRecord) -> None:
         forgotten = set(map(string, sequence(event.get("forgotten_event_ids"))))
@@ -204,16 +198,14 @@ class OpenHandsThread:
         if text is not None:
             message, place = Message.of("user", string(text)), count(offset)
             self._call(key, optional_text(event.get("llm_response_id")), "summary", _SUMMARY_NOTE)
-            seq = self.thread.message(f"{key}:summary", message, "summary", staged=True)
+            seq = self.writer.add_message(message, "summary", key=f"{key}:summary", staged=True)
             if offset is not None:
                 summary = seq
                 view.insert(place, _ViewEvent(f"{key}-summary", (seq,)))
         whole = {entry.event for entry in _without(self.view, forgotten)} | {f"{key}-summary"}
         self.view = [entry for entry in view if entry.event in whole]
         trigger, self.requested = "request" if self.requested else "auto", False
-        self.changed_at = self.thread.add(
-            key, ev.ContextCompacted(_seqs(self.view), trigger, summary)
-        )
+        self.writer.change(Draft(ev.ContextCompacted(_seqs(self.view), trigger, summary)), key=key)
 
     def _waiting(self) -> list[str]:
         """This conversation's unclaimed subagents that have been given a task, oldest first."""
@@ -234,14 +226,14 @@ class OpenHandsThread:
                 self.tasks.setdefault(call, []).append(self._subagent(folder, title, call))
         self.transcript.time = now
 
-    def _subagent(self, folder: str, title: str | None, call: str | None) -> AgentFrame:
+    def _subagent(self, folder: str, title: str | None, call: str | None) -> FrameWriter:
         saved = self.others.pop(folder)
         brief = _brief(saved)
         self.transcript.at(saved.events[0][1].get("timestamp"))
         goal = Goal(title or title_from(brief), brief=brief)
-        thread = self.thread.push(fields.name(folder.rpartition("/")[2]), goal, call)
-        OpenHandsThread(thread, folder, saved, self.others, self.usages).read()
-        return thread
+        writer = self.writer.push(fields.name(folder.rpartition("/")[2]), goal, call)
+        OpenHandsThread(writer, folder, saved, self.others, self.usages).read()
+        return writer
 
 
 def _brief(saved: ConversationFiles) -> str:

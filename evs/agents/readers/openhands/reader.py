@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from evs.agents.readers import fields
-from evs.agents.readers.agent_frame import AgentFrame
 from evs.agents.readers.base import Files, Reader, Sample, Source
+from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.openhands.conversation import OpenHandsThread
 from evs.agents.readers.openhands.state import STATE_FILE, ConversationFiles, event_number, load
 from evs.agents.readers.transcript import Transcript
@@ -72,7 +72,7 @@ class OpenHands(Reader):
             SessionInfo(main.setting("workspace", "working_dir")),
         )
         usages = {key: u for one in (main, *saved.values()) for key, u in one.usages.items()}
-        conversation = OpenHandsThread(AgentFrame(transcript), "", main, saved, usages)
+        conversation = OpenHandsThread(FrameWriter(transcript, by_id=True), "", main, saved, usages)
         conversation.read()
         conversation.add_other_calls()
         return transcript

@@ -1,13 +1,15 @@
-"""Which message of one request is which of the request before."""
+"""The diff of two message lists: which message is which, and the events that record a change."""
 
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import msgspec
 
 from evs.agents.context_diff import heuristics
+from evs.eventstore.events import ROOT, ContextRewritten
 from evs.eventstore.messages import Block, Message, Opaque, Text, Thinking, ToolCall, ToolResult
+from evs.eventstore.records import Draft, draft_mask, draft_truncation
 from evs.providers.formats import JOINED, get_mark
 
 PLACEHOLDER_MAX_CHARS = 300
@@ -24,6 +26,65 @@ class ContextMessage:
     identity: Hashable
     original: Message
     """As it was added, which is what a mask is laid over."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shortening:
+    """A message that stays in the context in another form."""
+
+    seq: int
+    shown: Message
+    masked: bool
+    """Whether a placeholder stands for it. Otherwise it is truncated, for `trigger`."""
+    trigger: str = "limit"
+
+
+def count_common(old: Sequence[object], new: Sequence[object]) -> int:
+    """Return the length of the prefix that two lists share."""
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(old), len(new)))
+
+
+def pair_equal(
+    old: Iterable[Hashable], new: Iterable[Hashable], *, forward: bool = False
+) -> list[int | None]:
+    """Return, for each new key, the index of the first equal old one that is still unpaired.
+
+    With `forward`, one that comes after the previous pair is preferred.
+    """
+    places: dict[Hashable, deque[int]] = {}
+    for index, key in enumerate(old):
+        places.setdefault(key, deque()).append(index)
+    sources: list[int | None] = []
+    after = -1
+    for key in new:
+        waiting = places.get(key)
+        while forward and waiting and len(waiting) > 1 and waiting[0] < after:
+            waiting.popleft()
+        sources.append(source := waiting.popleft() if waiting else None)
+        after = after if source is None else source
+    return sources
+
+
+def draft_shortenings(
+    changes: Sequence[Shortening], mask_trigger: str, frame: str = ROOT
+) -> Iterator[Draft]:
+    """Yield an event for each truncation, then one for all the masks."""
+    for change in changes:
+        if not change.masked:
+            yield draft_truncation(change.seq, change.shown, frame, trigger=change.trigger)
+    if masks := {change.seq: change.shown.text for change in changes if change.masked}:
+        yield draft_mask(masks, frame, trigger=mask_trigger)
+
+
+def draft_rewrite(
+    old: Sequence[int], new: Sequence[int], trigger: str, frame: str = ROOT, *, start: int = 0
+) -> Draft | None:
+    """Return the event that turns the items from `start` on from `old` to `new`, if they differ."""
+    keep = count_common(old, new)
+    if keep == len(old) == len(new):
+        return None
+    return Draft(ContextRewritten(start + keep, tuple(new[keep:]), trigger), None, frame)
 
 
 def identity(message: Message) -> Hashable:
@@ -50,18 +111,8 @@ def align_messages(
     old: Sequence[ContextMessage], new: Sequence[Message], identities: Sequence[Hashable]
 ) -> list[int | None]:
     """For each new message, the place of the old one that it is, whole or shortened."""
-    places: dict[Hashable, deque[int]] = {}
-    for index, held in enumerate(old):
-        places.setdefault(held.identity, deque()).append(index)
-    sources: list[int | None] = []
-    after = -1
-    for said in identities:
-        waiting = places.get(said)
-        # Equal messages, such as "ok" or a placeholder, are matched in order.
-        while waiting and len(waiting) > 1 and waiting[0] < after:
-            waiting.popleft()
-        sources.append(source := waiting.popleft() if waiting else None)
-        after = after if source is None else source
+    # Equal messages, such as "ok" or a placeholder, are matched in order.
+    sources = pair_equal((held.identity for held in old), identities, forward=True)
     free = set(range(len(old))).difference(sources)
     by_call = {_calls(old[index].message): index for index in sorted(free)}
     for index, message in enumerate(new):
