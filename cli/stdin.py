@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, BinaryIO
 
+from evs._text import decode_text
 from evs.agents.readers.files import to_utf8
 from evs.errors import LimitExceeded, MalformedMessage
 from evs.eventstore import codec
@@ -22,12 +23,7 @@ def read_input(source: BinaryIO | bytes) -> str:
         raise LimitExceeded(
             f"The input is over the limit of {CONTENT_MAX_BYTES // MIB} MiB. Send it in parts."
         )
-    try:
-        return data.decode().replace("\r\n", "\n").removesuffix("\n")
-    except UnicodeDecodeError as error:
-        raise MalformedMessage(
-            f"The input is not UTF-8 (at byte {error.start}). Convert it, as with `iconv`."
-        ) from None
+    return decode_text(data, "The input").replace("\r\n", "\n").removesuffix("\n")
 
 
 def read_messages(source: BinaryIO | bytes, role: str | None = None) -> list[Any]:

@@ -49,9 +49,9 @@ def _is_whole_id(name: str) -> bool:
 
 
 def open_session_workspace(session: "Session") -> "Workspace":
-    from evs.cli.views.snapshot import open_workspace
+    from evs.runtime.workspace.workspace import Workspace
 
-    return open_workspace(options.open_history(session.id).info().folder or ".")
+    return Workspace(options.open_history(session.id).info().folder or ".")
 
 
 def require_stdin() -> BinaryIO:

@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
+from evs._files import data_folder
 from evs.errors import StoreError
 
 MEMORY = ":memory:"
@@ -16,12 +17,6 @@ PASSWORD_OPTIONS = ("password", "sslpassword")
 _MEANT_FOR_A_SERVER = re.compile(r"://|^postgres(ql)?:|(^|\s)(password|dbname)\s*=")
 
 Location = str | os.PathLike[str] | None
-
-
-def data_folder() -> Path:
-    from platformdirs import user_data_path
-
-    return user_data_path("evs", appauthor=False)
 
 
 def resolve(location: Location) -> URL:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from evs._api import connect as connect
     from evs._api import export as export
     from evs._api import import_logs as import_logs
+    from evs._files import write_if_unchanged as write_if_unchanged
     from evs._gate import assert_remembers as assert_remembers
     from evs._gate import audit_session as audit_session
     from evs.agents.frameworks.openai_agents import AgentsSession as AgentsSession
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from evs.runtime.store import Store as Store
     from evs.runtime.tools.registry import INSTRUCTIONS as INSTRUCTIONS
     from evs.runtime.tools.registry import tool_definitions as tool_definitions
-    from evs.runtime.workspace.guarded import write_if_unchanged as write_if_unchanged
     from evs.runtime.workspace.workspace import Workspace as Workspace
 
 _HOMES = {
@@ -61,7 +61,7 @@ _HOMES = {
     "INSTRUCTIONS": "runtime.tools.registry",
     "tool_definitions": "runtime.tools.registry",
     "FileChanged": "errors",
-    "write_if_unchanged": "runtime.workspace.guarded",
+    "write_if_unchanged": "_files",
     "Workspace": "runtime.workspace.workspace",
 }
 

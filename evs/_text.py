@@ -7,7 +7,8 @@ import re
 from evs.errors import UndecodableText
 
 _CANDIDATES = {"utf-8": ["utf-8", "cp1252"], "utf-8-sig": ["utf-8"]}
-_LONG_WORD = re.compile(r"[!-~]{12,}")
+# A quotation mark ends a word, or compact JSON would be one word.
+_LONG_WORD = re.compile(r"[!#-~]{12,}")
 
 
 def decode_text(data: bytes, name: object) -> str:
@@ -33,9 +34,15 @@ def decode_text(data: bytes, name: object) -> str:
         cp_isolation=_CANDIDATES.get(form, [form]),
         preemptive_behaviour=False,
     ).best()
-    if match is None:
+    if match is None or (match.encoding == "cp1252" and _is_damaged_utf8(data)):
         raise UndecodableText(f"{name} is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return str(match)
+
+
+def _is_damaged_utf8(data: bytes) -> bool:
+    """Windows-1252 accepts almost any bytes, and would garble a whole text for one stray byte."""
+    valid = data.decode("utf-8", "ignore")
+    return len(valid) - len(valid.encode("ascii", "ignore")) > len(data) - len(valid.encode())
 
 
 def normalise_newlines(text: str) -> str:

@@ -16,13 +16,16 @@ def test_unicode_is_decoded_exactly_however_odd_it_looks(encoding):
         assert decode_text(text.encode(encoding), "x") == text
 
 
-@pytest.mark.parametrize("text", ["", "é", "café", "Don’t push — “ever”. 5 €", "½ × ¾"])
+@pytest.mark.parametrize("text", ["", "é", "café", "„Fuß“", "Don’t push — “ever”. 5 €", "½ × ¾"])
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_utf_8_and_windows_1252_are_told_apart(text, encoding):
     assert decode_text(text.encode(encoding), "x") == text
 
 
-@pytest.mark.parametrize("data", [b"abc\x81", b"\xff\xfea\0b", b"a\0b\0c", b"\xef\xbb\xbfab\xe9"])
+@pytest.mark.parametrize(
+    "data",
+    [b"abc\x81", b"\xff\xfea\0b", b"a\0b\0c", b"\xef\xbb\xbfab\xe9", "déjà été".encode()[:-1]],
+)
 def test_what_cannot_be_decoded_is_reported(data):
     with pytest.raises(UndecodableText, match=r"notes\.md is not UTF-8.*Save it as UTF-8"):
         decode_text(data, "notes.md")
@@ -36,3 +39,4 @@ def test_shorten_returns_one_line_and_marks_a_cut():
 
 def test_shorten_leaves_no_half_of_a_key():
     assert shorten("use ghp_" + "a1B2" * 9, 30) == "use …"
+    assert shorten('{"user":"ann","key":"ghp_' + "a1B2" * 9, 40) == '{"user":"ann","key":"…'

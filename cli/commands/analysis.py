@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from evs._text import decode_text
 from evs.cli import output
 from evs.cli.filters import report_no_match, selection_options, warn_of_damage
 from evs.cli.options import find_stream, json_option, open_log, session_argument, store_option
@@ -185,14 +186,8 @@ def sql(
 
 
 def _read_query(query: str | None) -> str:
-    from json import detect_encoding
-
     if query == "-":
-        data = sys.stdin.buffer.read()
-        try:
-            query = data.decode(detect_encoding(data))
-        except UnicodeError:
-            raise click.ClickException("The query is not UTF-8 or UTF-16. Save it so.") from None
+        query = decode_text(sys.stdin.buffer.read(), "The query")
     if not query or not query.strip():
         raise click.UsageError('Give a query, such as "FROM pressure". --list names the tables.')
     return query.encode(errors="replace").decode()

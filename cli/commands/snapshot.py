@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+import evs
 from evs.cli import output
 from evs.cli.options import frame_option, json_option, open_history, session_option, store_option
 from evs.cli.views.snapshot import (
     confirm_restore,
-    open_workspace,
     render_changes,
     render_patch,
     report_skipped,
@@ -51,7 +51,7 @@ def capture(label: str, session: str | None, as_json: bool) -> None:
       evs snapshot capture --json
     """
     history = open_history(session) if session else None
-    taken = open_workspace().capture(label)
+    taken = evs.Workspace().capture(label)
     if history:
         from evs.runtime.workspace.steps import record_capture
 
@@ -75,7 +75,7 @@ def list_(as_json: bool) -> None:
     Example:
       evs snapshot list
     """
-    taken = open_workspace().snapshots()[::-1]
+    taken = evs.Workspace().snapshots()[::-1]
     if as_json:
         output.show_json([_as_json(one) for one in taken])
     elif taken:
@@ -98,7 +98,7 @@ def diff(old: str, new: str | None, patch: bool, as_json: bool) -> None:
     Example:
       evs snapshot diff 3f2a --patch
     """
-    found = open_workspace().diff(old, new, patch=patch)
+    found = evs.Workspace().diff(old, new, patch=patch)
     if as_json:
         output.show_json(found)
         return
@@ -121,7 +121,7 @@ def preview(snapshot_id: str, paths: tuple[str, ...], patch: bool, as_json: bool
     Example:
       evs snapshot preview 3f2a src/
     """
-    workspace = open_workspace()
+    workspace = evs.Workspace()
     show_preview(workspace, workspace.preview(snapshot_id, _absolute(paths), patch=patch), as_json)
 
 
@@ -139,7 +139,7 @@ def restore(snapshot_id: str, paths: tuple[str, ...], yes: bool, as_json: bool) 
       evs snapshot restore 3f2a src/auth.py
       evs snapshot restore 3f2a src/auth.py --yes
     """
-    workspace = open_workspace()
+    workspace = evs.Workspace()
     confirm_restore(workspace, workspace.preview(snapshot_id, _absolute(paths)), yes, as_json)
 
 
@@ -159,7 +159,7 @@ def undo(session: str | None, frame: str | None, yes: bool, as_json: bool) -> No
     from evs.runtime.workspace.steps import preview_undo
 
     history = open_history(session)
-    workspace = open_workspace(history.info().folder or ".")
+    workspace = evs.Workspace(history.info().folder or ".")
     planned = preview_undo(workspace, history, history.frame(frame) if frame else None)
     confirm_restore(workspace, planned, yes, as_json)
 
@@ -175,7 +175,7 @@ def clean(keep: int | None, as_json: bool) -> None:
     Example:
       evs snapshot clean --keep 20
     """
-    workspace = open_workspace()
+    workspace = evs.Workspace()
     dropped = [one.id for one in workspace.clean(keep=keep)]
     used = workspace.disk_bytes()
     if as_json:

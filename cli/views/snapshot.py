@@ -1,6 +1,5 @@
 """Showing changes to files, and asking before they are made."""
 
-import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -14,21 +13,6 @@ if TYPE_CHECKING:
 
 _COLOURS = {"added": "green", "deleted": "red", "modified": "yellow", "mode": "cyan"}
 _ACTIONS = {"added": "create", "deleted": "delete", "modified": "overwrite", "mode": "chmod"}
-
-
-def open_workspace(folder: str = ".") -> "Workspace":
-    from evs.runtime.workspace.workspace import Workspace
-
-    limits = {}
-    for name, variable in (
-        ("file_max", "EVS_SNAPSHOT_FILE_MIB"),
-        ("budget", "EVS_SNAPSHOT_BUDGET_MIB"),
-    ):
-        if value := os.environ.get(variable):
-            if not value.isdecimal():
-                raise click.UsageError(f"{variable} must be a whole number of MiB, not {value!r}.")
-            limits[f"{name}_bytes"] = int(value) << 20
-    return Workspace(folder, **limits)
 
 
 def confirm_restore(workspace: "Workspace", planned: "Preview", yes: bool, as_json: bool) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import to_builtins
 
+from evs._text import shorten
 from evs.cli.output import abbreviate
 from evs.cli.views.items import format_arguments, format_label, format_value
 from evs.cli.web.chart import Json
@@ -77,7 +78,7 @@ def _describe_item(item: ContextItem) -> Json:
         text = " → ".join([*said, *map(format_arguments, calls)])
     fields = item.to_json()
     del fields["text"]
-    return fields | {"label": format_label(item), "preview": _preview(text)}
+    return fields | {"label": format_label(item), "preview": shorten(text, PREVIEW_MAX_CHARS)}
 
 
 def _describe_epoch(history: History, record: Record) -> Json:
@@ -106,12 +107,7 @@ def _describe_record(history: History, record: Record) -> Json:
         }
     text = events.body_text(history.any_body(record)) or getattr(event, "trigger", "")
     reduces = isinstance(event, ev.ContextCompacted | ev.MessagesMasked | ev.OutputTruncated)
-    return head | {"preview": _preview(text), "reduction": reduces}
-
-
-def _preview(text: str) -> str:
-    text = text.strip()
-    return " ".join(text[:PREVIEW_MAX_CHARS].split()) + "…" * (len(text) > PREVIEW_MAX_CHARS)
+    return head | {"preview": shorten(text, PREVIEW_MAX_CHARS), "reduction": reduces}
 
 
 def _list_blocks(body: object) -> list[Json]:

@@ -8,6 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Literal, Protocol, cast
 
+from evs._files import write_atomically
+
 # An agent's name on the command line, and the module that is its `Installer`.
 AGENTS = {
     "claude-code": "evs.agents.claude_code.install",
@@ -64,20 +66,10 @@ def python_command(module: str) -> list[str]:
 
 
 def install_file(path: Path, data: bytes) -> InstalledFile:
-    """Write a file whole or not at all. A link stays a link, and a file keeps its mode."""
-    real = path.resolve()
-    if real.is_file() and real.read_bytes() == data:
+    """Write a file, unless it holds these bytes already."""
+    if path.is_file() and path.read_bytes() == data:
         return InstalledFile(path, "unchanged")
-    real.parent.mkdir(parents=True, exist_ok=True)
-    draft = real.with_name(f".{real.name}.evs-draft")
-    try:
-        draft.touch()
-        if real.exists():
-            shutil.copymode(real, draft)
-        draft.write_bytes(data)
-        draft.replace(real)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_atomically(path, data)
     return InstalledFile(path, "wrote")
 
 

@@ -1,9 +1,8 @@
 """A dataset's files, on a disk or behind a `pyarrow.fs` URL, and the manifest that lists them."""
 
 import os
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from posixpath import dirname
 from typing import Annotated
 
@@ -12,6 +11,7 @@ import pyarrow as pa
 from msgspec import Meta, Struct
 from pyarrow import fs
 
+from evs._files import lock_folder
 from evs.errors import EvsError, NewerRelease
 from evs.projections.dataset.schema import VERSION
 
@@ -108,7 +108,7 @@ class DatasetFolder:
         if self.filesystem.get_file_info(self.root).is_file:
             raise EvsError(f"{self.root} is a file. Name a folder to export to.")
         self.filesystem.create_dir(self.root)
-        with self._locked():
+        with lock_folder(self.root) if self.is_local else nullcontext():
             self.filesystem.create_dir(self.path(STAGING))
             try:
                 yield
@@ -121,20 +121,6 @@ class DatasetFolder:
         found = self.filesystem.get_file_info(listing)
         if all(info.extension == "tmp" for info in found):
             self.filesystem.delete_dir(self.path(STAGING))
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        if not self.is_local or sys.platform == "win32":
-            yield
-            return
-        import fcntl
-
-        descriptor = os.open(self.root, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
 
 
 class _Versioned(Struct):

@@ -4,7 +4,6 @@ The listed figures are those that ship in `genai-prices`. The user's are in the 
 `EVS_MODELS` names, or else in `models.toml` in evs's configuration folder.
 """
 
-import json
 import os
 import zlib
 from datetime import date
@@ -17,6 +16,7 @@ import msgspec
 from msgspec import Meta, Struct
 from platformdirs import user_config_path
 
+from evs._text import decode_text
 from evs.errors import EvsError, LimitExceeded
 from evs.eventstore.events import UsageReported
 from evs.providers import price_list
@@ -138,9 +138,8 @@ def _read_overrides(path: Path, _changed_ns: int, size: int) -> ModelCatalog:
 
     if size > OVERRIDES_MAX_BYTES:
         raise LimitExceeded(f"{path} is over the limit of 1 MiB. Is it really a list of prices?")
-    data = path.read_bytes()
+    text = decode_text(path.read_bytes(), path)
     try:
-        text = data.decode(json.detect_encoding(data))
         return ModelCatalog(msgspec.convert(tomllib.loads(text), _Overrides).model)
     except (ValueError, RecursionError) as error:
         raise EvsError(

@@ -3,7 +3,6 @@
 That package takes most of a second to load, so each answer is kept in the user's cache folder.
 """
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +16,7 @@ import msgspec
 from msgspec import Struct
 from platformdirs import user_cache_path
 
+from evs._files import write_atomically
 from evs.eventstore import codec
 from evs.eventstore.events import UsageReported
 
@@ -120,10 +120,7 @@ def find_listing(model: str) -> ModelListing:
     if model not in known:
         known[model] = _look_up(model)
         with suppress(OSError, UnicodeError):  # without the cache, the next start is only slower
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{os.getpid()}")
-            draft.write_bytes(msgspec.json.encode(known))
-            draft.replace(path)
+            write_atomically(path, msgspec.json.encode(known))
     return known[model]
 
 

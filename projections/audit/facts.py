@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from evs._secrets import beginning
+from evs._project import make_relative
+from evs._text import take_prefix
 from evs.eventstore.events import MessageAdded
 from evs.eventstore.messages import Message, Text
 from evs.projections.activity import NO_ACTIVITY, Activity, fold_todos, parse_activity
@@ -106,8 +107,7 @@ class SessionFacts:
 
     def path(self, given: str) -> str:
         """A path from the project's folder, if it is inside that."""
-        inside = self._folder and given.startswith((f"{self._folder}/", f"{self._folder}\\"))
-        return given[len(self._folder) + 1 :] if inside else given.removeprefix("./")
+        return make_relative(given, self._folder)
 
     def is_open(self, source: SourceFact, at: int) -> bool:
         """Whether a request was still waiting for the end of the model's turn at event `at`."""
@@ -216,9 +216,9 @@ def extract_errors(output: str, seq: int, *, failed: bool) -> list[SourceFact]:
     if _REFUSAL.match(output):
         return []
     if len(output) > 2 * _ERROR_SCAN_CHARS and failed:
-        output = f"{beginning(output, _ERROR_SCAN_CHARS)}\n{output[-_ERROR_SCAN_CHARS:]}"
+        output = f"{take_prefix(output, _ERROR_SCAN_CHARS)}\n{output[-_ERROR_SCAN_CHARS:]}"
     found = [line for line in _ERROR_LINE.findall(output) if not _NO_CAUSE.search(line)]
-    lines = dict.fromkeys(beginning(line.strip(), _FACT_MAX_CHARS) for line in found)
+    lines = dict.fromkeys(take_prefix(line.strip(), _FACT_MAX_CHARS) for line in found)
     return [SourceFact("error", line, seq) for line in list(lines)[: 1 if failed else 3]]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import starmap
 from typing import Literal, NamedTuple
 
-from evs._secrets import beginning
+from evs._text import take_prefix
 from evs.eventstore.events import MessageAdded
 from evs.eventstore.messages import Message, Text
 from evs.projections.audit import cues
@@ -111,7 +111,9 @@ def _split_long_sentence(sentence: str) -> Iterator[str]:
         cut = max(sentence.rfind(", ", start, end), sentence.rfind("; ", start, end))
         if cut < start + SENTENCE_MAX_CHARS // 2:
             cut = sentence.rfind(" ", start + SENTENCE_MAX_CHARS // 2, end)
-        whole = len(beginning(sentence[start : end + 1], SENTENCE_MAX_CHARS)) or SENTENCE_MAX_CHARS
+        whole = (
+            len(take_prefix(sentence[start : end + 1], SENTENCE_MAX_CHARS)) or SENTENCE_MAX_CHARS
+        )
         end = cut + 1 if cut > 0 else start + whole
         yield sentence[start:end].strip()
         start = end

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from evs._secrets import beginning
+from evs._text import take_prefix
 from evs.projections.audit.context_index import ContextIndex
 from evs.projections.audit.facts import SourceFact
 from evs.projections.audit.report import FactChange, Verdict
@@ -31,12 +31,12 @@ def judge(source: SourceFact, remains: ContextIndex, *, strict: bool = False) ->
     if source.kind in _IN_PROSE:
         return _judge_prose(source, remains, strict)
     if found := remains.quotation(source.text):
-        return Judgement("kept", beginning(found[1], _EVIDENCE_MAX_CHARS), found[0])
+        return Judgement("kept", take_prefix(found[1], _EVIDENCE_MAX_CHARS), found[0])
     if source.kind == "error":
         return _judge_prose(source, remains, strict=True)
     name = re.split(r"[/\\]", source.text)[-1]
     if source.kind == "file" and name and (found := remains.quotation(name)):
-        return Judgement("reworded", beginning(found[1], _EVIDENCE_MAX_CHARS), found[0])
+        return Judgement("reworded", take_prefix(found[1], _EVIDENCE_MAX_CHARS), found[0])
     return LOST
 
 
@@ -58,7 +58,7 @@ def _judge_prose(source: SourceFact, remains: ContextIndex, strict: bool) -> Jud
     if match is None:
         return LOST
     passage = match.passage
-    evidence = beginning(passage.said.text, _EVIDENCE_MAX_CHARS)
+    evidence = take_prefix(passage.said.text, _EVIDENCE_MAX_CHARS)
     if match.odds <= 0:
         return Judgement("lost", evidence, passage.seq)
     if not match.change:

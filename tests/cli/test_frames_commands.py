@@ -53,10 +53,10 @@ def test_append_reads_json_as_people_save_it(run, encoding, form):
         (b"", "empty"),
         (b'{"role": "user", "content": "a"}\n{"role": "us', "line 2"),
         (b'[{"role": "user", "content": "a"}, {"role": "king"}]', "Message 2"),
-        (b"caf\xe9", "not UTF-8"),
+        (b"caf\x81", "not UTF-8"),
         (b"[" * 100_000, "levels"),
     ],
-    ids=["empty", "cut off", "wrong role", "latin-1", "too deep"],
+    ids=["empty", "cut off", "wrong role", "no text", "too deep"],
 )
 def test_bad_input_is_named_and_starts_no_session(run, data, cause):
     assert cause in run("append", "-s", "job", input=data, status=1).stderr

@@ -15,6 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from evs._files import data_folder
 from evs.agents.install import (
     HealthCheck,
     InstalledFile,
@@ -23,7 +24,6 @@ from evs.agents.install import (
     program_version,
 )
 from evs.errors import InstallRefused
-from evs.eventstore.location import data_folder
 
 TESTED_VERSION = "2.1.358"
 HOOK_WAIT_S = 30

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import structs
 
+from evs._text import shorten
 from evs.agents.claude_code.live import CompactionPreview, LiveSession
 from evs.projections.history import History
 from evs.runtime.markup import quote_tag
@@ -92,8 +93,7 @@ def _add_pins_and_frames(note: HookNote, live: LiveSession) -> None:
         if live.history and frame.status == "active":
             goal = live.history.goal(frame)
             text = goal.title + (f". Done when: {goal.criteria}" if goal.criteria else "")
-            cut = text if len(text) <= GOAL_MAX_CHARS else text[: GOAL_MAX_CHARS - 1] + "…"
-            lines.append(quote_tag("frame", cut, id=frame.id))
+            lines.append(quote_tag("frame", shorten(text, GOAL_MAX_CHARS), id=frame.id))
     note.add_list(_FRAMES, lines, "frame_tree", 0.5)
 
 

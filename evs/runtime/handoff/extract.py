@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct, structs
 
-from evs._secrets import beginning, mask_all
+from evs._secrets import mask_all
+from evs._text import take_prefix
 from evs.eventstore import codec
 from evs.eventstore.bodies import Note
 from evs.eventstore.events import ROOT, MessageAdded, NoteRecorded
@@ -174,20 +175,20 @@ def _requests(history: History, after: int) -> list[str]:
         # A subagent's log has nobody's words but its brief.
         briefs = [seq for seq, added in messages if added.kind == "brief" and added.ref is None]
         said = [message.text for message in history.originals(briefs)]
-    return [beginning(text.strip(), TEXT_MAX_CHARS) for text in said if text.strip()]
+    return [take_prefix(text.strip(), TEXT_MAX_CHARS) for text in said if text.strip()]
 
 
 def _last_reply(history: History, after: int) -> str:
     for seq, added in reversed(_main_messages(history, after)):
         if added.origin == "model" and added.kind == "message":
-            return beginning(history.originals([seq])[0].text.strip(), TEXT_MAX_CHARS)
+            return take_prefix(history.originals([seq])[0].text.strip(), TEXT_MAX_CHARS)
     return ""
 
 
 def _summary(history: History, stack: list[Frame], after: int) -> str:
     for frame in reversed(stack):
         if frame.summary and frame.summary.seq > after:
-            return beginning((history.summary(frame) or "").strip(), TEXT_MAX_CHARS)
+            return take_prefix((history.summary(frame) or "").strip(), TEXT_MAX_CHARS)
     return ""
 
 

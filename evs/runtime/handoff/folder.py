@@ -10,13 +10,14 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from evs.errors import HandoffError, LimitExceeded
+from evs._files import write_if_unchanged
+from evs._text import decode_text, normalise_newlines
+from evs.errors import HandoffError, LimitExceeded, UndecodableText
 from evs.eventstore import codec
 from evs.eventstore.limits import CONTENT_MAX_BYTES, MIB
 from evs.runtime.handoff import markdown
 from evs.runtime.handoff.markdown import Sections
 from evs.runtime.handoff.model import FORMAT_VERSION, Handoff, Memory, reference_title
-from evs.runtime.workspace.guarded import write_if_unchanged
 
 T = TypeVar("T")
 
@@ -144,11 +145,9 @@ def _load(folder: Path, names: list[str]) -> dict[str, bytes]:
 
 def _decode(data: bytes, path: Path) -> str:
     try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise HandoffError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = normalise_newlines(decode_text(data, path))
+    except UndecodableText as error:
+        raise HandoffError(str(error)) from None
     if path.suffix == ".json":
         markdown.refuse_conflict(text, str(path))
     return text

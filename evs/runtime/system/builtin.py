@@ -1,6 +1,5 @@
 """The sources that most coding agents want: instruction files, the date, the state of git."""
 
-import codecs
 import os
 import subprocess
 from collections.abc import Callable
@@ -8,15 +7,14 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from evs.errors import LimitExceeded
+from evs._files import read_text as read_text
+from evs._project import Folder
 from evs.eventstore.limits import MIB
 from evs.runtime.system.sources import REMOVED, UNAVAILABLE, Absent, Codec, Source
 
 INSTRUCTIONS_MAX_BYTES = MIB
 GIT_WAIT_S = 5.0
 GIT_MAX_PATHS = 20
-
-Folder = str | os.PathLike[str]
 
 
 def instruction_file(path: Folder = "AGENTS.md") -> Source[str]:
@@ -38,24 +36,6 @@ def instruction_file(path: Folder = "AGENTS.md") -> Source[str]:
         lambda _: f"{name} is gone, and its instructions no longer apply.",
         Codec.of(str),
     )
-
-
-def read_text(file: Path, max_bytes: int) -> str:
-    """A small text file, whichever way an editor saved it."""
-    with file.open("rb") as opened:
-        data = opened.read(max_bytes + 1)
-    if len(data) > max_bytes:
-        raise LimitExceeded(f"{file} is over the limit of {max_bytes:,} bytes. Shorten it.")
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def current_date(today: Callable[[], date] = date.today) -> Source[date]:

@@ -9,9 +9,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from evs._files import lock_folder, read_content, replace_file
 from evs.errors import FileChanged, WorkspaceError
 from evs.runtime.workspace.git import Git, split_nul
-from evs.runtime.workspace.guarded import folder_lock, read_content, replace_file
 from evs.runtime.workspace.scan import TreeManifest
 
 
@@ -123,7 +123,7 @@ def apply(git: Git, changes: Sequence[FileChange]) -> None:
         if os.path.realpath(path.parent) != str(path.parent):
             raise FileChanged(f"A link has taken the place of {path.parent}. Preview again.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        with folder_lock(path.parent):
+        with lock_folder(path.parent):
             if read_content(path) != (change.old and blobs[change.old.blob]):
                 raise FileChanged(f"{change.path} changed during the restore. Preview again.")
             if change.new is None:

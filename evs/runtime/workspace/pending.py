@@ -1,11 +1,11 @@
-"""The preview that a person was last shown, kept until a later command confirms it."""
+"""The preview that the user was last shown, kept until a later command confirms it."""
 
 from pathlib import PurePosixPath
 
 from msgspec import structs
 
+from evs._files import replace_file
 from evs.eventstore import codec
-from evs.runtime.workspace.guarded import replace_file
 from evs.runtime.workspace.workspace import Preview, Workspace, refuse_unseen
 
 

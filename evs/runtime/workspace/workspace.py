@@ -8,8 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
-from platformdirs import user_data_path
 
+from evs._files import data_folder, lock_folder, replace_file
+from evs._project import find_project_root
 from evs.errors import FileChanged, WorkspaceError
 from evs.eventstore import codec
 from evs.eventstore.limits import MIB
@@ -17,12 +18,11 @@ from evs.runtime.workspace import changes
 from evs.runtime.workspace.changes import Difference, FileChange, FileTree
 from evs.runtime.workspace.first_index import borrow_index
 from evs.runtime.workspace.git import Git, create_repository
-from evs.runtime.workspace.guarded import folder_lock, replace_file
 from evs.runtime.workspace.scan import Scan, TreeManifest, scan_files
 from evs.runtime.workspace.snapshots import Snapshot, SnapshotStore
 
-FILE_MAX_BYTES = 10 * MIB
-BUDGET_BYTES = 1024 * MIB
+FILE_MAX_MIB = 10
+BUDGET_MIB = 1024
 # What a capture costs on disk besides its files: a commit, a ref and some trees.
 CAPTURE_OVERHEAD_BYTES = 32 * 1024
 
@@ -60,50 +60,74 @@ class Workspace:
     """A project's files: the git repository that `folder` is in, or else `folder` itself.
 
     Snapshots are kept in the user's data folder. The project's own `.git` is only ever read.
+
+    Args:
+        folder: Any folder of the project.
+        file_max_bytes: Larger files are skipped. Default: `EVS_SNAPSHOT_FILE_MIB`, or 10 MiB.
+        budget_bytes: Disk space for snapshots. Default: `EVS_SNAPSHOT_BUDGET_MIB`, or 1 GiB.
+
+    Raises:
+        WorkspaceError: The folder is missing or holds the home folder, or a limit is no number.
     """
 
     def __init__(
         self,
         folder: str | os.PathLike[str] = ".",
         *,
-        file_max_bytes: int = FILE_MAX_BYTES,
-        budget_bytes: int = BUDGET_BYTES,
+        file_max_bytes: int | None = None,
+        budget_bytes: int | None = None,
     ) -> None:
-        self.root, self._is_repository = _root_of(Path(folder))
-        self._file_max_bytes, self._budget_bytes = file_max_bytes, budget_bytes
-        self._data = user_data_path("evs", appauthor=False).resolve()
+        self.root = _find_root(Path(folder))
+        self._is_repository = (self.root / ".git").exists()
+        self._file_max_bytes = _resolve_limit(file_max_bytes, "EVS_SNAPSHOT_FILE_MIB", FILE_MAX_MIB)
+        self._budget_bytes = _resolve_limit(budget_bytes, "EVS_SNAPSHOT_BUDGET_MIB", BUDGET_MIB)
+        self._data = data_folder().resolve()
         name = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:24]
         self._home = self._data / "snapshots" / name
         self._repository = self._home / "objects.git"
         self._git = Git.own(self._repository, self.root)
-        self._shelf = SnapshotStore(self._git, self._repository)
+        self._snapshots = SnapshotStore(self._git, self._repository)
 
     def capture(self, label: str = "") -> Snapshot:
         """Take a snapshot. Past the disk budget, the oldest ones are dropped."""
         with self._locked():
-            snapshot, notes = self._capture(self._git, label)
-            if notes.used_bytes > self._budget_bytes:
+            snapshot, state = self._capture(self._git, label)
+            if state.used_bytes > self._budget_bytes:
                 self._clean(self._budget_bytes, None)
         return snapshot
 
     def snapshots(self) -> list[Snapshot]:
-        """The oldest first."""
-        return self._shelf.all()
+        """Return the snapshots, oldest first."""
+        return self._snapshots.all()
 
     def diff(
         self, old: str, new: str | None = None, paths: Paths = (), *, patch: bool = False
     ) -> Difference:
-        """What changed from one snapshot to another, or to the files as they are now."""
-        before, within = self._shelf.get(old).files, self._inside(paths)
+        """Return what changed between two snapshots.
+
+        Args:
+            old: A snapshot's id.
+            new: Another, or None for the files as they are now.
+            paths: Compare only these. A relative one starts at the project's root.
+            patch: Include the lines that changed.
+
+        Raises:
+            WorkspaceError: There is no such snapshot, or a path is outside the project.
+        """
+        before, within = self._snapshots.get(old).files, self._to_git_paths(paths)
         if new is not None:
-            return changes.compare(self._git, before, self._shelf.get(new).files, within, patch)
-        with self._locked(), self._glance() as (git, now):
+            return changes.compare(self._git, before, self._snapshots.get(new).files, within, patch)
+        with self._locked(), self._stage_current() as (git, now):
             return changes.compare(git, before, now, within, patch)
 
     def preview(self, snapshot: str, paths: Paths = (), *, patch: bool = False) -> Preview:
-        """What restoring a snapshot, or these paths of it, would do. It changes nothing."""
-        target, within = self._shelf.get(snapshot), self._inside(paths)
-        with self._locked(), self._glance() as (git, now):
+        """Return what restoring a snapshot would do. `paths` and `patch` are as for `diff`.
+
+        Raises:
+            WorkspaceError: There is no such snapshot or path.
+        """
+        target, within = self._snapshots.get(snapshot), self._to_git_paths(paths)
+        with self._locked(), self._stage_current() as (git, now):
             found = changes.compare(git, now, target.files, within, patch)
             for path in within:
                 if why := target.files.manifest.why_skipped(path) or now.manifest.why_skipped(path):
@@ -115,12 +139,13 @@ class Workspace:
     def restore(self, preview: Preview) -> Restored:
         """Do what the preview says, after a capture that can undo it.
 
-        If a file that it would touch has changed since, `FileChanged` is raised and none is.
+        Raises:
+            FileChanged: A file has changed since the preview. Nothing was restored.
         """
         if not preview.changes:
             return Restored([], preview.skipped, None)
         with self._locked():
-            target = self._shelf.get(preview.snapshot)
+            target = self._snapshots.get(preview.snapshot)
             synced = self._git.setting(
                 GIT_CONFIG_COUNT="1", GIT_CONFIG_KEY_0="core.fsync", GIT_CONFIG_VALUE_0="all"
             )
@@ -140,7 +165,7 @@ class Workspace:
             return self._clean(self._budget_bytes, keep)
 
     def disk_bytes(self) -> int:
-        return self._shelf.disk_bytes()
+        return self._snapshots.disk_bytes()
 
     @property
     def preview_file(self) -> Path:
@@ -151,7 +176,7 @@ class Workspace:
     def _locked(self) -> Iterator[None]:
         self._data.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._home.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with folder_lock(self._home):
+        with lock_folder(self._home):
             if not self._repository.exists():
                 create_repository(self._repository)
             # Nobody else is at work, so whatever git left locked is from a killed process.
@@ -160,24 +185,24 @@ class Workspace:
             yield
 
     def _capture(self, git: Git, label: str) -> tuple[Snapshot, _CaptureState]:
-        notes, index = self._notes(), self._repository / "index"
+        state, index = self._load_state(), self._repository / "index"
         if not index.exists():
-            notes = _CaptureState()
+            state = _CaptureState()
             if self._is_repository:
                 objects = self._repository / "objects"
                 borrow_index(Git(self.root), git, index, objects, self._file_max_bytes)
-            notes.used_bytes = self.disk_bytes()
-        found = self._scan(git, notes)
-        used_bytes = notes.used_bytes + found.added_bytes + CAPTURE_OVERHEAD_BYTES
-        notes = _CaptureState(found.manifest, found.unsettled, used_bytes)
-        # Notes before index: if the process dies in between, git still sees the files as changed.
-        self._save(notes)
+            state.used_bytes = self.disk_bytes()
+        found = self._scan(git, state)
+        used_bytes = state.used_bytes + found.added_bytes + CAPTURE_OVERHEAD_BYTES
+        state = _CaptureState(found.manifest, found.unsettled, used_bytes)
+        # State before index: if the process dies in between, git still sees the files as changed.
+        self._save_state(state)
         return SnapshotStore(git, self._repository).add(
             FileTree(found.stage(git), found.manifest), label
-        ), notes
+        ), state
 
     @contextmanager
-    def _glance(self) -> Iterator[tuple[Git, FileTree]]:
+    def _stage_current(self) -> Iterator[tuple[Git, FileTree]]:
         """The files as they are now, in an index and objects that are thrown away afterwards."""
         scratch = self._home / "scratch"
         shutil.rmtree(scratch, ignore_errors=True)
@@ -189,12 +214,12 @@ class Workspace:
             git = self._git.setting(
                 GIT_INDEX_FILE=scratch / "index", GIT_OBJECT_DIRECTORY=scratch / "objects"
             )
-            found = self._scan(git, self._notes())
+            found = self._scan(git, self._load_state())
             yield git, FileTree(found.stage(git), found.manifest)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
-    def _scan(self, git: Git, notes: _CaptureState) -> Scan:
+    def _scan(self, git: Git, state: _CaptureState) -> Scan:
         # Without a repository, git lists the files against an index that is always empty.
         lister = (
             Git(self.root)
@@ -202,7 +227,7 @@ class Workspace:
             else git.setting(GIT_INDEX_FILE=self._home / "none")
         )
         found = scan_files(
-            lister, git, notes.manifest, notes.unsettled, self._file_max_bytes, self._data
+            lister, git, state.manifest, state.unsettled, self._file_max_bytes, self._data
         )
         if found.added_bytes > self._budget_bytes:
             raise WorkspaceError(
@@ -212,27 +237,27 @@ class Workspace:
         return found
 
     def _clean(self, budget_bytes: int, keep: int | None) -> list[Snapshot]:
-        every = self._shelf.all()
+        every = self._snapshots.all()
         dropped = max(0, len(every) - max(keep, 1)) if keep is not None else 0
-        self._shelf.drop(every[:dropped])
+        self._snapshots.drop(every[:dropped])
         while (used := self.disk_bytes()) > budget_bytes and dropped < len(every) - 1:
             more = max(1, (len(every) - dropped) // 4)
-            self._shelf.drop(every[dropped : dropped + more])
+            self._snapshots.drop(every[dropped : dropped + more])
             dropped += more
-        notes = self._notes()
-        self._save(_CaptureState(notes.manifest, notes.unsettled, used))
+        state = self._load_state()
+        self._save_state(_CaptureState(state.manifest, state.unsettled, used))
         return every[:dropped]
 
-    def _notes(self) -> _CaptureState:
+    def _load_state(self) -> _CaptureState:
         try:
             return codec.decode((self._home / "notes.json").read_bytes(), _CaptureState)
         except (FileNotFoundError, ValueError):
             return _CaptureState()
 
-    def _save(self, notes: _CaptureState) -> None:
-        replace_file(self._home / "notes.json", codec.encode(notes), 0o600)
+    def _save_state(self, state: _CaptureState) -> None:
+        replace_file(self._home / "notes.json", codec.encode(state), 0o600)
 
-    def _inside(self, paths: Paths) -> list[str]:
+    def _to_git_paths(self, paths: Paths) -> list[str]:
         """Paths as git names them. A relative one starts at the project's root."""
         inside = []
         for given in paths:
@@ -254,15 +279,19 @@ def refuse_unseen(planned: Sequence[FileChange], previewed: Sequence[FileChange]
         )
 
 
-def _root_of(folder: Path) -> tuple[Path, bool]:
+def _find_root(folder: Path) -> Path:
     if not folder.is_dir():
         raise WorkspaceError(f"{folder} is not a folder, so it has no files to capture.")
-    folder, home = folder.resolve(), Path.home().resolve()
-    for place in (folder, *folder.parents):
-        if home.is_relative_to(place):
-            break  # a home folder under git is a set of dotfiles, not this project
-        if (place / ".git").exists():
-            return place, True
-    if home.is_relative_to(folder):
-        raise WorkspaceError(f"evs will not capture all of {folder}. Go to a project's folder.")
-    return folder, False
+    root = find_project_root(folder)
+    if Path.home().resolve().is_relative_to(root):
+        raise WorkspaceError(f"evs will not capture all of {root}. Go to a project's folder.")
+    return root
+
+
+def _resolve_limit(given_bytes: int | None, variable: str, default_mib: int) -> int:
+    if given_bytes is not None:
+        return given_bytes
+    value = os.environ.get(variable) or str(default_mib)
+    if not value.isdecimal():
+        raise WorkspaceError(f"{variable} must be a whole number of MiB, not {value!r}.")
+    return int(value) * MIB
