@@ -36,6 +36,14 @@ def _remember_store(ctx: click.Context, _: click.Parameter, value: str | None) -
         ctx.meta["store"] = value
 
 
+def _refuse_semantic(_ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        raise click.ClickException(
+            "--semantic has no model to ask: the local models were removed, as they did no better "
+            "than matching words. Run the command without it."
+        )
+
+
 def _complete_session(ctx: click.Context, _: click.Parameter, typed: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
@@ -58,6 +66,12 @@ store_option = click.option(
     help="The store to use. Also EVS_STORE.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+semantic_option = click.option(
+    "--semantic/--no-semantic",
+    expose_value=False,
+    callback=_refuse_semantic,
+    help="Judge with a model. This version has none, so --semantic exits with an error.",
+)
 frame_option = click.option("--frame", metavar="ID", help="A frame, by its id or a prefix of it.")
 session_option = click.option(
     "--session",

@@ -9,9 +9,8 @@ from hypothesis import HealthCheck, settings
 
 from evs.cli.main import cli
 from evs.eventstore.log import Log
-from evs.projections.audit import semantic
 from tests.support.postgres import location, server  # noqa: F401
-from tests.support.requirements import CHECKOUT, require, require_corpus
+from tests.support.requirements import CHECKOUT, require_corpus
 
 settings.register_profile(
     "seeded",
@@ -25,15 +24,6 @@ settings.load_profile("seeded")
 
 # Compiling the rules for secrets takes seconds, so the throw-away homes share one cache.
 os.environ.setdefault("KF_RULE_CACHE_DIR", str(CHECKOUT / ".pytest_cache" / "rules"))
-
-# Each core has a worker already, which NumPy's waiting threads would starve.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-# Looked up now, before each test is given an empty home folder.
-MODELS = {
-    model.setting: model.find() if semantic.is_installed() else None
-    for model in (semantic.SENTENCES, semantic.ENTAILMENT)
-}
 
 AGENT_VARIABLES = ("EVS_", "CLAUDE_", "CODEX_", "PI_CODING", "GEMINI_", "OPENHANDS_", "OPENCODE_")
 MODEL_VARIABLES = ("ANTHROPIC_", "OPENAI_")
@@ -69,7 +59,6 @@ def home(tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     for name in ("NO_COLOR", "FORCE_COLOR", "COLUMNS"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("EVS_SEMANTIC_MODEL", "off")  # or results would depend on a download
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("EVS_STORE", str(folder / "evs.db"))
     return folder
@@ -80,15 +69,6 @@ def log():
     """The log of the store that the `run` fixture uses too."""
     with Log() as opened:
         yield opened
-
-
-@pytest.fixture
-def models(home, monkeypatch):
-    """Turns the `semantic` extra on."""
-    reason = "needs the `semantic` extra and its models: run `evs audit --semantic` once"
-    require(all(MODELS.values()), reason)
-    for setting, folder in MODELS.items():
-        monkeypatch.setenv(setting, str(folder))
 
 
 class Command:

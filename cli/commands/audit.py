@@ -10,6 +10,7 @@ from evs.cli.options import (
     json_option,
     open_history,
     open_log,
+    semantic_option,
     session_argument,
     store_option,
 )
@@ -42,11 +43,7 @@ _CONDITIONS = ("lost-rule", "lost-request", "unsupported", "unknown")
     help="Write one page with the chart and the audit, with likely secrets masked.",
 )
 @click.option("--show-secrets", is_flag=True, help="Do not mask secrets in Markdown or HTML.")
-@click.option(
-    "--semantic/--no-semantic",
-    default=None,
-    help="Use the `semantic` extra, and download its models once. By default, if they are there.",
-)
+@semantic_option
 @json_option
 @store_option
 def audit(
@@ -59,7 +56,6 @@ def audit(
     markdown: bool,
     html: str | None,
     show_secrets: bool,
-    semantic: bool | None,
     as_json: bool,
 ) -> None:
     """Show what got compacted, and which of your rules and requests went with it.
@@ -76,7 +72,6 @@ def audit(
     from evs.cli.views import audit as view
     from evs.projections import audit as auditing
     from evs.projections.audit.gate import find_failures
-    from evs.projections.audit.semantic import lacks_model
 
     if as_json + markdown + (html is not None) > 1:
         raise click.UsageError("Choose one of --json, --markdown and --html.")
@@ -85,9 +80,7 @@ def audit(
     if compaction is not None and at is not None:
         raise click.UsageError("Choose one of --compaction and --at.")
     history = open_history(session)
-    report = auditing.audit(history, semantic=semantic, on_wait=_say_why_slow)
-    if semantic is None and report.matcher == "words" and report.missing and lacks_model():
-        output.remark("Matched by words alone. `evs audit --semantic` downloads the models.")
+    report = auditing.audit(history)
     failed = find_failures(history, report, require, fail_on)
     chosen = None if compaction is None and at is None else report.reduction(compaction, at)
     if as_json:
@@ -116,10 +109,6 @@ def audit(
         output.remark(f"Failed: {line}")
     if failed:
         click.get_current_context().exit(1)
-
-
-def _say_why_slow() -> None:
-    output.remark("The `semantic` models are reading the summaries, which is slow the first time.")
 
 
 def _check_replaceable(name: str) -> None:
@@ -154,7 +143,7 @@ def remind(session: str | None, budget: int, pin: bool, as_json: bool) -> None:
     from evs.projections import audit as auditing
     from evs.projections.audit.note import find_quoted_rules
 
-    report = auditing.audit(open_history(session), on_wait=_say_why_slow)
+    report = auditing.audit(open_history(session))
     note = auditing.build_reminder(report, budget)
     rules = find_quoted_rules(report, note)
     pinned = rules if pin else []

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from evs.cli import output
-from evs.cli.options import find_stream, open_log, session_argument, store_option
+from evs.cli.options import find_stream, open_log, semantic_option, session_argument, store_option
 
 
 @click.command()
@@ -30,13 +30,9 @@ from evs.cli.options import find_stream, open_log, session_argument, store_optio
     default=True,
     help="Import agents' logs as they grow, which is the default.",
 )
-@click.option(
-    "--semantic", is_flag=True, help="Audit with the `semantic` extra, which is much slower."
-)
+@semantic_option
 @store_option
-def serve(
-    session: str | None, port: int | None, browse: bool | None, follow: bool, semantic: bool
-) -> None:
+def serve(session: str | None, port: int | None, browse: bool | None, follow: bool) -> None:
     """Browse sessions in a web viewer, which only this machine can reach.
 
     It opens on the list of sessions, or on SESSION: an id, a prefix of one, or an agent's log file.
@@ -55,9 +51,7 @@ def serve(
     from evs.cli.web.session_cache import SessionCache
 
     first = find_stream(session).session if session else None
-    viewer = Viewer(
-        SessionCache(open_log(), follow=follow, folder=Path.cwd(), semantic=semantic), port
-    )
+    viewer = Viewer(SessionCache(open_log(), follow=follow, folder=Path.cwd()), port)
     click.echo(viewer.url(first))
     output.remark("The viewer is running at that address. Press Ctrl+C to stop it.")
     if sys.stdout.isatty() if browse is None else browse:

@@ -48,15 +48,13 @@ class CachedSession:
 
 
 class SessionCache:
-    def __init__(
-        self, log: Log, *, follow: bool = True, folder: Path | None = None, semantic: bool = False
-    ) -> None:
+    def __init__(self, log: Log, *, follow: bool = True, folder: Path | None = None) -> None:
         """With `follow`, growing logs are imported again, and so are the new ones of `folder`."""
         self.log = log
         self._follow, self._folder = follow, folder
         self._opened = lru_cache(OPEN_SESSIONS_MAX)(lambda stream: CachedSession(log, stream))
         self._audited: Callable[[Stream, int, int], Audit] = lru_cache(OPEN_SESSIONS_MAX)(
-            lambda stream, head, _erasures: audit(History(log, stream, head), semantic=semantic)
+            lambda stream, head, _erasures: audit(History(log, stream, head))
         )
         self._opening, self._auditing, self._following = (threading.Lock() for _ in range(3))
         self._rest_until: dict[str | None, float] = {}

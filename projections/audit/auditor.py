@@ -5,7 +5,7 @@ leaves in its turn, the fact is judged again. So a rewind, which drops the summa
 verdicts, and no reduction looks further back than its own context.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -16,7 +16,6 @@ from evs.projections.audit import sizes
 from evs.projections.audit.claims import ClaimChecker
 from evs.projections.audit.context_index import ContextIndex, IndexedText, SessionIndex
 from evs.projections.audit.facts import SessionFacts, SourceFact, extract_errors
-from evs.projections.audit.meanings import Meanings
 from evs.projections.audit.report import STATEMENTS, WORKING_STATE, Audit, Fact, ReductionReport
 from evs.projections.audit.rework import find_narrowing_push, measure_rework, sum_rework
 from evs.projections.audit.verdicts import Judgement, judge, judge_again
@@ -44,15 +43,12 @@ class _TrackedFact:
 
 
 class Auditor:
-    def __init__(
-        self, history: History, meanings_of: Callable[[list[SourceFact]], Meanings] | None = None
-    ) -> None:
+    def __init__(self, history: History) -> None:
         self._history, self._state = history, history.state
         self._sources = SessionFacts(history)
         spoken = [each for said in self._sources.statements.values() for each in said]
-        self._meanings = meanings_of(spoken) if meanings_of else None
-        self._library = SessionIndex(history, spoken, self._meanings)
-        self._claims = ClaimChecker(history, self._sources, self._meanings)
+        self._library = SessionIndex(history, spoken)
+        self._claims = ClaimChecker(history, self._sources)
         self._remains: dict[str, ContextIndex] = {}
         self._riding: dict[int, list[_TrackedFact]] = {}
         """By the `seq` of the message that they ride on."""
@@ -70,7 +66,7 @@ class Auditor:
         return Audit(
             self._history.session,
             self._history.agent,
-            "semantic" if self._meanings else "words",
+            "words",
             self._missing(shown),
             [claim for claim in claims if claim.seq in shown],
             sum_rework(repeat for report in reports for repeat in report.rework.repeats),

@@ -10,7 +10,6 @@ from evs.projections.audit import cues
 from evs.projections.audit.facts import SessionFacts
 from evs.projections.audit.grammar import ParsedText, wording
 from evs.projections.audit.matcher import NEARLY_QUOTES, Match, MatchQuery, compare, measure_overlap
-from evs.projections.audit.meanings import Meanings
 from evs.projections.audit.passages import Passage, PassageIndex, link_neighbours, split_passages
 from evs.projections.audit.report import Fact
 from evs.projections.audit.sentences import is_question, split_sentences
@@ -20,7 +19,6 @@ from evs.projections.history import History
 # A summary may fairly add detail to what was said, so a small share is support enough.
 _SUPPORTED = 0.3
 _ASSENT_MAX_TOKENS = 25
-_ORIGINALS_MAX = 40
 # What comes under the user's role and is not typed prose: a slash command, a button, the request
 # for the summary itself.
 _ASIDE = re.compile(
@@ -33,8 +31,8 @@ _QUOTATION = re.compile(r'["“]([^"”]{12,})')
 
 
 class ClaimChecker:
-    def __init__(self, history: History, sources: SessionFacts, meanings: Meanings | None) -> None:
-        self._history, self._sources, self._meanings = history, sources, meanings
+    def __init__(self, history: History, sources: SessionFacts) -> None:
+        self._history, self._sources = history, sources
         self._index = PassageIndex()
         self._passages: set[Passage] = set()
         self._read = 0
@@ -64,7 +62,7 @@ class ClaimChecker:
             if best and change:
                 where = {"evidence": best.passage.said.text, "evidence_seq": best.passage.seq}
                 found.append(structs.replace(claim, change=change, **where))
-            elif not ((best and best.share >= _SUPPORTED) or self._is_translated(said)):
+            elif not (best and best.share >= _SUPPORTED):
                 found.append(claim)
         return found
 
@@ -83,14 +81,6 @@ class ClaimChecker:
             if best.share >= _SUPPORTED and not best.change:
                 break
         return best
-
-    def _is_translated(self, said: ParsedText) -> bool:
-        if self._meanings is None:
-            return False
-        spoken = [p for p in self._passages if p.seq in self._sources.statements]
-        spoken.sort(key=lambda p: (not p.prescribes, -p.seq, p.said.text))
-        texts = [p.said.text for p in spoken if len(p.said.terms) > 1 and p.is_prose]
-        return self._meanings.is_among(said.text, texts[:_ORIGINALS_MAX])
 
     def _read_up_to(self, at: int) -> None:
         for record in self._history.state.records[self._read : at]:

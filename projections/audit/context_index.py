@@ -26,10 +26,8 @@ from evs.projections.audit.matcher import (
     measure_overlap,
     pick_best,
 )
-from evs.projections.audit.meanings import Meanings
 from evs.projections.audit.passages import Passage, PassageIndex, split_passages
 from evs.projections.audit.report import STATEMENTS, FactKind
-from evs.projections.audit.weighing import Line
 from evs.projections.history import History
 from evs.projections.view import EMPTY, Entry, View
 
@@ -37,7 +35,6 @@ _PROSE_MAX_CHARS = 200_000
 _LINES_PER_LOOK = 12
 _LINE_REACH_CHARS = 300
 _ECHOED_SHARE = 0.5
-_SUMMARIES_RECONSIDERED, _LINES_RECONSIDERED = 3, 400
 _NOT_ASCII = b"?"
 _TO_WORDS = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256))
 
@@ -76,7 +73,6 @@ class SessionIndex:
 
     history: History
     statements: list[SourceFact]
-    meanings: Meanings | None = None
     index: PassageIndex = field(default_factory=PassageIndex)
     by_word: dict[bytes, set[IndexedText]] = field(default_factory=lambda: defaultdict(set))
     _items: dict[tuple[int, int], IndexedText] = field(default_factory=dict)
@@ -142,14 +138,12 @@ class ContextIndex:
         self._items: set[IndexedText] = set()
         self._unread: set[IndexedText] = set()
         self._passages: set[Passage] = set()
-        self._summaries: dict[IndexedText, None] = {}
 
     def move_to(self, view: View, epoch: Record | None, report: IndexedText | None = None) -> None:
         library = self._library
         left, entered = view.since(self._view)
         for item in [*library.items(left), *self._extras]:
             self._items.discard(item)
-            self._summaries.pop(item, None)
             if item in self._unread:
                 self._unread.discard(item)
             else:
@@ -159,8 +153,6 @@ class ContextIndex:
         for item in [*library.items(entered), *self._extras]:
             self._items.add(item)
             self._unread.add(item)
-            if item.summary:
-                self._summaries[item] = None
 
     def quotation(self, text: str) -> tuple[int, str] | None:
         """The latest place that has this very text as whole words: its `seq` and its line."""
@@ -188,33 +180,13 @@ class ContextIndex:
         if strict or kind not in STATEMENTS:
             return best
         near = (m for m in matches if m.odds <= 0 and self._is_free(m.passage, sought))
-        return self._second_opinion(sought, best) or pick_best(list(near))
+        return best or pick_best(list(near))
 
     def _compared(self, sought: MatchQuery, candidates: list[Passage]) -> list[Match]:
         for passage in candidates:
             if (quoted := match_quotation(sought.said, passage)) and not quoted.change:
                 return [quoted]  # which nothing can better
         return [compare(sought, each, self._library.echoed_by(each)) for each in candidates]
-
-    def _second_opinion(self, sought: MatchQuery, by_words: Match | None) -> Match | None:
-        """With the extra, the models judge whatever only a summary's rewording can keep."""
-        library = self._library
-        if library.meanings is None or len(sought.said.terms) < 2:
-            return by_words
-        agreeing = by_words.passage if by_words and not by_words.change else None
-        if (by_words and by_words.quoted) or (agreeing and not agreeing.in_summary):
-            return by_words
-        latest = islice(reversed(self._summaries), _SUMMARIES_RECONSIDERED)
-        passages = (passage for item in latest for passage in item.passages if passage.said.terms)
-        found = [by_words.passage] if by_words and by_words.passage.in_summary else []
-        lines = []
-        for passage in dict.fromkeys([*found, *islice(passages, _LINES_RECONSIDERED)]):
-            owners = list(library.echoed_by(passage))
-            claimed = any(owner is not sought.said for owner in owners)
-            lines.append(Line(compare(sought, passage, owners), passage is agreeing, claimed))
-        if not lines:
-            return by_words
-        return library.meanings.best(sought, lines) or (None if agreeing else by_words)
 
     def _is_free(self, line: Passage, sought: MatchQuery) -> bool:
         """It is a summary's, speaks for the person, and echoes none of their other statements."""

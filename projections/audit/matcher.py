@@ -153,7 +153,7 @@ def measure_overlap(said: ParsedText, other: ParsedText) -> float:
     return _sum_weights(said, _align_terms(said, other)) / (_sum_weights(said, said.terms) or 1)
 
 
-def measure_crowding(sought: MatchQuery, passage: Passage) -> float:
+def _measure_crowding(sought: MatchQuery, passage: Passage) -> float:
     if sought.rule or passage.under_rules:
         return 0
     return max(0, min(1, log(passage.crowd / _SHORT_SUMMARY, _LONG_SUMMARY / _SHORT_SUMMARY)))
@@ -195,7 +195,7 @@ def _extract_features(sought: MatchQuery, passage: Passage, pairs: dict[str, str
         narrates=passage.narrates,
         lays_nothing_down=sought.rule and not passage.prescribes,
         question=not sought.rule and wants_an_answer(said) and not passage.tells_of_asking,
-        crowded=measure_crowding(sought, passage),
+        crowded=_measure_crowding(sought, passage),
     )
 
 

@@ -117,7 +117,7 @@ class ReductionReport(Struct, frozen=True):
 class Audit(Struct, frozen=True):
     session: str
     agent: str
-    matcher: Literal["words", "semantic"]
+    matcher: Literal["words"]
     missing: list[Fact]
     """What the main thread's context lacks now, `lost` or `unknown`, the most important first."""
     unsupported: list[Fact]

@@ -24,7 +24,7 @@ def test_audit_against_import(bench, log, tmp_path):
             import_paths(other, [largest])
 
     def audited():
-        return audit(History(log, stream), semantic=False)
+        return audit(History(log, stream))
 
     times = bench.race({"evs": audited, "importing it": first_import}, 5)
     bench.compare("Audit the largest real log", times, {})
@@ -48,8 +48,6 @@ def long_story(log, kind, steps):
 @pytest.mark.parametrize("kind", ["pop", "mask"])
 def test_growth(bench, kind):
     with Log(":memory:") as log:
-        large, small = (
-            partial(audit, long_story(log, kind, steps), semantic=False) for steps in (1_000, 100)
-        )
+        large, small = (partial(audit, long_story(log, kind, steps)) for steps in (1_000, 100))
         times = bench.race({"evs": large, "a tenth of them": small}, 3)
     bench.compare(f"Audit 1,000 {kind}s", times, {"a tenth of them": 12})

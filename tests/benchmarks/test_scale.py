@@ -73,8 +73,7 @@ def test_a_long_log(bench, program, tmp_path, fresh, name):
         if name == "import":
             return name, log, "--store", next(fresh)
         target = next(fresh) if name == "export" else sessions[log]
-        options = ["--no-semantic"] if name == "audit" else []
-        return name, target, *options, "--store", log.with_suffix(".db")
+        return name, target, "--store", log.with_suffix(".db")
 
     race_tenfold(bench, program, f"`evs {name}` of a 40 MB log", command, *sessions, rounds=3)
 

@@ -14,7 +14,7 @@ def story(log):
 
 
 def report(story):
-    return audit(story.history, semantic=False)
+    return audit(story.history)
 
 
 def verdicts(story, text=RULE):
