@@ -15,15 +15,10 @@ from evs.eventstore.events import MessageAdded, RecordKept
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.projections.history import History
+from evs.projections.reductions import list_reductions
 from evs.projections.state import Call
+from evs.projections.usage import TOKEN_FIELDS, Usage
 
-TOKEN_FIELDS = (
-    "input_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "output_tokens",
-    "peak_prompt_tokens",
-)
 TITLE_MAX_CHARS = 200
 FRAME_ID_MIN_CHARS = 7
 """A shorter id, such as `f1`, means nothing outside its session."""
@@ -40,10 +35,11 @@ class SessionSummary(Struct, frozen=True):
     agent: str
     folder: str | None
     title: str
-    """The agent's title for it, or else the beginning of the person's first message."""
+    """The agent's title for it, or else the beginning of the user's first message."""
     started: int
     ended: int
     events: int
+    """Its own: those that a fork shares with its parent belong to the parent."""
     calls: int
     compactions: int
     frames: int
@@ -79,14 +75,14 @@ def iter_summaries(
     log: Log, streams: Iterable[Stream] | None = None, on_damage: OnDamage | None = None
 ) -> Iterator[tuple[Stream, SessionSummary]]:
     """Each session by itself, with the calls that it repeats still counted."""
-    return ((stream, digest.summary) for stream, digest in _load_entries(log, streams, on_damage))
+    return ((stream, entry.summary) for stream, entry in _load_entries(log, streams, on_damage))
 
 
 def list_sessions(log: Log, on_damage: OnDamage | None = None) -> list[SessionSummary]:
     """Every session, the latest first."""
     found = list(_load_entries(log, None, on_damage))
     repeats = _find_repeats(log, found)
-    listed = [_without(digest.summary, repeats.get(stream.id, [])) for stream, digest in found]
+    listed = [_subtract_calls(entry.summary, repeats.get(stream.id, [])) for stream, entry in found]
     return sorted(listed, key=lambda summary: (-summary.ended, summary.id))
 
 
@@ -101,9 +97,7 @@ def find_frames(log: Log, prefix: str) -> list[tuple[Stream, str]]:
     if len(prefix) < FRAME_ID_MIN_CHARS:
         return []
     every = _load_entries(log, None, lambda *_: None)
-    found = [
-        (s, frame) for s, digest in every for frame in digest.frames if frame.startswith(prefix)
-    ]
+    found = [(s, frame) for s, entry in every for frame in entry.frames if frame.startswith(prefix)]
     return [pair for pair in found if pair[1] == prefix] or found
 
 
@@ -118,7 +112,7 @@ def _load_entries(
 ) -> Iterator[tuple[Stream, _CatalogEntry]]:
     def compute(stream: Stream, head: int) -> _CatalogEntry:
         history = History(log, stream, head)
-        keys = array("q", [call.key for call in _keyed_calls(history)])
+        keys = array("q", [call.key for call in _list_keyed_calls(history)])
         frames = tuple(
             frame.id
             for frame in history.state.frames.values()
@@ -129,43 +123,40 @@ def _load_entries(
         return _CatalogEntry(summarise_session(history), keys.tobytes(), frames)
 
     chosen = log.sessions() if streams is None else streams
-    return cache.cached(log, "catalog.2", _CatalogEntry, chosen, compute, on_damage)
+    return cache.cached(log, "catalog.3", _CatalogEntry, chosen, compute, on_damage)
 
 
 def summarise_session(history: History) -> SessionSummary:
     """One session's totals. What a fork shares with its parent belongs to the parent."""
     state, info, base = history.state, history.info(), history.stream.base
     own = state.records[base:]
-    calls = _own_calls(history)
-    usages = [call.usage for call in calls if call.usage]
+    usage = Usage()
+    for call in _list_own_calls(history):
+        usage.add_call(call.usage)
+    reductions = [r for r in list_reductions(state) if r.record.seq > base]
     times = [record.time for record in own if record.time] or [history.stream.created]
-    summary = SessionSummary(
+    return SessionSummary(
         id=history.session,
         agent=history.agent,
         folder=info.folder,
-        title=" ".join(beginning(info.title or _first_request(history), TITLE_MAX_CHARS).split()),
+        title=" ".join(
+            beginning(info.title or _find_first_request(history), TITLE_MAX_CHARS).split()
+        ),
         started=min(times),
         ended=max(times),
-        events=state.head,
-        calls=len(calls),
-        compactions=sum(r.kind == "compaction" and r.record.seq > base for r in state.reductions),
+        events=len(own),
+        calls=usage.calls,
+        compactions=sum(reduction.kind == "compaction" for reduction in reductions),
         frames=len(state.frames),
-        input_tokens=sum(usage.input for usage in usages),
-        cache_read_tokens=sum(usage.cache_read for usage in usages),
-        cache_write_tokens=sum(usage.cache_write for usage in usages),
-        output_tokens=sum(usage.output for usage in usages),
-        peak_prompt_tokens=max((usage.prompt for usage in usages), default=0),
         model=next((c.event.model for c in reversed(history.turns()) if c.event.model), None),
         continues=info.continues,
         unread_records=sum(type(record.event) is RecordKept for record in own),
-    )
-    return (
-        structs.replace(summary, **dict.fromkeys(TOKEN_FIELDS)) if calls and not usages else summary
+        **usage.known_tokens(),  # type: ignore[arg-type]
     )
 
 
-def _first_request(history: History) -> str:
-    """The person's first message, or in a subagent's own session the task that it was given."""
+def _find_first_request(history: History) -> str:
+    """The user's first message, or in a subagent's own session the task that it was given."""
     turns, task = history.turns(), None
     for record in history.state.records:
         if isinstance(event := record.event, MessageAdded) and event.role == "user":
@@ -177,13 +168,13 @@ def _first_request(history: History) -> str:
     return history.originals([task])[0].text.strip() if task else ""
 
 
-def _own_calls(history: History) -> list[Call]:
+def _list_own_calls(history: History) -> list[Call]:
     return [call for seq, call in history.state.calls.items() if seq > history.stream.base]
 
 
-def _keyed_calls(history: History) -> list[_KeyedCall]:
+def _list_keyed_calls(history: History) -> list[_KeyedCall]:
     keyed = []
-    for call in _own_calls(history):
+    for call in _list_own_calls(history):
         record, key, usage = call.record, call.event.key, call.usage
         if key is None and history.stream.writer != "import":
             # A dump of a fork holds its parent's calls, made at the same microsecond.
@@ -206,8 +197,8 @@ def _find_repeats(
     """The calls that each stream does not own. Who owns one never depends on the import order."""
     seen: set[int] = set()
     shared: set[int] = set()
-    for _, digest in found:
-        keys = array("q", digest.call_keys)
+    for _, entry in found:
+        keys = array("q", entry.call_keys)
         shared |= seen.intersection(keys)
         seen.update(keys)
     sharing = {s: d.summary for s, d in found if not shared.isdisjoint(array("q", d.call_keys))}
@@ -218,7 +209,7 @@ def _find_repeats(
         "call-keys.1",
         list[_KeyedCall],
         sharing,
-        lambda stream, head: _keyed_calls(History(log, stream, head)),
+        lambda stream, head: _list_keyed_calls(History(log, stream, head)),
     ):
         summary = sharing[stream]
         age = (summary.started, summary.continues is not None, summary.ended, summary.id)
@@ -237,7 +228,7 @@ def _find_repeats(
     return repeats
 
 
-def _without(summary: SessionSummary, calls: list[_KeyedCall]) -> SessionSummary:
+def _subtract_calls(summary: SessionSummary, calls: list[_KeyedCall]) -> SessionSummary:
     if not calls:
         return summary
     repeated = map(sum, zip(*(call.tokens for call in calls), strict=True))

@@ -10,6 +10,7 @@ from evs.eventstore.bodies import CallInfo, Epoch
 from evs.eventstore.events import EpochStarted
 from evs.eventstore.messages import Message, Origin, Role
 from evs.eventstore.records import Record, tools_text
+from evs.projections.calibration import count_unaccounted
 from evs.projections.history import History
 from evs.projections.state import Call, Frame
 from evs.projections.view import Category, Entry, View
@@ -73,11 +74,8 @@ class Context(Struct, frozen=True):
     @property
     def unaccounted_tokens(self) -> int | None:
         """Reported tokens that the log has no text for. None if nothing was reported."""
-        if self.exact:
-            return 0
-        if self.reported_tokens is None:
-            return self.last_unaccounted_tokens
-        return max(0, self.reported_tokens - self.tokens)
+        unaccounted = count_unaccounted(self.reported_tokens, self.tokens, self.exact)
+        return self.last_unaccounted_tokens if unaccounted is None else unaccounted
 
     def by_category(self) -> Counter[Category]:
         totals: Counter[Category] = Counter()
@@ -117,8 +115,8 @@ def context_at(history: History, at: int | None = None, frame: Frame | None = No
     turns = state.turns.get(frame.thread, [])
     call = next((call for call in reversed(turns) if call.record.seq <= seq), None)
     last, gap = call.event if call else None, None
-    if call and call.frame is frame and (usage := state.usage_at(call, seq)) and usage.prompt:
-        gap = max(0, usage.prompt - call.estimated_tokens)
+    if call and call.frame is frame and (usage := state.usage_at(call, seq)):
+        gap = count_unaccounted(usage.prompt, call.estimated_tokens, call.event.exact)
     return Context(
         history.session,
         frame.id,
@@ -134,7 +132,7 @@ def context_at(history: History, at: int | None = None, frame: Frame | None = No
 
 
 def context_of_call(history: History, call: Call) -> Context:
-    """What went into a call."""
+    """Return what went into a call."""
     event = call.event
     epoch, items = _load_contents(history, call.view, call.epoch)
     return Context(
@@ -154,8 +152,23 @@ def context_of_call(history: History, call: Call) -> Context:
     )
 
 
+def count_epoch(epoch: Record | None) -> dict[Category, int]:
+    """Return the estimated tokens of an epoch's system text and tool definitions."""
+    if epoch is None or not isinstance(sizes := epoch.event, EpochStarted):
+        return {}
+    return {"system": sizes.system_tokens, "tools": sizes.tool_tokens}
+
+
+def count_categories(frame: Frame) -> Counter[Category]:
+    """Return the estimated tokens of a frame's context by category, without loading its text."""
+    totals = Counter(count_epoch(frame.epoch))
+    for entry in frame.view.entries():
+        totals[entry.category] += entry.tokens
+    return totals
+
+
 def load_items(history: History, entries: Sequence[Entry]) -> list[ContextItem]:
-    """Entries with their text."""
+    """Return entries with their text."""
     return [
         ContextItem(
             entry.seq,
@@ -178,14 +191,10 @@ def _load_contents(
     items = load_items(history, view.entries())
     if opening is None:
         return None, items
-    sizes, epoch = opening.event, history.body(opening, Epoch)
-    assert isinstance(sizes, EpochStarted)
-    front: list[tuple[Category, str, int]] = [
-        ("system", "\n\n".join(epoch.system), sizes.system_tokens),
-        ("tools", tools_text(epoch.tools), sizes.tool_tokens),
-    ]
+    epoch = history.body(opening, Epoch)
+    texts = {"system": "\n\n".join(epoch.system), "tools": tools_text(epoch.tools)}
     return epoch, [
-        ContextItem(opening.seq, kind, "system", "harness", tokens, kind, preamble=text)
-        for kind, text, tokens in front
-        if text
+        ContextItem(opening.seq, kind, "system", "harness", tokens, kind, preamble=texts[kind])
+        for kind, tokens in count_epoch(opening).items()
+        if texts[kind]
     ] + items

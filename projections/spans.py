@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from evs.eventstore.events import MessageAdded
 from evs.projections.activity import parse_activity
-from evs.projections.calls import EDITS
 from evs.projections.history import History
+from evs.projections.reductions import EDIT_KINDS
 from evs.projections.state import Frame
 from evs.projections.view import Entry
 
@@ -46,7 +46,7 @@ def iter_spans(history: History, repeated: Container[int] = ()) -> Iterator[Span
                 )
             elif left > base:
                 calls = bisect_left(moments, left) - bisect_left(moments, entered)
-                cause = EDITS.get(type(state.records[left - 1].event), "pop")
+                cause = EDIT_KINDS.get(type(state.records[left - 1].event), "pop")
                 yield Span(frame, entry, entered, left, cause, calls)
 
 

@@ -17,12 +17,14 @@ from evs.eventstore import cache
 from evs.eventstore.cache import OnDamage
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
-from evs.projections.calls import CallRow, iter_call_rows, prompts_around
-from evs.projections.catalog import TOKEN_FIELDS, find_repeated_calls
+from evs.projections.calls import CallRow, iter_call_rows
+from evs.projections.catalog import find_repeated_calls
 from evs.projections.history import History
+from evs.projections.reductions import list_reductions, measure_reductions
 from evs.projections.selection import ALL_SESSIONS, Selection, local_day
 from evs.projections.spans import find_result_paths, iter_spans
-from evs.providers.models import ModelCatalog, load_model_catalog
+from evs.projections.usage import Usage, add_costs
+from evs.providers.models import ModelCatalog
 
 Period = Literal["day", "week", "month"]
 
@@ -30,48 +32,37 @@ PERIODS_WANTED_MAX = 31
 
 
 class _Sum(Struct):
-    """Fields that add up. One whose name starts with `peak` keeps the largest."""
+    """Fields that add up."""
 
     def add(self, other: Self) -> None:
         for name in self.__struct_fields__:
-            mine, theirs = getattr(self, name), getattr(other, name)
-            setattr(self, name, max(mine, theirs) if name.startswith("peak") else mine + theirs)
+            setattr(self, name, getattr(self, name) + getattr(other, name))
 
 
-class CallStats(_Sum):
-    calls: int = 0
-    input_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    output_tokens: int = 0
-    peak_prompt_tokens: int = 0
-    known_cost: float = 0.0
-    unpriced_calls: int = 0
+class CallStats(Usage, kw_only=True):
+    """Usage, with how full the window ran and how often it was compacted."""
+
     pressure_sum: float = 0.0
     pressure_calls: int = 0
     """The turns whose window is known."""
     peak_pressure: float = 0.0
     compactions: int = 0
 
-    @property
-    def prompt_tokens(self) -> int:
-        return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
-
-    @property
-    def cost(self) -> float | None:
-        return self.known_cost if self.calls > self.unpriced_calls else None
+    def add(self, other: Self) -> None:
+        super().add(other)
+        self.pressure_sum += other.pressure_sum
+        self.pressure_calls += other.pressure_calls
+        self.peak_pressure = max(self.peak_pressure, other.peak_pressure)
+        self.compactions += other.compactions
 
     @property
     def mean_pressure(self) -> float | None:
         return self.pressure_sum / self.pressure_calls if self.pressure_calls else None
 
     def to_json(self) -> dict[str, Any]:
-        fields = structs.asdict(self)
-        del fields["known_cost"], fields["pressure_sum"], fields["pressure_calls"]
-        if self.calls and not (self.prompt_tokens or self.output_tokens):
-            fields |= dict.fromkeys(TOKEN_FIELDS)
+        fields = structs.asdict(self) | self.known_tokens()
+        del fields["prompt_tokens"], fields["pressure_sum"], fields["pressure_calls"]
         return fields | {
-            "cost": self.cost,
             "mean_pressure": self.mean_pressure,
             "peak_pressure": self.peak_pressure if self.pressure_calls else None,
         }
@@ -85,7 +76,7 @@ class ResultLoad(_Sum, array_like=True):
 
 
 class CompactionStats(_Sum):
-    """Compactions, with reported sizes where both prompts are known and else estimated ones."""
+    """Compactions, their summed sizes, and how many of those are estimates."""
 
     compactions: int = 0
     tokens_before: int = 0
@@ -93,18 +84,18 @@ class CompactionStats(_Sum):
     estimated: int = 0
 
 
-class CacheMisses(_Sum):
+class CacheMisses(Struct):
     calls: int = 0
     tokens: int = 0
-    known_cost: float = 0.0
-    unpriced_calls: int = 0
+    cost: float | None = None
 
-    @property
-    def cost(self) -> float | None:
-        return self.known_cost if self.calls > self.unpriced_calls else None
+    def add(self, other: Self) -> None:
+        self.calls += other.calls
+        self.tokens += other.tokens
+        self.cost = add_costs(self.cost, other.cost)
 
 
-S = TypeVar("S", bound=_Sum)
+S = TypeVar("S", CallStats, ResultLoad, CompactionStats, CacheMisses)
 
 
 class Breakdown(Struct):
@@ -146,20 +137,13 @@ class Stats(Struct):
             "tools": [{"tool": k, **structs.asdict(v)} for k, v in rank_loads(parts.tools, top)],
             "files": [{"path": k, **structs.asdict(v)} for k, v in rank_loads(parts.files, top)],
             "triggers": [{"trigger": k, **structs.asdict(v)} for k, v in parts.compactions.items()],
-            "cache_misses": [
-                {
-                    "cause": cause,
-                    "calls": misses.calls,
-                    "tokens": misses.tokens,
-                    "cost": misses.cost,
-                }
-                for cause, misses in parts.misses.items()
-            ],
+            "cache_misses": [{"cause": k, **structs.asdict(v)} for k, v in parts.misses.items()],
         }
 
 
 def compute_stats(
     log: Log,
+    models: ModelCatalog,
     selection: Selection = ALL_SESSIONS,
     period: Period | None = None,
     on_damage: OnDamage | None = None,
@@ -167,23 +151,25 @@ def compute_stats(
     """The selected sessions on the selected days. Without a `period`, one that fits a screen."""
     whole, sessions = Breakdown(CallStats()), 0
     by_day: dict[date, CallStats] = {}
-    for _, days in _load_breakdowns(log, selection.streams(log, on_damage), on_damage):
+    for _, days in _load_breakdowns(log, models, selection.streams(log, on_damage), on_damage):
         chosen = {day: part for day, part in days.items() if selection.overlaps(day, day)}
         sessions += bool(chosen) or not days
         for day, part in chosen.items():
             whole.add(part)
             if part.total.calls or part.total.compactions:
                 _add(by_day, day, part.total)
-    period = period or _fitting_period(by_day.keys())
+    period = period or _choose_period(by_day.keys())
     periods: dict[date, CallStats] = {}
     for day in sorted(by_day):
         _add(periods, _start_of(period, day), by_day[day])
     return Stats(sessions, period, periods, (min(by_day), max(by_day)) if by_day else None, whole)
 
 
-def usage_by_session(log: Log, on_damage: OnDamage | None = None) -> dict[str, CallStats]:
+def usage_by_session(
+    log: Log, models: ModelCatalog, on_damage: OnDamage | None = None
+) -> dict[str, CallStats]:
     usages: dict[str, CallStats] = {}
-    for stream, days in _load_breakdowns(log, log.sessions(), on_damage):
+    for stream, days in _load_breakdowns(log, models, log.sessions(), on_damage):
         for part in days.values():
             _add(usages, stream.session, part.total)
     return usages
@@ -193,7 +179,7 @@ def rank_loads(loads: Mapping[str, ResultLoad], count: int) -> list[tuple[str, R
     return sorted(loads.items(), key=lambda pair: (-pair[1].carried_tokens, pair[0]))[:count]
 
 
-def _fitting_period(days: Set[date]) -> Period:
+def _choose_period(days: Set[date]) -> Period:
     if len(days) <= PERIODS_WANTED_MAX:
         return "day"
     weeks = {_start_of("week", day) for day in days}
@@ -207,9 +193,9 @@ def _start_of(period: Period, day: date) -> date:
 
 
 def _load_breakdowns(
-    log: Log, streams: list[Stream], on_damage: OnDamage | None
+    log: Log, models: ModelCatalog, streams: list[Stream], on_damage: OnDamage | None
 ) -> Iterator[tuple[Stream, dict[date, Breakdown]]]:
-    models, repeated = load_model_catalog(), find_repeated_calls(log)
+    repeated = find_repeated_calls(log)
 
     def compute(stream: Stream, head: int) -> dict[date, Breakdown]:
         return _DailyBreakdowns(
@@ -219,7 +205,7 @@ def _load_breakdowns(
     named: dict[str, list[Stream]] = defaultdict(list)
     for stream in streams:
         inputs = (models.version, time.tzname, time.timezone, sorted(repeated.get(stream.id, ())))
-        named[f"stats.1.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
+        named[f"stats.2.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
     for name, some in named.items():
         yield from cache.cached(log, name, dict[date, Breakdown], some, compute, on_damage)
 
@@ -238,41 +224,32 @@ class _DailyBreakdowns:
         self._add_compactions()
         self._add_results()
 
-    def _on(self, moment: int) -> Breakdown:
+    def _get_day(self, moment: int) -> Breakdown:
         day = _day_of_minute((moment or self._undated) // 60_000_000, time.timezone)
         if day not in self.days:
             self.days[day] = Breakdown(CallStats())
         return self.days[day]
 
     def _add_call(self, row: CallRow) -> None:
-        day, usage = self._on(row.time), _usage_of(row)
+        day, usage = self._get_day(row.time), _measure_call(row)
         day.total.add(usage)
         _add(day.models, row.model or "unknown", usage)
         if row.number:
             _count(day.categories, {**row.categories, "unaccounted": row.unaccounted_tokens or 0})
         if row.miss_cause and row.missed_tokens:
-            misses = CacheMisses(
-                1, row.missed_tokens, row.miss_cost or 0.0, int(row.miss_cost is None)
-            )
-            _add(day.misses, row.miss_cause, misses)
+            _add(day.misses, row.miss_cause, CacheMisses(1, row.missed_tokens, row.miss_cost))
 
     def _add_compactions(self) -> None:
         state = self._history.state
-        prompts = prompts_around(state)
+        sizes = measure_reductions(state)
         # What comes before a repeated call was repeated too.
         shared = max(self._repeated, default=self._history.stream.base)
-        for reduction in state.reductions:
+        for reduction in list_reductions(state):
             if reduction.kind == "compaction" and reduction.record.seq > shared:
-                day, (before, after) = (
-                    self._on(reduction.record.time),
-                    prompts[reduction.record.seq],
-                )
-                estimate = CompactionStats(
-                    1, reduction.before.tokens, reduction.after.tokens, estimated=1
-                )
-                sizes = CompactionStats(1, before, after) if before and after else estimate
+                day, size = self._get_day(reduction.record.time), sizes[reduction.record.seq]
                 day.total.compactions += 1
-                _add(day.compactions, reduction.trigger, sizes)
+                one = CompactionStats(1, size.before, size.after, int(not size.reported))
+                _add(day.compactions, reduction.trigger, one)
 
     def _add_results(self) -> None:
         history = self._history
@@ -282,7 +259,7 @@ class _DailyBreakdowns:
                 carried[span.entry.seq] += span.entry.tokens * span.calls
         paths = find_result_paths(history)
         for seq, tokens in carried.items():
-            day, load = self._on(history.state.record(seq).time), ResultLoad(1, tokens)
+            day, load = self._get_day(history.state.record(seq).time), ResultLoad(1, tokens)
             _add(day.tools, history.state.entry(seq).added.tool or "unknown", load)
             if seq in paths:
                 _add(day.files, paths[seq], load)
@@ -293,13 +270,9 @@ def _day_of_minute(minute: int, _zone: int) -> date:
     return local_day(minute * 60_000_000)
 
 
-def _usage_of(row: CallRow) -> CallStats:
-    usage = CallStats(1, known_cost=row.cost or 0.0, unpriced_calls=int(row.cost is None))
-    if reported := row.call.usage:
-        usage.input_tokens, usage.output_tokens = reported.input, reported.output
-        usage.cache_read_tokens = reported.cache_read
-        usage.cache_write_tokens = reported.cache_write
-        usage.peak_prompt_tokens = reported.prompt
+def _measure_call(row: CallRow) -> CallStats:
+    usage = CallStats()
+    usage.add_call(row.call.usage, row.cost)
     if row.number and (pressure := row.pressure) is not None:
         usage.pressure_sum = usage.peak_pressure = pressure
         usage.pressure_calls = 1

@@ -1,4 +1,4 @@
-"""Where a session stands: its stack, its live summary, and how full its context is."""
+"""A session's status: its stack, its live summary, and how full its context is."""
 
 from collections import Counter
 
@@ -6,9 +6,12 @@ from msgspec import Struct
 
 from evs.eventstore.bodies import Remark
 from evs.eventstore.events import ContextCompacted, SummaryWritten
+from evs.projections.calibration import Calibration
+from evs.projections.context import count_categories
 from evs.projections.history import History
+from evs.projections.reductions import OUTPUT_NAMES, list_reductions
 from evs.projections.state import Call, Frame, epoch_tokens
-from evs.providers.models import window_of
+from evs.providers.models import ModelCatalog
 
 
 class StackLevel(Struct, frozen=True):
@@ -55,19 +58,21 @@ class SessionStatus(Struct, frozen=True):
     summary: LiveSummary | None
 
 
-def build_status(history: History, frame: Frame, budget: int | None = None) -> SessionStatus:
+def build_status(
+    history: History, frame: Frame, models: ModelCatalog, budget: int | None = None
+) -> SessionStatus:
+    """Return a frame's status. Pressure is against `budget`, or else the model's window."""
     state, entries = history.state, frame.view.entries()
     turns = state.turns.get(frame.thread, [])
-    estimated = tokens = frame.view.tokens + epoch_tokens(frame.epoch)
-    measured = _still_measured(turns, frame)
-    if measured:
-        tokens += measured.prompt_tokens - measured.estimated_tokens
+    estimated = frame.view.tokens + epoch_tokens(frame.epoch)
+    measured = _find_measured_call(turns, frame)
+    tokens = Calibration.anchor(measured).predict(estimated) if measured else estimated
     model = next((call.event.model for call in reversed(turns) if call.event.model), None)
     peak = max((call.prompt_tokens for call in turns if call.event.model == model), default=0)
-    limit = budget or (turns[-1].event.window if turns else None) or window_of(model, peak)
-    categories: Counter[str] = Counter({"system and tools": epoch_tokens(frame.epoch)})
-    for entry in entries:
-        categories[entry.category] += entry.tokens
+    limit = budget or (turns[-1].event.window if turns else None) or models.window(model, peak)
+    categories: Counter[str] = Counter()
+    for category, size in count_categories(frame).items():
+        categories[OUTPUT_NAMES["status"].get(category, category)] += size
     pins = dict.fromkeys(e.added.ref for e in entries if e.added.kind == "pin")
     in_force = [record for seq, record in state.pins.items() if seq in pins]
     goals = [(level, history.goal(level)) for level in frame.stack()]
@@ -83,18 +88,18 @@ def build_status(history: History, frame: Frame, budget: int | None = None) -> S
         round(tokens / limit, 4) if limit else None,
         {name: size for name, size in categories.most_common() if size},
         [pin.text for pin in history.bodies(in_force, Remark)],
-        dict(Counter(r.kind for r in state.reductions if r.frame is frame)),
-        _last_compaction(history, frame),
-        _live_summary(history, frame),
+        dict(Counter(r.kind for r in list_reductions(state) if r.frame is frame)),
+        _find_last_compaction(history, frame),
+        _load_summary(history, frame),
     )
 
 
-def _still_measured(turns: list[Call], frame: Frame) -> Call | None:
+def _find_measured_call(turns: list[Call], frame: Frame) -> Call | None:
     call = next((c for c in reversed(turns) if c.frame is frame and c.reported_tokens), None)
     return call if call and frame.view.shared_with(call.view).length == call.view.length else None
 
 
-def _last_compaction(history: History, frame: Frame) -> LastCompaction | None:
+def _find_last_compaction(history: History, frame: Frame) -> LastCompaction | None:
     for reduction in reversed(history.state.reductions):
         record = reduction.record
         if reduction.frame is frame and isinstance(event := record.event, ContextCompacted):
@@ -105,7 +110,7 @@ def _last_compaction(history: History, frame: Frame) -> LastCompaction | None:
     return None
 
 
-def _live_summary(history: History, frame: Frame) -> LiveSummary | None:
+def _load_summary(history: History, frame: Frame) -> LiveSummary | None:
     record = frame.summary
     if record is None:
         return None

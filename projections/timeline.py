@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from msgspec.structs import astuple
+
 from evs.errors import NotFound
 from evs.eventstore import events as ev
 from evs.eventstore.events import ROOT
 from evs.eventstore.records import Record
 from evs.projections.context import ContextItem, load_items
 from evs.projections.history import History
-from evs.projections.state import Call, Frame, Reduction, epoch_tokens
+from evs.projections.reductions import EDIT_KINDS, list_reductions, measure_reductions
+from evs.projections.state import Call, Frame, epoch_tokens
 from evs.projections.view import EMPTY, View
 
 
@@ -25,6 +28,8 @@ class TimelineMark:
     """A frame's title, or a reduction's trigger."""
     tokens_before: int | None = None
     tokens_after: int | None = None
+    reported: bool = False
+    """Both sizes are reported. Otherwise both are estimates."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,9 @@ def diff_contexts(
     history: History, before: ContextPoint, after: ContextPoint, frame: Frame | None = None
 ) -> ContextDiff:
     left, entered = after.view.since(before.view)
-    marks = list(_marks(history, frame, min(before.seq, after.seq), max(before.seq, after.seq)))
+    marks = list(
+        _iter_marks(history, frame, min(before.seq, after.seq), max(before.seq, after.seq))
+    )
     return ContextDiff(
         before, after, load_items(history, left), load_items(history, entered), marks
     )
@@ -111,7 +118,7 @@ def diff_contexts(
 
 def build_timeline(history: History, frame: Frame | None = None) -> list[TimelineStep]:
     """The calls of the main thread, or of a frame, each with the marks before it."""
-    waiting = list(_marks(history, frame, 0, history.state.head))[::-1]
+    waiting = list(_iter_marks(history, frame, 0, history.state.head))[::-1]
     steps = []
     for call in history.turns(frame):
         marks = []
@@ -121,34 +128,29 @@ def build_timeline(history: History, frame: Frame | None = None) -> list[Timelin
     return [*steps, TimelineStep(waiting[::-1], None)] if waiting else steps
 
 
-def _marks(history: History, only: Frame | None, after: int, upto: int) -> Iterator[TimelineMark]:
+def _iter_marks(
+    history: History, only: Frame | None, after: int, upto: int
+) -> Iterator[TimelineMark]:
     state = history.state
-    reductions = {reduction.record.seq: reduction for reduction in state.reductions}
+    reductions = {reduction.record.seq: reduction for reduction in list_reductions(state)}
+    sizes = measure_reductions(state)
 
     def is_shown(frame: Frame | None) -> bool:
         return frame is not None and (frame is only if only else frame.thread == ROOT)
 
     for record in state.records[after:upto]:
-        event, frame = record.event, state.frames[record.frame]
+        seq, event, frame = record.seq, record.event, state.frames[record.frame]
         if isinstance(event, ev.FramePushed | ev.FramePopped | ev.FrameResumed):
             if is_shown(frame) or is_shown(frame.parent):
                 kind = {ev.FramePushed: "push", ev.FramePopped: "pop"}.get(type(event), "resume")
-                yield TimelineMark(record.seq, kind, history.goal(frame).title)
+                yield TimelineMark(seq, kind, history.goal(frame).title)
         elif not is_shown(frame):
             continue
-        elif reduction := reductions.get(record.seq):
-            yield _reduction_mark(reduction)
-        elif isinstance(event, ev.Rewound):
-            before, now = frame.view_at(record.seq - 1), frame.view_at(record.seq)
-            yield TimelineMark(
-                record.seq, "rewind", f"to event {event.to}", before.tokens, now.tokens
-            )
-        elif isinstance(event, ev.ContextRewritten):
-            before, now = frame.view_at(record.seq - 1), frame.view_at(record.seq)
-            if now.since(before)[0]:  # a new order alone is not worth a mark
-                yield TimelineMark(record.seq, "edit", event.trigger, before.tokens, now.tokens)
-
-
-def _reduction_mark(reduction: Reduction) -> TimelineMark:
-    sizes = reduction.before.tokens, reduction.after.tokens
-    return TimelineMark(reduction.record.seq, reduction.kind, reduction.trigger, *sizes)
+        elif reduction := reductions.get(seq):
+            yield TimelineMark(seq, reduction.kind, reduction.trigger, *astuple(sizes[seq]))
+        elif isinstance(event, ev.Rewound | ev.ContextRewritten):
+            old, new = (point_at(history, at, frame) for at in (seq - 1, seq))
+            # A new order alone is not worth a mark.
+            if isinstance(event, ev.Rewound) or new.view.since(old.view)[0]:
+                detail = f"to event {event.to}" if isinstance(event, ev.Rewound) else event.trigger
+                yield TimelineMark(seq, EDIT_KINDS[type(event)], detail, old.tokens, new.tokens)

@@ -1,7 +1,6 @@
-"""The story of one term: when it entered the context, what it survived, and what removed it."""
+"""The trace of one term: when it entered the context, what it survived, and what removed it."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
@@ -11,13 +10,13 @@ from evs.eventstore import events as ev
 from evs.eventstore.records import Record
 from evs.projections.activity import searchable_text
 from evs.projections.history import History
+from evs.projections.reductions import EDIT_KINDS, OUTPUT_NAMES, number_reductions
 from evs.projections.search import compile_pattern, iter_texts, make_excerpt
-from evs.projections.state import Frame, Reduction, State
+from evs.projections.state import Frame
 from evs.projections.view import EMPTY, Entry, View
 
 _CAUSES: dict[type[ev.Event], str] = {
-    ev.Rewound: "rewind",
-    ev.ContextRewritten: "rewrite",
+    **{event: OUTPUT_NAMES["why"].get(kind, kind) for event, kind in EDIT_KINDS.items()},
     ev.EpochStarted: "system",
     ev.FramePushed: "push",
     ev.FrameResumed: "resume",
@@ -70,12 +69,12 @@ def trace_term(
     """Follow a text, in any case, through the main thread's context or through one frame's."""
     state = history.state
     holders = _TermIndex(history, compile_pattern(term, regex))
-    reductions = {r.record.seq: (r.kind, f"{r.kind} {n}") for r, n in numbered_reductions(state)}
+    reductions = {r.record.seq: (r.kind, f"{r.kind} {n}") for r, n in number_reductions(state)}
     turns: list[TermChange] = []
     held: int | None = None
-    for record, view, epoch in _contexts(history, frame):
+    for record, view, epoch in _iter_contexts(history, frame):
         before, held = held, holders.latest(view, epoch)
-        cause, label = reductions.get(record.seq) or _cause(record)
+        cause, label = reductions.get(record.seq) or _name_cause(record)
         if (before is None) != (held is None):
             change: Literal["entered", "left", "survived"] = "left" if before else "entered"
         elif held and record.seq in reductions:
@@ -98,19 +97,7 @@ def trace_term(
     )
 
 
-def numbered_reductions(state: State) -> Iterator[tuple[Reduction, int]]:
-    """The reductions, counted by kind. A subagent's push is none: its parent keeps all it had."""
-    counts: Counter[str] = Counter()
-    # A thread that made calls and no turn only wrote a title or a summary.
-    errands = {call.frame.thread for call in state.calls.values()} - state.turns.keys()
-    for reduction in state.reductions:
-        event, thread = reduction.record.event, state.frames[reduction.record.frame].thread
-        if thread not in errands and not (isinstance(event, ev.FramePushed) and event.parallel):
-            counts[reduction.kind] += 1
-            yield reduction, counts[reduction.kind]
-
-
-def _cause(record: Record) -> tuple[str, str]:
+def _name_cause(record: Record) -> tuple[str, str]:
     event = record.event
     if isinstance(event, ev.MessageAdded):
         return (
@@ -121,7 +108,9 @@ def _cause(record: Record) -> tuple[str, str]:
     return cause, "a new system text" if cause == "system" else f"a {cause}"
 
 
-def _contexts(history: History, only: Frame | None) -> Iterator[tuple[Record, View, Record | None]]:
+def _iter_contexts(
+    history: History, only: Frame | None
+) -> Iterator[tuple[Record, View, Record | None]]:
     """The context after each event that changed it. A reduction includes what it left behind."""
     state = history.state
     reductions = {reduction.record.seq: reduction for reduction in state.reductions}

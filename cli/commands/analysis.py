@@ -55,13 +55,14 @@ def stats(
     from dataclasses import replace
 
     from evs.cli.views.stats import render
-    from evs.projections.stats import compute_stats as sum_up
+    from evs.projections.stats import compute_stats
+    from evs.providers.models import load_model_catalog
 
     if session is not None:
         selection = replace(selection, session=find_stream(session).session)
     elif not no_import:
         _import_new_logs()
-    found = sum_up(open_log(), selection, period, warn_of_damage)
+    found = compute_stats(open_log(), load_model_catalog(), selection, period, warn_of_damage)
     if as_json:
         output.show_json(found.to_json(top))
     elif found.sessions:

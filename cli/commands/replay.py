@@ -169,11 +169,12 @@ def _show_diff(
 
 def _show_timeline(history: "History", frame: "Frame | None", as_json: bool) -> None:
     from evs.cli.views.replay import render_timeline
-    from evs.projections.calls import list_call_rows
+    from evs.projections.calls import iter_call_rows
     from evs.projections.timeline import build_timeline
+    from evs.providers.models import load_model_catalog
 
     steps = build_timeline(history, frame)
-    rows = {row.seq: row for row in list_call_rows(history.state)}
+    rows = {row.seq: row for row in iter_call_rows(history.state, load_model_catalog())}
     if not as_json:
         output.show(render_timeline(history, steps, rows))
         return

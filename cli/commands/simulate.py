@@ -69,7 +69,7 @@ def simulate(
     """
     from evs.cli.progress import show_progress
     from evs.cli.views import simulation as views
-    from evs.projections.calls import CACHE_LIFE_S, LONG_CACHE_LIFE_S
+    from evs.providers.prompt_cache import CACHE_LIFE_S, LONG_CACHE_LIFE_S
     from evs.runtime import simulation
 
     asked = _parse_variants(

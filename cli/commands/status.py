@@ -28,7 +28,8 @@ def status(session: str | None, budget: int | None, frame: str | None, as_json: 
     """
     from evs.cli.views.budget import render_status
     from evs.projections.status import build_status
+    from evs.providers.models import load_model_catalog
 
     history, within = open_frame(session, frame)
-    found = build_status(history, within or history.state.current, budget)
+    found = build_status(history, within or history.state.current, load_model_catalog(), budget)
     return output.show_json(found) if as_json else output.show(render_status(found, bool(budget)))

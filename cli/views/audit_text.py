@@ -69,11 +69,10 @@ def format_contrast(fact: Fact) -> str | None:
 
 
 def format_sizes(reduction: ReductionReport) -> str:
-    """A reported size is set against a reported one where the log has both. `~` marks estimates."""
-    before = "~" * (not reduction.before_reported) + abbreviate(reduction.tokens_before)
-    if reduction.before_reported and not reduction.after_reported and reduction.next_prompt_tokens:
-        return f"{before} → {abbreviate(reduction.next_prompt_tokens)} at the next call"
-    return f"{before} → {'~' * (not reduction.after_reported)}{abbreviate(reduction.tokens_after)}"
+    """The prompt before and after. `~` marks estimates."""
+    about = "" if reduction.before_reported else "~"
+    sizes = reduction.tokens_before, reduction.tokens_after
+    return " → ".join(about + abbreviate(tokens) for tokens in sizes)
 
 
 def format_replaced(reduction: ReductionReport, max_chars: int = 1_000) -> str:

@@ -163,5 +163,8 @@ def render_timeline(
 def _format_mark(mark: TimelineMark) -> str:
     text = f"{_MARK_SIGNS.get(mark.kind, '✂')} {mark.kind}: {one_line(mark.detail, 70)}"
     if mark.tokens_before is not None:
-        text += f", messages {abbreviate(mark.tokens_before)} → {abbreviate(mark.tokens_after)}"
+        about = "" if mark.reported else "~"
+        text += (
+            f", {about}{abbreviate(mark.tokens_before)} → {about}{abbreviate(mark.tokens_after)}"
+        )
     return click.style(text, fg="magenta") + dim(f"  (event {mark.seq})")

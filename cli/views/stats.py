@@ -180,7 +180,7 @@ def _render_models(parts: Breakdown) -> list[str]:
             abbreviate(usage.output_tokens or None),
             model,
         )
-        for model, usage in sorted(parts.models.items(), key=lambda pair: -pair[1].known_cost)
+        for model, usage in sorted(parts.models.items(), key=lambda pair: -(pair[1].cost or 0))
     ]
     headings = ("cost", "calls", "prompt", "cached", "output", "model")
     return format_table(headings, rows, right="cost,calls,prompt,cached,output")

@@ -20,14 +20,17 @@ from evs.eventstore.records import Stream
 from evs.projections import search as searching
 from evs.projections import why as tracing
 from evs.projections.audit import build_reminder
+from evs.projections.calibration import count_unaccounted
 from evs.projections.catalog import list_sessions, summarise_session
-from evs.projections.context import Context
+from evs.projections.context import Context, count_categories
 from evs.projections.history import History
+from evs.projections.reductions import list_reductions
 from evs.projections.state import Call, Frame
 from evs.projections.stats import CallStats, usage_by_session
 from evs.projections.status import build_status
 from evs.projections.tree import build_tree
 from evs.projections.view import EMPTY
+from evs.providers.models import load_model_catalog
 
 Count = Annotated[int, Meta(ge=0, le=1 << 32)]
 
@@ -51,7 +54,7 @@ def sessions(served: SessionCache) -> Json:
     def note(stream: Stream, error: StoreError) -> None:
         damaged[stream.session] = str(error)
 
-    usages = usage_by_session(served.log, note)
+    usages = usage_by_session(served.log, load_model_catalog(), note)
     listed = []
     for summary in list_sessions(served.log, note):
         usage = usages.get(summary.id, CallStats()).to_json()
@@ -65,8 +68,8 @@ def session(served: SessionCache, session: str) -> Json:
         history = opened.history
         return structs.asdict(summarise_session(history)) | {
             **findings.totals(opened.rows.values(), history.stream.base),
-            "reductions": len(history.state.reductions),
-            "status": build_status(history, history.state.current),
+            "reductions": len(list_reductions(history.state)),
+            "status": build_status(history, history.state.current, load_model_catalog()),
         }
 
 
@@ -157,7 +160,7 @@ def side(
     """The messages on one side of a reduction, oldest first."""
     with served.open(session) as opened:
         history = opened.history
-        found = next((r for r in history.state.reductions if r.record.seq == seq), None)
+        found = next((r for r in list_reductions(history.state) if r.record.seq == seq), None)
         if found is None:
             raise NotFound(f"Session {session} has no reduction at event {seq}.")
         left, entered = found.after.since(found.before)
@@ -236,10 +239,11 @@ def _describe_call(opened: CachedSession, made: Call) -> Json:
 
 
 def _describe_now(history: History, frame: Frame) -> Json:
-    status = build_status(history, frame)
-    sizes = dict(status.categories)
-    sizes["system"] = sizes.get("system", 0) + sizes.pop("system and tools", 0)
-    sizes["unaccounted"] = max(0, status.tokens - status.estimated_tokens)
+    status = build_status(history, frame, load_model_catalog())
+    turns = history.state.turns.get(frame.thread)
+    exact = bool(turns and turns[-1].event.exact)
+    unaccounted = count_unaccounted(status.tokens, status.estimated_tokens, exact)
+    sizes = {**count_categories(frame), "unaccounted": unaccounted}
     return {
         "model": status.model,
         "prompt_tokens": status.tokens,

@@ -11,9 +11,9 @@ from evs.eventstore import events as ev
 from evs.eventstore.bodies import Goal
 from evs.projections.calls import CallRow
 from evs.projections.history import History
+from evs.projections.reductions import number_reductions
 from evs.projections.state import Frame
 from evs.projections.view import Category
-from evs.projections.why import numbered_reductions
 
 Json = dict[str, Any]
 
@@ -69,7 +69,7 @@ def _build_layers(turns: list[CallRow]) -> Iterator[Json]:
 
 def _list_reductions(history: History, thread: Frame, seqs: list[int]) -> Iterator[Json]:
     frames = history.state.frames
-    for reduction, number in numbered_reductions(history.state):
+    for reduction, number in number_reductions(history.state):
         record = reduction.record
         if reduction.kind not in ("push", "pop") and frames[record.frame].thread == thread.id:
             yield {

@@ -15,10 +15,11 @@ from evs.cli.web.chart import Json, build_chart
 from evs.cli.web.redaction import mask_texts
 from evs.eventstore.events import MessageAdded
 from evs.projections.audit import Audit, ReductionReport
-from evs.projections.calls import list_call_rows
+from evs.projections.calls import iter_call_rows
 from evs.projections.catalog import summarise_session
 from evs.projections.history import History
 from evs.projections.search import iter_texts
+from evs.providers.models import load_model_catalog
 
 # Each comes after those that it imports. They share one scope here, so no name may repeat.
 _MODULES = ("format.js", "dom.js", "flame.js", "chart.js", "heading.js", "findings.js", "report.js")
@@ -67,7 +68,8 @@ def render_html(
 
 
 def _build_data(history: History, report: Audit, only: ReductionReport | None) -> Json:
-    rows, summary = list_call_rows(history.state), summarise_session(history)
+    rows = list(iter_call_rows(history.state, load_model_catalog()))
+    summary = summarise_session(history)
     telling = [
         reduction
         for reduction in report.reductions

@@ -14,9 +14,10 @@ from evs.eventstore import fingerprints
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.projections.audit import Audit, audit
-from evs.projections.calls import CallRow, list_call_rows
+from evs.projections.calls import CallRow, iter_call_rows
 from evs.projections.captures import find_frame_snapshots
 from evs.projections.history import History
+from evs.providers.models import load_model_catalog
 from evs.runtime.workspace import steps
 
 OPEN_SESSIONS_MAX = 4
@@ -40,7 +41,7 @@ class CachedSession:
 
     @cached_property
     def rows(self) -> dict[int, CallRow]:
-        return {row.seq: row for row in list_call_rows(self.history.state)}
+        return {row.seq: row for row in iter_call_rows(self.history.state, load_model_catalog())}
 
     def catch_up(self) -> None:
         if self.history.refresh():

@@ -4,7 +4,12 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from evs.projections.calls import CACHE_MIN_TOKENS
+from evs.eventstore.events import UsageReported
+
+CACHE_LIFE_S = 300
+LONG_CACHE_LIFE_S = 3600
+CACHE_MIN_TOKENS = 1024
+"""No provider caches a shorter prompt."""
 
 _MIN_TOKENS = {
     r"claude-(opus-4[-.][56]|haiku-4[-.]5)|gemini-[3-9]": 4096,
@@ -30,7 +35,14 @@ class CacheRules:
     thinks_on_request: bool
     """Thinking is a switch, and flipping it loses the cached messages. Later models choose."""
     sheds_thinking: bool
-    """A turn's thinking is dropped once the person speaks again."""
+    """A turn's thinking is dropped once the user speaks again."""
+
+
+def get_cache_life_s(usage: UsageReported, before: int = CACHE_LIFE_S) -> int:
+    """Return how long a call's cache entry lasts. One that wrote nothing renews what was there."""
+    if not usage.cache_write:
+        return before
+    return LONG_CACHE_LIFE_S if usage.cache_write_1h else CACHE_LIFE_S
 
 
 @cache

@@ -20,9 +20,9 @@ from evs.projections.audit.report import STATEMENTS, WORKING_STATE, Audit, Fact,
 from evs.projections.audit.rework import find_narrowing_push, measure_rework, sum_rework
 from evs.projections.audit.verdicts import Judgement, judge, judge_again
 from evs.projections.history import History
+from evs.projections.reductions import find_epoch_after, measure_reductions, number_reductions
 from evs.projections.state import Frame, Reduction
 from evs.projections.view import EMPTY, Entry, View
-from evs.projections.why import numbered_reductions
 
 # Bounds that keep an audit linear in its log. Past them a statement is still in `Audit.missing`.
 EARLIER_LOSSES_RELISTED = 200
@@ -45,6 +45,7 @@ class _TrackedFact:
 class Auditor:
     def __init__(self, history: History) -> None:
         self._history, self._state = history, history.state
+        self._sizes = measure_reductions(self._state)
         self._sources = SessionFacts(history)
         spoken = [each for said in self._sources.statements.values() for each in said]
         self._library = SessionIndex(history, spoken)
@@ -58,7 +59,7 @@ class Auditor:
         self._at_last_push: dict[str, tuple[View, list[_TrackedFact]]] = {}
 
     def run(self) -> Audit:
-        reports = [self._report(*numbered) for numbered in numbered_reductions(self._state)]
+        reports = [self._report(*numbered) for numbered in number_reductions(self._state)]
         costs = measure_rework(self._state, self._sources, self._removed_by)
         reports = [structs.replace(r, rework=costs.get(r.seq, r.rework)) for r in reports]
         shown = {entry.seq for entry in self._state.current.view.entries()}
@@ -89,7 +90,10 @@ class Auditor:
         facts = [self._fact(each) for each in followed]
         if summary and kind in ("compaction", "pop") and self._speaks_to_person(reduction):
             facts += self._claims.unsupported(summary, summary_seq, record.seq - 1)
-        return sizes.build_reduction_report(self._state, reduction, number, left, summary, facts)
+        size = self._sizes[record.seq]
+        return sizes.build_reduction_report(
+            self._state, reduction, number, size, left, summary, facts
+        )
 
     def _difference(self, reduction: Reduction) -> tuple[list[Entry], list[Entry]]:
         if reduction.kind == "push":  # the whole of the parent's context, which need not be walked
@@ -187,7 +191,7 @@ class Auditor:
         at, event = reduction.record.seq, reduction.record.event
         handed_back = self._library.shelve(IndexedText(at, report, True, True)) if report else None
         remains = self._remains_of(reduction.frame)
-        remains.move_to(reduction.after, sizes.epoch_after(self._state, reduction), handed_back)
+        remains.move_to(reduction.after, find_epoch_after(self._state, reduction), handed_back)
         opaque = isinstance(event, ev.ContextCompacted) and event.opaque
         judged = []
         for each in waiting:

@@ -1,47 +1,29 @@
 """A reduction in figures: when it came, how large the context was, and what it took out."""
 
-from bisect import bisect_right
 from collections import Counter
 
 from evs.eventstore.events import ROOT, ContextCompacted
-from evs.eventstore.records import Record
 from evs.projections.audit.report import Fact, ReductionReport, Replaced
-from evs.projections.state import Call, Reduction, State, epoch_tokens
+from evs.projections.calibration import count_unaccounted
+from evs.projections.reductions import ReductionSize, find_next_call
+from evs.projections.state import Reduction, State
 from evs.projections.view import Entry
-
-
-def next_call(state: State, reduction: Reduction) -> Call | None:
-    turns = state.turns.get(reduction.frame.thread, [])
-    index = bisect_right(turns, reduction.record.seq, key=lambda call: call.record.seq)
-    return turns[index] if index < len(turns) else None
-
-
-def epoch_after(state: State, reduction: Reduction) -> Record | None:
-    """The system text that went with what was left. A compaction often starts a new one."""
-    call = next_call(state, reduction)
-    if call is None:
-        return reduction.frame.epoch
-    same = call.frame is reduction.frame
-    return call.epoch if same else reduction.frame.epoch_at(call.record.seq)
 
 
 def build_reduction_report(
     state: State,
     reduction: Reduction,
     number: int,
+    size: ReductionSize,
     left: list[Entry],
     summary: str | None,
     facts: list[Fact],
 ) -> ReductionReport:
-    record, call = reduction.record, next_call(state, reduction)
-    compacted = record.event if isinstance(record.event, ContextCompacted) else ContextCompacted(())
-    writer = state.frames[record.frame]
-    before = reduction.before.tokens + epoch_tokens(writer.epoch_at(record.seq))
-    after = reduction.after.tokens + epoch_tokens(epoch_after(state, reduction))
+    record, call = reduction.record, find_next_call(state, reduction)
     prompt = call.reported_tokens if call and call.frame is reduction.frame else None
     unaccounted = None
     if call and prompt:
-        unaccounted = 0 if call.event.exact else max(0, prompt - call.estimated_tokens)
+        unaccounted = count_unaccounted(prompt, call.estimated_tokens, call.event.exact)
     return ReductionReport(
         seq=record.seq,
         kind=reduction.kind,
@@ -49,16 +31,16 @@ def build_reduction_report(
         trigger=reduction.trigger,
         time=record.time,
         frame=record.frame,
-        main_thread=writer.thread == ROOT,
+        main_thread=state.frames[record.frame].thread == ROOT,
         call=call.number if call else None,
-        tokens_before=compacted.reported_before or before,
-        tokens_after=compacted.reported_after or after,
-        before_reported=bool(compacted.reported_before),
-        after_reported=bool(compacted.reported_after),
+        tokens_before=size.before,
+        tokens_after=size.after,
+        before_reported=size.reported,
+        after_reported=size.reported,
         next_prompt_tokens=prompt,
         unaccounted_tokens=unaccounted,
         summary=summary,
-        opaque=compacted.opaque,
+        opaque=isinstance(record.event, ContextCompacted) and record.event.opaque,
         replaced=_replaced(reduction, left),
         facts=facts,
     )

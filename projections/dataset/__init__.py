@@ -1,1 +1,1 @@
-"""The store as Parquet tables: their schema, their export, and DuckDB over them."""
+"""The store as tables: their columns (`schema`) and rows (`rows`). `evs.parquet` writes them."""

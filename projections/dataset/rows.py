@@ -9,12 +9,14 @@ from evs.eventstore.bodies import Outcome
 from evs.eventstore.events import ContextCompacted, FramePopped, MessageAdded, UsageReported
 from evs.eventstore.records import Record
 from evs.projections.audit import audit
-from evs.projections.calls import iter_call_rows, prompts_around
+from evs.projections.calls import iter_call_rows
 from evs.projections.catalog import summarise_session
 from evs.projections.dataset.schema import CATEGORY_COLUMNS
 from evs.projections.history import History
+from evs.projections.reductions import list_reductions, measure_reductions
 from evs.projections.spans import BODIES_AT_ONCE, find_result_paths, iter_spans
 from evs.projections.state import Call, Frame, Reduction
+from evs.projections.usage import Usage
 from evs.projections.view import Entry
 from evs.providers.models import ModelCatalog
 
@@ -40,25 +42,14 @@ class SessionRows:
     def _owns(self, call_seq: int) -> bool:
         return call_seq > self._base and call_seq not in self._repeated
 
-    def _costs(self) -> list[float]:
-        priced = (
-            self._models.cost(call.event.model, call.usage, call.record.time)
-            for call in self._calls
-            if call.usage
-        )
-        return [cost for cost, _ in priced if cost is not None]
-
     def sessions(self) -> Iterator[TableRow]:
         history, summary = self._history, summarise_session(self._history)
         parent = history.stream.parent
-        usages = [call.usage for call in self._calls if call.usage]
-        totals = [
-            sum(usage.input for usage in usages),
-            sum(usage.cache_read for usage in usages),
-            sum(usage.cache_write for usage in usages),
-            sum(usage.output for usage in usages),
-        ]
-        costs = self._costs()
+        usage = Usage()
+        for call in self._calls:
+            cost = call.usage and self._models.cost(call.event.model, call.usage, call.record.time)
+            usage.add_call(call.usage, cost[0] if cost else None)
+        tokens = usage.known_tokens() | {"peak_prompt_tokens": summary.peak_prompt_tokens}
         yield (
             self._session,
             summary.agent,
@@ -69,15 +60,14 @@ class SessionRows:
             summary.ended,
             summary.continues if parent is None else history.log.stream(parent).session,
             self._base or None,
-            summary.events - self._base,
-            len(self._calls),
+            summary.events,
+            usage.calls,
             len(self._repeated),
             summary.compactions,
             summary.frames,
-            *([None] * len(totals) if self._calls and not usages else totals),
-            summary.peak_prompt_tokens,
-            sum(costs) if costs else None,
-            len(self._calls) - len(costs),
+            *tokens.values(),
+            usage.cost,
+            usage.unpriced_calls,
         )
 
     def frames(self) -> Iterator[TableRow]:
@@ -111,7 +101,7 @@ class SessionRows:
 
     def messages(self) -> Iterator[TableRow]:
         paths = find_result_paths(self._history) if self._content else {}
-        for records, entries in self._some_messages():
+        for records, entries in self._batch_messages():
             texts: list[Any] = [None] * len(entries)
             if self._content:
                 texts = [message.text for message in self._history.messages(entries)]
@@ -134,7 +124,7 @@ class SessionRows:
                     text,
                 )
 
-    def _some_messages(self) -> Iterator[tuple[list[Record], list[Entry]]]:
+    def _batch_messages(self) -> Iterator[tuple[list[Record], list[Entry]]]:
         """The messages in groups whose bodies fit in memory together."""
         records: list[Record] = []
         entries: list[Entry] = []
@@ -200,9 +190,9 @@ class SessionRows:
             )
 
     def reductions(self) -> Iterator[TableRow]:
-        prompts = prompts_around(self._state)
-        for reduction in self._state.reductions:
-            record, before, after = reduction.record, reduction.before, reduction.after
+        sizes = measure_reductions(self._state)
+        for reduction in list_reductions(self._state):
+            record, size = reduction.record, sizes[reduction.record.seq]
             if record.seq > self._base:
                 yield (
                     self._session,
@@ -211,11 +201,11 @@ class SessionRows:
                     reduction.frame.id,
                     reduction.kind,
                     reduction.trigger,
-                    before.length,
-                    after.length,
-                    before.tokens,
-                    after.tokens,
-                    *prompts.get(record.seq, (None, None)),
+                    reduction.before.length,
+                    reduction.after.length,
+                    size.before,
+                    size.after,
+                    *((size.before, size.after) if size.reported else (None, None)),
                     self._summary(reduction) if self._content else None,
                 )
 
@@ -230,7 +220,7 @@ class SessionRows:
     def facts(self) -> Iterator[TableRow]:
         if not self._state.reductions:
             return
-        for reduction in audit(self._history, semantic=False).reductions:
+        for reduction in audit(self._history).reductions:
             if reduction.seq > self._base:
                 for fact in reduction.facts:
                     yield (

@@ -9,7 +9,7 @@ import pyarrow as pa
 from evs.errors import EvsError
 from evs.projections.view import Category
 
-VERSION = 1
+VERSION = 2
 """Raised when a column or its meaning changes. An export then rewrites everything."""
 
 _TYPES = {
@@ -67,12 +67,12 @@ _USAGE = (
 CATEGORY_COLUMNS: dict[Category, tuple[str, str]] = {
     "system": ("system_tokens", "the system text"),
     "tools": ("tool_definition_tokens", "tool definitions"),
-    "person": ("person_tokens", "the person's messages"),
+    "person": ("person_tokens", "the user's messages"),
     "model": ("model_tokens", "the model's replies"),
     "thinking": ("thinking_tokens", "the model's reasoning"),
     "tool_calls": ("tool_call_tokens", "replies that call tools"),
     "tool_results": ("tool_result_tokens", "tool results"),
-    "harness": ("harness_tokens", "reminders and other text from the harness"),
+    "harness": ("harness_tokens", "reminders and other text that the agent injected"),
     "summary": ("summary_tokens", "summaries and outlines"),
 }
 
@@ -196,7 +196,7 @@ SPANS = _table(
 
 REDUCTIONS = _table(
     "reductions",
-    "One row for each event that took something out of a context.",
+    "One row for each reduction that `evs audit` lists.",
     _SEQ,
     _TIME,
     ("frame", "text", "The frame whose context results: a push's child, a pop's parent."),
@@ -204,10 +204,10 @@ REDUCTIONS = _table(
     ("trigger", "text", "What set it off, such as `auto` or `manual`."),
     ("messages_before", "integer", "Messages in the context before it."),
     ("messages_after", "integer", "And after it."),
-    ("tokens_before", "integer", "Estimated: their size before it."),
-    ("tokens_after", "integer", "Estimated: and after it."),
-    ("prompt_before", "integer", "Reported: for a compaction, the frame's last prompt before it."),
-    ("prompt_after", "integer", "Reported: for a compaction, the frame's first prompt after it."),
+    ("tokens_before", "integer", "The prompt before it: `prompt_before`, or else an estimate."),
+    ("tokens_after", "integer", "The prompt after it: `prompt_after`, or else an estimate."),
+    ("prompt_before", "integer", "Reported: the prompt before a compaction, if both sides are."),
+    ("prompt_after", "integer", "Reported: the prompt after it. Null when `prompt_before` is."),
     ("summary", "content", "The summary of a compaction or a pop, if the log shows it."),
 )
 

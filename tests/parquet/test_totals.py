@@ -13,6 +13,7 @@ from evs.parquet.queries import connect_dataset
 from evs.parquet.writer import export_dataset
 from evs.projections.dataset.schema import TABLES
 from evs.projections.stats import compute_stats, rank_loads
+from evs.providers.models import load_model_catalog
 from tests.support.priced_sessions import worked
 from tests.support.requirements import CORPUS, corpus_facts, require
 
@@ -42,7 +43,7 @@ def test_the_corpus_adds_up_to_its_independent_counts(log, tmp_path):
     compactions = sum(facts["compactions"] for facts in files)
     assert db.sql("SELECT count(*) FROM compactions").fetchall() == [(compactions,)]
 
-    parts = compute_stats(log).breakdown
+    parts = compute_stats(log, load_model_catalog()).breakdown
     assert [getattr(parts.total, column) for column in USAGE.values()] == tokens
     assert db.sql("SELECT sum(cost) FROM calls").fetchall() == [(pytest.approx(parts.total.cost),)]
     fill = db.sql("SELECT category, tokens FROM window_fill WHERE tokens > 0").fetchall()

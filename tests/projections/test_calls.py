@@ -5,9 +5,10 @@ import pytest
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.records import draft_epoch, draft_mask
-from evs.projections.calls import list_call_rows, prompts_around
+from evs.projections.calls import iter_call_rows
 from evs.projections.context import context_of_call
 from evs.projections.spans import iter_spans
+from evs.providers.models import load_model_catalog
 from tests.support.priced_sessions import PricedSession, use_toy_prices
 
 
@@ -20,6 +21,10 @@ def story(log, tmp_path, monkeypatch):
     story.result = story.use_tool("c1", "output " * 500)
     story.paid(write=20_000)
     return story
+
+
+def list_rows(state):
+    return list(iter_call_rows(state, load_model_catalog()))
 
 
 def eventful(story):
@@ -38,7 +43,7 @@ def eventful(story):
 
 def test_running_totals_equal_a_replay_of_each_call(story):
     history = eventful(story)
-    for row in list_call_rows(history.state):
+    for row in list_rows(history.state):
         items = context_of_call(history, row.call).items
         assert +Counter(row.categories) == context_of_call(history, row.call).by_category()
         results = sum(item.tokens for item in items if item.category == "tool_results")
@@ -56,12 +61,11 @@ def test_spans_weigh_what_the_calls_carried(story):
         ("detour", "mask", 0),
         ("detour", "pop", 1),
     ]
-    assert list(prompts_around(history.state).values()) == [(20_000, 3_000)]
 
 
 def test_a_hit_has_pressure_cost_and_gap(story):
     story.paid(read=20_000, write=5_000)
-    first, row = list_call_rows(story.history.state)
+    first, row = list_rows(story.history.state)
     assert (first.miss_cause, first.missed_tokens, first.idle_s) == ("first", 0, None)
     assert (row.pressure, row.idle_s, row.miss_cause) == (0.25, 120, None)
     assert row.cost == pytest.approx(0.002 + 0.01 + 0.001)
@@ -83,7 +87,7 @@ def test_a_hit_has_pressure_cost_and_gap(story):
 def test_a_miss_has_its_cause_and_its_cost(story, cause, change):
     change(story)
     story.paid(read=5_000, write=16_000)
-    row = list_call_rows(story.history.state)[-1]
+    row = list_rows(story.history.state)[-1]
     assert (row.miss_cause, row.missed_tokens) == (cause, 15_000)
     assert row.miss_cost == pytest.approx(15_000 * (2 - 0.1) / 1e6)
 
@@ -94,12 +98,12 @@ def test_an_hours_cache_outlasts_a_short_pause_but_not_another_model(story):
     story.paid(write=21_000)
     story.paid(write=21_000, model="toy-2")
     story.paid(input=21_000, model="toy-3")
-    causes = [row.miss_cause for row in list_call_rows(story.history.state)]
+    causes = [row.miss_cause for row in list_rows(story.history.state)]
     assert causes[2:] == ["unknown", "model", "uncached"]
 
 
 def test_a_call_without_usage_is_estimated_and_has_no_cost(story):
     story.call(model="toy")
-    row = list_call_rows(story.history.state)[-1]
+    row = list_rows(story.history.state)[-1]
     assert (row.reported, row.cost, row.unaccounted_tokens) == (False, None, None)
     assert row.prompt_tokens == row.call.estimated_tokens

@@ -2,7 +2,8 @@ import pytest
 
 from evs.eventstore import events as ev
 from evs.eventstore.records import Draft
-from evs.projections.catalog import TOKEN_FIELDS, list_sessions
+from evs.projections.catalog import list_sessions
+from evs.projections.usage import TOKEN_FIELDS
 from tests.support.session_builder import START_US, SessionBuilder
 
 

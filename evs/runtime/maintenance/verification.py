@@ -17,6 +17,7 @@ from evs.migrations import triggers
 from evs.projections.catalog import list_sessions
 from evs.projections.state import State
 from evs.projections.stats import compute_stats
+from evs.providers.models import load_model_catalog
 
 PAGE_EVENTS = 500
 
@@ -93,7 +94,7 @@ def rebuild(log: Log) -> RebuildResult:
 
 def _derive(log: Log, on_damage: cache.OnDamage) -> int:
     """Run each projection that keeps digests, and count the sessions."""
-    compute_stats(log, on_damage=on_damage)
+    compute_stats(log, load_model_catalog(), on_damage=on_damage)
     return len(list_sessions(log, on_damage))
 
 

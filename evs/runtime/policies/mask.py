@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from evs.eventstore.events import MessagesMasked
 from evs.eventstore.records import Draft, draft_mask
-from evs.projections.calls import CACHE_LIFE_S, LONG_CACHE_LIFE_S
 from evs.projections.view import Entry
+from evs.providers.prompt_cache import CACHE_LIFE_S, LONG_CACHE_LIFE_S
 from evs.runtime.policies.cuts import recall_hint
 from evs.runtime.policies.situation import UNLIMITED, Situation, check_range
 

@@ -7,6 +7,7 @@ from math import ceil
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.records import Record, tools_text
 from evs.eventstore.tokens import estimate_tokens
+from evs.projections.calibration import Calibration
 from evs.projections.history import History
 from evs.projections.state import Call, Frame, epoch_tokens
 from evs.projections.view import Entry, View
@@ -15,9 +16,6 @@ Tokenizer = Callable[[str], int]
 Counts = dict[tuple[int, int], int]
 """What a tokenizer counted, by the `seq` of a text and of the event that changed it."""
 
-# A provider adds some hundred tokens of its own, which would dominate a small request's ratio.
-DAMPING_TOKENS = 1_000
-SCALE_MIN, SCALE_MAX = 0.5, 2.5
 _RECENT_CALLS = 8
 _COUNTS_MAX = 50_000
 
@@ -59,11 +57,8 @@ class Meter:
         counted = call.estimated_tokens
         if self._tokenizer:
             counted = sum(self._count(call.view.entries())) + self._count_epoch(call.epoch)
-        reported = call.prompt_tokens
-        if reported < counted * SCALE_MIN:  # a server that cut the prompt, or counts a part of it
-            return
-        self.scale = min(SCALE_MAX, (reported + DAMPING_TOKENS) / (counted + DAMPING_TOKENS))
-        self.overhead = min(DAMPING_TOKENS, max(0, ceil(reported - self.scale * counted)))
+        fit = Calibration.fit_request(call.prompt_tokens, counted)
+        self.scale, self.overhead = fit.scale, fit.overhead
 
     def _count(self, entries: Sequence[Entry]) -> list[int]:
         if self._tokenizer is None:

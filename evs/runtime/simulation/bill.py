@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from evs.eventstore.events import ROOT, UsageReported
+from evs.projections.calibration import Calibration
 from evs.projections.state import epoch_tokens
 from evs.providers.models import ModelCatalog
 from evs.runtime.simulation.cache import Prompt, PromptCache
 from evs.runtime.simulation.habits import CacheSettings
 from evs.runtime.simulation.results import Prediction, Result
 from evs.runtime.simulation.script import CallAction, ThreadScript
-from evs.runtime.simulation.sizes import Sizes
 
 UNKNOWN_WINDOW_TOKENS = 200_000
 
@@ -31,7 +31,7 @@ class Conditions:
 class Bill:
     result: Result
     thread: ThreadScript
-    sizes: Sizes
+    calibration: Calibration
     habits: CacheSettings
     conditions: Conditions
     budget: int | None
@@ -78,8 +78,8 @@ class Bill:
         for called in self.thread.calls:
             call = called.call
             if call.event.purpose in ("turn", "summary"):
-                tokens = call.reported_tokens or self.sizes.of(call.estimated_tokens)
-                opening = min(tokens, self.sizes.of(epoch_tokens(call.epoch)))
+                tokens = call.reported_tokens or self.calibration.predict(call.estimated_tokens)
+                opening = min(tokens, self.calibration.predict(epoch_tokens(call.epoch)))
                 usage = self.turn(called, Prompt(call.frame, call.view, tokens, opening))
             else:
                 usage = self.aside(called)
@@ -92,9 +92,8 @@ class Bill:
         return usage
 
     def _cost(self, called: CallAction, usage: UsageReported) -> float | None:
-        return self.conditions.models.cost(called.call.event.model, usage, called.call.record.time)[
-            0
-        ]
+        call = called.call
+        return self.conditions.models.cost(call.event.model, usage, call.record.time)[0]
 
     def _check(self, called: CallAction, predicted: UsageReported, reported: UsageReported) -> None:
         checks = self.result.checks

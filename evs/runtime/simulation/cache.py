@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from evs.eventstore.events import UsageReported
-from evs.projections.calls import CACHE_LIFE_S
 from evs.projections.state import Frame
 from evs.projections.view import View
 from evs.providers.models import ModelCatalog
-from evs.providers.prompt_cache import NO_WRITE_CHARGE, CacheRules, get_cache_rules
+from evs.providers.prompt_cache import CACHE_LIFE_S, NO_WRITE_CHARGE, CacheRules, get_cache_rules
 from evs.runtime.simulation.habits import CacheSettings
 from evs.runtime.simulation.script import CallAction
 

@@ -7,8 +7,10 @@ from evs.eventstore.cache import OnDamage
 from evs.eventstore.location import MEMORY
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
+from evs.projections.calibration import Calibration
 from evs.projections.catalog import find_repeated_calls
 from evs.projections.history import History
+from evs.projections.reductions import list_reductions
 from evs.providers.models import load_model_catalog
 from evs.runtime.simulation.bill import Bill, Conditions
 from evs.runtime.simulation.frames import add_frames, remove_frames
@@ -17,7 +19,6 @@ from evs.runtime.simulation.replay import Replay
 from evs.runtime.simulation.rereads import TermUsage
 from evs.runtime.simulation.results import Result
 from evs.runtime.simulation.script import read_scripts
-from evs.runtime.simulation.sizes import Sizes
 from evs.runtime.simulation.variants import RECORDED, Variant
 from evs.runtime.store import Store
 
@@ -62,11 +63,11 @@ def _run(history: History, variants: Sequence[Variant], conditions: Conditions) 
     replays = any(variant.policy != RECORDED for variant in variants)
     with Store(MEMORY) as scratch:
         for thread in read_scripts(history):
-            sizes = Sizes.fitted([called.call for called in thread.calls])
+            calibration = Calibration.fit_thread(called.call for called in thread.calls)
             habits = CacheSettings.of(history, thread, conditions.cache_life_s)
             uses = TermUsage(history, thread) if replays else None
             for variant, result in zip(variants, results, strict=True):
-                bill = Bill(result, thread, sizes, habits, conditions, variant.budget)
+                bill = Bill(result, thread, calibration, habits, conditions, variant.budget)
                 if uses is None or variant.policy == RECORDED:
                     bill.as_recorded()
                 else:
@@ -88,7 +89,7 @@ def _empty_result(history: History, variant: Variant) -> Result:
     pushed = [frame for frame in state.frames.values() if frame.pushed]
     result.frames = sum(frame.id == frame.thread for frame in pushed)
     if variant.policy == RECORDED:
-        kinds = [reduction.kind for reduction in state.reductions]
+        kinds = [reduction.kind for reduction in list_reductions(state)]
         result.masks, result.compactions = kinds.count("mask"), kinds.count("compaction")
         result.frames = len(pushed)
     return result

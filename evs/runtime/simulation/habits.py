@@ -8,9 +8,8 @@ from typing import Self
 from evs.eventstore.bodies import CallInfo
 from evs.eventstore.events import ROOT, SessionStarted
 from evs.eventstore.messages import Thinking
-from evs.projections.calls import CACHE_LIFE_S, LONG_CACHE_LIFE_S
 from evs.projections.history import History
-from evs.providers.prompt_cache import get_cache_rules
+from evs.providers.prompt_cache import CACHE_LIFE_S, LONG_CACHE_LIFE_S, get_cache_rules
 from evs.runtime.simulation.script import CallAction, MessageAction, ThreadScript
 
 # On a subscription, Claude Code asks for an hour on its main thread. This is the first release

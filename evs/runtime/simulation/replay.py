@@ -108,8 +108,10 @@ class Replay:
 
     def _open(self, called: CallAction) -> None:
         """Stand in for the system text and the tools with blanks of their size, logged or not."""
-        sizes, frame = self._bill.sizes, self._state.current
-        tokens = self._bill.thread.opening_tokens(called) + round(sizes.unlogged / sizes.scale)
+        calibration, frame = self._bill.calibration, self._state.current
+        tokens = self._bill.thread.opening_tokens(called) + round(
+            calibration.overhead / calibration.scale
+        )
         if self._openings.get(frame) != tokens:
             self._openings[frame] = tokens
             blanks = " " * int(tokens * BYTES_PER_TOKEN)
@@ -131,14 +133,14 @@ class Replay:
         return self._prompt(frame, frame.view)
 
     def _prompt(self, frame: Frame, view: View) -> Prompt:
-        scale, opening = self._bill.sizes.scale, epoch_tokens(frame.epoch)
+        scale, opening = self._bill.calibration.scale, epoch_tokens(frame.epoch)
         return Prompt(frame, view, round(scale * (opening + view.tokens)), round(scale * opening))
 
     def _read_again(self, called: CallAction, prompt: Prompt, readings: list[Reread]) -> None:
         """One more call asks for all of it, and the results then stay like any others."""
         pairs = [r.messages(f"again-{self._state.head}-{n}") for n, r in enumerate(readings)]
         asks = [draft_message(ask) for ask, _ in pairs]
-        scale, result = self._bill.sizes.scale, self._bill.result
+        scale, result = self._bill.calibration.scale, self._bill.result
         self._record(called, self._bill.extra(called, prompt, sum(map(_tokens, asks))))
         for ask in asks:
             self._at_hand.note(self._add(ask), frozenset())
@@ -164,7 +166,7 @@ class Replay:
             by_policy = getattr(event, "summariser", None) is not None
             if by_policy and self._bill.conditions.model_summaries:
                 written = getattr(event, "summary", None) or reduction.record.seq + 1
-                output = round(self._bill.sizes.scale * self._state.entry(written).tokens)
+                output = round(self._bill.calibration.scale * self._state.entry(written).tokens)
                 frame = self._state.frames[reduction.record.frame]
                 self._bill.extra(called, self._prompt(frame, reduction.before), output)
 

@@ -1,32 +1,23 @@
 """What a simulation finds: for each session and variant, and summed over the sessions."""
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from statistics import median
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from evs.eventstore.events import UsageReported
+from evs.projections.usage import Usage, add_costs
 from evs.runtime.simulation.variants import RECORDED
 
 CHECKED = ("cache_read_tokens", "cache_write_tokens", "cost")
 
 
-class Figures(Struct, kw_only=True):
+class Figures(Usage, kw_only=True):
     """Every figure is a prediction. Subagents count, and so do the calls that read again."""
 
     policy: str
     setting: str | None = None
     value: float | None = None
-    peak_prompt_tokens: int = 0
-    prompt_tokens: int = 0
-    cost: float | None = None
-    """US dollars, of the calls to models with a known price. None if there are none."""
-    input_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    output_tokens: int = 0
-    calls: int = 0
-    unpriced_calls: int = 0
     over_budget_calls: int = 0
     reread_calls: int = 0
     reread_tokens: int = 0
@@ -34,17 +25,6 @@ class Figures(Struct, kw_only=True):
     compactions: int = 0
     frames: int = 0
     """Those that were pushed, subagents among them."""
-
-    def add_call(self, usage: UsageReported, cost: float | None) -> None:
-        self.calls += 1
-        self.peak_prompt_tokens = max(self.peak_prompt_tokens, usage.prompt)
-        self.prompt_tokens += usage.prompt
-        self.input_tokens += usage.input
-        self.cache_read_tokens += usage.cache_read
-        self.cache_write_tokens += usage.cache_write
-        self.output_tokens += usage.output
-        self.unpriced_calls += cost is None
-        self.cost = _sum([self.cost, cost])
 
 
 class Prediction(Struct, frozen=True):
@@ -64,9 +44,9 @@ class Prediction(Struct, frozen=True):
 class Result(Figures, kw_only=True):
     session: str
     agent: str
-    prompts: list[int] = []
+    prompts: list[int] = field(default_factory=list)
     """The size of each of the main thread's recorded turns."""
-    checks: dict[str, Prediction] = {}
+    checks: dict[str, Prediction] = field(default_factory=dict)
     """On `recorded`: cache reads, cache writes and cost."""
 
 
@@ -91,7 +71,7 @@ class Total(Figures, kw_only=True):
     validation: dict[str, Accuracy] | None = None
 
 
-_SUMMED = Figures.__struct_fields__[Figures.__struct_fields__.index("prompt_tokens") :]
+_COUNTS = Figures.__struct_fields__[Figures.__struct_fields__.index("over_budget_calls") :]
 
 
 def totals(results: Iterable[Result]) -> list[Total]:
@@ -106,9 +86,11 @@ def totals(results: Iterable[Result]) -> list[Total]:
 def _total(group: list[Result], recorded: dict[str, Result]) -> Total:
     first, peaks = group[0], [result.peak_prompt_tokens for result in group]
     total = Total(policy=first.policy, setting=first.setting, value=first.value)
-    for name in _SUMMED:
-        setattr(total, name, _sum(getattr(result, name) for result in group))
-    total.sessions, total.peak_prompt_tokens = len(group), max(peaks)
+    for result in group:
+        Usage.add(total, result)
+    for name in _COUNTS:
+        setattr(total, name, sum(getattr(result, name) for result in group))
+    total.sessions = len(group)
     total.mean_peak_prompt_tokens = round(sum(peaks) / len(group))
     if pairs := [(r, recorded[r.session]) for r in group if r.session in recorded]:
         total.peak_ratio = _ratio(pairs, "peak_prompt_tokens")
@@ -132,10 +114,5 @@ def _accuracy(group: list[Result], name: str) -> Accuracy | None:
 
 
 def _ratio(pairs: Sequence[tuple[Result, Result]], name: str) -> float | None:
-    own, recorded = (_sum(getattr(pair[side], name) for pair in pairs) for side in (0, 1))
+    own, recorded = (reduce(add_costs, (getattr(p[side], name) for p in pairs)) for side in (0, 1))
     return own / recorded if own is not None and recorded else None
-
-
-def _sum(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
