@@ -88,11 +88,13 @@ class CacheMisses(Struct):
     calls: int = 0
     tokens: int = 0
     cost: float | None = None
+    unpriced_calls: int = 0
 
     def add(self, other: Self) -> None:
         self.calls += other.calls
         self.tokens += other.tokens
         self.cost = add_costs(self.cost, other.cost)
+        self.unpriced_calls += other.unpriced_calls
 
 
 S = TypeVar("S", CallStats, ResultLoad, CompactionStats, CacheMisses)
@@ -237,7 +239,8 @@ class _DailyBreakdowns:
         if row.number:
             _count(day.categories, {**row.categories, "unaccounted": row.unaccounted_tokens or 0})
         if row.miss_cause and row.missed_tokens:
-            _add(day.misses, row.miss_cause, CacheMisses(1, row.missed_tokens, row.miss_cost))
+            miss = CacheMisses(1, row.missed_tokens, row.miss_cost, int(row.miss_cost is None))
+            _add(day.misses, row.miss_cause, miss)
 
     def _add_compactions(self) -> None:
         state = self._history.state

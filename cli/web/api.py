@@ -243,11 +243,11 @@ def _describe_now(history: History, frame: Frame) -> Json:
     turns = history.state.turns.get(frame.thread)
     exact = bool(turns and turns[-1].event.exact)
     unaccounted = count_unaccounted(status.tokens, status.estimated_tokens, exact)
-    sizes = {**count_categories(frame), "unaccounted": unaccounted}
+    sizes = [*count_categories(frame).items(), ("unaccounted", unaccounted)]
     return {
         "model": status.model,
         "prompt_tokens": status.tokens,
         "reported": False,
         "window": status.limit,
-        "sizes": {name: tokens for name, tokens in sizes.items() if tokens},
+        "sizes": {name: tokens for name, tokens in sizes if tokens},
     }
