@@ -1,4 +1,4 @@
-"""What a summary attributes to the person, checked against all that the person had said."""
+"""What a summary attributes to the user, checked against all that the user had said."""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ class ClaimChecker:
         self._last_reply: int | None = None
         self._has_spoken = False
         self._adopted: list[int] = []
-        """Messages that speak for the person too, unread until their own words do not suffice."""
+        """Messages that speak for the user too, unread until their own words do not suffice."""
 
     def unsupported(self, summary: str, seq: int, at: int) -> list[Fact]:
         """The claims of the summary in message `seq` that nothing before event `at` bears out."""
@@ -49,10 +49,10 @@ class ClaimChecker:
         time = self._history.record(at).time
         found = []
         for text, said in claims.items() if self._passages or self._adopted else ():
-            best = self._nearest(said)
+            best = self._find_nearest(said)
             if self._adopted and not (best and best.share >= _SUPPORTED and not best.change):
                 self._read_adopted()
-                best = self._nearest(said)
+                best = self._find_nearest(said)
             change = best.change if best and best.share >= NEARLY_QUOTES else None
             if best and change == "number" and not best.passage.said.numbers - said.numbers:
                 change = None
@@ -66,7 +66,7 @@ class ClaimChecker:
                 found.append(claim)
         return found
 
-    def _nearest(self, said: ParsedText) -> Match | None:
+    def _find_nearest(self, said: ParsedText) -> Match | None:
         candidates, weights = self._index.candidates(said, self._passages)
         best = None
         for passage in candidates:
@@ -112,7 +112,7 @@ class ClaimChecker:
 
 
 def _extract_claims(summary: str) -> Iterator[tuple[str, ParsedText]]:
-    """Each sentence that speaks for the person, and what it says once the attribution is gone."""
+    """Each sentence that speaks for the user, and what it says once the attribution is gone."""
     for text, heading in split_sentences(summary):
         headed = cues.USER_HEADING.search(heading.lower())
         if not headed and text.isascii() and not _USER_WORD.search(text.lower()):

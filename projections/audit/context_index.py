@@ -114,7 +114,7 @@ class SessionIndex:
         return item.passages
 
     def echoed_by(self, passage: Passage) -> Iterator[ParsedText]:
-        """The person's statements of which a summary's passage holds a good part."""
+        """The user's statements of which a summary's passage holds a good part."""
         if passage.in_summary and passage not in self._echoes:
             spoken = self._spoken.candidates(passage.said)[0]
             earlier = (each.said for each in spoken if each.seq < passage.seq)
@@ -131,8 +131,8 @@ class SessionIndex:
 
 
 class ContextIndex:
-    def __init__(self, library: SessionIndex) -> None:
-        self._library = library
+    def __init__(self, session_index: SessionIndex) -> None:
+        self._session_index = session_index
         self._view = EMPTY
         self._extras: list[IndexedText] = []
         self._items: set[IndexedText] = set()
@@ -140,17 +140,17 @@ class ContextIndex:
         self._passages: set[Passage] = set()
 
     def move_to(self, view: View, epoch: Record | None, report: IndexedText | None = None) -> None:
-        library = self._library
+        session_index = self._session_index
         left, entered = view.since(self._view)
-        for item in [*library.items(left), *self._extras]:
+        for item in [*session_index.items(left), *self._extras]:
             self._items.discard(item)
             if item in self._unread:
                 self._unread.discard(item)
             else:
                 self._passages.difference_update(item.passages)
         self._view = view
-        self._extras = [item for item in (epoch and library.system(epoch), report) if item]
-        for item in [*library.items(entered), *self._extras]:
+        self._extras = [item for item in (epoch and session_index.system(epoch), report) if item]
+        for item in [*session_index.items(entered), *self._extras]:
             self._items.add(item)
             self._unread.add(item)
 
@@ -158,7 +158,7 @@ class ContextIndex:
         """The latest place that has this very text as whole words: its `seq` and its line."""
         needle = text.lower()
         words = _split_ascii_words(needle)
-        holders = self._holders(words) if words or not needle.isascii() else self._items
+        holders = self._find_holders(words) if words or not needle.isascii() else self._items
         for item in sorted(holders, key=lambda item: -item.seq):
             for at in _find_occurrences(item.lowered, needle):
                 return item.seq, item.around(at, len(needle))
@@ -168,46 +168,46 @@ class ContextIndex:
         """The passage that comes nearest to a statement. A near miss has odds of zero or less."""
         rule = kind == "rule"
         for item in self._unread:
-            self._passages.update(self._library.passages(item))
+            self._passages.update(self._session_index.passages(item))
         self._unread.clear()
-        candidates, weights = self._library.index.candidates(said, self._passages)
-        sought = MatchQuery(said, weights, rule)
-        matches = self._compared(sought, candidates)
+        candidates, weights = self._session_index.index.candidates(said, self._passages)
+        query = MatchQuery(said, weights, rule)
+        matches = self._compare_all(query, candidates)
         best = pick_best([m for m in matches if _is_accepted(m, strict)])
         if best is None or best.change:
-            lines = (compare(sought, line) for line in self._lines_like(said))
+            lines = (compare(query, line) for line in self._find_similar_lines(said))
             best = pick_best([m for m in lines if _is_accepted(m, True) and not m.change]) or best
         if strict or kind not in STATEMENTS:
             return best
-        near = (m for m in matches if m.odds <= 0 and self._is_free(m.passage, sought))
+        near = (m for m in matches if m.odds <= 0 and self._is_free(m.passage, query))
         return best or pick_best(list(near))
 
-    def _compared(self, sought: MatchQuery, candidates: list[Passage]) -> list[Match]:
+    def _compare_all(self, query: MatchQuery, candidates: list[Passage]) -> list[Match]:
         for passage in candidates:
-            if (quoted := match_quotation(sought.said, passage)) and not quoted.change:
+            if (quoted := match_quotation(query.said, passage)) and not quoted.change:
                 return [quoted]  # which nothing can better
-        return [compare(sought, each, self._library.echoed_by(each)) for each in candidates]
+        return [compare(query, each, self._session_index.echoed_by(each)) for each in candidates]
 
-    def _is_free(self, line: Passage, sought: MatchQuery) -> bool:
-        """It is a summary's, speaks for the person, and echoes none of their other statements."""
+    def _is_free(self, line: Passage, query: MatchQuery) -> bool:
+        """It is a summary's, speaks for the user, and echoes none of their other statements."""
         return (
             line.in_summary
-            and (line.prescribes or (line.lists_work and not sought.rule))
-            and all(owner is sought.said for owner in self._library.echoed_by(line))
+            and (line.prescribes or (line.lists_work and not query.rule))
+            and all(owner is query.said for owner in self._session_index.echoed_by(line))
         )
 
-    def _holders(self, words: list[bytes]) -> set[IndexedText]:
-        by_word = self._library.by_word
+    def _find_holders(self, words: list[bytes]) -> set[IndexedText]:
+        by_word = self._session_index.by_word
         rarest, *rest = sorted((by_word.get(w, set()) for w in words or [_NOT_ASCII]), key=len)
         return (rarest & self._items).intersection(*rest)
 
-    def _lines_like(self, said: ParsedText) -> Iterator[Passage]:
+    def _find_similar_lines(self, said: ParsedText) -> Iterator[Passage]:
         """The sentences of files, output and system text that have a statement's rarest words."""
-        by_word = self._library.by_word
+        by_word = self._session_index.by_word
         known = {word for word in _split_ascii_words(said.text.lower()) if word in by_word}
         rare = sorted((w for w in known if len(w) > 3), key=lambda w: (len(by_word[w]), w))[:2]
         anchor = rare[0].decode() if rare else max(said.text.lower().split(), key=len)[:8]
-        holders = (item for item in self._holders(rare) if not item.prose)
+        holders = (item for item in self._find_holders(rare) if not item.prose)
         places = (
             (item, at)
             for item in sorted(holders, key=lambda item: -item.seq)

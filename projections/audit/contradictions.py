@@ -58,7 +58,7 @@ def _is_reversed(said: ParsedText, passage: Passage) -> bool:
         (clause, denial, assertion)
         for denial, assertion in ((said, other), (other, said))
         for clause in denial.clauses
-        if clause.sign == DENIED and _is_affirmed(clause, denial, assertion)
+        if clause.feature == DENIED and _is_affirmed(clause, denial, assertion)
     ]
     contrary = any(_has_opposite(term, said, other) for term in said.terms.values())
     if not conflicts:
@@ -73,7 +73,7 @@ def _is_reversed(said: ParsedText, passage: Passage) -> bool:
 
 
 def _differ_by_a_negation(said: ParsedText, other: ParsedText) -> bool:
-    if any(sign ^ other.polarity[stem] == EITHER for stem, sign in said.polarity.items()):
+    if any(feature ^ other.polarity[stem] == EITHER for stem, feature in said.polarity.items()):
         return True
     ours, theirs = (Counter(each.plain.split()) for each in (said, other))
     extra = [*(ours - theirs).elements(), *(theirs - ours).elements()]
@@ -84,11 +84,11 @@ def _is_affirmed(clause: Clause, denial: ParsedText, other: ParsedText) -> bool:
     """Whether the other sentence affirms a good part of what this clause denies."""
     for terms in (clause.terms[clause.subject :], clause.terms):
         terms = [term for term in terms if denial.polarity[term.stem] == DENIED]
-        signs = [(term.weight, _get_polarity(other, term)) for term in terms]
-        affirmed = sum(weight for weight, sign in signs if sign == AFFIRMED)
-        denied = sum(weight for weight, sign in signs if sign == DENIED)
+        features = [(term.weight, _get_polarity(other, term)) for term in terms]
+        affirmed = sum(weight for weight, feature in features if feature == AFFIRMED)
+        denied = sum(weight for weight, feature in features if feature == DENIED)
         opening = next((at for at, term in enumerate(terms) if term.weight >= 1), len(terms))
-        if any(sign == DENIED for _, sign in signs[: opening + 1]):
+        if any(feature == DENIED for _, feature in features[: opening + 1]):
             return False  # both deny its verb, and the rest may be either's setting
         if affirmed or denied:
             total = sum(term.weight for term in terms)
@@ -137,7 +137,7 @@ def _restates(clause: Clause, denial: ParsedText, assertion: ParsedText) -> bool
 def _forbids_something_else(assertion: ParsedText, denial: ParsedText) -> bool:
     """It has a prohibition of its own, and the other sentence does not go against that."""
     return any(
-        clause.sign == DENIED
+        clause.feature == DENIED
         and not clause.is_exception
         and all(_get_polarity(denial, term) != AFFIRMED for term in clause.terms[clause.subject :])
         for clause in assertion.clauses

@@ -1,4 +1,4 @@
-"""The facts that messages hold: the person's statements, and the state of the work."""
+"""The facts that messages hold: the user's statements, and the state of the work."""
 
 import re
 from bisect import bisect_right
@@ -94,9 +94,9 @@ class SessionFacts:
         self.steps: list[ToolStep] = []
         self.by_seq: dict[int, list[SourceFact]] = {}
         self.statements: dict[int, list[SourceFact]] = {}
-        """The person's sentences, by message."""
+        """The user's sentences, by message."""
         self.with_code: set[int] = set()
-        """The person's messages that also hold a block of code, which makes no statement."""
+        """The user's messages that also hold a block of code, which makes no statement."""
         self.outputs: set[int] = set()
         """The messages that hold what a command printed."""
         self._answered: dict[str, list[int]] = {}

@@ -46,7 +46,7 @@ _NAME = re.compile(
 
 class Clause(NamedTuple):
     terms: list[Term]
-    sign: int
+    feature: int
     subject: int = 0
     """How many of its terms come before its negation, and so may not be what is denied."""
     is_exception: bool = False
@@ -121,12 +121,12 @@ class ParsedText:
         polarity: dict[str, int] = {}
         for clause in self.clauses:
             for term in clause.terms:
-                polarity[term.stem] = polarity.get(term.stem, 0) | clause.sign
+                polarity[term.stem] = polarity.get(term.stem, 0) | clause.feature
         return polarity
 
     @property
     def denies(self) -> bool:
-        return any(clause.sign == DENIED for clause in self.clauses)
+        return any(clause.feature == DENIED for clause in self.clauses)
 
     @cached_property
     def numbers(self) -> frozenset[str]:
@@ -196,22 +196,22 @@ def _split_clauses(folded: str, denied: bool) -> list[Clause]:
         turns = bool(negations) + bool(reversals) + part.startswith(_CONTRAST)
         is_exception = part.startswith(_EXCEPTION)
         if is_exception:  # "never push without asking" is for asking
-            turns += not clauses or clauses[-1].sign != DENIED
+            turns += not clauses or clauses[-1].feature != DENIED
         before, _, after = rest.partition(_TURN)
         subject, predicate = list(extract_terms(before)), list(extract_terms(after))
         if terms := subject + predicate:
             if part.startswith(_REASON) and clauses and len(clauses[0].terms) > 1:
                 terms = [term._replace(weight=term.weight * LIGHT_WEIGHT) for term in terms]
-            sign = DENIED if turns % 2 or (denied and not turns) else AFFIRMED
-            sign = EITHER if part.startswith(_SETTING) else sign
+            feature = DENIED if turns % 2 or (denied and not turns) else AFFIRMED
+            feature = EITHER if part.startswith(_SETTING) else feature
             clauses.append(
-                Clause(terms, sign, len(subject) if predicate and negations else 0, is_exception)
+                Clause(terms, feature, len(subject) if predicate and negations else 0, is_exception)
             )
             denied = False
         elif turns % 2:
             denied = True  # "do not, ever, push"
     if denied and len(clauses) == 1:  # "pushing: forbidden"
-        return [clauses[0]._replace(sign=DENIED)]
+        return [clauses[0]._replace(feature=DENIED)]
     return clauses
 
 

@@ -65,7 +65,7 @@ class MatchFeatures(NamedTuple):
     crowded: float
     """The statement is a request, and the summary so long that some line is like it by chance."""
     borrowed: float = 0.0
-    """Another of the person's statements accounts for the passage better. It counts double if the
+    """Another of the user's statements accounts for the passage better. It counts double if the
     passage is that statement word for word."""
     unclaimed: float = 0.0
     """The passage lays something down, and echoes no other statement."""
@@ -118,29 +118,27 @@ def match_quotation(said: ParsedText, passage: Passage) -> Match | None:
     return Match(passage, 1.0, _QUOTED_ODDS, True, find_change(said, passage, exacting=True))
 
 
-def compare(sought: MatchQuery, passage: Passage, rivals: Iterable[ParsedText] = ()) -> Match:
+def compare(query: MatchQuery, passage: Passage, rivals: Iterable[ParsedText] = ()) -> Match:
     """`rivals` are other statements, which the passage may stem from instead."""
-    if quoted := match_quotation(sought.said, passage):
+    if quoted := match_quotation(query.said, passage):
         return quoted
-    pairs = _align_terms(sought.said, passage.said)
-    signs = _extract_features(sought, passage, pairs)
-    share, odds = signs.held + _NEARBY_CREDIT * signs.held_nearby, _compute_log_odds(signs)
-    least = _LONE_WORD_SHARE if signs.shared else _LONE_SYNONYM_SHARE
-    lone = len(set(pairs.values())) < 2 and signs.held < least
-    if lone or (passage.is_heading and signs.held < _HEADING_SHARE):
+    pairs = _align_terms(query.said, passage.said)
+    features = _extract_features(query, passage, pairs)
+    share, odds = features.held + _NEARBY_CREDIT * features.held_nearby, _compute_log_odds(features)
+    least = _LONE_WORD_SHARE if features.shared else _LONE_SYNONYM_SHARE
+    lone = len(set(pairs.values())) < 2 and features.held < least
+    if lone or (passage.is_heading and features.held < _HEADING_SHARE):
         return Match(passage, share, min(odds, _WEIGHTS.prior))
     if odds + _WEIGHTS.unclaimed > _NEAR_MISS_ODDS:  # rivals are slow to find
-        others = [rival for rival in rivals if rival is not sought.said]
-        borrowed = _score_rivals(sought.said, passage.said, others)
+        others = [rival for rival in rivals if rival is not query.said]
+        borrowed = _score_rivals(query.said, passage.said, others)
         odds = _compute_log_odds(
-            signs._replace(borrowed=borrowed, unclaimed=passage.prescribes and not others)
+            features._replace(borrowed=borrowed, unclaimed=passage.prescribes and not others)
         )
     if odds <= 0 and share < NEARLY_QUOTES:
         return Match(passage, share, odds)
     plain = share >= NEARLY_QUOTES or (odds > _EXACTING_ODDS and passage.prescribes)
-    return Match(
-        passage, share, odds, False, find_change(sought.said, passage, sought.rule or plain)
-    )
+    return Match(passage, share, odds, False, find_change(query.said, passage, query.rule or plain))
 
 
 def pick_best(matches: Collection[Match]) -> Match | None:
@@ -153,18 +151,18 @@ def measure_overlap(said: ParsedText, other: ParsedText) -> float:
     return _sum_weights(said, _align_terms(said, other)) / (_sum_weights(said, said.terms) or 1)
 
 
-def _measure_crowding(sought: MatchQuery, passage: Passage) -> float:
-    if sought.rule or passage.under_rules:
+def _measure_crowding(query: MatchQuery, passage: Passage) -> float:
+    if query.rule or passage.under_rules:
         return 0
     return max(0, min(1, log(passage.crowd / _SHORT_SUMMARY, _LONG_SUMMARY / _SHORT_SUMMARY)))
 
 
-def _compute_log_odds(signs: MatchFeatures) -> float:
-    return sum(sign * weight for sign, weight in zip(signs, _WEIGHTS, strict=True))
+def _compute_log_odds(features: MatchFeatures) -> float:
+    return sum(feature * weight for feature, weight in zip(features, _WEIGHTS, strict=True))
 
 
-def _extract_features(sought: MatchQuery, passage: Passage, pairs: dict[str, str]) -> MatchFeatures:
-    said, other, weights = sought.said, passage.said, sought.weights
+def _extract_features(query: MatchQuery, passage: Passage, pairs: dict[str, str]) -> MatchFeatures:
+    said, other, weights = query.said, passage.said, query.weights
     theirs = set(pairs.values())
     credits = {s: weights[s] * (1 if s == pairs[s] else _SYNONYM_CREDIT) for s in pairs}
     total = sum(weights.values()) or 1.0
@@ -191,11 +189,11 @@ def _extract_features(sought: MatchQuery, passage: Passage, pairs: dict[str, str
         / (_sum_weights(other, set().union(*touched)) + 1),
         swapped=min(swapped, 2) / 2,
         under_rules=passage.under_rules,
-        lists_work=passage.lists_work and not sought.rule,
+        lists_work=passage.lists_work and not query.rule,
         narrates=passage.narrates,
-        lays_nothing_down=sought.rule and not passage.prescribes,
-        question=not sought.rule and wants_an_answer(said) and not passage.tells_of_asking,
-        crowded=_measure_crowding(sought, passage),
+        lays_nothing_down=query.rule and not passage.prescribes,
+        question=not query.rule and wants_an_answer(said) and not passage.tells_of_asking,
+        crowded=_measure_crowding(query, passage),
     )
 
 

@@ -46,7 +46,7 @@ def build_reminder(
 
 
 def find_quoted_rules(report: Audit, note: str) -> list[str]:
-    """The person's rules that a note gives back."""
+    """The user's rules that a note gives back."""
     rules = sorted((f for f in report.missing if f.kind == "rule"), key=lambda fact: fact.seq)
     lines = {line.removesuffix(_ALTERED) for line in note.split("\n")}
     texts = (" ".join(rule.text.split()) for rule in rules)

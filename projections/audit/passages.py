@@ -49,7 +49,7 @@ class Passage:
 
     @cached_property
     def prescribes(self) -> bool:
-        """It lays something down, or speaks for the person."""
+        """It lays something down, or speaks for the user."""
         text = self.said.folded
         return bool(
             self.under_rules
@@ -119,7 +119,7 @@ class PassageIndex:
         """The likeliest passages, and each term's weight: less for one that is all over them."""
         votes: dict[Passage, float] = {}
         weights: dict[str, float] = {}
-        holders = {stem: self._holders(term, among) for stem, term in said.terms.items()}
+        holders = {stem: self._find_holders(term, among) for stem, term in said.terms.items()}
         rarest = min((len(found) for found in holders.values() if found), default=0)
         for stem, found in holders.items():
             commonness = log(max(1, len(found) / 2))
@@ -136,7 +136,7 @@ class PassageIndex:
         ranked.sort(key=lambda p: (-likely[p], -p.seq, p.said.text))
         return ranked[:_CANDIDATES], weights
 
-    def _holders(self, term: Term, among: set[Passage] | None) -> set[Passage]:
+    def _find_holders(self, term: Term, among: set[Passage] | None) -> set[Passage]:
         found = [self._holding[key] for key in (term.stem, *term.senses) if key in self._holding]
         if among is None:  # an index may be large, and then a common word tells nothing
             return set().union(*(each for each in found if len(each) <= _COMMON_TERM_PASSAGES))

@@ -15,7 +15,7 @@ FactKind = Literal[
 FactChange = Literal["reversed", "number", "name"]
 
 STATEMENTS = ("rule", "request")
-"""The kinds that are the person's own words."""
+"""The kinds that are the user's own words."""
 WORKING_STATE = ("todo", "file", "error", "decision", "command", "identifier")
 
 
@@ -45,7 +45,7 @@ class Fact(Struct, frozen=True, gc=False):
 
     @property
     def standing(self) -> bool:
-        """The person would still expect the agent to act on it."""
+        """The user would still expect the agent to act on it."""
         return self.kind == "rule" or (self.kind == "request" and self.open)
 
 
@@ -121,7 +121,7 @@ class Audit(Struct, frozen=True):
     missing: list[Fact]
     """What the main thread's context lacks now, `lost` or `unknown`, the most important first."""
     unsupported: list[Fact]
-    """What a summary that is still in the context puts in the person's mouth."""
+    """What a summary that is still in the context puts in the user's mouth."""
     rework: Rework
     reductions: list[ReductionReport]
 

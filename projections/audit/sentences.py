@@ -1,4 +1,4 @@
-"""Cutting text into sentences, and finding the person's own among them."""
+"""Cutting text into sentences, and finding the user's own among them."""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _PASTED = re.compile(
     r"|^at \S+$|^\S+ @ \S+$|^\d+ \|(?: |$)|^[✓✔✗✘] .*\dm?s\]"  # stack frames, listings, test runs
     r"|^(?:Expected|Received): \S+$|^error: \S+\("
 )
-# Elements that a harness wraps round text of its own, inside a message of the person's.
+# Elements that an agent wraps round text of its own, inside a message of the user's.
 _INJECTED = re.compile(
     r"<(system[-_]\w+|task-notification|local-command-\w+|bash-\w+|command-(?:name|message)"
     r"|ide_\w+|environment_context|user-prompt-submit-hook|file|skill)\b[^>]{0,300}>.*?(?:</\1>|\Z)"
@@ -130,7 +130,7 @@ def may_quote_user(added: MessageAdded) -> bool:
 
 
 def extract_user_text(added: MessageAdded, message: Message) -> str:
-    """What the person typed: a prompt, queued or not, an answer, or why they refused a call."""
+    """What the user typed: a prompt, queued or not, an answer, or why they refused a call."""
     if added.kind == "pin":
         return ""
     if added.kind == "tool_result":

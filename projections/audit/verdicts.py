@@ -26,35 +26,35 @@ class Judgement(NamedTuple):
 LOST = Judgement("lost")
 
 
-def judge(source: SourceFact, remains: ContextIndex, *, strict: bool = False) -> Judgement:
+def judge(source: SourceFact, context: ContextIndex, *, strict: bool = False) -> Judgement:
     """With `strict`, only a near quotation counts: for a fact that was gone, and may be back."""
     if source.kind in _IN_PROSE:
-        return _judge_prose(source, remains, strict)
-    if found := remains.quotation(source.text):
+        return _judge_prose(source, context, strict)
+    if found := context.quotation(source.text):
         return Judgement("kept", take_prefix(found[1], _EVIDENCE_MAX_CHARS), found[0])
     if source.kind == "error":
-        return _judge_prose(source, remains, strict=True)
+        return _judge_prose(source, context, strict=True)
     name = re.split(r"[/\\]", source.text)[-1]
-    if source.kind == "file" and name and (found := remains.quotation(name)):
+    if source.kind == "file" and name and (found := context.quotation(name)):
         return Judgement("reworded", take_prefix(found[1], _EVIDENCE_MAX_CHARS), found[0])
     return LOST
 
 
-def judge_again(source: SourceFact, before: Judgement | None, remains: ContextIndex) -> Judgement:
+def judge_again(source: SourceFact, before: Judgement | None, context: ContextIndex) -> Judgement:
     """A summary is written from the one before it, so a fact also lives on in its last wording."""
-    finding = judge(source, remains, strict=before is not None and before.verdict == "lost")
+    finding = judge(source, context, strict=before is not None and before.verdict == "lost")
     if before is None or before.verdict != "reworded" or finding.survived or finding.change:
         return finding
     wording = judge(
-        SourceFact(source.kind, before.evidence or "", source.seq), remains, strict=True
+        SourceFact(source.kind, before.evidence or "", source.seq), context, strict=True
     )
     return wording._replace(verdict="reworded") if wording.survived else finding
 
 
-def _judge_prose(source: SourceFact, remains: ContextIndex, strict: bool) -> Judgement:
+def _judge_prose(source: SourceFact, context: ContextIndex, strict: bool) -> Judgement:
     if not source.said.terms:
         return LOST
-    match = remains.match(source.said, source.kind, strict=strict)
+    match = context.match(source.said, source.kind, strict=strict)
     if match is None:
         return LOST
     passage = match.passage
