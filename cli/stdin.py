@@ -5,10 +5,10 @@ import re
 from typing import Any, BinaryIO
 
 from evs._text import decode_text
-from evs.agents.readers.files import to_utf8
 from evs.errors import LimitExceeded, MalformedMessage
 from evs.eventstore import codec
 from evs.eventstore.limits import CONTENT_MAX_BYTES, MIB
+from evs.eventstore.source_text import to_utf8
 from evs.providers.parser import parse_messages
 
 _VALUE_START = re.compile(r"\S")

@@ -12,9 +12,9 @@ import pytest
 
 import evs
 from evs.agents.importer.batch import import_bytes
-from evs.agents.readers.files import to_utf8
 from evs.errors import EvsError
 from evs.eventstore.log import Log
+from evs.eventstore.source_text import to_utf8
 from evs.projections.context import context_at
 from evs.projections.history import History
 from evs.projections.render import render_replay

@@ -6,12 +6,12 @@ import pickle
 import traceback
 from pathlib import Path
 
-from evs.agents.readers.files import to_utf8
 from evs.eventstore import content
 from evs.eventstore.db import schema
 from evs.eventstore.events import ROOT, MessageAdded
 from evs.eventstore.messages import Message
 from evs.eventstore.records import draft_message
+from evs.eventstore.source_text import to_utf8
 from evs.migrations import upgrade
 from evs.projections.history import History
 

@@ -15,8 +15,11 @@ from evs.errors import EvsError, LimitExceeded, UnknownLogFormat
 from evs.eventstore import fingerprints
 from evs.eventstore.limits import FILE_MAX_BYTES, LINE_MAX_BYTES, MIB
 from evs.eventstore.log import Log
+from evs.eventstore.source_text import to_utf8
 
 SAMPLE_BYTES = 256 * 1024
+_DECODING_VERSION = 2
+"""Like `Reader.version`, for the decoding that all readers share."""
 PIPED_NAME = "stdin.jsonl"
 LOG_SUFFIXES = (".jsonl", ".ndjson", ".json", ".db", ".sqlite", ".sqlite3")
 
@@ -40,7 +43,7 @@ class RejectedFile:
 
 
 def job_for(reader: Reader, source: Source) -> ImportJob:
-    facts: list[object] = [reader.version, source.stamp]
+    facts: list[object] = [_DECODING_VERSION, reader.version, source.stamp]
     size = 0
     for name, part in sorted(source.parts.items()):
         if isinstance(part, Path):
@@ -51,7 +54,7 @@ def job_for(reader: Reader, source: Source) -> ImportJob:
 
 
 def detect_reader(beginning: bytes, limit_bytes: int = SAMPLE_BYTES) -> Reader:
-    return registry.detect(Sample(beginning[:limit_bytes], files.to_utf8(beginning, limit_bytes)))
+    return registry.detect(Sample(beginning[:limit_bytes], to_utf8(beginning, limit_bytes)))
 
 
 def job_for_bytes(data: bytes, name: str, origin: str) -> ImportJob:
@@ -147,7 +150,7 @@ def _detect(path: Path, *, by_name_too: bool) -> Reader:
             return detect_reader(beginning)
         except UnknownLogFormat:
             # The first telling record may be a long one, such as a pasted picture.
-            if len(files.to_utf8(beginning, SAMPLE_BYTES)) < SAMPLE_BYTES // 4:
+            if len(to_utf8(beginning, SAMPLE_BYTES)) < SAMPLE_BYTES // 4:
                 raise
             limit = LINE_MAX_BYTES + SAMPLE_BYTES
             return detect_reader(beginning + file.read(limit), limit)

@@ -9,13 +9,13 @@ from evs.agents.importer.discovery import ImportJob
 from evs.agents.importer.erased import erase_again
 from evs.agents.importer.increment import find_new_drafts
 from evs.agents.readers.base import Files, Reader, Source
-from evs.agents.readers.files import to_utf8
 from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
 from evs.errors import DamagedStore, EvsError, LimitExceeded, UnreadableLog
 from evs.eventstore import fingerprints, imports
 from evs.eventstore.limits import FILE_MAX_BYTES, FRAME_MAX_DEPTH, MIB
 from evs.eventstore.log import Log, is_name, prepare_bodies
 from evs.eventstore.records import Record, Stream
+from evs.eventstore.source_text import to_utf8
 from evs.projections.state import State
 
 ImportStatus = Literal[
@@ -37,7 +37,7 @@ class Imported:
     problems: list[str] = field(default_factory=list)
     """Broken records, by file and line. They are kept, and the rest is imported."""
     notices: list[str] = field(default_factory=list)
-    """What is not broken, but gives no event yet."""
+    """What is not broken, but gives no event yet or was read by a guess."""
     unknown: Counter[str] = field(default_factory=Counter)
     """Kept records of types that the reader does not know."""
 
@@ -148,6 +148,7 @@ def _load(source: Source) -> Files:
 def _read(reader: Reader, files: Files) -> Transcript:
     try:
         transcript = reader.read(files)
+        transcript.notices += files.describe_recoding()
         if not transcript.drafts or not transcript.session:
             raise UnreadableLog("it holds no session yet. Try again when the agent has written.")
         if not is_name(transcript.session):

@@ -22,6 +22,7 @@ from evs.eventstore.events import ROOT, ModelCalled
 from evs.eventstore.limits import MIB
 from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, draft_message, draft_truncation
+from evs.eventstore.source_text import recode_lines
 from evs.runtime.tools.dispatch import dispatch
 from evs.runtime.writer import Batch
 
@@ -153,7 +154,7 @@ def _spilled(path: object) -> str | None:
     file = Path(str(path))
     try:
         if name and file.as_posix().endswith(name) and file.stat().st_size <= SPILL_MAX_BYTES:
-            return file.read_bytes().decode("utf-8", "replace")
+            return recode_lines(file.read_bytes()).decode(errors="backslashreplace")
     except OSError:
         pass
     return None

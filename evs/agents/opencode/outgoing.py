@@ -20,6 +20,7 @@ from evs.eventstore.messages import (
     block_text,
 )
 from evs.projections.view import Entry
+from evs.providers.formats import make_data_url
 
 _NO_TIME = {"start": 0, "end": 0}
 
@@ -115,7 +116,7 @@ def _part(block: Block, results: dict[str, Message]) -> JsonRecord:
         signed = {"metadata": {"anthropic": {"signature": block.signature}}}
         return {"type": "reasoning", "text": block.text} | (signed if block.signature else {})
     if isinstance(block, Image | Document) and (block.data or block.url):
-        url = block.url or f"data:{block.media_type};base64,{block.data}"
+        url = block.url or make_data_url(block.media_type, block.data or "")
         name = {"filename": block.name} if isinstance(block, Document) and block.name else {}
         return {"type": "file", "mime": block.media_type, "url": url, **name}
     return {"type": "text", "text": block_text(block)}

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import ClassVar
 
 from evs.agents.readers import files
 from evs.agents.readers.transcript import Transcript
+from evs.eventstore.source_text import recode_lines, to_utf8
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,32 @@ class Files:
 
     main: str
     data: Mapping[str, bytes] = field(repr=False)
+    _recoded: dict[tuple[str, bool], set[int]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def text(self, name: str | None = None) -> bytes:
-        """A file, by default the main one, decompressed and in UTF-8."""
-        return files.to_utf8(self.data[name or self.main])
+        """Return a file, by default the main one, decompressed and in UTF-8."""
+        name = name or self.main
+        return to_utf8(self.data[name], report=partial(self._note_recoded, name))
+
+    def output(self, name: str) -> str:
+        """Return a tool's output that was saved to a file, with its line ends as they are."""
+        text = recode_lines(self.data[name], partial(self._note_recoded, name))
+        return text.decode(errors="replace")  # a last character may be half written
+
+    def describe_recoding(self) -> Iterator[str]:
+        """Yield a warning for each file read so far that was not valid Unicode."""
+        for (name, lost), lines in self._recoded.items():
+            more = f" and {len(lines) - 1:,} more" if len(lines) > 1 else ""
+            done = "some bytes are shown as \ufffd" if lost else "it was read as Windows-1252"
+            yield (
+                f"{name}, line {min(lines)}{more}: not valid UTF-8, so {done}. "
+                "If that is wrong, save the file as UTF-8."
+            )
+
+    def _note_recoded(self, name: str, line: int, lost: bool) -> None:
+        self._recoded.setdefault((name, lost), set()).add(line)
 
 
 class Reader(ABC):

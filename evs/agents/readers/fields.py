@@ -10,15 +10,15 @@ import re
 from base64 import urlsafe_b64encode
 from typing import Any
 
-from evs._secrets import beginning
+from evs._text import shorten
 from evs.agents.readers.base import Sample
 from evs.agents.readers.files import JsonRecord
 from evs.eventstore.messages import Document, Image
+from evs.providers.formats import split_data_url
 
 TITLE_MAX_CHARS = 80
 
 _COUNT_MAX = 10**12
-_DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,")
 _NAME = re.compile(r"[\w.:@/+=#-]{1,128}", re.ASCII)
 
 
@@ -85,15 +85,14 @@ def name(value: object, *otherwise: object) -> str:
 
 
 def title_from(prompt: str) -> str:
-    words = " ".join(prompt[: 4 * TITLE_MAX_CHARS].split())
-    return words if len(words) <= TITLE_MAX_CHARS else beginning(words, TITLE_MAX_CHARS - 1) + "…"
+    return shorten(prompt[: 4 * TITLE_MAX_CHARS], TITLE_MAX_CHARS)
 
 
 def attachment(url: str, media_type: str = "", filename: str = "") -> Image | Document:
     """A picture or a file that is given by its address, which may be a data URL."""
-    inline = _DATA_URL.match(url)
-    kind = media_type or (inline[1] if inline else None)
-    data, address = (url[inline.end() :], None) if inline else (None, url)
+    inline = split_data_url(url)
+    kind = media_type or (inline[0].partition(";")[0] if inline else None)
+    data, address = (inline[1], None) if inline else (None, url)
     if not kind or kind.startswith("image/"):
         return Image(kind, data, address)
     return Document(kind, data, address, name=filename or None)

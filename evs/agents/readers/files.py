@@ -1,6 +1,5 @@
-"""Log files as people really save them: compressed, in UTF-16, pretty-printed, half written."""
+"""The JSON records of a log file, which may be pretty-printed, damaged or half written."""
 
-import codecs
 import io
 import json
 import re
@@ -9,7 +8,8 @@ from typing import Any
 
 from evs.errors import LimitExceeded, UnreadableLog
 from evs.eventstore import codec
-from evs.eventstore.limits import FILE_MAX_BYTES, LINE_MAX_BYTES, MIB, NESTING_MAX_LEVELS
+from evs.eventstore.limits import LINE_MAX_BYTES, NESTING_MAX_LEVELS
+from evs.eventstore.source_text import line_too_long_error
 
 JsonRecord = dict[str, Any]
 OnBroken = Callable[[int, bytes, str], None]
@@ -17,79 +17,9 @@ OnBroken = Callable[[int, bytes, str], None]
 
 COMPRESSED_SUFFIXES = (".gz", ".zst")
 
-_GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-# A larger archive is measured before it is held, so that a bomb costs little memory.
-_HELD_MAX_BYTES = 128 * MIB
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _PRETTY_START = re.compile(rb"\s*\{[ \t]*\r?\n")
 LIST_START = re.compile(rb"\s*\[\s*\{")
 _VALUE_START = re.compile(r"[^\s,\[\]]")
-
-
-def to_utf8(data: bytes, limit_bytes: int | None = None) -> bytes:
-    """A file's text as UTF-8, or about the first `limit_bytes` of it."""
-    data = _decompress(data, limit_bytes)
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    if encoding is None and len(data) >= 4:
-        if data[0] and data[2] and data[1] == data[3] == 0:
-            encoding = "utf-16-le"
-        elif data[1] and data[3] and data[0] == data[2] == 0:
-            encoding = "utf-16-be"
-    if encoding:
-        # The incremental decoder holds back a character that is only half written.
-        data = codecs.getincrementaldecoder(encoding)("replace").decode(data).encode()
-    data = data.removeprefix(codecs.BOM_UTF8)
-    return data.replace(b"\r", b"\n") if b"\n" not in data else data
-
-
-def _decompress(data: bytes, limit_bytes: int | None) -> bytes:
-    if not data.startswith((_GZIP_MAGIC, _ZSTD_MAGIC)):
-        return data
-    chunks: list[bytes] = []
-    size = open_line = 0
-    for chunk in _unpack(data):
-        size += len(chunk)
-        open_line = len(chunk) - chunk.rfind(b"\n") if b"\n" in chunk else open_line + len(chunk)
-        if open_line > LINE_MAX_BYTES:
-            raise _too_long("a line")
-        if size > FILE_MAX_BYTES:
-            raise LimitExceeded(f"it unpacks to over the limit of {FILE_MAX_BYTES // MIB} MiB.")
-        if size <= _HELD_MAX_BYTES:
-            chunks.append(chunk)
-        if limit_bytes and size >= limit_bytes:
-            break
-    return b"".join(chunks if size <= _HELD_MAX_BYTES else _unpack(data))
-
-
-def _unpack(data: bytes) -> Iterator[bytes]:
-    import gzip
-    import zlib
-
-    import zstandard
-
-    stream: Any = (
-        gzip.GzipFile(fileobj=io.BytesIO(data))
-        if data.startswith(_GZIP_MAGIC)
-        else zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
-    )
-    try:
-        while chunk := stream.read1(MIB):
-            yield chunk
-    except EOFError:
-        return  # an archive that is cut short, like a log that is still being written
-    except (OSError, zlib.error, zstandard.ZstdError) as error:
-        raise UnreadableLog(f"the archive is damaged ({error}). Copy it again.") from None
-
-
-def _too_long(what: str) -> LimitExceeded:
-    return LimitExceeded(
-        f"{what} is longer than the limit of {LINE_MAX_BYTES // MIB} MiB. Shorten or remove it."
-    )
 
 
 def records(text: bytes, on_broken: OnBroken) -> Iterator[tuple[int, JsonRecord]]:
@@ -103,7 +33,7 @@ def records(text: bytes, on_broken: OnBroken) -> Iterator[tuple[int, JsonRecord]
         return
     for number, line in enumerate(io.BytesIO(text), 1):
         if len(line) > LINE_MAX_BYTES:
-            raise _too_long(f"line {number}")
+            raise line_too_long_error(f"line {number}")
         try:
             value = _parse(line)
         except LimitExceeded as error:
@@ -119,10 +49,7 @@ def records(text: bytes, on_broken: OnBroken) -> Iterator[tuple[int, JsonRecord]
 
 
 def _parse(text: bytes) -> Any:
-    try:
-        value = codec.loads(text)
-    except UnicodeDecodeError:
-        value = codec.loads(text.decode("utf-8", "replace"))
+    value = codec.loads(text)
     # Counting brackets is far cheaper than walking the value, and rules out most records.
     if len(text) > 2 * NESTING_MAX_LEVELS < 2 * (text.count(b"{") + text.count(b"[")):
         codec.check_nesting(value)

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from evs.agents.readers import files
 from evs.agents.readers.transcript import SHAPE_ERRORS
 from evs.errors import EvsError
+from evs.eventstore.source_text import to_utf8
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class HeaderCache(Generic[T]):
             with path.open("rb") as file:
                 head = file.readline(HEADER_MAX_BYTES)
                 if not (head.startswith(b'{"') and head.endswith(b"}\n")):
-                    head = files.to_utf8(head + file.read(HEADER_MAX_BYTES), HEADER_MAX_BYTES)
+                    head = to_utf8(head + file.read(HEADER_MAX_BYTES), HEADER_MAX_BYTES)
             for _, record in files.records(head, lambda *_: None):
                 return self._extract(record)
         except (OSError, EvsError, *SHAPE_ERRORS):

@@ -5,6 +5,7 @@ from msgspec import Struct
 from evs.agents.readers import files
 from evs.agents.readers.requests import find_request
 from evs.errors import UnreadableLog
+from evs.eventstore.source_text import to_utf8
 from evs.providers.formats import Format, Json
 from evs.providers.lint import LintProblem, lint
 from evs.providers.requests import detect_path_format, detect_request_format
@@ -18,7 +19,7 @@ class LintResult(Struct, frozen=True):
 
 def lint_file(data: bytes, fmt: Format | None = None) -> list[LintResult]:
     """Check one body, a bare list of messages, or JSON Lines of requests."""
-    text = files.to_utf8(data)
+    text = to_utf8(data)
     if not text.strip():
         raise UnreadableLog("it is empty. Give a request body as JSON.")
     records: list[tuple[int, Json]] = []

@@ -2,10 +2,10 @@
 
 import gzip
 
-from evs.agents.readers.files import to_utf8
 from evs.errors import EvsError
 from evs.eventstore import content
 from evs.eventstore.redaction import Redactor
+from evs.eventstore.source_text import to_utf8
 
 
 def as_utf8(data: bytes) -> bytes:

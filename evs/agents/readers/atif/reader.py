@@ -22,7 +22,7 @@ from evs.agents.readers.atif.steps import (
 )
 from evs.agents.readers.base import Files, Reader, Sample, Source
 from evs.agents.readers.fields import count, mapping, optional_text, sequence
-from evs.agents.readers.files import JsonRecord, parse_document, to_utf8
+from evs.agents.readers.files import JsonRecord, parse_document
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.transcript import Transcript
 from evs.errors import EvsError, UnreadableLog
@@ -30,6 +30,7 @@ from evs.eventstore import events as ev
 from evs.eventstore.bodies import Epoch, Goal, SessionInfo
 from evs.eventstore.messages import Message, Text
 from evs.eventstore.records import Draft, draft_epoch
+from evs.eventstore.source_text import to_utf8
 
 _TELLTALE = re.compile(rb'"schema_version"\s*:\s*"ATIF|"step_id"\s*:')
 _REFERENCE = re.compile(rb'"(trajectory_path|continued_trajectory_ref)"\s*:\s*"([^"\\]{1,255})"')

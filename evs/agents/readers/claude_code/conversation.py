@@ -11,6 +11,7 @@ from typing import Any
 
 from evs.agents.injected import CLAUDE_CODE_CAVEATS
 from evs.agents.readers import fields
+from evs.agents.readers.base import Files
 from evs.agents.readers.claude_code import origins, usage
 from evs.agents.readers.claude_code.mcp_frames import McpFrames
 from evs.agents.readers.claude_code.origins import Blocks, blocks_of, text_of
@@ -35,8 +36,9 @@ class SharedState:
 
     subagents: Subagents
     side_calls: SideCalls
-    spills: dict[str, bytes]
-    """The outputs that went to files, by file name."""
+    files: Files
+    spills: dict[str, str]
+    """The paths of the outputs that went to files, by their last part."""
     calls: list[tuple[int, object]] = field(default_factory=list)
     """Each call, and the session that its record names."""
 
@@ -266,8 +268,9 @@ class ClaudeThread:
             self._results[call] = self._add("user", [block], tool=tool, ref=pop)
             return
         named = _SPILL_NAME.search(stub, 0, 5000)
-        output = self.shared.spills.get(named[1]) if named else None
-        whole = block if output is None else {**block, "content": output.decode("utf-8", "replace")}
+        spill = self.shared.spills.get(named[1]) if named else None
+        output = self.shared.files.output(spill) if spill else None
+        whole = block if output is None else {**block, "content": output}
         seq = self._results[call] = self._add("user", [whole], tool=tool, ref=pop)
         self.requests.blocks[seq] = [block]
         shown = parse_blocks("user", [block])

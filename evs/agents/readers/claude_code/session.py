@@ -37,12 +37,12 @@ class ClaudeSession:
         self._sidechains: dict[str, ClaudeThread] = {}
 
         beside = sorted(name for name in files.data if name != files.main)
-        spills = {n.rpartition("/")[2]: files.data[n] for n in beside if "/tool-results/" in n}
+        spills = {n.rpartition("/")[2]: n for n in beside if "/tool-results/" in n}
         logs = [n for n in beside if ".jsonl" in n and "/tool-results/" not in n and files.data[n]]
         side_calls = SideCalls(self.transcript, files, list(filter(holds_side_calls, logs)))
         agents = [n for n in logs if stem(n).startswith("agent-") and not holds_side_calls(n)]
         self.subagents = Subagents(self.transcript, files, agents, self._start_subagent)
-        self.shared = SharedState(self.subagents, side_calls, spills)
+        self.shared = SharedState(self.subagents, side_calls, files, spills)
         self.root = ClaudeThread(self.shared, FrameWriter(self.transcript))
         self._threads = {ROOT: self.root}
 

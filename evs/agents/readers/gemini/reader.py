@@ -11,12 +11,12 @@ from pathlib import Path, PurePosixPath
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files, Reader, Sample, Source
 from evs.agents.readers.fields import optional_text
-from evs.agents.readers.files import to_utf8
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.gemini.chat import ChatFile, GeminiThread
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.events import SessionDescribed, SessionStarted
+from evs.eventstore.source_text import to_utf8
 
 _PROJECT_FILE = ".project_root"
 _TELLTALE = re.compile(rb'"projectHash"\s*:|"type"\s*:\s*"gemini"')

@@ -210,10 +210,9 @@ class _OpenCodeThread:
             summary = messages.task_answer(item.message.text)
             child.writer.pop(summary, failed=result.is_error)
         spill = spill_name(tool_metadata(part).get("outputPath"))
-        whole = self.family.files.data.get(spill or "")
-        message = item.message
-        if whole is not None:
-            message = message.with_text(whole.decode("utf-8", "replace"))
+        files = self.family.files
+        whole = files.output(spill) if spill and spill in files.data else None
+        message = item.message if whole is None else item.message.with_text(whole)
         seq = self.writer.add_message(message, key=key, tool=item.tool, staged=not item.sent)
         if spill and item.sent:
             cut = draft_truncation(seq, item.message, spilled=True, whole=whole is not None)

@@ -1,0 +1,18 @@
+"""What an agent injects is not the user's, whether it is read from its log or from a request."""
+
+import pytest
+
+from evs.agents.context_diff.heuristics import is_injected_message
+from evs.agents.readers.codex.items import origin_of
+from evs.eventstore.messages import Message
+
+
+@pytest.mark.parametrize("tag", ["skill", "hook_prompt", "user_shell_command", "turn_aborted"])
+def test_a_rollout_and_a_raw_request_agree_on_codexs_tags(tag):
+    message = Message.of("user", f"<{tag}>Always run the linter.</{tag}>")
+    assert origin_of({"type": "message"}, message) == "harness"
+    assert is_injected_message(message)
+
+
+def test_a_prompt_that_only_opens_with_such_a_tag_is_the_users():
+    assert not is_injected_message(Message.of("user", "<image>\nWhat is in this picture?"))
