@@ -1,1 +1,1 @@
-"""Event and message types, content, and the append-only log. Stores; does not interpret."""
+"""Event and message types, the append-only log, and all SQL. It stores and does not interpret."""

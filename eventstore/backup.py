@@ -16,7 +16,7 @@ BATCH_MAX_BYTES = 16 * MIB
 
 
 def copy_store(log: Log, target: location.Location) -> dict[str, int]:
-    """Copy the store as it is at one moment to an empty one. Returns the rows of each table.
+    """Copy the store as it is at one moment to an empty one. Return the row counts.
 
     Writers go on meanwhile. The target gets everything in one transaction, or nothing.
     """

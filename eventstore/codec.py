@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from evs.errors import LimitExceeded
+from evs.errors import EvsError, LimitExceeded
 from evs.eventstore.limits import NESTING_MAX_LEVELS
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ decoder: Callable[[Any], "msgspec.json.Decoder[Any]"] = cache(msgspec.json.Decod
 
 
 def encode(value: object) -> bytes:
-    """Compact JSON, always valid UTF-8: a lone surrogate is written as an escape."""
+    """Return compact JSON, always valid UTF-8: a lone surrogate is written as an escape."""
     try:
         return _encode(value)
     except UnicodeEncodeError:
@@ -37,7 +37,7 @@ def encode(value: object) -> bytes:
 
 
 def loads(data: bytes | str) -> Any:
-    """Plain Python values from JSON. Raises ValueError if it is not JSON."""
+    """Return plain Python values from JSON. Raises ValueError if it is not JSON."""
     try:
         try:
             return _decode_untyped(data)
@@ -48,7 +48,7 @@ def loads(data: bytes | str) -> Any:
 
 
 def decode(data: bytes, kind: type[T]) -> T:
-    """A typed value from JSON. Raises ValueError if it is not JSON of that shape."""
+    """Return a typed value from JSON. Raises ValueError if it is not JSON of that shape."""
     try:
         value: T = decoder(kind).decode(data)
     except (msgspec.DecodeError, UnicodeError):
@@ -58,8 +58,18 @@ def decode(data: bytes, kind: type[T]) -> T:
     return value
 
 
+def encode_checked(value: object) -> bytes:
+    """Return an event or a body as JSON, or raise `EvsError` if it would not read back."""
+    try:
+        data = encode(value)
+        decode(data, type(value))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise EvsError(f"A {type(value).__name__} cannot be stored: {error}.") from None
+    return data
+
+
 def finite(number: str | float) -> float | None:
-    """JSON has no NaN and no infinity, so they become null."""
+    """Return None for NaN and infinity, which JSON cannot hold."""
     value = float(number)
     return value if math.isfinite(value) else None
 

@@ -1,20 +1,46 @@
-"""The only changes that stored rows ever undergo, and clearing away their old bytes."""
+"""The SQL of erasure: finding where content is used, overwriting it, and vacuuming.
+
+These are the only changes that stored rows undergo. The scans need a transaction or a snapshot.
+"""
 
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from sqlalchemy import bindparam, literal_column, null, update
+from sqlalchemy import Integer, bindparam, func, literal_column, null, select, update
 
 from evs.errors import StoreError
 from evs.eventstore import cache, content
+from evs.eventstore.db.connection import back_off
 from evs.eventstore.db.database import Statement
-from evs.eventstore.db.schema import contents, sources
+from evs.eventstore.db.schema import batches, contents, events, sources, streams
 from evs.eventstore.events import ContentErased
 from evs.eventstore.imports import FileRevision
 from evs.eventstore.log import ERASURE_STREAM, Log
 from evs.eventstore.records import Draft
 
+_zero = literal_column("0", Integer)
+_is_present = func.length(contents.c.data) > _zero
+_joined = events.join(streams, streams.c.id == events.c.stream)
+_uses = (
+    select(streams.c.session, *events.c["stream", "seq", "time", "type", "key", "content"])
+    .select_from(_joined)
+    .order_by(events.c.stream, events.c.seq)
+)
+_USES = Statement(_uses.where(events.c.content.is_not(None)))
+_ERASED = Statement(
+    _uses.where(
+        events.c.content.in_(select(contents.c.id).where(contents.c.erasures > _zero, _is_present))
+    )
+)
+_PRESENT = Statement(select(contents.c.id).where(_is_present))
+_ENVELOPES = Statement(
+    select(streams.c.session, *events.c["frame", "key", "data"]).select_from(_joined)
+)
+_BATCH_KEYS = Statement(
+    select(streams.c.session, batches.c.key).where(streams.c.id == batches.c.stream)
+)
 # The digest goes too: with it, the erased text could be guessed.
 _SET_CONTENT = Statement(
     update(contents)
@@ -31,6 +57,68 @@ _BLANK_FILES = Statement(
     update(sources).where(sources.c.session == bindparam("owner")).values(_counted),
     ("name", "start", "size", "checksum", "data"),
 )
+
+
+class ContentUse(NamedTuple):
+    """An event that has a body."""
+
+    session: str
+    stream: int
+    seq: int
+    time: int
+    type: str
+    key: str | None
+    content: int
+
+
+def scan_names(log: Log) -> Iterator[tuple[str, bytes]]:
+    """Yield the text that no erasure can change, such as ids and tool names, with its session."""
+    for stream in log.all_streams():
+        yield stream.session, stream.session.encode()
+    for session, frame, key, data in log.database.scan(_ENVELOPES):
+        yield session, f"{frame} {key or ''} ".encode() + data
+    for session, key in log.database.scan(_BATCH_KEYS):
+        yield session, key.encode()
+
+
+def find_uses(log: Log, content_ids: Iterable[int]) -> dict[int, list[ContentUse]]:
+    """Return the events that have each of these contents as their body."""
+    found: dict[int, list[ContentUse]] = {content_id: [] for content_id in content_ids}
+    for row in log.database.scan(_USES) if found else ():
+        if row[-1] in found:
+            found[row[-1]].append(ContentUse(*row))
+    return found
+
+
+def list_erased(log: Log) -> list[ContentUse]:
+    """Return the events whose bodies were redacted."""
+
+    def compute(*_: object) -> list[ContentUse]:
+        return [ContentUse(*row) for row in log.database.rows(_ERASED)]
+
+    stream = log.find(ERASURE_STREAM)
+    found = log.derive("erased.2", list[ContentUse], [stream] if stream else [], compute)
+    return [use for _, uses in found for use in uses]
+
+
+def find_unneeded(log: Log, deleted: list[str]) -> tuple[set[int], int]:
+    """Return the contents that only these sessions need, and how many of their others stay."""
+    own = {stream.id for stream in log.all_streams() if stream.session in deleted}
+    retained = log.retained(without=deleted)
+    # A content's id says where it was first written, even if damage has taken that event.
+    present = {content_id for (content_id,) in log.database.scan(_PRESENT)}
+    unneeded: set[int] = set()
+    for content_id in present:
+        stream, seq = content.split_id(content_id)
+        if seq > retained.get(stream, 0):
+            unneeded.add(content_id)
+    used: set[int] = set()
+    for _, stream, seq, _, _, _, content_id in log.database.scan(_USES):
+        if stream in own:
+            used.add(content_id)
+        if seq <= retained.get(stream, 0):
+            unneeded.discard(content_id)
+    return unneeded, len(used & present - unneeded)
 
 
 def replace_content(log: Log, content_id: int, data: bytes) -> None:
@@ -57,7 +145,7 @@ def record_erasures(log: Log, erasures: Sequence[ContentErased]) -> None:
     """Log what was done, and drop what was derived from the old text. Call it under `exclusive`."""
     stream = log.find(ERASURE_STREAM) or log.start(ERASURE_STREAM, (), writer="project")
     log.append(stream, [Draft(event) for event in erasures])
-    cache.clear(log)
+    cache.clear(log.database)
 
 
 def vacuum(log: Log) -> None:
@@ -70,7 +158,7 @@ def vacuum(log: Log) -> None:
         database.execute("VACUUM")
         started = time.monotonic()
         while database.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-            if not database.pause(started):
+            if not back_off(started, database.lock_wait_s):
                 raise StoreError("Another process is still reading the old pages.")
     except StoreError as error:
         raise StoreError(
@@ -94,6 +182,6 @@ def _vacuum_postgresql(log: Log) -> None:
     )
     started = time.monotonic()
     while database.execute(older, (moment,)):
-        if not database.pause(started):
+        if not back_off(started, database.lock_wait_s):
             raise StoreError("Another transaction is still reading the old rows.")
     database.execute("VACUUM FULL contents, sources, digests")

@@ -1,7 +1,8 @@
 """The event vocabulary: frozen facts in the past tense.
 
 An event holds only numbers, ids and words from fixed lists. Its free text is its *body*, of the
-class named in `BODY`. `REFS` lists the fields that hold the `seq` of other events.
+class named in `BODY`, and may be left out unless `NEEDS_BODY`. `REFS` lists the fields that hold
+the `seq` of other events.
 
 Only `MessageAdded` brings text into a context. A push, a pop or a pin is followed, in the same
 batch, by the messages that it put there, so replay never has to word anything again.
@@ -22,11 +23,11 @@ Ending = Literal["completed", "failed", "blocked"]
 Purpose = Literal["turn", "summary", "title", "other"]
 PinScope = Literal["frame", "session", "project"]
 Kind = Literal[
-    "message",  # what a person or the model said
+    "message",  # what the user or the model said
     "thinking",
     "tool_call",  # a reply with at least one call, whatever else it holds
     "tool_result",
-    "reminder",  # text that the harness put in
+    "reminder",  # text that the agent injected
     "summary",  # of a compaction, or of a popped frame
     "outline",
     "brief",
@@ -40,10 +41,11 @@ class Event(Struct, frozen=True, omit_defaults=True, gc=False):
     TYPE: ClassVar[str]
     VERSION: ClassVar[int] = 1
     BODY: ClassVar[type[Any] | None] = None
+    NEEDS_BODY: ClassVar[bool] = True
     REFS: ClassVar[tuple[str, ...]] = ()
 
     def renumbered(self, new_seq: Callable[[int], int]) -> Self:
-        """This event with its references to other events translated."""
+        """Return this event with its references to other events translated."""
         changes: dict[str, Any] = {}
         for name in self.REFS:
             value = getattr(self, name)
@@ -59,6 +61,7 @@ class Event(Struct, frozen=True, omit_defaults=True, gc=False):
 class SessionStarted(Event, frozen=True):
     TYPE = "session.started"
     BODY = bodies.SessionInfo
+    NEEDS_BODY = False
     agent: str
     agent_version: str | None = None
     forked_at: int | None = None
@@ -67,6 +70,7 @@ class SessionStarted(Event, frozen=True):
 class SessionDescribed(Event, frozen=True):
     TYPE = "session.described"
     BODY = bodies.SessionInfo
+    NEEDS_BODY = False
 
 
 class Rewound(Event, frozen=True):
@@ -114,6 +118,7 @@ class FramePushed(Event, frozen=True):
 class FramePopped(Event, frozen=True):
     TYPE = "frame.popped"
     BODY = bodies.Outcome
+    NEEDS_BODY = False
     status: Ending = "completed"
     summariser: str | None = None
 
@@ -121,6 +126,7 @@ class FramePopped(Event, frozen=True):
 class FrameResumed(Event, frozen=True):
     TYPE = "frame.resumed"
     BODY = bodies.Remark
+    NEEDS_BODY = False
     call: str | None = None
     parallel: bool = False
 
@@ -130,6 +136,7 @@ class FrameInvalidated(Event, frozen=True):
 
     TYPE = "frame.invalidated"
     BODY = bodies.Remark
+    NEEDS_BODY = False
 
 
 # Content
@@ -163,6 +170,7 @@ class ModelCalled(Event, frozen=True):
 
     TYPE = "model.called"
     BODY = bodies.CallInfo
+    NEEDS_BODY = False
     REFS = ("saw",)
     model: str | None = None
     purpose: Purpose = "turn"
@@ -247,6 +255,7 @@ class ContextCompacted(Event, frozen=True):
 
     TYPE = "context.compacted"
     BODY = bodies.Remark
+    NEEDS_BODY = False
     REFS = ("items", "summary")
     items: tuple[int, ...]
     trigger: str = "unknown"
@@ -278,7 +287,7 @@ class HookRan(Event, frozen=True):
     outcome: Literal["ok", "failed", "timed_out"] = "ok"
 
 
-# Standing
+# Pins and system context
 
 
 class Pinned(Event, frozen=True):
@@ -309,6 +318,7 @@ class EpochStarted(Event, frozen=True):
 
     TYPE = "epoch.started"
     BODY = bodies.Epoch
+    NEEDS_BODY = False
     system_tokens: int = 0
     tool_tokens: int = 0
 

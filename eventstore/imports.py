@@ -1,6 +1,7 @@
-"""The imported files, kept compressed, because agents delete their logs.
+"""What the store keeps of imported logs: the files, and a fingerprint to skip them unread.
 
-A file that grows gets another chunk. A file that is rewritten gets another revision.
+Agents delete their logs, so the files are kept, compressed. A file that grows gets another chunk.
+A file that is rewritten gets another revision.
 """
 
 import os
@@ -9,12 +10,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, insert, select
+from sqlalchemy import bindparam, delete, insert, select, update
 
 from evs.errors import DamagedStore
 from evs.eventstore import content
 from evs.eventstore.db.database import Row, Statement
-from evs.eventstore.db.schema import sources
+from evs.eventstore.db.schema import sources, stamps
 from evs.eventstore.limits import MIB
 from evs.eventstore.log import Log
 
@@ -27,7 +28,19 @@ _CHUNKS = Statement(
     .order_by(sources.c.id)
 )
 _SESSIONS = Statement(select(sources.c.session).distinct().order_by(sources.c.session))
-_ADD = Statement(insert(sources).inline(), ("session", *_COLUMNS))
+_ADD_CHUNK = Statement(insert(sources).inline(), ("session", *_COLUMNS))
+
+_is_origin = stamps.c.origin == bindparam("origin")
+_FINGERPRINT = Statement(select(*stamps.c["stamp", "reader", "session"]).where(_is_origin))
+_ORIGINS = Statement(select(stamps.c.session, stamps.c.origin).order_by(stamps.c.origin))
+_ORIGINS_OF = Statement(
+    select(stamps.c.origin)
+    .where(stamps.c.session == bindparam("session"))
+    .order_by(stamps.c.origin)
+)
+_REMOVE_FINGERPRINT = Statement(delete(stamps).where(_is_origin))
+_EXPIRE = Statement(update(stamps), ["stamp"])
+_ADD_FINGERPRINT = Statement(insert(stamps).inline())
 
 
 @dataclass
@@ -68,12 +81,12 @@ class FileRevision:
 
 
 def list_sessions(log: Log) -> list[str]:
-    """The sessions that have kept files."""
+    """Return the sessions that have stored files."""
     return [session for (session,) in log.database.rows(_SESSIONS)]
 
 
 def list_revisions(log: Log, session: str) -> list[FileRevision]:
-    """Every version of each of a session's files, the one that changed last at the end."""
+    """Return every version of each of a session's files, the one that changed last at the end."""
     found: dict[tuple[bytes, int], FileRevision] = {}
     for row, erasures, name, main, number, *chunk in log.database.rows(_CHUNKS, session):
         if name:  # deleting a session blanks the names too
@@ -98,7 +111,7 @@ def load_files(log: Log, session: str) -> StoredFiles:
 def prepare_chunks(
     session: str, kept: StoredFiles, main: str, files: Mapping[str, bytes]
 ) -> list[Row]:
-    """The rows that bring `kept` up to date. Compressing them needs no lock."""
+    """Return the rows that bring `kept` up to date. Compressing them needs no lock."""
     rows = []
     for name, data in files.items():
         old, revision = kept.files.get(name), kept.revisions.get(name, 0)
@@ -116,6 +129,42 @@ def prepare_chunks(
 
 
 def save_chunks(log: Log, rows: list[Row]) -> None:
-    """Write what `changes` gave, under the session's lock."""
+    """Write the rows from `prepare_chunks`, under the session's lock."""
     if rows:
-        log.database.run_many(_ADD, rows)
+        log.database.run_many(_ADD_CHUNK, rows)
+
+
+class Fingerprint(NamedTuple):
+    """What a log looked like when it was last imported."""
+
+    value: str
+    reader: str
+    session: str
+
+
+def get_fingerprint(log: Log, origin: str) -> Fingerprint | None:
+    rows = log.database.rows(_FINGERPRINT, os.fsencode(origin))
+    return Fingerprint(*rows[0]) if rows else None
+
+
+def list_origins(log: Log) -> dict[str, list[str]]:
+    """Return, for each session, the logs that it was imported from."""
+    found: dict[str, list[str]] = {}
+    for session, origin in log.database.rows(_ORIGINS):
+        found.setdefault(session, []).append(os.fsdecode(origin))
+    return found
+
+
+def find_origins(log: Log, session: str) -> list[str]:
+    return [os.fsdecode(origin) for (origin,) in log.database.rows(_ORIGINS_OF, session)]
+
+
+def expire_fingerprints(log: Log) -> None:
+    """Have every log read again. Where each came from is kept, since erasure reports it."""
+    log.database.run(_EXPIRE, "")
+
+
+def put_fingerprint(log: Log, origin: str, fingerprint: Fingerprint) -> None:
+    with log.locked(fingerprint.session):
+        log.database.run(_REMOVE_FINGERPRINT, os.fsencode(origin))
+        log.database.run(_ADD_FINGERPRINT, os.fsencode(origin), *fingerprint)

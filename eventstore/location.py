@@ -20,7 +20,7 @@ Location = str | os.PathLike[str] | None
 
 
 def resolve(location: Location) -> URL:
-    """The database URL for `location`, else for `EVS_STORE`, else for the default store."""
+    """Return the database URL for `location`, else for `EVS_STORE`, else for the default store."""
     text = os.fspath(location or os.environ.get("EVS_STORE") or data_folder() / "evs.db")
     if not _MEANT_FOR_A_SERVER.search(text):
         return _sqlite(text)
@@ -51,14 +51,14 @@ def _sqlite(path: str) -> URL:
 
 
 def file_of(url: URL) -> Path | None:
-    """The store's file, if it has one."""
+    """Return the store's file, if it has one."""
     if url.get_backend_name() != "sqlite" or url.query:
         return None
     return Path(url.database or "")
 
 
 def describe(url: URL) -> str:
-    """The store's name for messages, without any password."""
+    """Return the store's name for messages, without any password."""
     if url.get_backend_name() == "sqlite":
         return str(file_of(url) or MEMORY)
     public = url.set(drivername="postgresql").difference_update_query(PASSWORD_OPTIONS)

@@ -1,19 +1,22 @@
-"""The append-only log: the one door through which events are written."""
+"""The append-only log: streams of events, and the values cached from them."""
 
+import gc
 import hashlib
 import os
 import time
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import NoReturn, Self, TypeVar
 
 import msgspec
 from sqlalchemy import bindparam, func, insert, literal_column, select
 
-from evs.errors import DamagedStore, EvsError, NotFound, StaleVersion
-from evs.eventstore import codec, content, serial
+from evs.errors import DamagedStore, EvsError, NewerRelease, NotFound, StaleVersion, StoreError
+from evs.eventstore import cache, codec, content
 from evs.eventstore.db.database import Database, Row, Statement, Transaction
+from evs.eventstore.db.revision import ensure_revision
 from evs.eventstore.db.schema import batches, events, streams
 from evs.eventstore.events import EVENT_TYPES, ROOT
 from evs.eventstore.limits import LOCK_WAIT_S, NAME_MAX_CHARS
@@ -32,6 +35,10 @@ PAGE_ROWS = 1_000
 ERASURE_STREAM = "store:erasures"
 """The stream that records every erasure in the store."""
 
+CACHE_BATCH_ROWS = 200
+
+T = TypeVar("T")
+OnDamage = Callable[[Stream, StoreError], None]
 Bodies = list[content.Prepared | None]
 
 _in_stream = events.c.stream == bindparam("stream")
@@ -84,21 +91,35 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """Pause the cycle collector, which would walk the new objects again and again for nothing."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def project_name(folder: str | os.PathLike[str]) -> str:
-    """The name of the stream that holds what outlives the sessions of a project folder."""
+    """Return the name of the stream for what outlives the sessions of a project folder."""
     return "project:" + hashlib.sha256(os.fsencode(Path(folder).resolve())).hexdigest()[:24]
 
 
 def event_checksum(envelope: Row) -> int:
-    """The checksum of an event's row, from its other columns in table order."""
+    """Return the checksum of an event's row, from its other columns in table order."""
     return zlib.crc32(_pack(envelope))
 
 
 def prepare_bodies(drafts: Sequence[Draft], writer: WriterKind) -> Bodies:
     """Encode, check and compress: the larger part of a write, which needs no lock."""
     imported = writer == "import"
+    for draft in drafts:
+        draft.check()
     return [
-        None if draft.body is None else content.prepare(serial.encode_body(draft.body), imported)
+        None if draft.body is None else content.prepare(content.encode_body(draft.body), imported)
         for draft in drafts
     ]
 
@@ -107,6 +128,11 @@ class Log:
     def __init__(self, location: Location = None, *, lock_wait_s: float = LOCK_WAIT_S) -> None:
         """Open or create a store. A write raises `StoreBusy` once it has waited `lock_wait_s`."""
         self.database = Database(location, lock_wait_s)
+        try:
+            ensure_revision(self.database)
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -120,7 +146,7 @@ class Log:
     # Streams
 
     def find(self, session: str) -> Stream | None:
-        """The session's current stream, which may be a tombstone."""
+        """Return the session's current stream, which may be a tombstone."""
         rows = self.database.rows(_GENERATIONS, session) if is_name(session) else []
         return Stream(*rows[-1]) if rows else None
 
@@ -131,16 +157,16 @@ class Log:
         return Stream(*rows[0])
 
     def all_streams(self) -> list[Stream]:
-        """Every stream, superseded ones, projects and tombstones too, oldest generation first."""
+        """Return every stream, superseded ones, projects and tombstones too, by generation."""
         return [Stream(*row) for row in self.database.rows(_ALL_STREAMS)]
 
     def sessions(self) -> list[Stream]:
-        """The current stream of each session."""
+        """Return the current stream of each session."""
         current = {stream.session: stream for stream in self.all_streams()}
         return [s for s in current.values() if s.writer not in ("project", "deleted")]
 
     def retained(self, without: Collection[str] = ()) -> dict[int, int]:
-        """For each stream that is not deleted, or that a fork needs: up to which `seq`.
+        """Return the last `seq` needed of each stream that is live, or that a fork shares.
 
         The sessions named in `without` count as deleted.
         """
@@ -187,7 +213,7 @@ class Log:
         return stream
 
     def project(self, folder: str | os.PathLike[str]) -> Stream:
-        """The folder's own stream, begun if need be."""
+        """Return the folder's own stream, starting it if necessary."""
         name = project_name(folder)
         if stream := self.find(name):
             return stream
@@ -197,7 +223,7 @@ class Log:
     # Writing
 
     def locked(self, session: str) -> Transaction:
-        """A transaction in which nobody else writes to the session: read, decide, then append."""
+        """Return a transaction in which nobody else writes to the session."""
         return self.database.transaction(session)
 
     def append(
@@ -212,7 +238,7 @@ class Log:
 
         `expected` is a frame and the last `seq` that the writer saw; a later event in that frame
         raises `StaleVersion`. A batch whose `key` was used before is not written again, and
-        gives the records of the first time.
+        returns the records of the first time.
         """
         with self.locked(stream.session):
             if key is not None and (earlier := self.batch(stream, key)) is not None:
@@ -225,9 +251,9 @@ class Log:
     def append_at(
         self, stream: Stream, head: int, drafts: Sequence[Draft], key: str | None = None
     ) -> list[Record]:
-        """The writing half of `append`, for a caller that has made its checks inside `locked`.
+        """Append for a caller that has made its own checks inside `locked`.
 
-        `head` is what `writable_head` gave there. An error must be let out of that transaction.
+        `head` is what `writable_head` returned there. An error must be let out of that transaction.
         """
         assert self.database.holds(stream.session), "only inside `locked`"
         records = self._insert(stream, head, drafts)
@@ -236,14 +262,14 @@ class Log:
         return records
 
     def batch(self, stream: Stream, key: str) -> list[Record] | None:
-        """The records that were appended under an idempotency key, if it has been used."""
+        """Return the records that were appended under an idempotency key, if it has been used."""
         if not is_name(key):
             raise EvsError(f"An idempotency key needs 1 to {NAME_MAX_CHARS} printable characters.")
         rows = self.database.rows(_BATCH, stream.id, key)
         return self.read(stream, rows[0][0] - 1, rows[0][1]) if rows else None
 
     def writable_head(self, stream: Stream) -> int:
-        """The last `seq` of a stream that is to be written to, which a deleted one cannot be."""
+        """Return a stream's last `seq`, or raise `NotFound` if its session was deleted."""
         [(last, tombstone)] = self.database.rows(_HEAD_AND_TOMBSTONE, stream.id, stream.session)
         if tombstone is not None and tombstone >= stream.generation:
             raise NotFound(f"Session {stream.session} was deleted. Start another.")
@@ -269,7 +295,7 @@ class Log:
             when = clock if draft.time is None else draft.time
             if frame != ROOT or draft.key is not None or when is not clock:
                 _check_envelope(frame, draft.key, when)
-            data = serial.encode_checked(event)
+            data = codec.encode_checked(event)
             row = (stream.id, seq, when, frame, event.TYPE, event.VERSION, data, body, draft.key)
             rows.append((*row, event_checksum(row)))
             records.append(Record(seq, when, frame, event, body))
@@ -280,55 +306,110 @@ class Log:
     # Reading
 
     def snapshot(self) -> Transaction:
-        """A block in which every read sees the store at one moment. It holds up no writer."""
+        """Return a transaction whose reads see the store at one moment. It blocks no writer."""
         return self.database.snapshot()
 
     def erasures(self) -> int:
-        """A number that grows with each erasure. Text read before it grew may be gone now."""
+        """Return the number of erasures. Text read before it last grew may be gone now."""
         stream = self.find(ERASURE_STREAM)
         return self.head(stream) if stream else 0
 
     def head(self, stream: Stream) -> int:
-        """The stream's last `seq`."""
+        """Return the stream's last `seq`."""
         return self.database.rows(_HEAD, stream.id)[0][0] or stream.base
 
     def heads(self) -> dict[int, int]:
-        """The last `seq` of every stream that has events of its own, by stream id."""
+        """Return the last `seq` of every stream that has events of its own, by stream id."""
         return {stream: head for stream, head in self.database.rows(_HEADS) if head}
 
     def read(self, stream: Stream, after: int = 0, upto: int | None = None) -> list[Record]:
-        """The envelopes in order, those that a fork shares with its parent included."""
+        """Return the envelopes in order, with those that a fork shares with its parent."""
         records: list[Record] = []
         for part, _, last in self._lineage(
             stream, after, MAX_SEQ if upto is None else min(upto, MAX_SEQ)
         ):
-            while rows := self.database.rows(_READ, part, seen := after + len(records), last):
-                if rows[-1][0] != seen + len(rows):
-                    gap = next(seq for seq, row in enumerate(rows, seen + 1) if row[0] != seq)
-                    raise DamagedStore(
-                        f"Session {stream.session} lacks event {gap}. Run `evs verify`."
-                    )
+            while rows := self._read_page(stream, part, after + len(records), last):
                 records += _decode_rows(rows)
                 if len(rows) < PAGE_ROWS:
                     break
         return records
 
+    def read_rows(self, stream: Stream, after: int, upto: int) -> list[Row]:
+        """Return a stream's own events as rows: seq, time, frame, type, version, data, content."""
+        rows: list[Row] = []
+        while (seen := after + len(rows)) < upto:
+            rows += self._read_page(stream, stream.id, seen, upto) or _raise_gap(stream, seen + 1)
+        return rows
+
+    def _read_page(self, stream: Stream, part: int, after: int, upto: int) -> list[Row]:
+        rows = self.database.rows(_READ, part, after, upto)
+        if rows and rows[-1][0] != after + len(rows):
+            _raise_gap(stream, next(s for s, row in enumerate(rows, after + 1) if row[0] != s))
+        return rows
+
     def source_keys(self, stream: Stream) -> list[str | None]:
-        """The reader's key for each of the stream's own events, in order."""
+        """Return the reader's key for each of the stream's own events, in order."""
         return [key for (key,) in self.database.rows(_KEYS, stream.id)]
 
     def contents(self, ids: Sequence[int | None]) -> list[bytes]:
-        """The bodies with these ids, in order, for `serial` to decode. None gives an empty one."""
+        """Return the bodies with these ids as bytes, in order. None stands for an empty one."""
         return content.get(self.database, ids)
 
     def _lineage(self, stream: Stream, after: int, upto: int) -> list[tuple[int, int, int]]:
-        """Which stream holds which part of a range of `seq`, oldest first."""
+        """Return which stream holds which part of a range of `seq`, oldest first."""
         parts = [(stream.id, after, upto)]
         while stream.parent is not None and stream.base > after:
             upto = min(upto, stream.base)
             stream = self.stream(stream.parent)
             parts.append((stream.id, after, upto))
         return parts[::-1]
+
+    # Derived values
+
+    def derive(
+        self,
+        name: str,
+        kind: type[T],
+        streams: Iterable[Stream],
+        compute: Callable[[Stream, int], T],
+        on_damage: OnDamage | None = None,
+    ) -> Iterator[tuple[Stream, T]]:
+        """Yield each stream with `compute(stream, head)`, cached until the stream grows.
+
+        `compute` must be pure: put its version, and any other input, in `name`. With `on_damage`,
+        a stream that cannot be read is reported to it and left out.
+        """
+        fresh: list[cache.CacheEntry] = []
+        erasures = self.erasures()
+        for stream in streams:
+            head = self.head(stream)
+            value = cache.get(self.database, name, stream.id, head, kind)
+            if value is None:
+                try:
+                    value = compute(stream, head)
+                except (DamagedStore, NewerRelease) as error:
+                    if on_damage is None:
+                        raise
+                    on_damage(stream, error)
+                    continue
+                data = content.pack(codec.encode(value))
+                fresh.append(cache.CacheEntry(name, stream.id, head, data))
+                if len(fresh) >= CACHE_BATCH_ROWS:
+                    self._save_derived(fresh, erasures)
+            yield stream, value
+        self._save_derived(fresh, erasures)
+
+    def _save_derived(self, entries: list[cache.CacheEntry], erasures: int) -> None:
+        if entries:
+            # A store that cannot be written can still be read, only more slowly.
+            with suppress(StoreError), self.locked("digests"):
+                if self.erasures() == erasures:  # or else they may hold what was just erased
+                    cache.put(self.database, entries)
+            entries.clear()
+
+
+def _raise_gap(stream: Stream, seq: int) -> NoReturn:
+    raise DamagedStore(f"Session {stream.session} lacks event {seq}. Run `evs verify`.")
 
 
 def _decode_rows(rows: list[Row]) -> list[Record]:

@@ -69,7 +69,7 @@ class ToolCall(_Block, frozen=True, tag="tool_call"):
     extra: Extra = None
 
     def arguments(self) -> dict[str, Any]:
-        """The input as an object; anything else is wrapped as `{"input": ...}`."""
+        """Return the input as an object; anything else is wrapped as `{"input": ...}`."""
         value = self.input
         if isinstance(value, str) and value.strip():
             try:
@@ -132,7 +132,7 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
         return first if type(first) is ToolResult else None
 
     def with_text(self, text: str) -> "Message":
-        """This message with `text` in place of its content. A result still answers its call."""
+        """Return a copy with `text` as its content. A tool result still answers its call."""
         result = self.tool_result
         if result is None:
             return Message(self.role, (Text(text),), self.provider, self.extra)
@@ -140,7 +140,7 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
         return Message(self.role, (block,), self.provider, self.extra)
 
     def answering(self, call_id: str) -> "Message":
-        """This tool result as the answer to another call."""
+        """Return this tool result as the answer to another call."""
         result = self.tool_result
         assert result is not None, "only a tool result answers a call"
         block = ToolResult(call_id, result.content, result.is_error, result.extra)

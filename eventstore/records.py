@@ -5,9 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from evs.errors import EvsError
 from evs.eventstore import codec
 from evs.eventstore.bodies import Body, Epoch, Placeholders, ToolSpec
 from evs.eventstore.events import (
+    EVENT_TYPES,
     ROOT,
     EpochStarted,
     Event,
@@ -21,6 +23,7 @@ from evs.eventstore.tokens import MESSAGE_OVERHEAD_TOKENS, estimate_message, est
 
 WriterKind = Literal["runtime", "import", "plugin", "project", "deleted"]
 
+_EVENT_CLASSES = frozenset(EVENT_TYPES.values())
 _ORIGIN_OF_ROLE: dict[Role, Origin] = {
     "user": "person",
     "assistant": "model",
@@ -44,6 +47,8 @@ class Stream(Struct, frozen=True):
 
 
 class Draft(Struct, gc=False):
+    """An event that is yet to be appended, with its body and its frame."""
+
     event: Event
     body: Body | Message | None = None
     frame: str = ROOT
@@ -51,6 +56,23 @@ class Draft(Struct, gc=False):
     """Microseconds since 1970, UTC. None means now, and 0 means that it is not known."""
     key: str | None = None
     """A reader's stable name for the source record. Never free text."""
+
+    def check(self) -> None:
+        """Raise `EvsError` unless the event is one of evs's own, with the body of its type."""
+        kind = type(self.event)
+        if kind not in _EVENT_CLASSES:
+            raise EvsError(
+                f"{kind.__name__} is not an event type of evs, and could not be read back. "
+                "Use a type from evs.eventstore.events, such as NoteRecorded for your own data."
+            )
+        given = None if self.body is None else type(self.body)
+        if given is not kind.BODY and (given or kind.NEEDS_BODY):
+            wanted, got = (body.__name__ if body else "None" for body in (kind.BODY, given))
+            raise EvsError(f"The body of a {kind.TYPE} event must be {wanted}, not {got}.")
+        if isinstance(self.event, MessagesMasked) and isinstance(self.body, Placeholders):
+            sizes = {len(self.event.targets), len(self.event.tokens), len(self.body.texts)}
+            if len(sizes) > 1:
+                raise EvsError("A mask needs one placeholder for each message. Use `draft_mask`.")
 
 
 class Record(Struct, frozen=True, gc=False):
@@ -75,7 +97,7 @@ def draft_message(
     ref: int | None = None,
     external: str | None = None,
 ) -> Draft:
-    """The event that adds `message`. Origin and kind default to what its role and blocks imply."""
+    """Return a draft that adds `message`. Origin and kind follow by default from its content."""
     origin = origin or _ORIGIN_OF_ROLE[message.role]
     result = message.tool_result
     calls = message.tool_calls if message.role == "assistant" else ()
@@ -123,7 +145,13 @@ def draft_truncation(
 
 
 def draft_mask(placeholders: dict[int, str], frame: str = ROOT, *, trigger: str) -> Draft:
-    """The event that shows each text in place of the message with that `seq`."""
+    """Return a draft that masks messages, for a custom layer to return.
+
+    Args:
+        placeholders: For each message's `seq`, the text that the model sees in its place.
+        frame: The id of the frame whose context changes.
+        trigger: A short name for the cause, which the audit shows.
+    """
     texts = tuple(placeholders.values())
     tokens = tuple(MESSAGE_OVERHEAD_TOKENS + estimate_tokens(text) for text in texts)
     return Draft(MessagesMasked(tuple(placeholders), tokens, trigger), Placeholders(texts), frame)
@@ -137,7 +165,7 @@ def draft_epoch(epoch: Epoch, frame: str = ROOT) -> Draft:
 
 
 def tools_text(tools: Sequence[ToolSpec]) -> str:
-    """Tool definitions as plain text, one to a line."""
+    """Return tool definitions as plain text, one to a line."""
     return "\n".join(
         f"{tool.name}: {tool.description} {codec.encode(tool.schema or {}).decode()}"
         for tool in tools

@@ -1,6 +1,6 @@
-"""Blacking texts out, however they are escaped.
+"""Redacting texts, however they are escaped.
 
-Each character gives way to one filler character. So a redacted text lines up with its original,
+Each character is replaced by one filler character. So a redacted text lines up with its original,
 and whoever is handed the original again can tell what was erased, though the store cannot.
 """
 
@@ -37,14 +37,14 @@ class Redactor:
         self._anchor_bytes = [anchor.encode() for anchor in self._anchors]
 
     def may_be_in(self, data: bytes) -> bool:
-        """A quick look at UTF-8. False is certain."""
+        """Return False if UTF-8 bytes certainly hold none of the texts."""
         return any(anchor in data for anchor in self._anchor_bytes)
 
     def text(self, text: str) -> str:
         return _fill(text, self._spans(text))
 
     def file(self, text: str) -> str:
-        """Like `text`, but no escape is cut in two, so that JSON stays JSON."""
+        """Redact without cutting an escape in two, so that JSON stays JSON."""
         spans = [
             (start - _is_escaped(text, start), min(end + _is_escaped(text, end), len(text)))
             for start, end in self._spans(text)
@@ -52,7 +52,7 @@ class Redactor:
         return _fill(text, spans)
 
     def value(self, value: Any) -> Any:
-        """A body, or a part of one, with every string in it redacted."""
+        """Return a body, or a part of one, with every string in it redacted."""
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, Struct):
@@ -86,12 +86,12 @@ class Redactor:
 
 
 def unescape(text: str) -> str:
-    """The text with one level of backslash escapes undone."""
+    """Return the text with one level of backslash escapes undone."""
     return _ESCAPE.sub(_character, text)
 
 
 def recover_erased(original: str, redacted: str) -> set[str] | None:
-    """The texts under the filler, or None if `redacted` is not a redaction of `original`."""
+    """Return the texts under the filler, or None if `redacted` is not a redaction of `original`."""
     if len(original) != len(redacted):
         return None
     spans = [found.span() for found in FILLED.finditer(redacted)]
@@ -102,7 +102,7 @@ def recover_erased(original: str, redacted: str) -> set[str] | None:
 
 
 def iter_strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Each key, string and number of a JSON value as text, with the key that it stands under."""
+    """Yield each key, string and number of a JSON value as text, with the key it is under."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield "", name

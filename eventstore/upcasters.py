@@ -1,4 +1,4 @@
-"""Reading a stored event of any version. Old versions are lifted on read, never rewritten."""
+"""Reading a stored event of any version. Old versions are upcast on read, never rewritten."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from evs.eventstore.events import EVENT_TYPES, Event
 Fields = dict[str, Any]
 
 UPCASTERS: dict[tuple[str, int], Callable[[Fields], Fields]] = {}
-"""For a type and a version: the function that gives the fields of the next version."""
+"""For a type and a version: the function that returns the fields of the next version."""
 
 
 def decode_event(name: str, version: int, data: bytes) -> Event:

@@ -6,7 +6,7 @@ after every upgrade, in the same transaction.
 
 from sqlalchemy import Connection
 
-# For each guarded table: when a new row would take the place of an old one.
+# For each protected table: when a new row would take the place of an old one.
 IMMUTABLE = {
     "streams": "id = NEW.id OR (session = NEW.session AND generation = NEW.generation)",
     "events": "stream = NEW.stream AND seq = NEW.seq",
@@ -37,7 +37,7 @@ def install(connection: Connection) -> None:
 
 
 def find_missing(connection: Connection) -> list[str]:
-    """The guards that are gone, switched off or altered."""
+    """Return the names of the triggers that are missing, disabled or altered."""
     run = connection.exec_driver_sql
     if connection.dialect.name == "sqlite":
         found = set(run("SELECT sql FROM sqlite_master WHERE type = 'trigger'").scalars())

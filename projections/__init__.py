@@ -1,1 +1,1 @@
-"""Pure folds and readers over the log."""
+"""Read models computed from events. They read through the log and never append to it."""

@@ -17,7 +17,7 @@ class Capture:
 
 
 def list_captures(history: History) -> list[Capture]:
-    """In order. Those of a session that evs does not write are in its project's stream."""
+    """Return the captures in order. An imported session's are in its project's stream."""
     found = [
         Capture(event.snapshot, event.at or record.seq, event.cause, record.frame)
         for record in history.state.records
@@ -34,14 +34,14 @@ def list_captures(history: History) -> list[Capture]:
 
 
 def find_capture(history: History, seq: int) -> Capture | None:
-    """The last capture at or before an event."""
+    """Return the last capture at or before an event."""
     return next(
         (capture for capture in reversed(list_captures(history)) if capture.at <= seq), None
     )
 
 
 def find_frame_snapshots(history: History) -> dict[str, tuple[str, str | None]]:
-    """For each frame: the snapshot at its first push, and the one at its pop if it is closed."""
+    """Return each frame's snapshot at its first push, and at its pop if it is closed."""
     spans: dict[str, tuple[str, str | None]] = {}
     for capture in list_captures(history):
         if capture.cause == "push":

@@ -6,11 +6,10 @@ from typing import Any, TypeVar
 from msgspec.structs import force_setattr
 
 from evs.errors import DamagedStore, NotFound
-from evs.eventstore import serial
+from evs.eventstore import content
 from evs.eventstore.bodies import Goal, Outcome, Placeholders, Remark, SessionInfo
-from evs.eventstore.collector import gc_paused
 from evs.eventstore.events import ROOT, FramePopped, MessageAdded, MessagesMasked, SessionStarted
-from evs.eventstore.log import Log
+from evs.eventstore.log import Log, gc_paused
 from evs.eventstore.messages import Message
 from evs.eventstore.records import Record, Stream
 from evs.projections.state import Call, Frame, State
@@ -42,7 +41,7 @@ class History:
             self.state.apply(records)
         return records
 
-    # Finding things by the names that people use
+    # Look-ups that raise `NotFound`
 
     def record(self, seq: int) -> Record:
         try:
@@ -53,7 +52,7 @@ class History:
             ) from None
 
     def frame(self, name: str) -> Frame:
-        """The frame with this id, or the only one whose id starts with it."""
+        """Return the frame with this id, or the only one whose id starts with it."""
         frames = self.state.frames
         if name in frames:
             return frames[name]
@@ -64,13 +63,13 @@ class History:
         return matches[0]
 
     def turns(self, frame: Frame | None = None) -> list[Call]:
-        """The numbered calls of the main thread, or those made in one frame."""
+        """Return the numbered calls of the main thread, or those made in one frame."""
         if frame is None:
             return self.state.turns[ROOT]
         return [c for c in self.state.calls.values() if c.frame is frame and c.number is not None]
 
     def call(self, number: int, frame: Frame | None = None) -> Call:
-        """One of `turns`, counting from 1, or back from the last at -1."""
+        """Return one of `turns`, counting from 1, or back from the last at -1."""
         turns = self.turns(frame)
         if not 0 < abs(number) <= len(turns):
             where = f"Frame {frame.id}" if frame else f"Session {self.session}"
@@ -84,32 +83,26 @@ class History:
         return self.bodies([record], kind)[0]
 
     def bodies(self, records: Sequence[Record], kind: type[T]) -> list[T]:
-        """The bodies of events of one kind, fetched together. One that has none gives defaults."""
+        """Return the bodies of events of one kind, with defaults for any that has none."""
         bodies: list[T] = []
         try:
             for start in range(0, len(records), PAGE_BODIES):
                 ids = [record.content for record in records[start : start + PAGE_BODIES]]
-                bodies += serial.decode_bodies(self.log.contents(ids), kind)
+                bodies += content.decode_bodies(self.log.contents(ids), kind)
         except ValueError as error:
-            raise DamagedStore(
-                f"Content of session {self.session} is damaged ({error}). Run `evs verify`."
-            ) from error
+            raise _damage_error(self.stream, error) from error
         return bodies
 
     def any_body(self, record: Record) -> Any:
-        """The body of an event of any type, or None. A message comes as it was added."""
-        if record.content is None or record.event.BODY is None:
-            return None
-        if isinstance(record.event, MessageAdded):
-            return self.originals([record.seq])[0]
-        return self.body(record, record.event.BODY)
+        """Return the body of an event of any type, or None. A message comes as it was added."""
+        return load_bodies(self.log, self.stream, [record])[0]
 
     def originals(self, seqs: Sequence[int]) -> list[Message]:
-        """Messages whole, as they were added, whatever has happened to them since."""
+        """Return messages whole, as they were added, whatever has happened to them since."""
         return self.messages([self.state.entry(seq) for seq in seqs])
 
     def messages(self, entries: Sequence[Entry]) -> list[Message]:
-        """Messages as the model sees them, truncations and masks applied."""
+        """Return messages as the model sees them, truncations and masks applied."""
         records = self.state.records
         sources = [
             records[entry.seq - 1]
@@ -131,7 +124,7 @@ class History:
                 messages[index] = messages[index].with_text(placeholders[mask.seq][entry.seq])
         return messages
 
-    # The session and its frames in words
+    # Descriptions of the session and its frames
 
     @property
     def agent(self) -> str:
@@ -151,7 +144,7 @@ class History:
         return self.body(frame.opened, Goal)
 
     def outcome(self, frame: Frame) -> Outcome | None:
-        """What a closed frame reported; for an invalidated one, the reason as its summary."""
+        """Return what a closed frame reported. An invalidated one has the reason as summary."""
         closed = frame.closed
         if closed is None:
             return None
@@ -160,10 +153,32 @@ class History:
         return Outcome("" if closed.content is None else self.body(closed, Remark).text)
 
     def summary(self, frame: Frame) -> str | None:
-        """A closed frame's summary, or else the latest one of the work so far."""
+        """Return a closed frame's summary, or else the latest one of the work so far."""
         if outcome := self.outcome(frame):
             return outcome.summary
         if frame.summary is None:
             return None
         text: str = self.any_body(frame.summary).text
         return text
+
+
+def load_bodies(log: Log, stream: Stream, records: Sequence[Record]) -> list[Any]:
+    """Return the bodies of events of any types: None for one without, and a message as added."""
+    bodies = []
+    for record, data in zip(records, log.contents([r.content for r in records]), strict=True):
+        event, body = record.event, None
+        if record.content is not None and event.BODY is not None:
+            try:
+                body = content.decode_body(data, event.BODY)
+            except ValueError as error:
+                raise _damage_error(stream, error) from error
+            if type(event) is MessageAdded and event.answers is not None:
+                body = body.answering(event.answers)
+        bodies.append(body)
+    return bodies
+
+
+def _damage_error(stream: Stream, error: ValueError) -> DamagedStore:
+    return DamagedStore(
+        f"Content of session {stream.session} is damaged ({error}). Run `evs verify`."
+    )

@@ -1,16 +1,16 @@
 """The fold: frames, calls, reductions and pins, from envelopes alone, in one pass."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import Struct
 
-from evs.errors import DamagedStore
+from evs.errors import DamagedStore, EvsError
 from evs.eventstore import events as ev
 from evs.eventstore.events import ROOT, MessageAdded, ModelCalled, Scope, UsageReported
-from evs.eventstore.records import Record
+from evs.eventstore.records import Draft, Record
 from evs.projections.view import EMPTY, Entry, View
 
 Status = Literal["planned", "active", "completed", "failed", "blocked", "invalidated"]
@@ -61,26 +61,26 @@ class Frame:
         return self.epochs[bisect_right(self.epoch_seqs, seq) - 1]
 
     def stack(self) -> list["Frame"]:
-        """The frames from the root down to this one."""
+        """Return the frames from the root down to this one."""
         frames = [self]
         while frames[-1].parent is not None:
             frames.append(frames[-1].parent)
         return frames[::-1]
 
     def walk(self) -> Iterator["Frame"]:
-        """This frame and all below it, parents first, at any depth."""
+        """Yield this frame and all below it, parents first, at any depth."""
         waiting = [self]
         while waiting:
             frame = waiting.pop()
             yield frame
             waiting.extend(reversed(frame.children))
 
-    def _show(self, seq: int, view: View) -> None:
+    def _set_view(self, seq: int, view: View) -> None:
         self.view = view
         self.view_seqs.append(seq)
         self.views.append(view)
 
-    def _open_with(self, seq: int, epoch: Record | None) -> None:
+    def _set_epoch(self, seq: int, epoch: Record | None) -> None:
         self.epoch = epoch
         self.epoch_seqs.append(seq)
         self.epochs.append(epoch)
@@ -160,7 +160,7 @@ class State:
         return self._top_frames[bisect_right(self._top_seqs, seq) - 1]
 
     def usage_at(self, call: Call, seq: int) -> UsageReported | None:
-        """The call's usage as it was known just after an event."""
+        """Return the call's usage as it was known just after an event."""
         if seq == self.head:
             return call.usage
         since = (record.event for record in reversed(self.records[call.record.seq : seq]))
@@ -173,11 +173,46 @@ class State:
         return self.records[seq - 1]
 
     def entry(self, seq: int) -> Entry:
-        """A message as it was added, before any reduction."""
+        """Return a message as it was added, before any reduction."""
         added = self.record(seq).event
         if not isinstance(added, MessageAdded):
             raise KeyError(seq)
         return Entry(seq, added, added.tokens)
+
+    def check(self, drafts: Sequence[Draft]) -> None:
+        """Raise `EvsError` if `apply` would fail on these events, which could never be removed."""
+        opened: set[str] = set()
+        checked: dict[int, ev.Event] = {}
+
+        def is_a(seq: int, kind: type[ev.Event]) -> bool:
+            event = self.records[seq - 1].event if 0 < seq <= self.head else checked.get(seq)
+            return type(event) is kind
+
+        for number, draft in enumerate(drafts, self.head + 1):
+            event, frame = draft.event, draft.frame
+            messages: Iterable[int] = ()
+            match event:
+                case MessageAdded():
+                    pass
+                case ev.FramePlanned() | ev.FramePushed():
+                    frame = event.parent
+                case ev.OutputTruncated():
+                    messages = (event.target,)
+                case ev.MessagesMasked():
+                    messages = event.targets
+                case ev.ContextCompacted():
+                    messages = (*event.items, event.summary) if event.summary else event.items
+                case ev.ContextRewritten():
+                    messages = event.items
+                case UsageReported() if not is_a(event.call, ModelCalled):
+                    raise _reference_error(event, f"model call {event.call}")
+            if frame not in self.frames and frame not in opened:
+                raise _reference_error(event, f"frame {frame!r}")
+            for seq in messages:
+                if not is_a(seq, MessageAdded):
+                    raise _reference_error(event, f"message {seq}")
+            opened.add(draft.frame)
+            checked[number] = event
 
     def apply(self, records: Iterable[Record]) -> None:
         frames, remember = self.frames, self.records.append
@@ -233,16 +268,16 @@ class State:
                 sizes = dict(zip(mask.targets, mask.tokens, strict=False))
                 self._shorten(record, frame, "mask", mask.trigger, sizes)
             case ev.ContextCompacted() as compacted:
-                after = self._arranged(frame.view, 0, compacted.items)
+                after = self._rearrange(frame.view, 0, compacted.items)
                 self._reduce(record, "compaction", compacted.trigger, frame, frame.view, after)
-                frame._show(seq, after)
+                frame._set_view(seq, after)
                 if compacted.summary:
                     frame.summary = self.record(compacted.summary)
             case ev.ContextRewritten() as rewritten:
-                frame._show(seq, self._arranged(frame.view, rewritten.keep, rewritten.items))
+                frame._set_view(seq, self._rearrange(frame.view, rewritten.keep, rewritten.items))
             case ev.Rewound() as rewound:
-                frame._show(seq, frame.view_at(rewound.to))
-                frame._open_with(seq, frame.epoch_at(rewound.to) or frame.epoch)
+                frame._set_view(seq, frame.view_at(rewound.to))
+                frame._set_epoch(seq, frame.epoch_at(rewound.to) or frame.epoch)
                 frame.settling = None
                 if frame.summary and frame.summary.seq > rewound.to:
                     frame.summary = None
@@ -260,7 +295,7 @@ class State:
             case ev.SummaryWritten():
                 frame.summary = record
             case ev.EpochStarted():
-                frame._open_with(seq, record)
+                frame._set_epoch(seq, record)
             case ev.Pinned():
                 self.pins[seq] = record
             case ev.Unpinned() as unpinned:
@@ -286,9 +321,9 @@ class State:
         frame.scope, frame.pushed = event.scope, record
         self._enter(record.seq, frame, event.call, event.parallel)
         if not event.own_system:
-            frame._open_with(record.seq, parent.epoch)
+            frame._set_epoch(record.seq, parent.epoch)
         if event.scope == "inherit":
-            frame._show(record.seq, parent.view)
+            frame._set_view(record.seq, parent.view)
         else:
             self._reduce(record, "push", event.scope, frame, parent.view, EMPTY)
 
@@ -316,10 +351,10 @@ class State:
         after = frame.view.replacing(shown)
         self.reductions.append(Reduction(record, kind, trigger, frame, frame.view, after))
         frame.settling = None
-        frame._show(record.seq, after)
+        frame._set_view(record.seq, after)
 
-    def _arranged(self, view: View, keep: int, items: tuple[int, ...]) -> View:
-        """The first `keep` entries, then `items`. A message that is masked stays masked."""
+    def _rearrange(self, view: View, keep: int, items: tuple[int, ...]) -> View:
+        """Return the first `keep` entries, then `items`. A masked message stays masked."""
         present = {entry.seq: entry for entry in view.entries(keep)}
         return view.first(keep).plus(present.get(seq) or self.entry(seq) for seq in items)
 
@@ -328,6 +363,13 @@ class State:
     ) -> None:
         frame.settling = Reduction(record, kind, why, frame, before, after)
         self.reductions.append(frame.settling)
+
+
+def _reference_error(event: object, what: str) -> EvsError:
+    return EvsError(
+        f"{type(event).__name__} refers to {what}, which is not in the session. "
+        "Nothing was written."
+    )
 
 
 def _settle(frame: Frame, added: MessageAdded) -> None:

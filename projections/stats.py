@@ -13,9 +13,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from msgspec import Struct, structs
 
-from evs.eventstore import cache
-from evs.eventstore.cache import OnDamage
-from evs.eventstore.log import Log
+from evs.eventstore.log import Log, OnDamage
 from evs.eventstore.records import Stream
 from evs.projections.calls import CallRow, iter_call_rows
 from evs.projections.catalog import find_repeated_calls
@@ -209,7 +207,7 @@ def _load_breakdowns(
         inputs = (models.version, time.tzname, time.timezone, sorted(repeated.get(stream.id, ())))
         named[f"stats.2.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
     for name, some in named.items():
-        yield from cache.cached(log, name, dict[date, Breakdown], some, compute, on_damage)
+        yield from log.derive(name, dict[date, Breakdown], some, compute, on_damage)
 
 
 class _DailyBreakdowns:

@@ -1,4 +1,4 @@
-"""The frame tree with its words."""
+"""The frame tree, with each frame's goal, outcome and sizes."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,6 +11,8 @@ from evs.projections.state import Frame, Status
 
 @dataclass(slots=True)
 class Node:
+    """A frame in the tree that `Session.tree` returns."""
+
     id: str
     title: str
     status: Status
@@ -36,7 +38,7 @@ class Node:
 
 
 def build_tree(history: History, top: Frame | None = None) -> list[Node]:
-    """Every frame from `top` down, parents first. The first node is the tree."""
+    """Return every frame from `top` down, parents first. The first node is the tree."""
     state = history.state
     messages = Counter(r.frame for r in state.records if type(r.event) is MessageAdded)
     prompts: dict[str, list[int]] = {}

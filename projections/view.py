@@ -1,6 +1,6 @@
 """A context as envelopes: what is in it, in what order, and how large.
 
-A view is a linked list that grows at its end and shares its beginning with the views before it.
+A view is a linked list that grows at its end and shares its prefix with the views before it.
 So appending, inheriting and rewinding take constant time, one fold keeps the context of every
 call, and two neighbouring views are compared in the time of their difference.
 """
@@ -59,7 +59,7 @@ class View(Struct, frozen=True, eq=False):
         return f"<View of {self.length} messages, {self.tokens} tokens>"
 
     def entries(self, keep: int = 0) -> list[Entry]:
-        """The entries in order, without the first `keep`."""
+        """Return the entries in order, without the first `keep`."""
         found = []
         view = self
         for _ in range(self.length - keep):
@@ -81,7 +81,7 @@ class View(Struct, frozen=True, eq=False):
         return view
 
     def replacing(self, replacements: dict[int, Entry]) -> "View":
-        """This view with other entries in the place of those with these seqs."""
+        """Return this view with other entries in the place of those with these seqs."""
         waiting = set(replacements)
         tail, view = [], self
         while waiting and view.length:
@@ -92,7 +92,7 @@ class View(Struct, frozen=True, eq=False):
         return view.plus(reversed(tail))
 
     def shared_with(self, other: "View") -> "View":
-        """The longest beginning that both views have, which is what a prompt cache can reuse."""
+        """Return the longest common prefix, which is what a prompt cache can reuse."""
         mine, theirs = self.first(other.length), other.first(self.length)
         shared = mine
         while mine is not theirs:
@@ -102,7 +102,7 @@ class View(Struct, frozen=True, eq=False):
         return shared
 
     def since(self, before: "View") -> tuple[list[Entry], list[Entry]]:
-        """What left and what entered. A masked or truncated message does both."""
+        """Return what left and what entered. A masked or truncated message does both."""
         keep = self.shared_with(before).length
         old, new = before.entries(keep), self.entries(keep)
         if not old:

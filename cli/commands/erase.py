@@ -120,7 +120,7 @@ def delete(session: str, with_forks: bool | None, yes: bool, as_json: bool) -> N
       evs delete 7c1e --yes
     """
     from evs.agents.lookup import find_session_ref
-    from evs.runtime.maintenance.deletion import delete as delete_session
+    from evs.runtime.maintenance.erasure import delete as delete_session
 
     log = open_existing_log()
     stream, frame = log.find(session), None

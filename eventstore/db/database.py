@@ -6,10 +6,7 @@ own cursor. Core's execution layer would cost a third of a durable append.
 
 import hashlib
 import os
-import random
-import sqlite3
 import threading
-import time
 import uuid
 import weakref
 from collections.abc import Iterator, Sequence
@@ -23,8 +20,14 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from evs.errors import StoreError
 from evs.eventstore import location
-from evs.eventstore.db import errors, revision
-from evs.eventstore.db.connection import ThreadConnection
+from evs.eventstore.db import errors
+from evs.eventstore.db.connection import (
+    ThreadConnection,
+    connect_postgresql,
+    connect_sqlite,
+    execute_with_retry,
+    prepare_file,
+)
 from evs.eventstore.limits import LOCK_WAIT_S
 
 Row = tuple[Any, ...]
@@ -65,23 +68,18 @@ class Database:
                 "A PostgreSQL store needs psycopg. Install evs with its `postgres` extra."
             ) from None
         self._driver_error: type[Exception] = self.dialect.loaded_dbapi.Error
-        self._local = threading.local()
-        self._links: weakref.WeakSet[ThreadConnection] = weakref.WeakSet()
+        self._threads = threading.local()
+        self._connections: weakref.WeakSet[ThreadConnection] = weakref.WeakSet()
         self._closed = False
         if self.file:
-            revision.prepare_file(self.file)
-        self._first = self._link()  # keeps a memory database alive
-        try:
-            revision.check_revision(self)
-        except BaseException:
-            self.close()
-            raise
+            prepare_file(self.file)
+        self._first = self._get_connection()  # keeps a memory database alive
 
     def close(self) -> None:
         self._closed = True
-        for link in list(self._links):
-            with link.in_use:
-                link.disconnect()
+        for local in list(self._connections):
+            with local.in_use:
+                local.disconnect()
 
     # Statements
 
@@ -89,16 +87,18 @@ class Database:
         return self.execute(statement.sql(self.dialect), parameters)
 
     def scan(self, statement: Statement, *parameters: object) -> Iterator[Row]:
-        """Rows a few at a time, for results that may not fit in memory."""
-        link = self._link()
-        assert link.locks, "only inside a transaction or a snapshot"
-        if link.connection is None:
-            self._connect(link)
-        cursor = link.connection.cursor(*() if self.is_sqlite else (uuid.uuid4().hex,))
+        """Yield rows a few at a time, for results that may not fit in memory."""
+        local = self._get_connection()
+        assert local.locks, "only inside a transaction or a snapshot"
+        if local.connection is None:
+            self._connect(local)
+        cursor = local.connection.cursor(*() if self.is_sqlite else (uuid.uuid4().hex,))
         try:
-            yield from self.patiently(cursor, statement.sql(self.dialect), parameters)
+            yield from execute_with_retry(
+                cursor, statement.sql(self.dialect), parameters, self.lock_wait_s
+            )
         except self._driver_error as error:
-            raise self._failure(link, error) from error
+            raise self._translate(local, error) from error
         finally:
             with suppress(self._driver_error):
                 cursor.close()
@@ -107,61 +107,42 @@ class Database:
         self.run_many(statement, (parameters,))
 
     def run_many(self, statement: Statement, rows: Sequence[Row]) -> None:
-        link = self._link()
-        if not link.locks:
+        local = self._get_connection()
+        if not local.locks:
             with self.transaction("statement"):
                 return self.run_many(statement, rows)
-        self._check_writable(link)
+        self._check_writable(local)
         try:
             if len(rows) == 1:  # for which psycopg's pipeline costs more than it saves
-                link.cursor.execute(statement.sql(self.dialect), rows[0])
+                local.cursor.execute(statement.sql(self.dialect), rows[0])
             else:
-                link.cursor.executemany(statement.sql(self.dialect), rows)
+                local.cursor.executemany(statement.sql(self.dialect), rows)
         except self._driver_error as error:
-            raise self._failure(link, error) from error
+            raise self._translate(local, error) from error
         return None
 
-    def execute(self, sql: str, parameters: Row = (), *, again: bool = True) -> list[Row]:
+    def execute(self, sql: str, parameters: Row = (), *, retry: bool = True) -> list[Row]:
         """Run SQL text. Outside a transaction it is tried again if the connection has broken."""
-        link = self._link()
-        with link.in_use:
-            if link.cursor is None:
-                self._connect(link)
+        local = self._get_connection()
+        with local.in_use:
+            if local.cursor is None:
+                self._connect(local)
             try:
-                cursor = self.patiently(link.cursor, sql, parameters)
+                cursor = execute_with_retry(local.cursor, sql, parameters, self.lock_wait_s)
                 rows: list[Row] = cursor.fetchall() if self.is_sqlite or cursor.description else []
                 return rows
             except self._driver_error as error:
-                failure = self._failure(link, error, committing=sql == "COMMIT")
-                if link.cursor is not None or link.locks or not again:
+                failure = self._translate(local, error, committing=sql == "COMMIT")
+                if local.cursor is not None or local.locks or not retry:
                     raise failure from error
-            return self.execute(sql, parameters, again=False)
-
-    def patiently(self, cursor: Any, sql: str, parameters: Row = ()) -> Any:
-        """Execute, and poll for as long as SQLite says that another connection is in the way."""
-        started = None
-        while True:
-            try:
-                return cursor.execute(sql, parameters)
-            except sqlite3.OperationalError as error:
-                started = started or time.monotonic()
-                if errors.error_code(error) != sqlite3.SQLITE_BUSY or not self.pause(started):
-                    raise
-
-    def pause(self, started: float) -> bool:
-        """Sleep between two tries for a lock, unless the wait that began at `started` is over."""
-        waited_s = time.monotonic() - started
-        if waited_s >= self.lock_wait_s:
-            return False
-        time.sleep(random.uniform(0.0002, 0.002 if waited_s < 0.5 else 0.01))
-        return True
+            return self.execute(sql, parameters, retry=False)
 
     @contextmanager
     def core_connection(self) -> Iterator[Connection]:
-        """SQLAlchemy's view of this thread's open transaction, for Alembic and for inspection."""
-        link = self._link()
-        assert link.locks, "only inside a transaction or a snapshot"
-        engine = create_engine(self.url, poolclass=StaticPool, creator=lambda: link.connection)
+        """Wrap this thread's open transaction for SQLAlchemy, for Alembic and for inspection."""
+        local = self._get_connection()
+        assert local.locks, "only inside a transaction or a snapshot"
+        engine = create_engine(self.url, poolclass=StaticPool, creator=lambda: local.connection)
         # The transaction is ours to end, whatever SQLAlchemy believes.
         for ending in ("do_commit", "do_rollback", "do_close", "do_terminate"):
             setattr(engine.dialect, ending, lambda _: None)
@@ -169,7 +150,7 @@ class Database:
             with engine.connect() as connection:
                 yield connection
         except DBAPIError as error:
-            raise self._failure(link, error.orig or error) from error
+            raise self._translate(local, error.orig or error) from error
 
     # Transactions
 
@@ -178,7 +159,7 @@ class Database:
         return Transaction(self, lock)
 
     def exclusive(self) -> "Transaction":
-        """A transaction that keeps every other writer out."""
+        """Return a transaction that keeps every other writer out."""
         return Transaction(self, _WHOLE_STORE)
 
     def snapshot(self) -> "Transaction":
@@ -186,15 +167,15 @@ class Database:
         return Transaction(self, None)
 
     def holds(self, lock: str) -> bool:
-        return lock in self._link().locks
+        return lock in self._get_connection().locks
 
-    def _opening(self, link: ThreadConnection, lock: str | None) -> str:
-        if not link.locks and lock is None:
+    def _begin_sql(self, local: ThreadConnection, lock: str | None) -> str:
+        if not local.locks and lock is None:
             return "BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-        if link.locks:
+        if local.locks:
             if lock is not None:
-                self._check_writable(link)
-            if self.is_sqlite or lock is None or lock in link.locks:
+                self._check_writable(local)
+            if self.is_sqlite or lock is None or lock in local.locks:
                 return "SAVEPOINT inner_work"
             return f"SAVEPOINT inner_work; {_advisory_locks(lock)}"
         if self.is_sqlite:
@@ -202,67 +183,70 @@ class Database:
         assert lock is not None
         return f"BEGIN ISOLATION LEVEL READ COMMITTED; {_advisory_locks(lock)}"
 
-    def _check_writable(self, link: ThreadConnection) -> None:
-        if link.failed or link.cursor is None:
+    def _check_writable(self, local: ThreadConnection) -> None:
+        if local.failed or local.cursor is None:
             raise StoreError(f"A transaction on {self.name} failed, and wrote nothing. Try again.")
-        if link.locks[0] is None:
+        if local.locks[0] is None:
             raise StoreError(f"Nothing can be written to {self.name} inside a snapshot.")
 
-    def _undo(self, link: ThreadConnection, *, outermost: bool) -> None:
-        if link.connection is None:
-            link.failed = not outermost
+    def _roll_back(self, local: ThreadConnection, *, outermost: bool) -> None:
+        if local.connection is None:
+            local.failed = not outermost
             return
         try:
             if outermost:
-                link.connection.rollback()
+                local.connection.rollback()
             else:
-                link.cursor.execute("ROLLBACK TO inner_work")
-                link.cursor.execute("RELEASE inner_work")
-            link.failed = False
+                local.cursor.execute("ROLLBACK TO inner_work")
+                local.cursor.execute("RELEASE inner_work")
+            local.failed = False
         except self._driver_error:
-            link.failed = not outermost
-            if outermost and not link.in_memory:
-                link.disconnect()
+            local.failed = not outermost
+            if outermost and not local.in_memory:
+                local.disconnect()
 
     # Connections
 
-    def _link(self) -> ThreadConnection:
+    def _get_connection(self) -> ThreadConnection:
         try:
-            link: ThreadConnection = self._local.link
+            local: ThreadConnection = self._threads.connection
         except AttributeError:
             file = os.path.realpath(self.file) if self.file else None
-            link = self._local.link = ThreadConnection(
+            local = self._threads.connection = ThreadConnection(
                 file, in_memory=self.is_sqlite and file is None
             )
-            self._links.add(link)
-        return link
+            self._connections.add(local)
+        return local
 
-    def _connect(self, link: ThreadConnection) -> None:
+    def _connect(self, local: ThreadConnection) -> None:
         if self._closed:
             raise StoreError(f"The store {self.name} is closed. Open it again.")
-        if link.locks:
+        if local.locks:
             raise errors.disconnect_error(self.url, committing=False)
         try:
-            link.connection = revision.connect(self)
+            if self.is_sqlite:
+                local.connection = connect_sqlite(self.url, self.file, self.lock_wait_s)
+            else:
+                local.connection = connect_postgresql(self.url, self.dialect, self.lock_wait_s)
         except self._driver_error as error:
-            explain = errors.translate_error if self.is_sqlite else errors.connect_error
-            raise explain(self.url, error) from None
-        link.cursor = link.connection.cursor()
+            translate = errors.translate_error if self.is_sqlite else errors.connect_error
+            raise translate(self.url, error) from None
+        local.cursor = local.connection.cursor()
 
-    def _failure(
-        self, link: ThreadConnection, error: BaseException, *, committing: bool = False
+    def _translate(
+        self, local: ThreadConnection, error: BaseException, *, committing: bool = False
     ) -> StoreError:
-        link.failed = bool(link.locks)
-        if self.is_sqlite or not (link.connection is None or link.connection.closed):
+        local.failed = bool(local.locks)
+        if self.is_sqlite or not (local.connection is None or local.connection.closed):
             return errors.translate_error(self.url, error)
-        link.disconnect()
+        local.disconnect()
         return errors.disconnect_error(self.url, committing=committing)
 
 
 class Transaction:
     """All or nothing. An inner one that fails is undone by itself, and the outer one may go on."""
 
-    __slots__ = ("_database", "_link", "_lock")
+    __slots__ = ("_database", "_local", "_lock")
 
     def __init__(self, database: Database, lock: str | None) -> None:
         self._database = database
@@ -270,38 +254,38 @@ class Transaction:
 
     def __enter__(self) -> None:
         database = self._database
-        link = self._link = database._link()
-        link.in_use.acquire()
+        local = self._local = database._get_connection()
+        local.in_use.acquire()
         try:
-            database.execute(database._opening(link, self._lock))
-            if self._lock is None and not link.locks:
+            database.execute(database._begin_sql(local, self._lock))
+            if self._lock is None and not local.locks:
                 # A snapshot's moment is that of its first read.
-                database.execute("SELECT count(*) FROM evs_version", again=False)
-            link.locks.append(self._lock)
+                database.execute("SELECT count(*) FROM evs_version", retry=False)
+            local.locks.append(self._lock)
         except BaseException:
-            if not link.locks:
-                database._undo(link, outermost=True)
-            link.in_use.release()
+            if not local.locks:
+                database._roll_back(local, outermost=True)
+            local.in_use.release()
             raise
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        database, link = self._database, self._link
-        if not link.locks:
+        database, local = self._database, self._local
+        if not local.locks:
             return  # it is the transaction of the process that this one was forked from
-        outermost, done = len(link.locks) == 1, False
+        outermost, done = len(local.locks) == 1, False
         try:
-            if kind is None and self._lock is None and not outermost and not link.failed:
+            if kind is None and self._lock is None and not outermost and not local.failed:
                 database.execute("RELEASE inner_work")
                 done = True
             elif kind is None and self._lock is not None:
-                database._check_writable(link)
+                database._check_writable(local)
                 database.execute("COMMIT" if outermost else "RELEASE inner_work")
                 done = True
         finally:
             if not done:
-                database._undo(link, outermost=outermost)
-            link.locks.pop()
-            link.in_use.release()
+                database._roll_back(local, outermost=outermost)
+            local.locks.pop()
+            local.in_use.release()
 
 
 @cache
@@ -311,7 +295,7 @@ def _dialect(driver: str) -> Dialect:
 
 
 def _advisory_locks(lock: str) -> str:
-    """PostgreSQL's locks for a name. Every writer shares the lock that `exclusive` takes alone."""
+    """Return the SQL that locks a name. Every writer shares the lock that `exclusive` takes."""
     whole, own = (
         int.from_bytes(hashlib.sha256(f"evs:{name}".encode(errors="replace")).digest()[:7])
         for name in (_WHOLE_STORE, lock)

@@ -1,4 +1,4 @@
-"""A driver's errors in the user's terms: the cause, what became of the data, and the way out."""
+"""Translating a driver's errors: the cause, what became of the data, and the fix."""
 
 import sqlite3
 

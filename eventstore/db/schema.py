@@ -95,7 +95,7 @@ sources = Table(
 
 # Derived: these can be emptied at any time, and fill again.
 
-# What each log looked like when it was last imported, to skip it without reading it.
+# Each log's fingerprint at its last import, to skip it without reading it.
 stamps = Table(
     "stamps",
     metadata,
@@ -105,7 +105,7 @@ stamps = Table(
     Column("session", Text, nullable=False),
 )
 
-# A projection's result for a stream, valid while the stream's last seq is `head`.
+# The cache: a projection's result for a stream, valid while the stream's last seq is `head`.
 digests = Table(
     "digests",
     metadata,

@@ -7,12 +7,8 @@ from operator import itemgetter
 from typing import Any, Literal
 
 import pyarrow as pa
-from sqlalchemy import bindparam, select
 
 from evs._secrets import mask_all
-from evs.errors import DamagedStore
-from evs.eventstore.db.database import Statement
-from evs.eventstore.db.schema import events
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.projections.catalog import find_repeated_calls
@@ -27,16 +23,6 @@ BATCH_MAX_ROWS = 20_000
 BATCH_MAX_CHARS = 8_000_000
 COUNTING_CALLS = (SESSIONS, FRAMES, CALLS, SPANS)
 """The tables that depend on who owns a repeated call."""
-
-_ENVELOPES = Statement(
-    select(*events.c["seq", "time", "frame", "type", "version", "data"])
-    .where(
-        events.c.stream == bindparam("stream"),
-        events.c.seq > bindparam("after"),
-        events.c.seq <= bindparam("upto"),
-    )
-    .order_by(events.c.seq)
-)
 
 
 @dataclass(frozen=True)
@@ -94,9 +80,7 @@ class BatchReader:
         stream = version.stream
         for after in range(stream.base, version.head, BATCH_MAX_ROWS):
             upto = min(version.head, after + BATCH_MAX_ROWS)
-            rows = self.log.database.rows(_ENVELOPES, stream.id, after, upto)
-            if len(rows) != upto - after:
-                raise DamagedStore(f"Session {stream.session} lacks events. Run `evs verify`.")
+            rows = self.log.read_rows(stream, after, upto)
             arrays = [
                 _array(list(map(itemgetter(index), rows)), column)
                 for index, column in enumerate(EVENTS.columns[1:])

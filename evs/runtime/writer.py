@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+from msgspec import structs
+
 from evs.errors import StaleVersion
 from evs.eventstore.log import Log
 from evs.eventstore.records import Draft, Record, Stream
@@ -93,6 +95,7 @@ class Writer:
                     self._deciding = False
                 if not batch.drafts and key is None:
                     return []
+                history.state.check(batch.drafts)
                 records = log.append_at(stream, head, batch.drafts, key)
             history.state.apply(records)
         return records
@@ -106,6 +109,18 @@ class Writer:
     ) -> list[Record]:
         """Write events that are already decided."""
         return self.write(lambda batch: batch.extend(drafts), expected=expected, key=key)
+
+
+def append_about(history: History, draft: Draft, folder: str) -> None:
+    """Append a note or a capture to the session, or to its project if evs does not write it.
+
+    `folder` is the project of a session that names none.
+    """
+    log, stream = history.log, history.stream
+    if stream.writer != "runtime":
+        stream = log.project(history.info().folder or folder)
+        draft = Draft(structs.replace(draft.event, session=history.session), draft.body)
+    Writer(log, stream).append([draft])
 
 
 def check_version(history: History, frame: str, seen: int) -> None:

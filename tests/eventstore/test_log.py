@@ -17,7 +17,7 @@ from evs.errors import (
     StoreBusy,
     StoreError,
 )
-from evs.eventstore import cache, codec, imports, upcasters
+from evs.eventstore import codec, imports, upcasters
 from evs.eventstore.bodies import Goal
 from evs.eventstore.db import schema
 from evs.eventstore.db.database import Statement
@@ -217,7 +217,7 @@ def test_a_snapshot_stands_still_while_others_write(log):
             assert texts(log, "s") == ["a"]
         with pytest.raises(StoreError, match="inside a snapshot"):
             log.append(stream, [said("c")])
-        assert list(cache.cached(log, "n", int, [stream], lambda _, head: head)) == [(stream, 1)]
+        assert list(log.derive("n", int, [stream], lambda _, head: head)) == [(stream, 1)]
     assert texts(log, "s") == ["a", "b"]
 
 

@@ -13,10 +13,9 @@ from evs.agents.importer.discovery import (
 )
 from evs.agents.importer.session import Imported, import_session
 from evs.errors import EvsError, NewerRelease, StoreError
-from evs.eventstore import fingerprints
-from evs.eventstore.collector import gc_paused
+from evs.eventstore import imports
 from evs.eventstore.limits import MIB
-from evs.eventstore.log import Log
+from evs.eventstore.log import Log, gc_paused
 
 __all__ = ["Imported", "import_bytes", "import_default_locations", "import_paths"]
 
@@ -71,7 +70,7 @@ def _import(
             status = Imported(job.path, "skipped" if job.harmless else "failed", error=job.problem)
             results.append(status)
             continue
-        before = fingerprints.get_fingerprint(log, job.source.origin)
+        before = imports.get_fingerprint(log, job.source.origin)
         if before is None or before.value != job.stamp:
             waiting[len(results)] = job
         session = before.session if before else None

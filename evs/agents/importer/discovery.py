@@ -12,7 +12,7 @@ from pathlib import Path
 from evs.agents.readers import files, registry
 from evs.agents.readers.base import Reader, Sample, Source
 from evs.errors import EvsError, LimitExceeded, UnknownLogFormat
-from evs.eventstore import fingerprints
+from evs.eventstore import imports
 from evs.eventstore.limits import FILE_MAX_BYTES, LINE_MAX_BYTES, MIB
 from evs.eventstore.log import Log
 from evs.eventstore.source_text import to_utf8
@@ -129,7 +129,7 @@ class SessionFinder:
 
     def unchanged(self, path: Path) -> tuple[Reader, Iterator[Source]] | None:
         """The reader and the sessions of a file that is as it was, and so need not be opened."""
-        before = fingerprints.get_fingerprint(self._log, str(path))
+        before = imports.get_fingerprint(self._log, str(path))
         if before and (reader := registry.find_reader(before.reader)):
             sources = iter(reader.sources(path))
             first = next(sources, None)

@@ -8,16 +8,12 @@ events before they are written.
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from msgspec import Struct
-from sqlalchemy import Integer, func, literal_column, select
-
 from evs.agents.readers.base import Files
 from evs.agents.readers.transcript import Transcript
 from evs.errors import DamagedStore
-from evs.eventstore import cache, codec, imports, serial
-from evs.eventstore.db.database import Statement
-from evs.eventstore.db.schema import contents, events, streams
-from evs.eventstore.log import ERASURE_STREAM, Log
+from evs.eventstore import codec, content, imports
+from evs.eventstore.erasure import ContentUse, list_erased
+from evs.eventstore.log import Log
 from evs.eventstore.records import Draft
 from evs.eventstore.redaction import (
     FILLED,
@@ -33,33 +29,10 @@ from evs.runtime.maintenance.files import as_utf8, decoded, redact_file
 CONTEXT_CHARS = 200
 CONTEXT_MIN_CHARS = 20
 
-_zero = literal_column("0", Integer)
-_ERASED = Statement(
-    select(streams.c.session, *events.c["key", "time", "content"])
-    .join_from(events, streams, streams.c.id == events.c.stream)
-    .where(
-        events.c.content.in_(
-            select(contents.c.id).where(
-                contents.c.erasures > _zero, func.length(contents.c.data) > _zero
-            )
-        )
-    )
-    .order_by(events.c.stream, events.c.seq)
-)
-
-
-class _Erased(Struct, frozen=True, array_like=True):
-    """An event whose body was redacted."""
-
-    session: str
-    key: str | None
-    time: int
-    content: int
-
 
 def erase_again(log: Log, files: Files, transcript: Transcript) -> Files | None:
     """Redact the transcript in place and return the files redacted, if they hold erased text."""
-    erased = list_erased_events(log)
+    erased = list_erased(log)
     texts = {*_from_same_records(log, erased, transcript), *_from_live(log, erased, transcript)}
     texts |= _from_kept_files(log, transcript.session, files, Redactor(texts))
     if not texts:
@@ -71,32 +44,23 @@ def erase_again(log: Log, files: Files, transcript: Transcript) -> Files | None:
     return Files(files.main, {n: redact_file(redactor, data) for n, data in files.data.items()})
 
 
-def list_erased_events(log: Log) -> list[_Erased]:
-    def compute(*_: object) -> list[_Erased]:
-        return [_Erased(*row) for row in log.database.rows(_ERASED)]
-
-    stream = log.find(ERASURE_STREAM)
-    found = cache.cached(log, "erased.1", list[_Erased], [stream] if stream else [], compute)
-    return [event for _, some in found for event in some]
-
-
-def _from_same_records(log: Log, erased: list[_Erased], transcript: Transcript) -> Iterator[str]:
-    """Records of this session, and those of another that a fork or a resumed session repeats."""
+def _from_same_records(log: Log, erased: list[ContentUse], transcript: Transcript) -> Iterator[str]:
+    """Yield erased texts from records of this session, or of another that it repeats."""
     by_key = {e.key: e for e in erased if e.key and e.session == transcript.session}
-    by_time: dict[int, list[_Erased]] = {}
+    by_time: dict[int, list[ContentUse]] = {}
     for event in erased:
         by_time.setdefault(event.time, []).append(event)
     for draft in transcript.drafts:
         timed = by_time.get(draft.time, []) if draft.time else []
-        twins = {e.content for e in timed if e.key in (None, draft.key)}
+        same = {e.content for e in timed if e.key in (None, draft.key)}
         if draft.key in by_key:
-            twins.add(by_key[draft.key].content)
-        for stored in _stored_strings(log, list(twins)):
+            same.add(by_key[draft.key].content)
+        for stored in _stored_strings(log, list(same)):
             yield from recover_erased("\0".join(_draft_strings(draft)), "\0".join(stored)) or ()
 
 
-def _from_live(log: Log, erased: list[_Erased], transcript: Transcript) -> Iterator[str]:
-    """What a plugin recorded has no keys, so it is matched by the text around the filler."""
+def _from_live(log: Log, erased: list[ContentUse], transcript: Transcript) -> Iterator[str]:
+    """Yield erased texts from what a plugin recorded, matched by the text around the filler."""
     ids = [e.content for e in erased if e.key is None and e.session == transcript.session]
     by_length: dict[int, set[str]] = {}
     for stored in _stored_strings(log, ids):
@@ -116,12 +80,12 @@ def _draft_strings(draft: Draft) -> list[str]:
 def _stored_strings(log: Log, ids: Sequence[int]) -> Iterator[list[str]]:
     for content_id in ids:
         with suppress(DamagedStore):
-            data = serial.body_to_json(*log.contents([content_id]))
+            data = content.body_to_json(*log.contents([content_id]))
             yield [text for _, text in iter_strings(codec.loads(data))]
 
 
 def _from_kept_files(log: Log, session: str, files: Files, known: Redactor) -> set[str]:
-    """Erased texts that only a file held, in a field that no event carries."""
+    """Return erased texts that only a file held, in a field that no event carries."""
     found: set[str] = set()
     for revision in imports.list_revisions(log, session):
         name = files.main if revision.main else revision.name
@@ -153,7 +117,7 @@ def _under_filler(old: str, new: str) -> set[str]:
 
 
 def _locate(window: str, text: str, start: int) -> tuple[int, set[str]] | None:
-    """Where the original of a redacted passage stands in a text, and what the filler hides."""
+    """Return where the original of a redacted passage is in a text, and what the filler hides."""
     anchor = max(FILLED.split(window), key=len)
     offset = window.index(anchor)
     at = start + offset - 1

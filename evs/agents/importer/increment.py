@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from evs.eventstore import content
 from evs.eventstore import events as ev
-from evs.eventstore import serial
 from evs.eventstore.log import Log
 from evs.eventstore.records import Draft, Record, Stream
 
@@ -68,6 +68,6 @@ def _same_bodies(log: Log, pairs: Sequence[tuple[Draft, Record]]) -> bool:
             if draft.body is None or record.content is None:
                 if draft.body is not None or record.content is not None:
                     return False
-            elif not serial.is_same_body(data, draft.body):
+            elif not content.is_same_body(data, draft.body):
                 return False
     return True

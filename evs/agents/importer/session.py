@@ -11,7 +11,7 @@ from evs.agents.importer.increment import find_new_drafts
 from evs.agents.readers.base import Files, Reader, Source
 from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
 from evs.errors import DamagedStore, EvsError, LimitExceeded, UnreadableLog
-from evs.eventstore import fingerprints, imports
+from evs.eventstore import imports
 from evs.eventstore.limits import FILE_MAX_BYTES, FRAME_MAX_DEPTH, MIB
 from evs.eventstore.log import Log, is_name, prepare_bodies
 from evs.eventstore.records import Record, Stream
@@ -75,8 +75,8 @@ def import_session(log: Log, job: ImportJob) -> Imported:
             status, added = "deleted", 0
         else:
             status, added = _update(log, stream, job.reader, files, transcript)
-        fingerprints.put_fingerprint(
-            log, job.source.origin, fingerprints.Fingerprint(job.stamp, job.reader.name, session)
+        imports.put_fingerprint(
+            log, job.source.origin, imports.Fingerprint(job.stamp, job.reader.name, session)
         )
     result = Imported(job.source.origin, status, session, job.reader.name, added)
     return replace(

@@ -9,7 +9,7 @@ from evs.agents.readers.base import Files, Reader, Sample
 from evs.agents.readers.files import records
 from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
 from evs.errors import DamagedStore, NewerRelease, UnreadableLog
-from evs.eventstore import codec, serial
+from evs.eventstore import codec, content
 from evs.eventstore.log import Log
 from evs.eventstore.records import Draft, Stream
 from evs.eventstore.upcasters import decode_event
@@ -39,7 +39,7 @@ def dump(log: Log, stream: Stream) -> Iterator[bytes]:
             if key := keys.get(record.seq):
                 line["key"] = key
             if record.content is not None:
-                line["body"] = codec.loads(serial.body_to_json(body))
+                line["body"] = codec.loads(content.body_to_json(body))
             yield codec.encode(line) + b"\n"
 
 

@@ -19,6 +19,7 @@ from evs.projections.history import History
 from evs.projections.state import Frame
 from evs.runtime.handoff.model import Handoff, KeptPin, Memory, Task
 from evs.runtime.pins import ProjectStream, find_active_pins, load_pins
+from evs.runtime.writer import append_about
 
 REQUESTS_KEPT = 3
 # A shorter request, such as "yes, do it", leans on an earlier one.
@@ -42,12 +43,8 @@ class Checkpoint(Struct, frozen=True):
 
 def record_checkpoint(history: History, given: Checkpoint, folder: str) -> None:
     """Make the files' content an event: the session's own, or else its project's."""
-    log, note = history.log, Note(_NOTE, codec.encode(given).decode())
-    if history.stream.writer == "runtime":
-        log.append(history.stream, [Draft(NoteRecorded(), note)])
-    else:
-        project = log.project(history.info().folder or folder)
-        log.append(project, [Draft(NoteRecorded(session=history.session), note)])
+    note = Note(_NOTE, codec.encode(given).decode())
+    append_about(history, Draft(NoteRecorded(), note), folder)
 
 
 def last_checkpoint(history: History, folder: str) -> Checkpoint:

@@ -1,1 +1,1 @@
-"""Taking text out of the store for good, and keeping agents' logs from bringing it back."""
+"""Operations on a whole store: erase, delete, search for secrets, verify and rebuild."""

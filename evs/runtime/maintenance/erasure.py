@@ -1,34 +1,22 @@
-"""Erasing texts from every content row and kept file."""
+"""Erasing texts from every content row and stored file, and deleting whole sessions."""
 
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec import Struct
-from sqlalchemy import select
 
-from evs.errors import DamagedStore, EvsError
-from evs.eventstore import codec, content, erasure, fingerprints, imports, serial
-from evs.eventstore.db.database import Statement
-from evs.eventstore.db.schema import batches, events, streams
-from evs.eventstore.events import EVENT_TYPES, ContentErased
+from evs.errors import DamagedStore, EvsError, NotFound
+from evs.eventstore import codec, content, erasure, imports
+from evs.eventstore.bodies import Remark
+from evs.eventstore.erasure import ContentUse, find_uses
+from evs.eventstore.events import EVENT_TYPES, ContentErased, Pinned
 from evs.eventstore.log import Log
+from evs.eventstore.records import Stream
 from evs.eventstore.redaction import FILLED, FILLER, TEXT_MIN_CHARS, Redactor, unescape
 from evs.runtime.maintenance.files import decoded, redact_file
-from evs.runtime.maintenance.search import ContentUse, find_uses
 
 EXAMPLE_CHARS = 30
-
-_ENVELOPES = Statement(
-    select(streams.c.session, *events.c["frame", "key", "data"]).join_from(
-        events, streams, streams.c.id == events.c.stream
-    )
-)
-_BATCH_KEYS = Statement(
-    select(streams.c.session, batches.c.key).join_from(
-        batches, streams, streams.c.id == batches.c.stream
-    )
-)
 
 
 class AffectedSession(Struct):
@@ -38,7 +26,7 @@ class AffectedSession(Struct):
     events: int = 0
     files: int = 0
     example: str = ""
-    """A place where a text stands, already redacted."""
+    """One occurrence in its context, already redacted."""
 
 
 class Erasure(Struct, frozen=True):
@@ -49,33 +37,71 @@ class Erasure(Struct, frozen=True):
     """The copies that evs cannot change."""
 
 
+class Deletion(Struct, frozen=True):
+    done: bool
+    """False for a preview."""
+    sessions: list[str]
+    forks: list[str]
+    """The sessions that begin with a part of this one."""
+    contents: int
+    shared: int
+    """Contents that stay, because a fork needs them or another session has the same text."""
+    files: int
+    unreachable: list[str]
+
+
 def erase(log: Log, texts: Iterable[str], *, confirmed: bool) -> Erasure:
-    """Redact the texts everywhere at once, or only say what that would change."""
+    """Redact the texts everywhere at once, or preview what that would change."""
     texts = set(texts)
     if any(len(text.strip()) < TEXT_MIN_CHARS or FILLER in text for text in texts):
         raise EvsError(
             f"A text to erase needs {TEXT_MIN_CHARS} characters or more, and no {FILLER}."
         )
-    work = _Eraser(log, Redactor(texts), confirmed)
+    eraser = _Eraser(log, Redactor(texts), confirmed)
     with log.database.exclusive() if confirmed else log.snapshot():
-        work.contents()
-        work.files()
-        work.names()
-        touched = sorted(work.touched.values(), key=lambda found: found.session)
-        if confirmed and touched:
+        eraser.erase_contents()
+        eraser.erase_files()
+        eraser.report_names()
+        affected = sorted(eraser.affected.values(), key=lambda found: found.session)
+        if confirmed and affected:
             erasure.record_erasures(
-                log, [ContentErased(t.events, t.files, t.session) for t in touched]
+                log, [ContentErased(t.events, t.files, t.session) for t in affected]
             )
-        unreachable = [*work.unreachable, *list_outside_copies(log, work.touched)]
+        unreachable = [*eraser.unreachable, *list_outside_copies(log, eraser.affected)]
     if confirmed:
         # Even if nothing was found: an earlier run may have been stopped just before this.
         erasure.vacuum(log)
-    return Erasure(confirmed, touched, unreachable)
+    return Erasure(confirmed, affected, unreachable)
+
+
+def delete(log: Log, session: str, *, confirmed: bool, with_forks: bool | None = None) -> Deletion:
+    """Delete a session, or preview the deletion. If it has forks, `with_forks` must be given."""
+    with log.database.exclusive() if confirmed else log.snapshot():
+        current = log.find(session)
+        if current is None or current.writer == "project":
+            raise NotFound(f"There is no session {session}. `evs sessions` lists them.")
+        forks = _find_forks(log, session)
+        if confirmed and forks and with_forks is None and current.writer != "deleted":
+            raise EvsError(
+                f"Session {session} is needed by its forks: {', '.join(forks)}. Pass --with-forks "
+                "to delete them too, or --keep-forks to keep the part that they share."
+            )
+        deleted = [session, *(forks if with_forks else ())]
+        unneeded, shared = erasure.find_unneeded(log, deleted)
+        files = {name: len(imports.list_revisions(log, name)) for name in deleted}
+        if confirmed and (current.writer != "deleted" or len(deleted) > 1):
+            _remove(log, unneeded, files)
+        unreachable = list_outside_copies(log, deleted)
+    if confirmed:
+        erasure.vacuum(log)
+    return Deletion(
+        confirmed, deleted, forks, len(unneeded), shared, sum(files.values()), unreachable
+    )
 
 
 def list_outside_copies(log: Log, sessions: Iterable[str]) -> list[str]:
-    """Where else the text of these sessions lives."""
-    origins = fingerprints.list_origins(log)
+    """Return where else the text of these sessions lives."""
+    origins = imports.list_origins(log)
     logs = [origin for session in sessions for origin in origins.get(session, ())]
     copies = [f"the agent's own log {origin}" for origin in logs if os.path.isabs(origin)]
     if not log.database.is_sqlite:
@@ -87,13 +113,47 @@ def list_outside_copies(log: Log, sessions: Iterable[str]) -> list[str]:
     ]
 
 
+def _find_forks(log: Log, session: str) -> list[str]:
+    family: set[int] = set()
+    for stream in sorted(log.all_streams(), key=lambda stream: stream.id):
+        if stream.session == session or stream.parent in family:
+            family.add(stream.id)
+    return sorted(s.session for s in log.sessions() if s.id in family and s.session != session)
+
+
+def _remove(log: Log, unneeded: set[int], files: dict[str, int]) -> None:
+    for content_id in sorted(unneeded):
+        erasure.replace_content(log, content_id, b"")
+    for stream in log.all_streams():
+        if stream.writer == "project":
+            _blank_pins(log, stream, set(files))
+    erasures: list[ContentErased] = []
+    for session, count in files.items():
+        erasure.blank_files(log, session)
+        log.start(session, (), writer="deleted")
+        erasures.append(ContentErased(0 if erasures else len(unneeded), count, session, whole=True))
+    erasure.record_erasures(log, erasures)
+
+
+def _blank_pins(log: Log, project: Stream, sessions: set[str]) -> None:
+    """Empty the sessions' pins in a project's stream, which must stay readable."""
+    pins = [
+        record.content
+        for record in log.read(project)
+        if isinstance(record.event, Pinned) and record.event.session in sessions and record.content
+    ]
+    for content_id, used in find_uses(log, pins).items():
+        if len(used) <= pins.count(content_id):
+            erasure.replace_content(log, content_id, codec.encode(Remark("")))
+
+
 class _Eraser:
     def __init__(self, log: Log, redactor: Redactor, write: bool) -> None:
         self.log, self.redactor, self.write = log, redactor, write
-        self.touched: dict[str, AffectedSession] = {}
+        self.affected: dict[str, AffectedSession] = {}
         self.unreachable: dict[str, None] = {}
 
-    def contents(self) -> None:
+    def erase_contents(self) -> None:
         suspects = {
             content_id: data is None
             for content_id, data in content.scan(self.log.database)
@@ -101,20 +161,22 @@ class _Eraser:
         }
         for content_id, used in find_uses(self.log, suspects).items():
             if suspects[content_id]:
-                self._cannot_reach(f"the damaged content {content_id}, which `evs verify` names")
+                self._report_unreachable(
+                    f"the damaged content {content_id}, which `evs verify` names"
+                )
                 continue
-            data = serial.body_to_json(*self.log.contents([content_id]))
-            clean = self._redacted_body(data, used)
+            data = content.body_to_json(*self.log.contents([content_id]))
+            clean = self._redact_body(data, used)
             if clean == data:
                 continue
             if self.write:
                 erasure.replace_content(self.log, content_id, clean)
             for use in used:
-                touched = self._touch(use.session)
-                touched.events += 1
-                touched.example = touched.example or _example(decoded(data), decoded(clean))
+                affected = self._mark_affected(use.session)
+                affected.events += 1
+                affected.example = affected.example or _quote_example(decoded(data), decoded(clean))
 
-    def _redacted_body(self, data: bytes, used: list[ContentUse]) -> bytes:
+    def _redact_body(self, data: bytes, used: list[ContentUse]) -> bytes:
         kind = EVENT_TYPES.get(used[0].type) if used else None
         if kind and kind.BODY:
             with suppress(ValueError):
@@ -123,43 +185,43 @@ class _Eraser:
                     return codec.encode(self.redactor.value(body))
         return redact_file(self.redactor, data)
 
-    def files(self) -> None:
+    def erase_files(self) -> None:
         for session in imports.list_sessions(self.log):
             for revision in imports.list_revisions(self.log, session):
-                self._name(session, revision.name)
+                self._report_name(session, revision.name)
                 try:
                     data = revision.read()
                 except DamagedStore:
-                    self._cannot_reach(f"the damaged copy of {revision.name} in session {session}")
+                    self._report_unreachable(
+                        f"the damaged copy of {revision.name} in session {session}"
+                    )
                     continue
                 clean = redact_file(self.redactor, data)
                 if clean != data:
-                    self._touch(session).files += 1
+                    self._mark_affected(session).files += 1
                     if self.write:
                         erasure.replace_file(self.log, revision, clean)
 
-    def names(self) -> None:
-        """Events cannot change, so a text that serves as an id or a tool's name has to stay."""
-        for stream in self.log.all_streams():
-            self._name(stream.session, stream.session)
-        for session, frame, key, data in self.log.database.scan(_ENVELOPES):
-            if self.redactor.may_be_in(names := f"{frame} {key or ''} ".encode() + data):
-                self._name(session, decoded(names))
-        for session, key in self.log.database.scan(_BATCH_KEYS):
-            self._name(session, key)
+    def report_names(self) -> None:
+        """Report the texts that serve as ids or tool names, since events cannot change."""
+        for session, name in erasure.scan_names(self.log):
+            if self.redactor.may_be_in(name):
+                self._report_name(session, decoded(name))
 
-    def _name(self, session: str, name: str) -> None:
+    def _report_name(self, session: str, name: str) -> None:
         if self.redactor.text(name) != name:
-            self._cannot_reach(f"an id or a name in session {session}, which cannot be changed")
+            self._report_unreachable(
+                f"an id or a name in session {session}, which cannot be changed"
+            )
 
-    def _cannot_reach(self, copy: str) -> None:
+    def _report_unreachable(self, copy: str) -> None:
         self.unreachable[self.redactor.text(copy)] = None
 
-    def _touch(self, session: str) -> AffectedSession:
-        return self.touched.setdefault(session, AffectedSession(session))
+    def _mark_affected(self, session: str) -> AffectedSession:
+        return self.affected.setdefault(session, AffectedSession(session))
 
 
-def _example(before: str, after: str) -> str:
+def _quote_example(before: str, after: str) -> str:
     at = next((i for i, (old, new) in enumerate(zip(before, after, strict=False)) if old != new), 0)
     ahead = after[max(at - EXAMPLE_CHARS, 0) : at].rpartition('":"')[2]
     behind = after[at:].lstrip(FILLER)[:EXAMPLE_CHARS].partition('"}')[0]

@@ -1,19 +1,16 @@
-"""Finding what to erase: the matches of a pattern, and likely secrets, anywhere in the store."""
+"""Finding what to erase: the matches of a pattern, and detected secrets, anywhere in the store."""
 
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import select
 
 from evs._secrets import find_secrets
 from evs.errors import DamagedStore, EvsError, LimitExceeded, NotFound
 from evs.eventstore import codec, content, imports
-from evs.eventstore.db.database import Statement
-from evs.eventstore.db.schema import events, streams
+from evs.eventstore.erasure import find_uses
 from evs.eventstore.log import Log
 from evs.eventstore.redaction import FILLER, TEXT_MIN_CHARS, iter_strings
 from evs.runtime.maintenance.files import as_utf8, decoded
@@ -23,18 +20,6 @@ TEXTS_MAX = 1000
 # Under these keys stand pictures, signatures and ciphertext, in which anything occurs by chance.
 _OPAQUE_KEY = re.compile("(?i)signature|encrypted|^data$|url$")
 _OPAQUE_VALUE = re.compile(r"(data:[^,]{0,99},)?[\w+/=-]{200}")
-_USES = Statement(
-    select(events.c.content, streams.c.session, events.c.seq, events.c.type)
-    .join_from(events, streams, streams.c.id == events.c.stream)
-    .where(events.c.content.is_not(None))
-    .order_by(events.c.stream, events.c.seq)
-)
-
-
-class ContentUse(NamedTuple):
-    session: str
-    seq: int
-    type: str
 
 
 class SecretLocation(Struct, frozen=True, omit_defaults=True):
@@ -53,29 +38,20 @@ class StoredSecret(Struct, frozen=True):
     places: list[SecretLocation]
 
 
-def find_uses(log: Log, content_ids: Iterable[int]) -> dict[int, list[ContentUse]]:
-    """The events that have each of these contents as their body."""
-    found: dict[int, list[ContentUse]] = {content_id: [] for content_id in content_ids}
-    for content_id, *use in log.database.scan(_USES) if found else ():
-        if content_id in found:
-            found[content_id].append(ContentUse(*use))
-    return found
-
-
 def preview_secret(text: str) -> str:
-    """Enough of a secret to recognise it."""
+    """Return enough of a secret to recognise it."""
     return f"{text[: min(len(text) // 5, 8)]}… ({len(text)} characters)"
 
 
 def find_matches(log: Log, pattern: str) -> set[str]:
-    """The different texts that a regular expression matches."""
+    """Return the distinct texts that a regular expression matches."""
     try:
         search = re.compile(pattern).finditer
     except (re.error, RecursionError, OverflowError) as error:
         raise EvsError(f"The pattern is not a regular expression: {error}.") from None
     texts: set[str] = set()
     with log.snapshot():
-        for _, found in _readable(log):
+        for _, found in _scan_strings(log):
             for match in (match for _, text in found for match in search(text)):
                 texts.update(piece for piece in match[0].split(FILLER) if piece)
             if len(texts) > TEXTS_MAX:
@@ -88,10 +64,10 @@ def find_matches(log: Log, pattern: str) -> set[str]:
 
 
 def list_secrets(log: Log) -> list[StoredSecret]:
-    """Each likely key or token, with every place that holds it."""
+    """Return each detected key or token, with every place that holds it."""
     holders: dict[str, tuple[str, dict[int | SecretLocation, None]]] = {}
     with log.snapshot():
-        for holder, found in _readable(log):
+        for holder, found in _scan_strings(log):
             whole = "\n|\n".join(f"{key}: {text}" for key, text in found if key)
             for secret in find_secrets(whole):
                 holders.setdefault(secret.text, (secret.rule, {}))[1][holder] = None
@@ -103,49 +79,49 @@ def list_secrets(log: Log) -> list[StoredSecret]:
         return (
             [holder]
             if isinstance(holder, SecretLocation)
-            else [SecretLocation(*u[:2]) for u in used[holder]]
+            else [SecretLocation(u.session, u.seq) for u in used[holder]]
         )
 
     return [
         StoredSecret(
-            _id_of(text), rule, text, [place for holder in held for place in places(holder)]
+            _hash_id(text), rule, text, [place for holder in held for place in places(holder)]
         )
         for text, (rule, held) in holders.items()
     ]
 
 
 def select_secrets(log: Log, ids: Iterable[str]) -> set[str]:
-    """The secrets with these ids, or every one for the id `all`."""
+    """Return the secrets with these ids, or every one for the id `all`."""
     found, wanted = list_secrets(log), set(ids)
     if unknown := wanted - {"all", *(secret.id for secret in found)}:
         raise NotFound(f"The store holds no secret {min(unknown)}. `evs secrets` lists them.")
     return {secret.text for secret in found if not wanted.isdisjoint({"all", secret.id})}
 
 
-def _id_of(text: str) -> str:
+def _hash_id(text: str) -> str:
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:6]
 
 
-def _readable(log: Log) -> Iterator[tuple[int | SecretLocation, list[tuple[str, str]]]]:
-    """The strings of each content row and kept file. What is damaged is left to `evs verify`."""
+def _scan_strings(log: Log) -> Iterator[tuple[int | SecretLocation, list[tuple[str, str]]]]:
+    """Yield the strings of each content row and stored file. Damaged ones are skipped."""
     for content_id, data in content.scan(log.database):
         if data:
-            yield content_id, _strings_of(data)
+            yield content_id, _extract_strings(data)
     for session in imports.list_sessions(log):
         for revision in imports.list_revisions(log, session):
             with suppress(DamagedStore):
                 data = as_utf8(revision.read())
-                for part in _records(data):
-                    yield SecretLocation(session, file=revision.name), _strings_of(part)
+                for part in _split_records(data):
+                    yield SecretLocation(session, file=revision.name), _extract_strings(part)
 
 
-def _records(data: bytes) -> list[bytes]:
-    """The lines of a JSON Lines file, or else the file whole."""
+def _split_records(data: bytes) -> list[bytes]:
+    """Return the lines of a JSON Lines file, or else the file whole."""
     first = data.partition(b"\n")[0].strip()
     return data.split(b"\n") if first.startswith(b"{") and first.endswith(b"}") else [data]
 
 
-def _strings_of(data: bytes) -> list[tuple[str, str]]:
+def _extract_strings(data: bytes) -> list[tuple[str, str]]:
     try:
         found = list(iter_strings(codec.loads(data), "text"))
     except (ValueError, LimitExceeded, RecursionError):

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from evs.errors import DamagedStore
-from evs.eventstore.cache import OnDamage
 from evs.eventstore.location import MEMORY
-from evs.eventstore.log import Log
+from evs.eventstore.log import Log, OnDamage
 from evs.eventstore.records import Stream
 from evs.projections.calibration import Calibration
 from evs.projections.catalog import find_repeated_calls

@@ -12,15 +12,15 @@ from evs.projections.captures import find_capture, find_frame_snapshots
 from evs.projections.history import History
 from evs.projections.state import Frame
 from evs.runtime.workspace.workspace import Preview, Workspace
+from evs.runtime.writer import Writer, append_about
 
 if TYPE_CHECKING:
     from evs.runtime.handle import FrameChange
-    from evs.runtime.writer import Writer
 
 _HOW_TO_CAPTURE = "Use `session.track_files()`, or --snapshot on `evs push` and `evs pop`."
 
 
-def capture_step(writer: "Writer", workspace: Workspace, change: "FrameChange") -> None:
+def capture_step(writer: Writer, workspace: Workspace, change: "FrameChange") -> None:
     taken = workspace.capture(f"{change.kind} of {change.frame} in {change.session}")
     event = WorkspaceCaptured(taken.id, change.kind, at=change.seq)
     writer.append([Draft(event, frame=change.frame)])
@@ -28,15 +28,11 @@ def capture_step(writer: "Writer", workspace: Workspace, change: "FrameChange") 
 
 def record_capture(history: History, snapshot: str) -> None:
     """Record that the files were like this at the session's last event."""
-    log, state = history.log, history.state
-    if history.stream.writer == "runtime":
-        event = WorkspaceCaptured(snapshot, at=state.head)
-        log.append(history.stream, [Draft(event, frame=state.current.id)])
-    elif folder := history.info().folder:
-        event = WorkspaceCaptured(snapshot, session=history.session, at=state.head)
-        log.append(log.project(folder), [Draft(event)])
-    else:
+    state, folder = history.state, history.info().folder
+    if not folder and history.stream.writer != "runtime":
         raise WorkspaceError(f"Session {history.session} names no project to note {snapshot} in.")
+    draft = Draft(WorkspaceCaptured(snapshot, at=state.head), frame=state.current.id)
+    append_about(history, draft, folder or ".")
 
 
 def changed_files(history: History) -> dict[str, list[str]]:

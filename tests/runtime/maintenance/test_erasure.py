@@ -11,7 +11,7 @@ import zstandard
 import evs
 from evs.agents.importer.batch import import_paths
 from evs.errors import StoreError
-from evs.eventstore import cache, imports, serial
+from evs.eventstore import content, imports
 from evs.eventstore.log import ERASURE_STREAM, Log
 from evs.eventstore.redaction import FILLER
 from evs.runtime.maintenance.erasure import erase
@@ -71,7 +71,7 @@ def test_a_text_goes_from_every_table_and_from_the_files(location, log, run, tmp
     log.start("clean", [said("nothing here")])
     assert MARK.decode() in run("sessions").stdout
     envelopes, before = sql(location, "SELECT * FROM events"), stored_bytes(log)
-    digest = hashlib.sha256(serial.encode_body(said(large).body)).digest()[:16]
+    digest = hashlib.sha256(content.encode_body(said(large).body)).digest()[:16]
     assert MARK in raw_files(location, request) and digest in raw_files(location, request)
 
     preview = run("erase", SECRET)
@@ -158,7 +158,7 @@ def test_a_digest_made_before_an_erasure_is_not_saved_after_it(log):
         erase(log, [SECRET], confirmed=True)
         return text
 
-    list(cache.cached(log, "title", str, [log.start("s", [said(SECRET)])], title))
+    list(log.derive("title", str, [log.start("s", [said(SECRET)])], title))
     assert MARK not in stored_bytes(log)
 
 

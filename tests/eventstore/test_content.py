@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evs.errors import EvsError
-from evs.eventstore import codec, serial
+from evs.eventstore import codec, content
 from evs.eventstore.bodies import Remark
 from evs.eventstore.messages import Message, Text, ToolCall
 
@@ -20,26 +20,26 @@ json_values = st.recursive(
 @given(any_text, json_values)
 def test_any_message_reads_back_and_has_the_same_json(text, value):
     message = Message("assistant", (Text(text), ToolCall("c", "tool", value)))
-    data = serial.encode_body(message)
-    assert serial.decode_body(data, Message) == message
-    assert serial.body_to_json(data) == codec.encode(message)
-    assert serial.is_same_body(data, message) and serial.is_same_body(
+    data = content.encode_body(message)
+    assert content.decode_body(data, Message) == message
+    assert content.body_to_json(data) == codec.encode(message)
+    assert content.is_same_body(data, message) and content.is_same_body(
         codec.encode(message), message
     )
-    assert not serial.is_same_body(data, Message.of("assistant", text))
+    assert not content.is_same_body(data, Message.of("assistant", text))
 
 
 def test_a_page_may_mix_both_encodings():
     messages = [Message.of("user", "line\n"), Message.of("user", "half \ud83d")]
-    plain, escaped = bodies = [serial.encode_body(message) for message in messages]
+    plain, escaped = bodies = [content.encode_body(message) for message in messages]
     assert b"line\n" in plain and b"\\ud83d" in escaped
-    assert serial.decode_bodies(bodies, Message) == messages
+    assert content.decode_bodies(bodies, Message) == messages
 
 
 @pytest.mark.parametrize("body", [Message("user", (Text(7),)), Remark(None)])
 def test_a_body_that_would_not_read_back_is_refused(body):
     with pytest.raises(EvsError, match="cannot be stored"):
-        serial.encode_body(body)
+        content.encode_body(body)
 
 
 def test_numbers_that_json_lacks_are_read_as_null():
