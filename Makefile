@@ -2,7 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench demo docs test lint
+# Tests start hundreds of Python processes, and without bytecode each compiles its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: bench demo docs lint quick test
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -27,12 +30,18 @@ demo: .venv/base
 	@printf '\nThat session is made up. Try your own: %s audit, in a project folder.\n' "$(CURDIR)/$(BIN)/evs"
 
 test: .venv/dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
+
+# Leaves out the slow tests, and those that need real logs, PostgreSQL, a browser or an agent.
+quick: .venv/dev
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
 
 # `make bench FLAGS=--full` adds the largest cases. Without npm, the race with ccusage is skipped.
+# `make bench AGAINST=<git revision>` runs that revision's benchmarks too, and compares the two.
+BENCH = $(if $(AGAINST),-m tests.benchmarks.compare $(AGAINST),-m pytest tests/benchmarks)
 bench: .venv/bench
 	PATH="$(CURDIR)/.tools/ccusage/node_modules/.bin:$$PATH" \
-	$(BIN)/pytest tests/benchmarks --benchmark-quiet $(FLAGS)
+	$(BIN)/python $(BENCH) --benchmark-quiet $(FLAGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

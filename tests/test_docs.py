@@ -35,6 +35,7 @@ def run_python(*arguments, folder):
     return result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if examples(p) and p != TUTORIAL], ids=lambda page: page.name
 )

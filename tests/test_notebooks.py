@@ -6,8 +6,10 @@ import pytest
 
 from evs.agents.importer.batch import import_paths
 from evs.parquet.writer import export_dataset
-from tests.support.requirements import CHECKOUT, CORPUS, require, require_corpus
+from tests.support.requirements import CHECKOUT, CORPUS, require
 from tests.support.session_builder import SessionBuilder
+
+pytestmark = pytest.mark.slow
 
 FOLDER = CHECKOUT / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
@@ -32,10 +34,11 @@ def run_notebooks(paths, dataset=None):
     return sum("image/png" in output.get("data", ()) for output in outputs)
 
 
-@pytest.mark.parametrize("dataset", ["sample", "corpus", "bare"])
+@pytest.mark.parametrize(
+    "dataset", ["sample", pytest.param("corpus", marks=pytest.mark.corpus), "bare"]
+)
 def test_the_notebooks_run(log, tmp_path, dataset):
     if dataset == "corpus":
-        require_corpus()
         import_paths(log, [CORPUS])
     elif dataset == "bare":
         SessionBuilder(log).call()

@@ -68,6 +68,7 @@ def test_a_fork_that_brings_no_summary_is_tried_again_as_a_transcript(first):
     assert "Second try." in summary(session) and "tools" not in model.requests[1].body
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fmt", ["anthropic", "openai"])
 @pytest.mark.parametrize("fault", ["failed", "timed_out", "empty", "cut_off"])
 def test_the_agent_goes_on_and_the_event_says_what_happened(fmt, fault):

@@ -1,6 +1,6 @@
 """Run the benchmarks of this checkout and of an earlier git revision in turns.
 
-    python -m tests.benchmarks.compare REVISION [--rounds N] [pytest options, such as -k replay]
+    python -m tests.benchmarks.compare REVISION [--rounds N] [FILE...] [pytest options]
 
 Each side runs its own benchmarks on its own source, with the libraries installed here. The sides
 alternate file by file, so that a change in the machine's pace hits both.
@@ -80,6 +80,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=1, help="each side's best figure counts")
     arguments, options = parser.parse_known_args()
     files = sorted(p.relative_to(CHECKOUT) for p in Path(__file__).parent.glob("test_*.py"))
+    files = [file for file in files if str(file) in options] or files
+    options = [option for option in options if Path(option) not in files]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         old = Side(arguments.revision, check_out(arguments.revision, folder), folder / "old")

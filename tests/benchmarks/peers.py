@@ -8,22 +8,16 @@ import asyncio
 import json
 import sqlite3
 import sys
-import sysconfig
 import uuid
-from importlib import import_module
 from typing import Annotated, TypedDict
-from unittest.mock import patch
 
+from agents import SQLiteSession
 from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph, add_messages
 
 import evs
-
-# The checkout has a folder `agents` too.
-with patch.object(sys, "path", [sysconfig.get_path("purelib"), *sys.path]):
-    SQLiteSession = import_module("agents").SQLiteSession
 
 
 class Evs:

@@ -59,6 +59,7 @@ def test_stats_reads_again_only_what_has_grown(run, log, monkeypatch):
     assert read == ["grown"]
 
 
+@pytest.mark.slow
 def test_sql_gives_the_same_over_the_store_and_an_export(run, log, tmp_path):
     worked(log, "a")
     out = tmp_path / "out"

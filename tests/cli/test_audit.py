@@ -71,6 +71,7 @@ def test_why_and_search(run, sample):
     assert "first 1" in run("search", "cents", sample, "-n", 1).stderr
 
 
+@pytest.mark.slow
 def test_logged_text_stays_text_and_markdown_masks_secrets(run, log):
     token = "ghp_" + "k3Jd8sLq0PzX7vB2nM5cR9tY1wE4uH6aG0fD"
     story = (

@@ -26,6 +26,8 @@ from evs.runtime.maintenance.verification import verify
 from tests.support.postgres import is_server, sql
 from tests.support.stores import Child, become_the_next_release, claude_log, said, texts
 
+pytestmark = pytest.mark.slow
+
 KILLS = int(os.environ.get("EVS_TEST_KILLS", 12))
 SEED = int(os.environ.get("EVS_TEST_SEED", 1))
 NAMES = [f"s{number}" for number in range(4)]

@@ -107,6 +107,7 @@ def archive_of_many_lines(path):
     path.write_bytes(gzip.compress(path.read_bytes()) + lines * 4000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spoil", [long_line, deep_line, huge_file, archive_of_one_line, archive_of_many_lines]
 )

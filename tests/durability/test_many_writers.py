@@ -4,6 +4,8 @@ import os
 import time
 from collections import Counter
 
+import pytest
+
 import evs
 from evs.agents.importer.batch import import_paths
 from evs.eventstore.log import Log
@@ -12,6 +14,8 @@ from evs.projections.catalog import list_sessions
 from evs.projections.history import History
 from evs.runtime.maintenance.verification import verify
 from tests.support.stores import Child, claude_log, texts
+
+pytestmark = pytest.mark.slow
 
 WRITERS, READERS, ROUNDS = 32, 3, 4
 

@@ -1,4 +1,5 @@
 import json
+from itertools import cycle
 
 import pytest
 from hypothesis import given
@@ -183,9 +184,13 @@ def test_any_messages_in_any_order_render_validly_and_always_alike(conversations
 def test_every_call_of_the_corpus_renders_validly(log, path):
     [imported] = import_paths(log, [path])
     history = History(log, log.find(imported.session))
-    for call in history.state.calls.values():
+    calls = list(history.state.calls.values())
+    assert calls
+    for call, after, turn in zip(calls, [*calls[1:], None], cycle(FORMATS)):
         context = context_of_call(history, call)
-        for fmt in FORMATS:
+        # A context that goes on growing is rendered again, so the formats can take turns.
+        grows = after and after.frame is call.frame and after.view.tokens > call.view.tokens
+        for fmt in [turn] if grows else FORMATS:
             as_sent = fmt == call.event.format
             made = (
                 render_call(history, call, fmt) if as_sent else render_replay(history, context, fmt)

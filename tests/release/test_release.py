@@ -108,6 +108,7 @@ def test_fields_of_what_callbacks_are_given():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.split()[0])
 def test_the_manuals_examples_run(page, tmp_path):
     code = "\n".join(re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL))

@@ -7,6 +7,7 @@ from hypothesis.stateful import run_state_machine_as_test
 from tests.support.state_machine import session_machine
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [None, 7_000])
 def test_random_steps_keep_every_request_valid_and_every_past_context_the_same(budget):
     machine = session_machine(budget=budget)

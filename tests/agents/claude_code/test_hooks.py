@@ -217,6 +217,7 @@ def test_a_failure_in_the_background_is_told_at_the_next_turn(installed):
     assert done[0] == 1 and "evs failed" in done[2]
 
 
+@pytest.mark.slow
 def test_a_locked_store_gives_a_warning_that_says_so(installed, log):
     with log.locked("anything"):
         status, output, warning = installed("compact")

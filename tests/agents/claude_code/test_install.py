@@ -114,6 +114,7 @@ def states(run, status=0):
     return {c["name"]: c["state"] for c in run.json("doctor", status=status)["claude-code"]}
 
 
+@pytest.mark.slow
 def test_the_doctor_tells_absent_from_working_from_broken(run, home):
     assert states(run) == {"plugin": "absent"}
     run("install", "claude-code")

@@ -14,6 +14,8 @@ from tests.support.claude_code_process import ClaudeCode, program
 from tests.support.claude_code_script import TOO_LONG, Script, calls, pop, push, tool, work
 from tests.support.mock_model import MockModel, Reply
 
+pytestmark = pytest.mark.slow
+
 RULE = "Never push to the main branch."
 KEPT_RULE = "Always write the tests first."
 SUMMARY = f"<analysis>{RULE}</analysis><summary>Work was done. {KEPT_RULE}</summary>"

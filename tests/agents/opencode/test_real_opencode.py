@@ -5,6 +5,8 @@ import signal
 import sys
 import threading
 
+import pytest
+
 from evs.agents.importer.batch import import_default_locations
 from evs.agents.opencode import install
 from evs.projections.context import context_of_call
@@ -12,6 +14,8 @@ from evs.projections.history import History
 from evs.providers.parser import parse_messages
 from tests.support.mock_model import Reply
 from tests.support.opencode_process import FULL, OpenCode, calls, echo, pop, push
+
+pytestmark = pytest.mark.slow
 
 RULE = "Never push to main."
 

@@ -3,6 +3,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from evs.agents.importer.batch import import_default_locations, import_paths
 from evs.eventstore.messages import Text
 from evs.projections.context import context_at, context_of_call
@@ -131,6 +133,7 @@ def pieces_replayed(context):
     return found
 
 
+@pytest.mark.slow
 def test_a_conversation_of_the_real_sdk_replays_to_its_requests_and_its_view(log, tmp_path, home):
     python = os.environ.get("EVS_TEST_OPENHANDS_PYTHON")
     require(python, "set EVS_TEST_OPENHANDS_PYTHON to a Python that has the package openhands-sdk")

@@ -4,9 +4,7 @@ import os
 import sqlite3
 import subprocess
 import sys
-import sysconfig
 from importlib.util import find_spec
-from pathlib import Path
 
 import anthropic
 import openai
@@ -155,9 +153,8 @@ def test_something_else_is_refused_by_name():
 
 
 def run_example(name, model, folder):
-    """In a process of its own, where `agents` is the SDK and not this checkout's folder."""
-    paths = os.pathsep.join([sysconfig.get_path("purelib"), str(CHECKOUT)])
-    variables = {"OPENAI_BASE_URL": model.url + "/v1", "OPENAI_API_KEY": KEY, "PYTHONPATH": paths}
+    """Run the guide's example that holds this name against the mock, in a process of its own."""
+    variables = {"OPENAI_BASE_URL": model.url + "/v1", "OPENAI_API_KEY": KEY}
     variables |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
     page = (CHECKOUT / "docs/guides/python-agents.md").read_text()
     [code] = [
@@ -172,6 +169,7 @@ def run_example(name, model, folder):
     assert not model.refused
 
 
+@pytest.mark.slow
 def test_langgraph_with_summarisation(log, run, tmp_path):
     require(find_spec("langchain_openai"), "needs langchain, langgraph and langchain-openai")
 
@@ -199,8 +197,9 @@ def test_langgraph_with_summarisation(log, run, tmp_path):
     assert "never push" not in json.dumps(model.requests[-1].body).lower()
 
 
+@pytest.mark.slow
 def test_the_agents_sdk_runs_on_a_session(log, tmp_path):
-    require((Path(sysconfig.get_path("purelib")) / "agents").is_dir(), "needs openai-agents")
+    require(find_spec("agents"), "needs openai-agents")
     script = [Reply("", [("read", {"path": "a.py"})], "Look."), "It expires early.", "Fixed."]
     with MockModel(script) as model:
         run_example("AgentsSession", model, tmp_path)

@@ -63,4 +63,4 @@ def test_every_request_is_valid_fits_and_holds_every_pin(path):
         size = sum(len(message.text) for _, message in thread) / 3
         # A budget that the whole session fits in would only repeat the one before.
         for budget in BUDGETS[: 1 + sum(size > smaller for smaller in BUDGETS[:-1])]:
-            feed(thread, budget)
+            assert feed(thread, budget) > 0

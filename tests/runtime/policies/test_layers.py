@@ -144,6 +144,7 @@ def test_a_batch_must_pay_for_the_cache_behind_it(talk_first, masks):
     assert len(events(session, MessagesMasked)) == masks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tokens", [400, 1_500, 2_900, 20_000])
 def test_most_requests_of_a_long_tool_loop_extend_the_one_before(tokens):
     session, requests = start(), []

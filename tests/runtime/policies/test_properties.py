@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import run_state_machine_as_test
@@ -29,6 +30,7 @@ def everything(compactions):
     )
 
 
+@pytest.mark.slow
 def test_frames_keep_their_invariants_with_every_policy_on():
     compactions = []
 
@@ -54,6 +56,7 @@ MOVES = st.one_of(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(
     st.lists(MOVES, max_size=12), st.integers(600, 9_000), st.sampled_from([Compact(), Window()])

@@ -21,6 +21,7 @@ def corpus():
 
 def test_recorded_has_the_reported_sizes_and_none_has_nothing_to_read_again(corpus):
     results, listed = corpus
+    assert {"recorded", "none", "window", "summary"} <= {result.policy for result in results}
     for result in results:
         summary = listed[result.session]
         if result.policy == "recorded" and summary.peak_prompt_tokens:

@@ -272,6 +272,10 @@ def test_a_summary_is_never_taken_for_the_persons_words():
 def test_the_ledger_is_not_sent():
     session = compacting()
     work(session)
+    ask(session)
+    assert any(
+        "ledger" in (item.message.extra or {}) for item in session.context().items if item.message
+    )
     assert all("ledger" not in sent(session, fmt=f) for f in ("anthropic", "openai", "responses"))
 
 
