@@ -13,7 +13,7 @@ from evs.projections.view import EMPTY, View
 
 
 class FrameProgress(Struct, frozen=True, eq=False):
-    """What a frame knows of the work around it. A rewind goes back to an earlier trail."""
+    """What a frame knows of the work around it. A rewind goes back to an earlier one."""
 
     first_request: int = 0
     latest_request: int = 0
@@ -23,7 +23,7 @@ class FrameProgress(Struct, frozen=True, eq=False):
 
 
 class ViewIndex(Struct, frozen=True, eq=False):
-    """What stands in a view."""
+    """The pins and unanswered tool calls in a view."""
 
     view: View = EMPTY
     pins: frozenset[int] = frozenset()
@@ -33,29 +33,29 @@ class ViewIndex(Struct, frozen=True, eq=False):
 
 
 class IndexedFrame:
-    """The ledger's page for one frame."""
+    """What the index holds for one frame."""
 
     def __init__(self) -> None:
-        self.trail_seqs = [0]
-        self.trails = [FrameProgress()]
+        self.version_seqs = [0]
+        self.versions = [FrameProgress()]
         self.planned: dict[str, Frame] = {}
         self.running: dict[str, Frame] = {}
         self.tool_calls: list[int] = []
         self.failed_calls: set[str] = set()
 
     @property
-    def trail(self) -> FrameProgress:
-        return self.trails[-1]
+    def progress(self) -> FrameProgress:
+        return self.versions[-1]
 
-    def follow(self, seq: int, trail: FrameProgress) -> None:
-        self.trail_seqs.append(seq)
-        self.trails.append(trail)
+    def follow(self, seq: int, progress: FrameProgress) -> None:
+        self.version_seqs.append(seq)
+        self.versions.append(progress)
 
     def asked(self, seq: int, first: int, latest: int) -> None:
-        trail = self.trail
-        if latest > trail.latest_request:
-            first = trail.first_request or first
-            self.follow(seq, structs.replace(trail, first_request=first, latest_request=latest))
+        progress = self.progress
+        if latest > progress.latest_request:
+            first = progress.first_request or first
+            self.follow(seq, structs.replace(progress, first_request=first, latest_request=latest))
 
 
 class FrameIndex:
@@ -64,23 +64,23 @@ class FrameIndex:
     def __init__(self, state: State) -> None:
         self._state = state
         self._seen = 0
-        self._notes: defaultdict[str, IndexedFrame] = defaultdict(IndexedFrame)
-        self._glances: dict[str, ViewIndex] = {}
+        self._frames: defaultdict[str, IndexedFrame] = defaultdict(IndexedFrame)
+        self._views: dict[str, ViewIndex] = {}
         self._removals: dict[int, int] = {}
         self._repeated: set[int] = set()
 
-    def notes(self, frame: Frame) -> IndexedFrame:
+    def get(self, frame: Frame) -> IndexedFrame:
         self._catch_up()
-        return self._notes[frame.id]
+        return self._frames[frame.id]
 
     def finished(self, frame: Frame) -> Iterator[Frame]:
         """The frame's closed children, the latest first, but for those that it rewound past."""
-        trail: FrameProgress | None = self.notes(frame).trail
-        while trail is not None and trail.closed is not None:
-            child = self._state.frames[trail.closed.frame]
-            if child.closed is trail.closed:
+        progress: FrameProgress | None = self.get(frame).progress
+        while progress is not None and progress.closed is not None:
+            child = self._state.frames[progress.closed.frame]
+            if child.closed is progress.closed:
                 yield child
-            trail = trail.earlier
+            progress = progress.earlier
 
     def removal_of(self, pin: int) -> int | None:
         self._catch_up()
@@ -91,18 +91,18 @@ class FrameIndex:
         self._catch_up()
         return project_seq in self._repeated
 
-    def glance(self, frame: Frame, view: View | None = None) -> ViewIndex:
-        """What stands in the frame's view. Only what was added since the last glance is read."""
+    def scan_view(self, frame: Frame, view: View | None = None) -> ViewIndex:
+        """Index the frame's view. Only what was added since the last scan is read."""
         view = frame.view if view is None else view
-        known = self._glances.get(frame.id)
+        known = self._views.get(frame.id)
         if known is None and frame.parent is not None:
-            known = self._glances.get(frame.parent.id)
+            known = self._views.get(frame.parent.id)
         if known is None or view.first(known.view.length) is not known.view:
             known = ViewIndex()
-        known = self._glances[frame.id] = self._extended(known, view)
+        known = self._views[frame.id] = self._extend(known, view)
         return known
 
-    def _extended(self, known: ViewIndex, view: View) -> ViewIndex:
+    def _extend(self, known: ViewIndex, view: View) -> ViewIndex:
         pins, calls = known.pins, list(known.calls)
         replying = known.view.length > 0 and known.view.last.added.role == "assistant"
         for entry in view.entries(known.view.length):
@@ -125,50 +125,52 @@ class FrameIndex:
     def _catch_up(self) -> None:
         records = self._state.records
         for record in records[self._seen :]:
-            self._note(record, self._notes[record.frame])
+            self._note(record, self._frames[record.frame])
         self._seen = len(records)
 
-    def _note(self, record: Record, notes: IndexedFrame) -> None:
+    def _note(self, record: Record, indexed: IndexedFrame) -> None:
         seq = record.seq
         match record.event:
             case ev.MessageAdded() as added:
                 if added.calls:
-                    notes.tool_calls.append(seq)
+                    indexed.tool_calls.append(seq)
                 elif added.error and added.answers:
-                    notes.failed_calls.add(added.answers)
+                    indexed.failed_calls.add(added.answers)
                 elif added.origin == "person" and added.kind == "message" and not added.staged:
-                    notes.asked(seq, seq, seq)
+                    indexed.asked(seq, seq, seq)
             case ev.Rewound(to=to):
-                notes.follow(seq, notes.trails[bisect_right(notes.trail_seqs, to) - 1])
+                indexed.follow(seq, indexed.versions[bisect_right(indexed.version_seqs, to) - 1])
             case ev.Pinned(project_seq=int(project_seq)):
                 self._repeated.add(project_seq)
             case ev.Unpinned(pin=pin):
                 self._removals[pin] = seq
             case ev.FramePlanned() | ev.FramePushed() | ev.FrameResumed():
-                self._note_opening(record, notes)
+                self._note_opening(record, indexed)
             case ev.FramePopped() | ev.FrameInvalidated():
-                self._note_closing(record, notes)
+                self._note_closing(record, indexed)
 
-    def _note_opening(self, record: Record, notes: IndexedFrame) -> None:
+    def _note_opening(self, record: Record, indexed: IndexedFrame) -> None:
         frame = self._state.frames[record.frame]
         if frame.parent is None:
             return
-        above = self._notes[frame.parent.id]
+        above = self._frames[frame.parent.id]
         if isinstance(record.event, ev.FramePlanned):
             above.planned[frame.id] = frame
             return
         above.planned.pop(frame.id, None)
         above.running[frame.id] = frame
-        notes.asked(record.seq, above.trail.first_request, above.trail.latest_request)
+        indexed.asked(record.seq, above.progress.first_request, above.progress.latest_request)
 
-    def _note_closing(self, record: Record, notes: IndexedFrame) -> None:
+    def _note_closing(self, record: Record, indexed: IndexedFrame) -> None:
         frame = self._state.frames[record.frame]
         if frame.parent is None:
             return
-        above = self._notes[frame.parent.id]
+        above = self._frames[frame.parent.id]
         above.planned.pop(frame.id, None)
         above.running.pop(frame.id, None)
-        # What a subagent is told under the user role is not the person's request of its parent.
+        # What a subagent is told under the user role is not the user's request of its parent.
         if frame.thread != frame.id and frame.scope != "isolated":
-            above.asked(record.seq, notes.trail.first_request, notes.trail.latest_request)
-        above.follow(record.seq, structs.replace(above.trail, closed=record, earlier=above.trail))
+            above.asked(record.seq, indexed.progress.first_request, indexed.progress.latest_request)
+        above.follow(
+            record.seq, structs.replace(above.progress, closed=record, earlier=above.progress)
+        )

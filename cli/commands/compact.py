@@ -43,22 +43,22 @@ def compact(
     from evs.cli.views import budget as views
     from evs.errors import ReadOnlySession
     from evs.runtime.policies import Policies
-    from evs.runtime.policies.compaction.preview import preview_plan
+    from evs.runtime.policies.runner import PolicyRunner
     from evs.runtime.writer import Writer
 
     policies = Policies.load(file) if file else Policies()
     writer = Writer(open_log(), find_stream(session))
-    history = writer.history
+    runner, history = PolicyRunner(policies, writer), writer.history
     chosen = (history.frame(frame) if frame else history.state.current).id
     if dry_run:
-        plan = preview_plan(history, chosen, policies.plan(history, chosen, budget=budget))
+        plan = runner.preview(chosen, budget=budget)
         return output.show_json(plan) if as_json else output.show(views.render_plan(plan))
     if writer.stream.writer != "runtime":
         raise ReadOnlySession(
             f"Session {history.session} belongs to {history.agent}, so evs does not change it. "
             "Use --dry-run to see the plan, or `evs fork` for a copy that you can compact."
         )
-    report = policies.compact(writer, chosen, budget=budget, instructions=focus)
+    report = runner.compact(chosen, budget=budget, instructions=focus)
     if report is None:
         output.remark(views.NOTHING_TO_COMPACT)
     if as_json:

@@ -5,28 +5,34 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from evs.errors import ReadOnlySession
+from evs.errors import ReadOnlySession, StaleVersion
 from evs.eventstore import events as ev
-from evs.eventstore.bodies import CallInfo
+from evs.eventstore.bodies import CallInfo, Outcome
+from evs.eventstore.events import Ending, Pinned, PinScope
 from evs.eventstore.log import Log
+from evs.eventstore.messages import Origin
 from evs.eventstore.records import Record, Stream
 from evs.eventstore.records import WriterKind as Owner
+from evs.projections.context import Context
 from evs.projections.frame_index import FrameIndex
 from evs.projections.history import History
+from evs.projections.render import render
 from evs.projections.state import Frame
 from evs.providers.formats import Format
 from evs.runtime.arguments import check_int
 from evs.runtime.frames.outline import OUTLINE_TOKENS
-from evs.runtime.frames.steps import Steps, find_top_frame
-from evs.runtime.pins import ProjectPins, ProjectStream
+from evs.runtime.frames.steps import Steps, check_poppable, find_top_frame
+from evs.runtime.pins import Pin, ProjectPins, ProjectStream, find_active_pins, find_pin, load_pins
+from evs.runtime.policies import Policies
+from evs.runtime.policies.conversation import ForkedRequest, Render
+from evs.runtime.policies.runner import PolicyRunner
 from evs.runtime.writer import Batch, Writer, check_version
 
-if TYPE_CHECKING:
-    from evs.runtime.policies import Policies
+ERROR_MAX_CHARS = 1_000
 
 
 class FrameChange(Struct, frozen=True):
@@ -61,12 +67,13 @@ class OpenSession:
 
     def __init__(self, log: Log, stream: Stream) -> None:
         self.writer = Writer(log, stream, lazy=True)
-        self.ledger = FrameIndex(self.writer.history.state)
+        self.index = FrameIndex(self.writer.history.state)
         self._project: ProjectStream | None = None
         self.unanswered: dict[str, dict[Format, BuiltRequest]] = {}
         """For each frame, its latest request in each format, the latest of all last."""
         self.last_sent: dict[str, BuiltRequest] = {}
         """For each thread."""
+        self.runners: dict[Policies, PolicyRunner] = {}
         self._lineage = {stream.session}
         while stream.parent is not None:
             stream = log.stream(stream.parent)
@@ -90,7 +97,7 @@ class Handle:
     """It starts at frame `anchor`, and follows the pushes and pops on that frame's thread."""
 
     shared: OpenSession
-    policies: "Policies"
+    runner: PolicyRunner
     anchor: str = ev.ROOT
     owner: Owner = "runtime"
     """The kind of stream that it may write to."""
@@ -135,13 +142,13 @@ class Handle:
     ) -> list[Record]:
         """Take one atomic step in the current frame, and tell the listeners."""
         self.check_writable()
-        ledger, project = self.shared.ledger, self.shared.project_pins()
+        index, project = self.shared.index, self.shared.project_pins()
         taken = False
 
         def decide(batch: Batch) -> None:
             nonlocal taken
             frame = self.current(batch.history, expected_version)
-            take(Steps(batch, ledger, frame, project, self.outline_tokens))
+            take(Steps(batch, index, frame, project, self.outline_tokens))
             taken = True
 
         records = self.shared.writer.write(decide, key=key)
@@ -169,3 +176,118 @@ class Handle:
                     except Exception:
                         # The step is stored, so raising would make the caller repeat it.
                         logging.getLogger("evs").exception("A listener failed after a %s.", kind)
+
+    def pop(
+        self,
+        outcome: Outcome,
+        status: Ending,
+        expected_version: int | None = None,
+        key: str | None = None,
+        preface: str = "",
+    ) -> list[Record]:
+        """Pop the current frame. Without a summary the policies write one, after `preface`."""
+        writer = self.shared.writer
+        if outcome.summary.strip() or (key and writer.log.batch(writer.stream, key) is not None):
+            return self.step(lambda steps: steps.pop(outcome, status), expected_version, key)
+        self.check_writable()
+        with writer.reading() as history:
+            frame = self.current(history, expected_version)
+            check_poppable(self.shared.index, frame)
+            view, version = frame.view, frame.last_seq
+        summary = self.runner.summarise_frame(frame.id, render=self.make_renderer(frame))
+
+        def take(steps: Steps) -> None:
+            # The summariser's own calls move the version on, so the context is what is compared.
+            if steps.frame is not frame or (
+                expected_version is not None and frame.view is not view
+            ):
+                raise StaleVersion(history.session, frame.id, version, steps.frame.last_seq)
+            text = f"{preface}\n{summary.text}".strip()
+            steps.pop(structs.replace(outcome, summary=text), status, summary.summariser)
+
+        return self.step(take, key=key)
+
+    def exit_frame(self, error: BaseException | None) -> None:
+        """End a `with` block: pop its frame, and first those that were left open inside it.
+
+        Parallel children are closed only after an error. Otherwise they refuse the pop.
+        """
+        with self.shared.writer.reading() as history:
+            own = history.state.frames[self.anchor]
+            frames = [own] if own.status == "active" else []
+            for frame in frames:
+                running = self.shared.index.get(frame).running.values()
+                frames += [
+                    child for child in running if error is not None or child.thread == own.thread
+                ]
+        cause = "" if error is None else f"{type(error).__name__}: {error}"[:ERROR_MAX_CHARS]
+        for frame in reversed(frames):
+            if frame.status == "active":
+                status: Ending = "completed" if error is None else "failed"
+                self.at(frame.id).pop(Outcome(), status, preface=cause)
+
+    def pin(self, text: str, scope: PinScope, origin: Origin) -> Pin:
+        """Pin to the session's own stream if evs may write to it, or else to the project's."""
+        if scope == "frame":
+            self.check_writable()
+        elif scope == "project" or not self.writable:
+            self._check_open()
+            session = None if scope == "project" else self.shared.writer.stream.session
+            made = self.shared.project.pin(text, origin, session)
+            self._follow_project()
+            return made
+        pins: list[Pin] = []
+
+        def take(steps: Steps) -> None:
+            pins.append(steps.pins.add(steps.frame, Pinned(scope, origin), text))
+            steps.show_pins()
+
+        self.step(take)
+        return pins[0]
+
+    def unpin(self, name: Pin | str) -> Pin:
+        found = find_pin(self.pins(), name)
+        if found.in_project:
+            self._check_open()
+            self.shared.project.unpin(found)
+            self._follow_project()
+            return found
+
+        def take(steps: Steps) -> None:
+            steps.pins.remove(steps.frame, found.seq)
+            steps.show_pins()
+
+        self.step(take)
+        return found
+
+    def pins(self) -> list[Pin]:
+        project = self.shared.project_pins()
+        with self.reading() as (history, frame):
+            own = load_pins(history, find_active_pins(history, frame))
+        return [*project.pins, *(pin for pin in own if not pin.in_project)]
+
+    def _check_open(self) -> None:
+        """A closed frame must refuse the step before the project's stream is changed."""
+        if self.writable:
+            with self.reading() as (history, _):
+                self.current(history)
+
+    def _follow_project(self) -> None:
+        if self.writable:
+            self.step(Steps.show_pins)
+
+    def make_renderer(self, frame: Frame) -> Render | None:
+        """Return a renderer like the thread's last request, so a summariser shares its cache."""
+        sent, writer = self.shared.last_sent.get(frame.thread), self.shared.writer
+        if sent is None:
+            return None
+
+        def render_like_last(context: Context) -> ForkedRequest:
+            params = {k: v for k, v in sent.params.items() if k not in ("stream", "stream_options")}
+            with writer.reading() as history:
+                request = render(
+                    context, sent.format, history=history, params=params, cache=sent.cache
+                )
+            return sent.format, request.body
+
+        return render_like_last

@@ -121,8 +121,8 @@ def find_active_pins(history: History, frame: Frame) -> list[Record]:
 class PinChanges:
     """Changes to the pins within one batch, and the messages that bring a context up to date."""
 
-    def __init__(self, batch: Batch, ledger: FrameIndex) -> None:
-        self._batch, self._ledger = batch, ledger
+    def __init__(self, batch: Batch, index: FrameIndex) -> None:
+        self._batch, self._index = batch, index
         self._added: dict[int, Pin] = {}
         self._removed: dict[int, int] = {}
 
@@ -149,7 +149,7 @@ class PinChanges:
             if source and source <= project.head and source not in in_force:
                 self.remove(frame, seq)
         for pin in project.pins:
-            if not self._ledger.has_repeated(pin.seq):
+            if not self._index.has_repeated(pin.seq):
                 self.add(frame, Pinned(pin.scope, pin.origin, project_seq=pin.seq), pin.text)
 
     def show(self, frame: Frame, shown: frozenset[int] | None = None, to: str = "") -> None:
@@ -159,9 +159,9 @@ class PinChanges:
         """
         history = self._batch.history
         if shown is None:
-            shown = self._ledger.glance(frame).pins
+            shown = self._index.scan_view(frame).pins
         for seq in sorted(shown):
-            if removal := self._removed.get(seq) or self._ledger.removal_of(seq):
+            if removal := self._removed.get(seq) or self._index.removal_of(seq):
                 [pin] = load_pins(history, [history.record(seq)])
                 notice = quote_tag("unpinned", f"Pin {pin.id} no longer holds.")
                 self._say(notice, to or frame.id, "harness", removal)

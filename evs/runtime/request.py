@@ -1,6 +1,6 @@
 """The exchange with a model: building a request, and recording the messages that come back."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from evs.errors import IllegalStep, MalformedMessage, NoValidRequest
@@ -9,7 +9,7 @@ from evs.eventstore.bodies import CallInfo, Epoch, ToolSpec
 from evs.eventstore.events import ModelCalled
 from evs.eventstore.messages import Message, Origin, ToolResult
 from evs.eventstore.records import Draft, draft_epoch, draft_message
-from evs.projections.context import Context, context_at
+from evs.projections.context import context_at
 from evs.projections.frame_index import FrameIndex
 from evs.projections.render import Request, render
 from evs.projections.state import Frame
@@ -51,7 +51,7 @@ def add_messages(
                 replied = True
             for message in messages:
                 if message.role in ("assistant", "tool"):
-                    _add_turn(batch, shared.ledger, frame, message, called)
+                    _add_turn(batch, shared.index, frame, message, called)
                 else:
                     whose = origin if message.role == "user" else None
                     batch.add(draft_message(message, frame.id, origin=whose))
@@ -59,33 +59,33 @@ def add_messages(
     records = shared.writer.write(decide, key=key)
     if replied:
         shared.unanswered.pop(frame.id, None)
-        handle.policies.after_response(shared.writer, frame.id, render=make_renderer(handle, frame))
+        handle.runner.after_response(frame.id, render=handle.make_renderer(frame))
     return records[-1].seq if records else frame.last_seq
 
 
 def _add_turn(
-    batch: Batch, ledger: FrameIndex, frame: Frame, message: Message, called: dict[str, str]
+    batch: Batch, index: FrameIndex, frame: Frame, message: Message, called: dict[str, str]
 ) -> None:
     """Add a reply, or a result under its tool's name. `called` has the names seen so far."""
     result = message.tool_result
     if frame.children:
-        check_nothing_owed(ledger, frame, result.call_id if result else None)
+        check_nothing_owed(index, frame, result.call_id if result else None)
     if result is None:
         for call in message.tool_calls:
             called[call.id] = call.name
     elif result.call_id not in called:
-        called |= _names_of_open_calls(batch, ledger, frame)
+        called |= _names_of_open_calls(batch, index, frame)
     tool = called.get(result.call_id) if result else None
     batch.add(draft_message(message, frame.id, tool=tool))
 
 
-def _names_of_open_calls(batch: Batch, ledger: FrameIndex, frame: Frame) -> dict[str, str]:
+def _names_of_open_calls(batch: Batch, index: FrameIndex, frame: Frame) -> dict[str, str]:
     """An envelope names its first call's tool, so only a reply with several calls is read."""
     names = {}
-    for call_id, seq in ledger.glance(frame).calls:
+    for call_id, seq in index.scan_view(frame).calls:
         added = batch.state.entry(seq).added
         if len(added.calls) > 1 or added.tool is None:
-            return {call.id: call.name for call in open_calls(batch.history, ledger, frame)}
+            return {call.id: call.name for call in open_calls(batch.history, index, frame)}
         names[call_id] = added.tool
     return names
 
@@ -178,15 +178,11 @@ def build_request(
     reserve = next((params[name] for name in _OUTPUT_LIMITS if type(params.get(name)) is int), 0)
     shared.last_sent[frame.thread] = BuiltRequest(fmt, params, cache, 0, CallInfo())
     with handle.announcing_compactions(frame.id):
-        handle.policies.before_request(
-            shared.writer,
-            frame.id,
-            budget=budget,
-            reserve_tokens=reserve,
-            render=make_renderer(handle, frame),
+        handle.runner.before_request(
+            frame.id, budget=budget, reserve_tokens=reserve, render=handle.make_renderer(frame)
         )
     with shared.writer.reading() as history:
-        check_nothing_owed(shared.ledger, frame)
+        check_nothing_owed(shared.index, frame)
         context = context_at(history, frame=frame)
         request = render(context, fmt, history=history, params=params, cache=cache)
         waiting = shared.unanswered.setdefault(frame.id, {})
@@ -201,7 +197,7 @@ def _prepare(handle: Handle, opening: EpochOptions) -> Frame:
 
     def take(steps: Steps) -> None:
         frame = steps.frame
-        check_nothing_owed(steps.ledger, frame)
+        check_nothing_owed(steps.index, frame)
         steps.show_pins()
         if not frame.view.length and not steps.batch.drafts:
             raise NoValidRequest(f"Frame {frame.id} holds no message yet. Append one first.")
@@ -212,20 +208,3 @@ def _prepare(handle: Handle, opening: EpochOptions) -> Frame:
 
     handle.step(take)
     return prepared[0]
-
-
-def make_renderer(
-    handle: Handle, frame: Frame
-) -> Callable[[Context], tuple[str, dict[str, Any]]] | None:
-    """Renders a context as the thread's last request was, so that a summariser shares its cache."""
-    sent, writer = handle.shared.last_sent.get(frame.thread), handle.shared.writer
-    if sent is None:
-        return None
-
-    def render_like_last(context: Context) -> tuple[str, dict[str, Any]]:
-        params = {k: v for k, v in sent.params.items() if k not in ("stream", "stream_options")}
-        with writer.reading() as history:
-            request = render(context, sent.format, history=history, params=params, cache=sent.cache)
-        return sent.format, request.body
-
-    return render_like_last

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from evs.errors import EvsError, IllegalStep, MalformedMessage
 from evs.eventstore.events import (
@@ -16,6 +16,7 @@ from evs.eventstore.events import (
     PinScope,
     Scope,
 )
+from evs.eventstore.log import Log
 from evs.eventstore.messages import Origin, ToolCall
 from evs.eventstore.records import Record
 from evs.projections.context import Context, context_at, context_of_call
@@ -24,7 +25,7 @@ from evs.projections.render import render_call
 from evs.projections.state import Frame
 from evs.projections.tree import Node, build_tree
 from evs.providers.formats import Repair, check_format
-from evs.runtime import request, standing
+from evs.runtime import request
 from evs.runtime.arguments import (
     FramePlan,
     check_choice,
@@ -34,15 +35,18 @@ from evs.runtime.arguments import (
     parse_outcome,
     parse_plan,
 )
-from evs.runtime.frames import pop
 from evs.runtime.handle import FrameChange, Handle
 from evs.runtime.pins import Pin
+from evs.runtime.policies import CompactionReport
+from evs.runtime.pool import SessionPool
 from evs.runtime.tools import dispatch, recall
 
 if TYPE_CHECKING:
-    from evs.runtime.policies import CompactionReport
-    from evs.runtime.store import Store
     from evs.runtime.workspace.workspace import Workspace
+
+
+class _LogOwner(Protocol):
+    log: Log
 
 
 class Session:
@@ -53,13 +57,13 @@ class Session:
     makes a repeated step do nothing and give the first one's result.
     """
 
-    __slots__ = ("__weakref__", "_handle", "repairs", "store")
+    __slots__ = ("__weakref__", "_handle", "_pool", "repairs", "store")
 
-    def __init__(self, store: "Store", handle: Handle) -> None:
+    def __init__(self, store: _LogOwner, pool: SessionPool, handle: Handle) -> None:
         self.store = store
         self.repairs: tuple[Repair, ...] = ()
         """What had to be mended to make this handle's last request valid."""
-        self._handle = handle
+        self._pool, self._handle = pool, handle
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r} from frame {self.frame_id}>"
@@ -199,19 +203,18 @@ class Session:
 
     def compact(
         self, *, budget: int | None = None, instructions: str = ""
-    ) -> "CompactionReport | None":
+    ) -> CompactionReport | None:
         """Summarise the older part of the current frame's context now."""
         handle = self._handle
         handle.check_writable()
         with handle.reading() as (history, _):
             frame = handle.current(history)
         with handle.announcing_compactions(frame.id):
-            return handle.policies.compact(
-                handle.shared.writer,
+            return handle.runner.compact(
                 frame.id,
                 budget=budget,
                 instructions=instructions,
-                render=request.make_renderer(handle, frame),
+                render=handle.make_renderer(frame),
             )
 
     # Frames
@@ -251,7 +254,7 @@ class Session:
         """Close the current frame, and append its summary to the parent's earlier context."""
         outcome = parse_outcome(summary, results, artifacts, decisions)
         status = check_choice("status", status, Ending)
-        records = pop.pop_frame(self._handle, outcome, status, expected_version, key)
+        records = self._handle.pop(outcome, status, expected_version, key)
         popped = _of_step([record for record in records if type(record.event) is FramePopped])
         return self.info(popped.frame)
 
@@ -263,11 +266,11 @@ class Session:
             yield inside
         except BaseException as error:
             try:
-                pop.exit_frame(inside._handle, error)
+                inside._handle.exit_frame(error)
             except EvsError as failure:
                 error.add_note(f"evs could not pop frame {inside.frame_id}: {failure}")
             raise
-        pop.exit_frame(inside._handle, None)
+        inside._handle.exit_frame(None)
 
     def plan(
         self,
@@ -352,22 +355,22 @@ class Session:
             check_text("text", text, required=True),
             check_choice("scope", scope, PinScope),
         )
-        return standing.pin(self._handle, text, scope, check_choice("origin", origin, Origin))
+        return self._handle.pin(text, scope, check_choice("origin", origin, Origin))
 
     def unpin(self, pin: Pin | str) -> Pin:
         """Remove a pin, given as itself, by its id or by its text."""
-        return standing.unpin(self._handle, pin)
+        return self._handle.unpin(pin)
 
     def pins(self) -> list[Pin]:
         """The pins that hold in the current frame."""
-        return standing.in_force(self._handle)
+        return self._handle.pins()
 
     # Time travel
 
     def fork(self, at: int | None = None, *, id: str | None = None) -> "Session":
         """Start a session that shares this one's events up to `at`, by default all of them."""
         at = self.head if at is None else check_int("at", at)
-        return self.store._fork(self._handle, at, id)
+        return Session(self.store, self._pool, self._pool.fork(self._handle, at, id))
 
     def rewind(
         self, to: int, *, expected_version: int | None = None, key: str | None = None
@@ -379,7 +382,7 @@ class Session:
 
     def _on(self, records: list[Record]) -> "Session":
         entered = [r for r in records if isinstance(r.event, FramePushed | FrameResumed)]
-        return Session(self.store, self._handle.at(_of_step(entered).frame))
+        return Session(self.store, self._pool, self._handle.at(_of_step(entered).frame))
 
     def _own_frame(self) -> Frame | None:
         """None for the root's handle, which stands for the whole main thread."""

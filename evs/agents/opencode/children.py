@@ -45,16 +45,16 @@ def pop_for_result(
 ) -> bool:
     """Pop the frame that a tool call ran, if any. True if its report has answered the call."""
     metadata, result = tool_metadata(part), item.message.tool_result
-    ledger, history = chat.handle.shared.ledger, chat.history
+    index, history = chat.handle.shared.index, chat.history
     child = history.state.frames.get(str(metadata.get("sessionId")))
     if item.tool == RUN:
-        running = ledger.notes(chat.frame).running.values()
+        running = index.get(chat.frame).running.values()
         child = next((frame for frame in running if frame.call == part["callID"]), None)
     if child is None or child.status != "active" or metadata.get("background") or not result:
         return False
     pop_descendants(batch, child)
     status: Ending = "failed" if result.is_error else "completed"
-    outcome = add_touched_files(history, ledger, child, Outcome(task_answer(item.message.text)))
+    outcome = add_touched_files(history, index, child, Outcome(task_answer(item.message.text)))
     seq = batch.add(Draft(FramePopped(status), outcome, child.id))
     if item.tool != RUN or not item.sent:
         return False

@@ -11,7 +11,6 @@ from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, draft_message
 from evs.projections.state import Frame
 from evs.projections.view import EMPTY, Entry
-from evs.runtime import standing
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.pins import PinChanges
 from evs.runtime.policies.compaction.restore import HookState, load_hook_states
@@ -28,7 +27,7 @@ _FOREIGN = "The previous summary is of another frame's work. Leave its content o
 
 def extend_summary_prompt(chat: OpenCodeChat) -> list[str]:
     """Run the hooks, and give what is appended to the summariser's prompt."""
-    frame, history, policies = chat.frame, chat.history, chat.handle.policies
+    frame, history, policies = chat.frame, chat.history, chat.handle.runner.policies
     conversation = Conversation(
         chat.writer, frame.id, history.state.head, None, policies.summariser, HOOKS_WAIT_MAX_S
     )
@@ -36,7 +35,7 @@ def extend_summary_prompt(chat: OpenCodeChat) -> list[str]:
     ran = chat.writer.append(
         run_hooks(policies.pre_compaction, "pre_compaction", conversation, wait_s)
     )
-    kept = [quote_tag("pin", p.text, id=p.id, by=p.origin) for p in standing.in_force(chat.handle)]
+    kept = [quote_tag("pin", p.text, id=p.id, by=p.origin) for p in chat.handle.pins()]
     kept += [state.text() for state in _states(chat)]
     previous = _previous_summary(chat)
     foreign = previous is not None and all(e.seq != previous for e in frame.view.entries())
@@ -79,8 +78,8 @@ def apply(chat: OpenCodeChat, batch: Batch, marker: JsonRecord, summary: int) ->
         batch.add(
             draft_message(message, frame.id, origin="harness", kind="restored", ref=state.seq)
         )
-    shown = chat.handle.shared.ledger.glance(frame, EMPTY.plus(entries[cut:])).pins
-    PinChanges(batch, chat.handle.shared.ledger).show(frame, shown)
+    shown = chat.handle.shared.index.scan_view(frame, EMPTY.plus(entries[cut:])).pins
+    PinChanges(batch, chat.handle.shared.index).show(frame, shown)
 
 
 def _stack(chat: OpenCodeChat) -> str:

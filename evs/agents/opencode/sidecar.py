@@ -28,7 +28,7 @@ from evs.eventstore.records import Draft, draft_epoch, draft_message
 from evs.runtime.frames.steps import Steps
 from evs.runtime.handle import Handle
 from evs.runtime.policies import Policies
-from evs.runtime.store import Store
+from evs.runtime.pool import SessionPool
 from evs.runtime.tools.dispatch import run_read_tool
 
 LOCK_WAIT_S = 3.0
@@ -39,7 +39,7 @@ class Sidecar:
     def __init__(
         self, log: Log, *, frames: bool = True, boot: bool = False, policies: Policies | None = None
     ) -> None:
-        self._store = Store(log)
+        self._pool = SessionPool(log)
         self._tools, self._boot, self._policies = tools.select_tools(frames), boot, policies
         self._chats: dict[str, OpenCodeChat] = {}
 
@@ -47,7 +47,7 @@ class Sidecar:
         fields = dict(question)
         operation: Callable[..., JsonRecord | None] = getattr(self, fields.pop("op"))
         sessions = fields.pop("sessions")
-        stream = self._store.log.find(sessions[0]["id"])
+        stream = self._pool.log.find(sessions[0]["id"])
         if stream and stream.writer == "deleted":
             return {}
         chat = self._chat(sessions)
@@ -118,7 +118,7 @@ class Sidecar:
 
     def _open(self, session: JsonRecord) -> Handle:
         """The session's stream. If an import made it, the plugin's own supersedes it."""
-        log, name = self._store.log, session["id"]
+        log, name = self._pool.log, session["id"]
         folder = os.path.realpath(session["directory"])
         stream = log.find(name)
         if stream is None or stream.writer == "import":
@@ -130,7 +130,7 @@ class Sidecar:
                 stream = log.find(name)
                 if stream is None or stream.writer == "import":
                     log.start(name, first, writer="plugin")
-        handle = self._store.handle(name, policies=self._policies, owner="plugin")
+        handle = self._pool.open(name, policies=self._policies, owner="plugin")
         handle.check_writable()
         return handle
 

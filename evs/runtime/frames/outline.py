@@ -30,10 +30,10 @@ def render_report(frame_id: str, title: str, status: str, outcome: Outcome) -> s
 
 
 def render_outline(
-    history: History, ledger: FrameIndex, parent: Frame, child: str, tokens: int
+    history: History, index: FrameIndex, parent: Frame, child: str, tokens: int
 ) -> str:
     """What a new child of `parent` is told of the work, in at most this many tokens."""
-    return _Outline(history, ledger, child, tokens).under(parent)
+    return _Outline(history, index, child, tokens).under(parent)
 
 
 def clip_head(text: str, tokens: int, rest: str) -> str:
@@ -67,8 +67,8 @@ def _outcome_fields(outcome: Outcome) -> dict[str, str]:
 class _Outline:
     """Spends the budget on the requests, then on goals, then on the rest; nearest first."""
 
-    def __init__(self, history: History, ledger: FrameIndex, child: str, tokens: int) -> None:
-        self._history, self._ledger, self._child = history, ledger, child
+    def __init__(self, history: History, index: FrameIndex, child: str, tokens: int) -> None:
+        self._history, self._index, self._child = history, index, child
         self._tokens = tokens - _NOTE_TOKENS
         frame = nest_tags("outline", _INTRODUCTION)
         self._left = self._tokens - estimate_tokens(frame) - MESSAGE_OVERHEAD_TOKENS
@@ -93,8 +93,8 @@ class _Outline:
         return True
 
     def _requests(self, parent: Frame) -> list[str]:
-        trail = self._ledger.notes(parent).trail
-        names = {trail.latest_request: "latest", trail.first_request: "first"}
+        progress = self._index.get(parent).progress
+        names = {progress.latest_request: "latest", progress.first_request: "first"}
         seqs = sorted(filter(None, names))
         parts = []
         for seq, message in zip(seqs, self._history.originals(seqs), strict=True):
@@ -122,11 +122,11 @@ class _Outline:
         if parts and not self._fits(parts[0]):
             parts = []
             self._incomplete.append(frame)
-        notes = self._ledger.notes(frame)
+        notes = self._index.get(frame)
         waiting = chain(notes.planned.values(), notes.running.values())
         others = (other for other in waiting if other.id != self._child and other not in ancestors)
         coming = self._children(frame, others, reserve=self._left * 2 // 3)
-        return [*parts, *reversed(self._children(frame, self._ledger.finished(frame))), *coming]
+        return [*parts, *reversed(self._children(frame, self._index.finished(frame))), *coming]
 
     def _children(self, parent: Frame, frames: Iterator[Frame], reserve: int = 0) -> list[str]:
         parts = []

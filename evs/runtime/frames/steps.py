@@ -29,13 +29,13 @@ class Steps:
     def __init__(
         self,
         batch: Batch,
-        ledger: FrameIndex,
+        index: FrameIndex,
         frame: Frame,
         project: ProjectPins,
         outline_tokens: int,
     ) -> None:
-        self.batch, self.history, self.ledger, self.frame = batch, batch.history, ledger, frame
-        self.pinning = PinChanges(batch, ledger)
+        self.batch, self.history, self.index, self.frame = batch, batch.history, index, frame
+        self.pins = PinChanges(batch, index)
         self._project = project
         self._outline_tokens = outline_tokens
         self._new_frames = 0
@@ -63,15 +63,15 @@ class Steps:
         seq = self.batch.add(Draft(ev.FramePushed(parent.id, scope, call, parallel), goal, child))
         shown: frozenset[int] = frozenset()
         if scope == "inherit":
-            shown = self.ledger.glance(parent).pins
-            for other in open_calls(self.history, self.ledger, parent):
+            shown = self.index.scan_view(parent).pins
+            for other in open_calls(self.history, self.index, parent):
                 own = other.id == call
                 text = f"You are now in frame {child}: {goal.title}" if own else _ELSEWHERE
                 self._say(child, quote_tag("note", text), "tool_result", seq, answering=other)
         self.show_pins(shown, to=child)
         if scope == "outline":
             text = outline.render_outline(
-                self.history, self.ledger, parent, child, self._outline_tokens
+                self.history, self.index, parent, child, self._outline_tokens
             )
             self._say(child, text, "outline", seq)
         self._say(child, outline.render_brief(child, goal), "brief", seq)
@@ -86,12 +86,12 @@ class Steps:
         seq = self.batch.add(Draft(ev.FrameResumed(call, parallel), Remark(note), frame.id))
         parts = ["This frame was blocked. Go on with it now.", note and quote_tag("note", note)]
         self._say(frame.id, nest_tags("resumed", *parts, frame=frame.id), "reminder", seq)
-        self.pinning.show(frame)
+        self.pins.show(frame)
 
     def pop(self, outcome: Outcome, status: Ending, summariser: str | None = None) -> None:
         frame = self.frame
-        parent = check_poppable(self.ledger, frame)
-        outcome = add_touched_files(self.history, self.ledger, frame, outcome)
+        parent = check_poppable(self.index, frame)
+        outcome = add_touched_files(self.history, self.index, frame, outcome)
         seq = self.batch.add(Draft(ev.FramePopped(status, summariser), outcome, frame.id))
         self._report(frame, parent, status, outcome, seq)
 
@@ -112,7 +112,7 @@ class Steps:
 
     def rewind(self, to: int) -> None:
         frame = self.frame
-        check_nothing_owed(self.ledger, frame)
+        check_nothing_owed(self.index, frame)
         if to:
             self.history.record(to)
         if frame.pushed is not None:
@@ -123,11 +123,11 @@ class Steps:
                 )
             to = max(to, _end_of_opening(self.history, frame.pushed.seq))
         self.batch.add(Draft(ev.Rewound(to), None, frame.id))
-        self.pinning.show(frame, self.ledger.glance(frame, frame.view_at(to)).pins)
+        self.pins.show(frame, self.index.scan_view(frame, frame.view_at(to)).pins)
 
     def show_pins(self, shown: frozenset[int] | None = None, to: str = "") -> None:
-        self.pinning.follow(self.frame, self._project)
-        self.pinning.show(self.frame, shown, to)
+        self.pins.follow(self.frame, self._project)
+        self.pins.show(self.frame, shown, to)
 
     def answer(self, call: ToolCall, text: str, *, error: bool = False) -> None:
         message = Message.result(call.id, text, is_error=error)
@@ -136,10 +136,10 @@ class Steps:
     def _report(self, frame: Frame, parent: Frame, status: str, outcome: Outcome, seq: int) -> None:
         text = outline.render_report(frame.id, self.history.goal(frame).title, status, outcome)
         owed = frame.call if frame.status == "active" else None
-        calls = open_calls(self.history, self.ledger, parent) if owed else []
+        calls = open_calls(self.history, self.index, parent) if owed else []
         call = next((call for call in calls if call.id == owed), None)
         self._say(parent.id, text, "summary", seq, answering=call)
-        self.pinning.show(parent)
+        self.pins.show(parent)
 
     def _say(
         self, frame: str, text: str, kind: Kind, cause: int, answering: ToolCall | None = None
@@ -180,9 +180,9 @@ class Steps:
     def _check_call(self, call: str | None) -> None:
         if call is None:
             return
-        if call not in dict(self.ledger.glance(self.frame).calls):
+        if call not in dict(self.index.scan_view(self.frame).calls):
             raise IllegalStep(f"Frame {self.frame.id} has no unanswered tool call {call!r}.")
-        check_nothing_owed(self.ledger, self.frame, call)
+        check_nothing_owed(self.index, self.frame, call)
 
 
 _ELSEWHERE = "This call is handled in the parent frame."
@@ -193,17 +193,17 @@ def find_top_frame(history: History, frame_id: str) -> Frame:
     state = history.state
     frame = state.frames[frame_id]
     if frame.status != "active":
-        way_out = {"planned": "Start it first", "blocked": "Resume it first"}
+        advice = {"planned": "Start it first", "blocked": "Resume it first"}
         raise FrameClosed(
             f"Frame {frame.id} is {frame.status}. "
-            f"{way_out.get(frame.status, 'Go on in its parent, or fork the session')}."
+            f"{advice.get(frame.status, 'Go on in its parent, or fork the session')}."
         )
     return state.tops[frame.thread]
 
 
-def open_calls(history: History, ledger: FrameIndex, frame: Frame) -> list[ToolCall]:
+def open_calls(history: History, index: FrameIndex, frame: Frame) -> list[ToolCall]:
     """The tool calls of the frame's last reply that have no result, in order."""
-    waiting = ledger.glance(frame).calls
+    waiting = index.scan_view(frame).calls
     seqs = list(dict.fromkeys(seq for _, seq in waiting))
     made = {
         (call.id, seq): call
@@ -213,15 +213,15 @@ def open_calls(history: History, ledger: FrameIndex, frame: Frame) -> list[ToolC
     return [made[key] for key in waiting if key in made]
 
 
-def owed_calls(ledger: FrameIndex, frame: Frame) -> dict[str, Frame]:
+def owed_calls(index: FrameIndex, frame: Frame) -> dict[str, Frame]:
     """The frame's unanswered calls that an open child will answer, each with that child."""
-    owing = {child.call: child for child in ledger.notes(frame).running.values() if child.call}
-    calls = ledger.glance(frame).calls if owing else ()
+    owing = {child.call: child for child in index.get(frame).running.values() if child.call}
+    calls = index.scan_view(frame).calls if owing else ()
     return {call: owing[call] for call, _ in calls if call in owing}
 
 
-def check_nothing_owed(ledger: FrameIndex, frame: Frame, only: str | None = None) -> None:
-    for call, child in owed_calls(ledger, frame).items():
+def check_nothing_owed(index: FrameIndex, frame: Frame, only: str | None = None) -> None:
+    for call, child in owed_calls(index, frame).items():
         if only in (None, call):
             raise ResultOwed(
                 f"Call {call} of frame {frame.id} waits for the summary of frame {child.id}. "
@@ -229,11 +229,11 @@ def check_nothing_owed(ledger: FrameIndex, frame: Frame, only: str | None = None
             )
 
 
-def check_poppable(ledger: FrameIndex, frame: Frame) -> Frame:
+def check_poppable(index: FrameIndex, frame: Frame) -> Frame:
     """The parent that a pop would return to."""
     if frame.parent is None:
         raise IllegalStep("The root frame cannot be popped, and no other frame is open.")
-    if child := next(iter(ledger.notes(frame).running), None):
+    if child := next(iter(index.get(frame).running), None):
         raise IllegalStep(
             f"Frame {child} is still running under {frame.id}. Pop or invalidate it first."
         )
@@ -255,10 +255,10 @@ def _end_of_opening(history: History, push: int) -> int:
 
 
 def add_touched_files(
-    history: History, ledger: FrameIndex, frame: Frame, outcome: Outcome
+    history: History, index: FrameIndex, frame: Frame, outcome: Outcome
 ) -> Outcome:
     """The outcome with the files that the frame's calls, and its children, have touched."""
-    notes = ledger.notes(frame)
+    notes = index.get(frame)
     messages = history.originals(notes.tool_calls)
     calls = [
         c for message in messages for c in message.tool_calls if c.id not in notes.failed_calls

@@ -21,11 +21,6 @@ from evs.runtime.system import builtin
 
 T = TypeVar("T")
 
-# The SDK summarisers live in a layer above this one, so they are found by name, as a user's is.
-_PROVIDERS = {
-    "anthropic": "evs.agents.summarisers:AnthropicSummariser",
-    "openai": "evs.agents.summarisers:OpenAISummariser",
-}
 _LAYERS: dict[str, Any] = {"truncate": Truncate, "mask": Mask, "compact": Compact, "window": Window}
 _DEFAULT_ORDER = ["truncate", "mask", "compact"]
 
@@ -66,12 +61,12 @@ class _PolicyFile(Struct, forbid_unknown_fields=True):
     system: _System = msgspec.field(default_factory=_System)
 
 
-def load(path: str | os.PathLike[str], make: Callable[..., T]) -> T:
+def load_policies(path: str | os.PathLike[str], make: Callable[..., T]) -> T:
     """`make` takes the arguments of `Policies`. Paths count from the file's own folder."""
     file = Path(path).expanduser()
     try:
         parsed = tomllib.loads(builtin.read_text(file, MIB))
-        return make(**_settings(msgspec.convert(parsed, _PolicyFile), file.parent))
+        return make(**_read_settings(msgspec.convert(parsed, _PolicyFile), file.parent))
     except OSError as error:
         raise BadPolicy(f"Cannot read the policies in {file}: {error.strerror}.") from error
     except RecursionError:
@@ -80,7 +75,7 @@ def load(path: str | os.PathLike[str], make: Callable[..., T]) -> T:
         raise BadPolicy(f"{file}: {error}") from error
 
 
-def _settings(file: _PolicyFile, folder: Path) -> dict[str, Any]:
+def _read_settings(file: _PolicyFile, folder: Path) -> dict[str, Any]:
     system, hooks = file.system, file.hooks
     sources: list[Any] = [
         builtin.instruction_file(folder / Path(n).expanduser()) for n in system.files
@@ -89,22 +84,22 @@ def _settings(file: _PolicyFile, folder: Path) -> dict[str, Any]:
     sources += [builtin.git_state(folder)] if system.git else []
     settings = {
         "budget": file.budget,
-        "layers": _layers(file),
-        "tokenizer": file.tokenizer and _function(file.tokenizer),
+        "layers": _build_layers(file),
+        "tokenizer": file.tokenizer and _import_function(file.tokenizer),
         "rolling": None
         if file.rolling is None
-        else _table("rolling", file.rolling, RollingSummary),
-        "summariser": file.summariser and _summariser(file.summariser),
+        else _convert_table("rolling", file.rolling, RollingSummary),
+        "summariser": file.summariser and _build_summariser(file.summariser),
         "summary_timeout_s": file.summariser and file.summariser.timeout_s,
-        "pre_compaction": [_function(name) for name in hooks.pre_compaction],
-        "post_turn": [_function(name) for name in hooks.post_turn],
+        "pre_compaction": [_import_function(name) for name in hooks.pre_compaction],
+        "post_turn": [_import_function(name) for name in hooks.post_turn],
         "hook_timeout_s": hooks.timeout_s,
         "sources": sources,
     }
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _layers(file: _PolicyFile) -> list[Any] | None:
+def _build_layers(file: _PolicyFile) -> list[Any] | None:
     tables = {name: table for name in _LAYERS if (table := getattr(file, name)) is not None}
     if file.layers is None and not tables:
         return None
@@ -114,10 +109,10 @@ def _layers(file: _PolicyFile) -> list[Any] | None:
             raise BadPolicy(f"There is no layer {name!r}. Choose from {', '.join(_LAYERS)}.")
     for name in tables.keys() - set(order):
         raise BadPolicy(f"[{name}] would have no effect. Add {name!r} to `layers`, or remove it.")
-    return [_table(name, tables.get(name, {}), _LAYERS[name]) for name in order]
+    return [_convert_table(name, tables.get(name, {}), _LAYERS[name]) for name in order]
 
 
-def _table(name: str, table: dict[str, Any], kind: type[T]) -> T:
+def _convert_table(name: str, table: dict[str, Any], kind: type[T]) -> T:
     known = [field.name for field in fields(kind)]  # type: ignore[arg-type]
     for key in table.keys() - set(known):
         raise BadPolicy(f"[{name}] has no setting {key!r}. It has {', '.join(known)}.")
@@ -127,23 +122,31 @@ def _table(name: str, table: dict[str, Any], kind: type[T]) -> T:
         raise BadPolicy(f"in [{name}]: {error}") from error
 
 
-def _summariser(table: _Summariser) -> Any:
+def _build_summariser(table: _Summariser) -> Any:
     if table.function and not table.provider:
-        return _function(table.function)
-    if table.provider not in _PROVIDERS or not table.model or table.function:
+        return _import_function(table.function)
+    from importlib.metadata import entry_points
+
+    providers = entry_points(group="evs.summarisers")
+    if (
+        not table.provider
+        or table.provider not in providers.names
+        or not table.model
+        or table.function
+    ):
+        names = " or ".join(f'"{name}"' for name in sorted(providers.names))
         raise BadPolicy(
-            '[summariser] needs either `function`, or `model` and a `provider` of "anthropic" '
-            'or "openai".'
+            f"[summariser] needs either `function`, or `model` and a `provider` of {names}."
         )
     key = os.environ.get(table.api_key_env) if table.api_key_env else None
     if table.api_key_env and not key:
         raise BadPolicy(f"[summariser] takes its key from {table.api_key_env}, which is not set.")
-    return _function(_PROVIDERS[table.provider])(
+    return providers[table.provider].load()(
         table.model, base_url=table.base_url, api_key=key, window_tokens=table.window_tokens
     )
 
 
-def _function(name: str) -> Any:
+def _import_function(name: str) -> Any:
     try:
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

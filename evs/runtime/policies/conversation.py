@@ -9,7 +9,7 @@ from msgspec import structs
 from evs.errors import EvsError
 from evs.eventstore.bodies import CallInfo
 from evs.eventstore.events import ModelCalled
-from evs.eventstore.messages import Message, Text
+from evs.eventstore.messages import Message, Text, Thinking
 from evs.eventstore.records import Draft
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.context import Context, ContextItem, context_at
@@ -17,7 +17,6 @@ from evs.providers.parser import parse_response
 from evs.runtime.markup import quote_tag
 from evs.runtime.policies.cuts import clip
 from evs.runtime.policies.deadline import Deadline, describe_error, get_name, start_call
-from evs.runtime.policies.prompt import transcript_parts
 from evs.runtime.writer import Batch, Writer
 
 ForkedRequest = tuple[str, dict[str, Any]]
@@ -28,6 +27,7 @@ Failure = Literal["failed", "timed_out", "empty", "cut_off"]
 WINDOW_TOKENS = 100_000
 """What a summariser with no `window_tokens` of its own is taken to hold."""
 _PART_MIN_TOKENS = 200
+_OUTPUT_MAX_TOKENS = 1_000
 _CUT_OFF = {"max_tokens", "length", "max_output_tokens", "model_context_window_exceeded",
             "incomplete", "refusal", "content_filter"}  # fmt: skip
 
@@ -105,7 +105,7 @@ class Conversation:
         question = ContextItem(
             self.seq + 1, "reminder", "user", "harness", estimate_tokens(prompt), "harness", message
         )
-        items = [*_without_open_calls(context.items), question]
+        items = [*_drop_open_calls(context.items), question]
         with self._writer.reading():
             return self._render(structs.replace(context, items=items))
 
@@ -130,9 +130,9 @@ class Conversation:
             return self.fork(instructions) if self.context().tokens <= room else None
 
         items = self.context().items if items is None else items
-        parts = transcript_parts(items, room)
+        parts = _split_transcript(items, room)
         if len(parts) > 1:  # each later part comes with the answer so far
-            parts = transcript_parts(items, room - max_tokens // 2)
+            parts = _split_transcript(items, room - max_tokens // 2)
         answer = ""
         for part in parts:
             earlier = answer and quote_tag(
@@ -191,7 +191,7 @@ class Conversation:
         self._writer.write(decide)
 
 
-def _without_open_calls(items: list[ContextItem]) -> list[ContextItem]:
+def _drop_open_calls(items: list[ContextItem]) -> list[ContextItem]:
     """Less a last reply whose tools are still running, which must not be shown as interrupted."""
     answered = set()
     for index in reversed(range(len(items))):
@@ -205,3 +205,29 @@ def _without_open_calls(items: list[ContextItem]) -> list[ContextItem]:
                 index -= 1
             return items[:index]
     return items
+
+
+def _split_transcript(items: Sequence[ContextItem], part_tokens: int) -> list[str]:
+    """The messages, each tagged with who it came from, in parts of at most `part_tokens`."""
+    parts: list[list[str]] = [[]]
+    used = 0
+    for item in items:
+        text = _render_item(item, part_tokens)
+        if text:
+            if used + estimate_tokens(text) > part_tokens and parts[-1]:
+                parts.append([])
+                used = 0
+            parts[-1].append(text)
+            used += estimate_tokens(text) + 1
+    return ["\n".join(part) for part in parts]
+
+
+def _render_item(item: ContextItem, tokens: int) -> str:
+    if item.message is None:
+        return ""
+    blocks = tuple(block for block in item.message.blocks if type(block) is not Thinking)
+    text = Message(item.role, blocks).text
+    if item.kind in ("tool_result", "tool_call"):
+        tokens = min(tokens, _OUTPUT_MAX_TOKENS)
+    speaker = {"person": "user", "model": "assistant"}.get(item.origin, item.origin)
+    return text and quote_tag(speaker, clip(text, tokens - 20, estimate_tokens))

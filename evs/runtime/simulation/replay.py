@@ -33,11 +33,12 @@ class Replay:
     def __init__(self, store: Store, variant: Variant, bill: Bill, uses: TermUsage) -> None:
         self._variant, self._bill, self._uses = variant, bill, uses
         self._now = 0
-        self._policies = Policies(layers=variant.layers, clock=lambda: self._now)
+        policies = Policies(layers=variant.layers, clock=lambda: self._now)
         self._session: Session = store.session(
-            policies=self._policies, outline_tokens=variant.outline_tokens
+            policies=policies, outline_tokens=variant.outline_tokens
         )
-        self._writer = store.handle(self._session.id).shared.writer
+        self._runner = self._session._handle.runner
+        self._writer = self._runner.writer
         self._state = self._writer.history.state
         self._at_hand = ContextTerms(self._writer.history, uses)
         self._waiting: list[Draft] = []
@@ -128,7 +129,7 @@ class Replay:
         if self._variant.layers:
             with suppress(BudgetTooSmall):  # the bill counts the calls that are over the budget
                 budget = self._bill.budget_of(called)
-                self._policies.before_request(self._writer, frame.id, budget=budget)
+                self._runner.before_request(frame.id, budget=budget)
         self._bill_reductions(called)
         return self._prompt(frame, frame.view)
 

@@ -47,10 +47,10 @@ def dispatch(handle: Handle, functions: Functions) -> int:
 
 def find_pending_calls(handle: Handle) -> tuple[str, list[ToolCall]]:
     """Return the current frame, and its calls that have no result and wait for no child."""
-    ledger = handle.shared.ledger
+    index = handle.shared.index
     with handle.reading() as (history, frame):
-        owed = owed_calls(ledger, frame)
-        calls = open_calls(history, ledger, frame) if frame.status == "active" else []
+        owed = owed_calls(index, frame)
+        calls = open_calls(history, index, frame) if frame.status == "active" else []
         return frame.id, [call for call in calls if call.id not in owed]
 
 
@@ -101,7 +101,7 @@ def _error(call: ToolCall, problem: str) -> Message:
 
 def _run_own(handle: Handle, frame: str, call: ToolCall) -> None:
     def take(steps: Steps) -> None:
-        if steps.frame.id == frame and call.id in dict(steps.ledger.glance(steps.frame).calls):
+        if steps.frame.id == frame and call.id in dict(steps.index.scan_view(steps.frame).calls):
             _take_step(steps, call, tool)
 
     if call.name in (Recall.NAME, ContextSearch.NAME):
@@ -160,16 +160,16 @@ def _take_step(steps: Steps, call: ToolCall, tool: Tool) -> None:
             steps.answer(call, f"Frame {found.id} is invalidated.")
             steps.invalidate(found.id, tool.reason)
         case ContextPin():
-            pin = steps.pinning.add(steps.frame, Pinned(tool.scope, "model"), tool.text)
+            pin = steps.pins.add(steps.frame, Pinned(tool.scope, "model"), tool.text)
             steps.answer(call, f"Pinned as {pin.id}.")
-            steps.pinning.show(steps.frame)
+            steps.pins.show(steps.frame)
 
 
 def _pop(steps: Steps, call: ToolCall, tool: FramePop) -> None:
     if steps.frame.parent is None:
         raise IllegalStep("No frame is open, so there is nothing to pop. Give your answer instead.")
     steps.answer(call, f"Frame {steps.frame.id} is {tool.status}.")
-    skipped = [c for c in open_calls(steps.history, steps.ledger, steps.frame) if c.id != call.id]
+    skipped = [c for c in open_calls(steps.history, steps.index, steps.frame) if c.id != call.id]
     for other in skipped:
         steps.answer(other, "Error: Not run, since the frame was popped first.", error=True)
     steps.pop(tool.outcome, tool.status)

@@ -19,11 +19,16 @@ from evs.runtime.policies.compaction.restore import (
     render_recent_work,
 )
 from evs.runtime.policies.compaction.state import SummaryState, build_summary_state
-from evs.runtime.policies.compaction.summary import MODEL_FREE, account_tokens, render_summary
+from evs.runtime.policies.compaction.summary import (
+    MODEL_FREE,
+    Summary,
+    account_tokens,
+    ask_for_summary,
+    render_summary,
+)
 from evs.runtime.policies.conversation import Conversation
 from evs.runtime.policies.cuts import clip_message
 from evs.runtime.policies.situation import Situation
-from evs.runtime.policies.summarise import Summary, ask_for_summary
 from evs.runtime.writer import Batch, Writer
 
 MANUAL = "manual"
@@ -78,10 +83,10 @@ class Compaction:
             return _Drafted(
                 situation, plan, states, build_summary_state(history, plan.summarised), None
             )
-        ledger = build_summary_state(history, plan.summarised, live.event.upto)
-        ledger.account = history.body(live, Remark).text
+        carried = build_summary_state(history, plan.summarised, live.event.upto)
+        carried.account = history.body(live, Remark).text
         rolling = Summary(summariser=f"{live.event.summariser} (rolling)")
-        return _Drafted(situation, plan, states, ledger, rolling)
+        return _Drafted(situation, plan, states, carried, rolling)
 
     def _summarise(self) -> "tuple[_Drafted, Summary]":
         with self.writer.reading() as history:
@@ -90,7 +95,7 @@ class Compaction:
             if drafted.ready or not plan.summary_tokens or conversation.model is None:
                 return drafted, drafted.ready or Summary()
             tokens = account_tokens(
-                drafted.ledger, plan.summary_tokens, drafted.situation.meter.text
+                drafted.carried, plan.summary_tokens, drafted.situation.meter.text
             )
             cut = [history.state.entry(e.seq) for e in plan.summarised if e.seq in plan.cuts]
             items = load_items(history, sorted(plan.head + plan.leaving + cut, key=_place(plan)))
@@ -138,12 +143,12 @@ class Compaction:
     def _stage(self, batch: Batch, drafted: "_Drafted", summary: Summary) -> list[int]:
         """The summary and what is restored, logged for the compaction to list."""
         plan, frame, count = drafted.plan, drafted.situation.frame.id, drafted.situation.meter.text
-        ledger = drafted.ledger.retold(summary.text) if summary.text else drafted.ledger
-        message = ledger.attached_to(render_summary(ledger, plan.summary_tokens, count))
+        carried = drafted.carried.retold(summary.text) if summary.text else drafted.carried
+        message = carried.attached_to(render_summary(carried, plan.summary_tokens, count))
         drafts = [draft_message(message, frame, origin="summary", staged=True)]
         states = render_hook_states(drafted.states, plan.restore_tokens + plan.spare_tokens, count)
         left = plan.restore_tokens - sum(count(text) + 12 for text in states.values())
-        work = render_recent_work(batch.history, ledger, plan.tail, left, count)
+        work = render_recent_work(batch.history, carried, plan.tail, left, count)
         drafts += [
             draft_message(
                 Message.of("user", text),
@@ -176,9 +181,9 @@ class _Drafted:
     situation: Situation
     plan: CompactionPlan
     states: list[HookState]
-    ledger: SummaryState
+    carried: SummaryState
     ready: Summary | None
-    """Set if the ledger holds a rolling summary, so that no call is needed."""
+    """Set if the carried state holds a rolling summary, so that no call is needed."""
 
     def __post_init__(self) -> None:
         self.epoch = self.situation.frame.epoch

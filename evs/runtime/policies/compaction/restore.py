@@ -51,20 +51,20 @@ def render_hook_states(states: Sequence[HookState], tokens: int, count: Count) -
 
 
 def render_recent_work(
-    history: History, ledger: SummaryState, tail: Sequence[Entry], tokens: int, count: Count
+    history: History, carried: SummaryState, tail: Sequence[Entry], tokens: int, count: Count
 ) -> str:
     """Files come from the log as they were last read, and only if no later call touches them."""
     left = tokens - count(nest_tags("restored")) - MARKED_MIN_TOKENS // 8
     heading = "The last tool calls before the messages below:"
     room = left // 2 - count(quote_tag("calls", heading))
-    calls = take_lines(reversed(ledger.calls), room, count)[::-1]
+    calls = take_lines(reversed(carried.calls), room, count)[::-1]
     parts = [quote_tag("calls", "\n".join([heading, *calls]))] if calls else []
     left -= sum(map(count, parts))
 
     replies = history.originals([entry.seq for entry in tail if entry.added.calls])
     later = [parse_activity(call) for reply in replies for call in reply.tool_calls]
     touched = {path for done in later for path in done.reads + done.edits}
-    current = [(path, seq) for path, seq in ledger.files.items() if seq and path not in touched]
+    current = [(path, seq) for path, seq in carried.files.items() if seq and path not in touched]
     for path, seq in reversed(current[-_FILES_MAX:]):
         if history.state.entry(seq).tokens < left:
             text = quote_tag("file", history.originals([seq])[0].text, path=path, read_at=seq)

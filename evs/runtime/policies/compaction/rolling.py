@@ -10,10 +10,14 @@ from evs.eventstore.tokens import estimate_tokens
 from evs.projections.context import ContextItem, load_items
 from evs.projections.state import Frame
 from evs.runtime.policies.compaction.state import build_summary_state
-from evs.runtime.policies.compaction.summary import MODEL_FREE, render_plain_summary
+from evs.runtime.policies.compaction.summary import (
+    MODEL_FREE,
+    Summary,
+    ask_for_summary,
+    render_plain_summary,
+)
 from evs.runtime.policies.conversation import Conversation
 from evs.runtime.policies.situation import UNLIMITED, check_range
-from evs.runtime.policies.summarise import Summary, ask_for_summary
 from evs.runtime.writer import Batch, Writer
 
 

@@ -1,7 +1,7 @@
 """What is known without a model about the messages that have left a context.
 
-The ledger rides along with each summary, unseen by the model, and the next compaction starts from
-it. So no summary is ever parsed, and only the person's own messages can add to the person's words.
+This state is stored with each summary, unseen by the model, and the next compaction starts from
+it. So no summary is ever parsed, and only the user's own messages can add to the user's words.
 """
 
 from collections.abc import Sequence
@@ -32,9 +32,9 @@ class SummaryState(Struct, omit_defaults=True):
     """Everything is listed oldest first."""
 
     rules: dict[str, float] = {}
-    """The person's sentences that are meant to last, and how plainly each says so."""
+    """The user's sentences that are meant to last, and how plainly each says so."""
     said: list[str] = []
-    """The person's messages, less those that are all in `rules`."""
+    """The user's messages, less those that are all in `rules`."""
     account: str = ""
     """The latest summary in prose. `notes` and `errors` are what has happened since."""
     notes: list[str] = []
@@ -45,11 +45,11 @@ class SummaryState(Struct, omit_defaults=True):
     calls: list[str] = []
 
     def attached_to(self, text: str) -> Message:
-        """No provider is named `evs`, so the ledger is never sent."""
+        """No provider is named `evs`, so the state is never sent."""
         return Message("user", (Text(text),), _PROVIDER, {"ledger": msgspec.to_builtins(self)})
 
     def retold(self, account: str) -> "SummaryState":
-        """This ledger, now that `account` tells what its notes did."""
+        """Return a copy in which `account` replaces the notes and errors."""
         return msgspec.structs.replace(self, account=account, notes=[], errors=[])
 
 
@@ -57,7 +57,7 @@ def build_summary_state(
     history: History, entries: Sequence[Entry], told_upto: int = 0
 ) -> SummaryState:
     """Notes and errors up to event `told_upto` are left out, since an account covers them."""
-    ledger = SummaryState()
+    carried = SummaryState()
     wanted = [e.seq for e in entries if e.added.kind != "tool_result" or e.added.error]
     messages = dict(zip(wanted, history.originals(wanted), strict=True))
     results = {e.added.answers: e for e in entries if e.added.answers}
@@ -68,15 +68,17 @@ def build_summary_state(
         if message is None:
             continue
         if added.kind == "summary":
-            _add_summary(ledger, history, entry, message, untold)
+            _add_summary(carried, history, entry, message, untold)
         elif _is_from_user(entry):
-            _add_words(ledger, added, message)
+            _add_words(carried, added, message)
         elif added.role == "assistant":
-            _add_reply(ledger, message, results, untold)
+            _add_reply(carried, message, results, untold)
             tools |= {call.id: call.name for call in message.tool_calls}
         elif added.error and untold:
-            ledger.errors.append(f"{tools.get(added.answers, 'tool')}: {_gist(message.text)}")
-    return _bounded(ledger)
+            carried.errors.append(
+                f"{tools.get(added.answers, 'tool')}: {_shorten_error(message.text)}"
+            )
+    return _trim(carried)
 
 
 def own_entries(state: State, frame: Frame, at: int) -> list[Entry]:
@@ -86,63 +88,63 @@ def own_entries(state: State, frame: Frame, at: int) -> list[Entry]:
     return [entry for entry in entries if state.record(entry.seq).frame == frame.id]
 
 
-def _pop_of(state: State, entry: Entry) -> Record | None:
+def _find_pop(state: State, entry: Entry) -> Record | None:
     ref = entry.added.ref if entry.added.kind == "summary" else None
     return state.record(ref) if ref and type(state.record(ref).event) is FramePopped else None
 
 
-def _add_words_in_frames(ledger: SummaryState, history: History, pop: Record) -> None:
-    """What the person said in a popped frame and the nearest below it. A summary may lack it."""
+def _add_words_in_frames(carried: SummaryState, history: History, pop: Record) -> None:
+    """What the user'said in a popped frame and the nearest below it. A summary may lack it."""
     state, pops, found = history.state, [pop], []
     for popped in pops:
         for entry in own_entries(state, state.frames[popped.frame], popped.seq):
-            if below := _pop_of(state, entry):
+            if below := _find_pop(state, entry):
                 pops += [below] if len(pops) < _FRAMES_MAX else []
             elif entry.added.kind == "summary" or _is_from_user(entry):
                 found.append(entry.seq)
     found = sorted(set(found))
     for seq, message in zip(found, history.originals(found), strict=True):
         if _is_from_user(entry := state.entry(seq)):
-            _add_words(ledger, entry.added, message)
-        elif earlier := _attached(message):
-            ledger.rules |= earlier.rules
-            ledger.said += earlier.said
+            _add_words(carried, entry.added, message)
+        elif earlier := _read_state(message):
+            carried.rules |= earlier.rules
+            carried.said += earlier.said
 
 
 def _is_from_user(entry: Entry) -> bool:
     return entry.added.origin == "person" and entry.added.kind == "message"
 
 
-def _attached(message: Message) -> SummaryState | None:
+def _read_state(message: Message) -> SummaryState | None:
     if message.provider != _PROVIDER or not message.extra:
         return None
     return msgspec.convert(message.extra.get("ledger", {}), SummaryState)
 
 
 def _add_summary(
-    ledger: SummaryState, history: History, entry: Entry, message: Message, untold: bool
+    carried: SummaryState, history: History, entry: Entry, message: Message, untold: bool
 ) -> None:
-    if earlier := _attached(message):
-        ledger.rules |= earlier.rules
-        ledger.said += earlier.said
-        ledger.edited += earlier.edited
-        ledger.calls += earlier.calls
-        ledger.files |= earlier.files
-        ledger.account = ledger.account or earlier.account
+    if earlier := _read_state(message):
+        carried.rules |= earlier.rules
+        carried.said += earlier.said
+        carried.edited += earlier.edited
+        carried.calls += earlier.calls
+        carried.files |= earlier.files
+        carried.account = carried.account or earlier.account
         if untold:
-            ledger.notes += earlier.notes
-            ledger.errors += earlier.errors
-    elif pop := _pop_of(history.state, entry):
-        _add_words_in_frames(ledger, history, pop)
+            carried.notes += earlier.notes
+            carried.errors += earlier.errors
+    elif pop := _find_pop(history.state, entry):
+        _add_words_in_frames(carried, history, pop)
         if untold:
             title = history.goal(history.frame(pop.frame)).title
             summary = history.any_body(pop).summary if pop.content else message.text
-            ledger.notes.append(line(f"Frame {title!r}: {summary}", _QUOTE_MAX_CHARS))
+            carried.notes.append(line(f"Frame {title!r}: {summary}", _QUOTE_MAX_CHARS))
     else:  # another agent's summary
-        ledger.account = f"{ledger.account}\n\n{message.text}".strip()
+        carried.account = f"{carried.account}\n\n{message.text}".strip()
 
 
-def _add_words(ledger: SummaryState, added: MessageAdded, message: Message) -> None:
+def _add_words(carried: SummaryState, added: MessageAdded, message: Message) -> None:
     # The audit's word lists take a while to load, and most requests compact nothing.
     from evs.projections.audit.cues import RULE_HEADING
     from evs.projections.audit.grammar import wording
@@ -154,18 +156,18 @@ def _add_words(ledger: SummaryState, added: MessageAdded, message: Message) -> N
         kind, weight = classify(wording(text))
         if kind == "rule" or RULE_HEADING.search(heading.lower()):
             rules.append(line(text, _QUOTE_MAX_CHARS))
-            ledger.rules[rules[-1]] = weight - pasted
+            carried.rules[rules[-1]] = weight - pasted
     whole = line(typed, _QUOTE_MAX_CHARS)
     if whole and whole != " ".join(rules):
-        ledger.said.append(whole)
+        carried.said.append(whole)
 
 
 def _add_reply(
-    ledger: SummaryState, message: Message, results: dict[str, Entry], untold: bool
+    carried: SummaryState, message: Message, results: dict[str, Entry], untold: bool
 ) -> None:
     words = " ".join(block.text for block in message.blocks if type(block) is Text)
     if untold and words.strip():
-        ledger.notes.append(
+        carried.notes.append(
             line(words, _NOTE_MAX_CHARS if message.tool_calls else _QUOTE_MAX_CHARS)
         )
     for call in message.tool_calls:
@@ -173,17 +175,17 @@ def _add_reply(
         failed = result is not None and result.added.error
         subject = done.command or " ".join(done.edits + done.reads) or call.input_text()
         outcome = f" ({'failed, ' if failed else ''}seq {result.seq})" if result else ""
-        ledger.calls.append(line(f"{call.name} {subject}", _CALL_MAX_CHARS) + outcome)
+        carried.calls.append(line(f"{call.name} {subject}", _CALL_MAX_CHARS) + outcome)
         if failed:
             continue
-        ledger.edited += done.edits
+        carried.edited += done.edits
         for path in done.reads + done.edits:
-            ledger.files.pop(path, None)
+            carried.files.pop(path, None)
             shows_it = result and not done.edits and len(done.reads) == 1
-            ledger.files[path] = result.seq if result and shows_it else 0
+            carried.files[path] = result.seq if result and shows_it else 0
 
 
-def _gist(error: str) -> str:
+def _shorten_error(error: str) -> str:
     """An error's first and last lines: programs put the cause in one or the other."""
     lines = error.strip().splitlines() or [""]
     ends = dict.fromkeys(line(text, _NOTE_MAX_CHARS // 2) for text in (lines[0], lines[-1]))
@@ -196,18 +198,18 @@ def rank_by_weight(weights: Sequence[float]) -> list[int]:
     return sorted(range(len(weights)), key=lambda i: (-weights[i], min(i, last - i)))
 
 
-def _bounded(ledger: SummaryState) -> SummaryState:
+def _trim(carried: SummaryState) -> SummaryState:
     def latest(texts: list[str], most: int) -> list[str]:
         return list(dict.fromkeys(reversed(texts)))[:most][::-1]
 
-    rules, said = list(ledger.rules.items()), list(dict.fromkeys(ledger.said))
+    rules, said = list(carried.rules.items()), list(dict.fromkeys(carried.said))
     return SummaryState(
-        dict(rules[i] for i in sorted(rank_by_weight([*ledger.rules.values()])[:_RULES_MAX])),
+        dict(rules[i] for i in sorted(rank_by_weight([*carried.rules.values()])[:_RULES_MAX])),
         [said[i] for i in sorted(rank_by_weight([0] * len(said))[:_SAID_MAX])],
-        ledger.account,
-        latest(ledger.notes, _NOTES_MAX),
-        latest(ledger.errors, _NOTES_MAX),
-        dict(list(ledger.files.items())[-_FILES_MAX:]),
-        latest(ledger.edited, _FILES_MAX),
-        ledger.calls[-_CALLS_MAX:],
+        carried.account,
+        latest(carried.notes, _NOTES_MAX),
+        latest(carried.errors, _NOTES_MAX),
+        dict(list(carried.files.items())[-_FILES_MAX:]),
+        latest(carried.edited, _FILES_MAX),
+        carried.calls[-_CALLS_MAX:],
     )

@@ -1,0 +1,238 @@
+"""Run a session's policies: before a request, after a response, at a pop, and on demand."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from evs.errors import EvsError, FrameClosed
+from evs.eventstore.records import Draft
+from evs.eventstore.tokens import estimate_tokens
+from evs.projections.context import load_items
+from evs.projections.history import History
+from evs.runtime.policies.compaction.engine import MANUAL, Compaction, CompactionReport
+from evs.runtime.policies.compaction.plan import Compact, Window, plan_compaction
+from evs.runtime.policies.compaction.preview import PlanPreview, preview_plan
+from evs.runtime.policies.compaction.state import SummaryState, build_summary_state, own_entries
+from evs.runtime.policies.compaction.summary import Summary, ask_for_summary, render_plain_summary
+from evs.runtime.policies.conversation import Conversation, Render
+from evs.runtime.policies.deadline import Deadline
+from evs.runtime.policies.hooks import run_hooks
+from evs.runtime.policies.meter import Counts, Meter
+from evs.runtime.policies.policies import DEFAULT_LAYERS, Layer, Policies
+from evs.runtime.policies.situation import UNLIMITED, Budget, Situation, ViewPrefix
+from evs.runtime.system.updates import read_sources, sync_drafts
+from evs.runtime.writer import Batch, Writer
+
+logger = logging.getLogger("evs")
+
+_POP_SUMMARY_TOKENS = 600
+_UNASKED_ROOM_MIN_TOKENS = 16_000
+
+
+class PolicyRunner:
+    """Applies one `Policies` to one open session. Losing its caches changes no decision."""
+
+    def __init__(self, policies: Policies, writer: Writer) -> None:
+        self.policies, self.writer = policies, writer
+        self._counts: Counts = {}
+        self._prefixes: dict[str, ViewPrefix] = {}
+        self._threads: list[threading.Thread] = []
+        self._rolling: set[str] = set()
+        """The frames whose rolling summary is being written."""
+
+    def before_request(
+        self,
+        frame: str,
+        *,
+        budget: int | None = None,
+        reserve_tokens: int = 0,
+        render: Render | None = None,
+    ) -> None:
+        """Bring the system context up to date, and the context within the budget."""
+        if self.policies.sources:
+            readings = read_sources(self.policies.sources)
+            self.writer.write(partial(self._sync_sources, frame, readings))
+        budget = self.policies.budget if budget is None else budget
+        if budget is None and self.policies.layers is DEFAULT_LAYERS:
+            return
+        limit = Budget(UNLIMITED if budget is None else budget, reserve_tokens)
+        look = partial(self._measure, frame, limit)
+        with self.writer.reading() as history:
+            situation = look(history)
+        for layer in self.policies.layers:
+            if isinstance(layer, Compact | Window):
+                if not situation.above(layer.at) or (situation.fits and situation.is_cramped):
+                    continue
+                trigger = "window" if isinstance(layer, Window) else "budget"
+                self._prepare_compaction(frame, layer, trigger, look, render).run()
+            elif not _apply(self.writer, layer, situation, look):
+                continue
+            with self.writer.reading() as history:
+                situation = look(history)
+        if not situation.fits:
+            advice = "Raise the budget, or end the layers with Compact or Window."
+            raise situation.too_small(situation.conversation_tokens, advice)
+
+    def after_response(self, frame: str, *, render: Render | None = None) -> None:
+        """Start the post-turn hooks and the rolling summary, and return at once."""
+        if not self.policies.post_turn and not self.policies.rolling:
+            return
+        with self.writer.reading() as history:
+            conversation = self._open_conversation(frame, render, history.state.head)
+            jobs = [self._run_post_turn] if self.policies.post_turn else []
+            idle = frame not in self._rolling
+            if (
+                self.policies.rolling
+                and idle
+                and self.policies.rolling.is_due(history.frame(frame))
+            ):
+                self._rolling.add(frame)
+                jobs.append(self._update_rolling_summary)
+            self._threads = [thread for thread in self._threads if thread.is_alive()]
+            for job in jobs:
+                arguments = (job, conversation)
+                self._threads.append(
+                    threading.Thread(target=_log_errors, args=arguments, daemon=True)
+                )
+                self._threads[-1].start()
+
+    def wait(self) -> None:
+        """Let the background work end. None of it outlasts its own timeout."""
+        deadline = Deadline(max(self.policies.summary_timeout_s, self.policies.hook_timeout_s) + 1)
+        for thread in list(self._threads):
+            thread.join(deadline.left_s)
+
+    def summarise_frame(self, frame: str, *, render: Render | None = None) -> Summary:
+        """A summary of the frame's own work, for a pop that brings none."""
+        with self.writer.reading() as history:
+            popped, state = history.frame(frame), history.state
+            own = own_entries(state, popped, state.head)
+            carried = build_summary_state(history, own)
+            worked = any(
+                e.added.origin in ("model", "summary") and e.added.kind != "outline" for e in own
+            )
+            items = load_items(history, own) if self.policies.summariser and worked else []
+            subject = f"the work in the frame {history.goal(popped).title!r} alone"
+            conversation = self._open_conversation(frame, render, state.head)
+        summary = Summary()
+        if items:
+            summary = ask_for_summary(conversation, items, _POP_SUMMARY_TOKENS // 2, (), subject)
+        if summary.text:
+            carried = SummaryState(rules=carried.rules, account=summary.text)
+        text = render_plain_summary(carried, _POP_SUMMARY_TOKENS, estimate_tokens)
+        text = text or "\n".join(carried.calls) or "Nothing was done in this frame."
+        # A pop has no field for a fallback, so the name carries the reason.
+        name = summary.summariser + (f" ({summary.fallback})" if summary.fallback else "")
+        return replace(summary, text=text, summariser=name)
+
+    def compact(
+        self,
+        frame: str,
+        *,
+        budget: int | None = None,
+        instructions: str = "",
+        render: Render | None = None,
+    ) -> CompactionReport | None:
+        """Compact now, whatever the pressure. None if that would not make the context smaller."""
+        with self.writer.reading() as history:
+            if history.frame(frame).status != "active":
+                raise FrameClosed(f"Frame {frame} is not active, so it cannot be compacted.")
+            policy, limit = self._size_manual_compaction(history, frame, budget)
+        look = partial(self._measure, frame, limit)
+        compaction = self._prepare_compaction(frame, policy, MANUAL, look, render)
+        return replace(compaction, instructions=instructions).run()
+
+    def preview(self, frame: str, *, budget: int | None = None) -> PlanPreview:
+        """Return what `compact` would do. It writes nothing, and calls no hook and no model."""
+        with self.writer.reading() as history:
+            policy, limit = self._size_manual_compaction(history, frame, budget)
+            plan = plan_compaction(self._measure(frame, limit, history), policy)
+            return preview_plan(history, frame, plan)
+
+    def _size_manual_compaction(
+        self, history: History, frame: str, budget: int | None
+    ) -> tuple[Compact, Budget]:
+        policy = next(
+            (layer for layer in self.policies.layers if isinstance(layer, Compact)), Compact()
+        )
+        if (budget := self.policies.budget if budget is None else budget) is not None:
+            return policy, Budget(budget)
+        seen = self._measure(frame, Budget(), history)
+        talk = seen.conversation_tokens
+        keep = min(policy.keep_tokens, int(policy.keep_share * talk))
+        tokens = seen.tokens - talk + max(talk, _UNASKED_ROOM_MIN_TOKENS)
+        return replace(policy, keep_tokens=keep), Budget(tokens)
+
+    def _measure(self, frame: str, budget: Budget, history: History) -> Situation:
+        found = history.frame(frame)
+        meter = Meter(history, found, self.policies.tokenizer, self._counts)
+        front = self._prefixes[frame] = self._prefixes.get(frame, ViewPrefix()).of(found.view)
+        return Situation(history, found, meter, budget, self.policies.clock(), front)
+
+    def _sync_sources(self, frame: str, readings: dict[str, Any], batch: Batch) -> None:
+        batch.extend(
+            sync_drafts(batch.history, batch.history.frame(frame), self.policies.sources, readings)
+        )
+
+    def _prepare_compaction(
+        self,
+        frame: str,
+        policy: Compact | Window,
+        trigger: str,
+        look: Callable[[History], Situation],
+        render: Render | None,
+    ) -> Compaction:
+        def hooks(conversation: Conversation) -> list[Draft]:
+            stage = self.policies.pre_compaction
+            return run_hooks(stage, "pre_compaction", conversation, self.policies.hook_timeout_s)
+
+        converse = partial(self._open_conversation, frame, render)
+        return Compaction(self.writer, policy, trigger, look, converse, hooks)
+
+    def _open_conversation(self, frame: str, render: Render | None, seq: int) -> Conversation:
+        return Conversation(
+            self.writer,
+            frame,
+            seq,
+            render,
+            self.policies.summariser,
+            self.policies.summary_timeout_s,
+        )
+
+    def _run_post_turn(self, conversation: Conversation) -> None:
+        ran = run_hooks(
+            self.policies.post_turn, "post_turn", conversation, self.policies.hook_timeout_s
+        )
+        if told := [d for d in ran if getattr(d.body, "error", "") or getattr(d.body, "state", "")]:
+            self.writer.append(told)
+
+    def _update_rolling_summary(self, conversation: Conversation) -> None:
+        assert self.policies.rolling is not None
+        try:
+            self.policies.rolling.update(self.writer, conversation)
+        finally:
+            self._rolling.discard(conversation.frame)
+
+
+def _apply(
+    writer: Writer, layer: Layer, situation: Situation, look: Callable[[History], Situation]
+) -> bool:
+    """Write what the layer decides. Most of the time that is nothing, which needs no lock."""
+    with writer.reading():
+        drafts = layer.decide(situation)
+
+    def decide(batch: Batch) -> None:
+        unchanged = situation.frame.view is situation.view
+        batch.extend(drafts if unchanged else layer.decide(look(batch.history)))
+
+    return bool(drafts and writer.write(decide))
+
+
+def _log_errors(job: Callable[[Conversation], None], conversation: Conversation) -> None:
+    try:
+        job(conversation)
+    except EvsError as error:  # such as a store that was closed meanwhile
+        logger.warning("Work after a turn was not recorded: %s", error)
