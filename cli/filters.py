@@ -112,13 +112,14 @@ def warn_of_damage(stream: "Stream", error: Exception) -> None:
 
 def report_no_match(selection: "Selection") -> None:
     """Say so, with what the store has where a filter seems to be misspelt."""
-    from evs.projections.catalog import is_in_project, iter_summaries
+    from evs.projections.catalog import iter_summaries
+    from evs.projections.selection import ran_under
 
     known = [summary for _, summary in iter_summaries(open_log(), on_damage=lambda *_: None)]
     agents, project, hint = sorted({summary.agent for summary in known}), selection.project, ""
     if selection.agent and selection.agent not in agents:
         hint = f" The agents are {', '.join(agents)}."
-    elif project and not any(is_in_project(summary, project) for summary in known):
+    elif project and not any(ran_under(summary, project) for summary in known):
         hint = f" None ran in or below {os.path.abspath(os.path.expanduser(project))}."
         folders = {summary.folder or "" for summary in known}
         if named := sorted(f for f in folders if os.path.basename(f.rstrip("/")) == project):

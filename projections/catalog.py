@@ -1,14 +1,12 @@
 """The list of sessions with their totals. A call that several sessions repeat counts once."""
 
 import hashlib
-import os
 from array import array
 from collections.abc import Iterable, Iterator
-from pathlib import PurePath
 
 from msgspec import Struct, structs
 
-from evs._secrets import beginning
+from evs._text import take_prefix
 from evs.eventstore import cache
 from evs.eventstore.cache import OnDamage
 from evs.eventstore.events import MessageAdded, RecordKept
@@ -101,12 +99,6 @@ def find_frames(log: Log, prefix: str) -> list[tuple[Stream, str]]:
     return [pair for pair in found if pair[1] == prefix] or found
 
 
-def is_in_project(summary: SessionSummary, folder: str | os.PathLike[str]) -> bool:
-    """Whether the session ran in this folder or below it."""
-    wanted = os.path.abspath(os.path.expanduser(folder))
-    return summary.folder is not None and PurePath(summary.folder).is_relative_to(wanted)
-
-
 def _load_entries(
     log: Log, streams: Iterable[Stream] | None, on_damage: OnDamage | None
 ) -> Iterator[tuple[Stream, _CatalogEntry]]:
@@ -140,7 +132,7 @@ def summarise_session(history: History) -> SessionSummary:
         agent=history.agent,
         folder=info.folder,
         title=" ".join(
-            beginning(info.title or _find_first_request(history), TITLE_MAX_CHARS).split()
+            take_prefix(info.title or _find_first_request(history), TITLE_MAX_CHARS).split()
         ),
         started=min(times),
         ended=max(times),

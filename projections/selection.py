@@ -3,18 +3,21 @@
 import os
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import cache
+from pathlib import PurePath
 
+from evs._project import Folder, is_in_project, list_project_folders
 from evs.eventstore.cache import OnDamage
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
-from evs.projections.catalog import SessionSummary, is_in_project, iter_summaries
+from evs.projections.catalog import SessionSummary, iter_summaries
 
 
 @dataclass(frozen=True)
 class Selection:
     """The sessions that meet every condition given. Days are local, and both ends count."""
 
-    project: str | os.PathLike[str] | None = None
+    project: Folder | None = None
     agent: str | None = None
     since: date | None = None
     until: date | None = None
@@ -34,12 +37,36 @@ class Selection:
     def matches(self, summary: SessionSummary) -> bool:
         return (
             self.agent in (None, summary.agent)
-            and (not self.project or is_in_project(summary, self.project))
+            and (not self.project or ran_under(summary, self.project))
             and self.overlaps(local_day(summary.started), local_day(summary.ended))
         )
 
 
 ALL_SESSIONS = Selection()
+
+
+def list_project_sessions(log: Log, folder: Folder) -> list[tuple[Stream, SessionSummary]]:
+    """Return the sessions of the project that holds a folder, that folder's default one last.
+
+    The default is the latest in or below the folder, or else below the nearest folder above it.
+    """
+    places = list_project_folders(folder)
+
+    @cache
+    def count_shared_folders(other: str | None) -> int:
+        if not other or not is_in_project(other, places[-1]):
+            return 0
+        return len(set(places) & set(list_project_folders(other)))
+
+    known = iter_summaries(log, on_damage=lambda *_: None)
+    found = (pair for pair in known if count_shared_folders(pair[1].folder))
+    return sorted(found, key=lambda pair: (count_shared_folders(pair[1].folder), pair[1].ended))
+
+
+def ran_under(summary: SessionSummary, folder: Folder) -> bool:
+    """Return whether a session ran in a folder or below it, which is what `--project DIR` asks."""
+    wanted = os.path.abspath(os.path.expanduser(folder))
+    return summary.folder is not None and PurePath(summary.folder).is_relative_to(wanted)
 
 
 def local_day(time: int) -> date:

@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from evs._text import decode_text
 from evs.cli import output
 from evs.cli.commands.maintenance import open_existing_log
 from evs.cli.options import json_option, store_option
@@ -150,11 +151,9 @@ def delete(session: str, with_forks: bool | None, yes: bool, as_json: bool) -> N
 
 
 def _read_secret() -> str:
-    from evs.runtime.maintenance.files import as_utf8, decoded
-
     if sys.stdin.isatty():
         return str(click.prompt("Text to erase", hide_input=True, err=True))
-    return decoded(as_utf8(sys.stdin.buffer.read())).strip()
+    return decode_text(sys.stdin.buffer.read(), "The text to erase").strip()
 
 
 def _finish(lines: list[str], unreachable: list[str], *, pending: bool) -> None:

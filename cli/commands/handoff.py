@@ -77,10 +77,10 @@ def _handoff(session: str | None, folder: Path | None) -> "Handoff":
 
 def _default_folder(project: str | None = None) -> Path:
     """The nearest hand-off files. New ones go into the session's folder, if that is above here."""
-    from evs.agents.lookup import project_folders
+    from evs._project import list_project_folders
     from evs.runtime.handoff import folder as files
 
-    places = [place / files.DEFAULT_FOLDER for place in project_folders(Path.cwd())]
+    places = [place / files.DEFAULT_FOLDER for place in list_project_folders(Path.cwd())]
     own = [place for place in places if str(place.parent) == project]
     return next(filter(files.exists, places), (own or places)[0])
 

@@ -12,8 +12,7 @@ from evs.cli.options import get_store_location, store_option
 @click.option(
     "--project",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    default=".",
-    help="The project's folder. By default, this one.",
+    help="Serve the sessions in and below this folder. By default, the current project's.",
 )
 @click.option("--all-projects", is_flag=True, help="Let the client read every project's sessions.")
 @click.option(
@@ -24,7 +23,7 @@ from evs.cli.options import get_store_location, store_option
     help="The session that calls mean by default. Also EVS_SESSION.",
 )
 @store_option
-def mcp(project: Path, all_projects: bool, session: str | None) -> None:
+def mcp(project: Path | None, all_projects: bool, session: str | None) -> None:
     """Serve search, recall, why, pins and frames over MCP, on standard input and output.
 
     The client sees the sessions of this project alone, unless you say otherwise.

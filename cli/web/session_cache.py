@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from evs.agents.importer.batch import Imported, import_default_locations, import_paths
+from evs.agents.lookup import find_stored_session
 from evs.errors import EvsError, NotFound
 from evs.eventstore import fingerprints
 from evs.eventstore.log import Log
@@ -62,11 +63,11 @@ class SessionCache:
         self._problems: dict[str | None, str | None] = {}
 
     def stream(self, session: str) -> Stream:
-        """By its whole id alone: a request must never be able to name a file."""
-        stream = self.log.find(session)
-        if stream is None or stream.writer in ("project", "deleted"):
+        """Look in the store alone: a request must never be able to name a file."""
+        found = find_stored_session(self.log, session)
+        if found is None:
             raise NotFound(f"The store has no session {session[:80]}. It may have been deleted.")
-        return stream
+        return found.stream
 
     @contextmanager
     def open(self, session: str) -> Iterator[CachedSession]:

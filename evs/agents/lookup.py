@@ -1,4 +1,4 @@
-"""Which session a person means: by id, by prefix, by its log file, or by where they stand."""
+"""Session look-up: by id, by prefix, by a subagent's id, by log file, or by project."""
 
 import os
 import sys
@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from evs._project import list_project_folders
 from evs.errors import EvsError, NoSuchSession, NotFound
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
@@ -19,7 +20,7 @@ Warn = Callable[[str], None]
 PROBLEMS_SHOWN_MAX = 5
 
 
-def _silent(_: str) -> None:
+def _ignore(_: str) -> None:
     pass
 
 
@@ -29,34 +30,51 @@ class SessionRef(NamedTuple):
     """The subagent's frame, if a subagent's own log or id was named."""
 
 
-def find_session(log: Log, name: str | None, warn: Warn = _silent) -> Stream:
-    """The session's current stream. A log file is imported first, and `-` is standard input."""
+def find_session(log: Log, name: str | None, warn: Warn = _ignore) -> Stream:
+    """Return a session's stream. A log file is imported first, and `-` is standard input."""
     stream, frame = find_session_ref(log, name, warn)
     if frame:
         warn(f"{name} is frame {frame} of session {stream.session}. This is the whole session.")
     return stream
 
 
-def find_session_ref(log: Log, name: str | None, warn: Warn = _silent) -> SessionRef:
-    """The same, for a caller that can keep to one frame."""
+def find_session_ref(log: Log, name: str | None, warn: Warn = _ignore) -> SessionRef:
+    """Like `find_session`, but also return the frame if a subagent was named."""
     if name is None:
-        return SessionRef(_latest_here(log, warn))
+        return SessionRef(_find_default(log, warn))
     stream = log.find(name)
-    if stream and stream.writer == "deleted":
-        raise NotFound(f"Session {name} was deleted.")
-    if stream and stream.writer != "project":
-        place = SessionRef(stream)
-    elif name == "-" or os.path.exists(os.path.expanduser(name)):
-        return _in_file(log, name, warn)
-    else:
-        place = _by_prefix(log, name) or _by_frame(log, name) or _not_yet_imported(log, name)
-    if warn is not _silent:
+    is_id = stream is not None and stream.writer != "project"
+    if not is_id and (name == "-" or os.path.exists(os.path.expanduser(name))):
+        return _find_in_file(log, name, warn)
+    place = find_stored_session(log, name) or _find_after_import(log, name)
+    if warn is not _ignore:
         _warn_if_behind(log, place.stream, warn)
     return place
 
 
-def _by_prefix(log: Log, name: str) -> SessionRef | None:
-    matches = [stream for stream in log.sessions() if stream.session.startswith(name)]
+def find_stored_session(
+    log: Log, name: str, allows: Callable[[Stream], bool] = lambda _: True
+) -> SessionRef | None:
+    """Look up an id, a prefix or a subagent's id in the store. The name is never taken for a path.
+
+    Args:
+        log: The store's log.
+        name: What the user or the model typed.
+        allows: Sessions that it refuses are neither found nor named in an error.
+
+    Raises:
+        NotFound: The session was deleted, or the name fits several.
+    """
+    stream = log.find(name)
+    if stream is None or stream.writer == "project":
+        return _find_by_prefix(log, name, allows) or _find_by_frame(log, name, allows)
+    if stream.writer == "deleted":
+        raise NotFound(f"Session {name} was deleted.")
+    return SessionRef(stream) if allows(stream) else None
+
+
+def _find_by_prefix(log: Log, name: str, allows: Callable[[Stream], bool]) -> SessionRef | None:
+    matches = [s for s in log.sessions() if s.session.startswith(name) and allows(s)]
     if not matches:
         return None
     # A fork is named after its parent, whose prefix must go on working.
@@ -68,24 +86,25 @@ def _by_prefix(log: Log, name: str) -> SessionRef | None:
     return SessionRef(matches[0])
 
 
-def _by_frame(log: Log, name: str) -> SessionRef | None:
+def _find_by_frame(log: Log, name: str, allows: Callable[[Stream], bool]) -> SessionRef | None:
     """A subagent has an id of its own, which Claude Code writes after `agent-`."""
     from evs.projections.catalog import find_frames
 
     found = [] if os.sep in name else find_frames(log, name.removeprefix("agent-"))
+    found = [(stream, frame) for stream, frame in found if allows(stream)]
     if len(found) > 1:
         some = ", ".join(f"{stream.session} --frame {frame}" for stream, frame in found[:3])
         raise NotFound(f"{len(found)} frames start with {name!r}. Name one, such as {some}.")
     return SessionRef(*found[0]) if found else None
 
 
-def _not_yet_imported(log: Log, name: str) -> SessionRef:
+def _find_after_import(log: Log, name: str) -> SessionRef:
     """An id that was copied from the agent may be of a session that the store has yet to see."""
     from evs.agents.importer.batch import import_default_locations
 
-    for folder in () if os.sep in name else project_folders(Path.cwd()):
+    for folder in () if os.sep in name else list_project_folders():
         is_news = any(result.events_added for result in import_default_locations(log, folder))
-        if is_news and (place := _by_prefix(log, name) or _by_frame(log, name)):
+        if is_news and (place := find_stored_session(log, name)):
             return place
     raise NoSuchSession(
         f"{name} is neither a session nor a file. "
@@ -105,10 +124,9 @@ def _warn_if_behind(log: Log, stream: Stream, warn: Warn) -> None:
 
             with suppress(EvsError, OSError):
                 if not SessionFinder(log).unchanged(Path(origin)):
-                    stamp = fingerprints.get_fingerprint(
-                        log, origin
-                    )  # `evs rebuild` leaves it blank
-                    has = "has" if stamp and stamp.value else "may have"
+                    # `evs rebuild` leaves the fingerprint blank.
+                    known = fingerprints.get_fingerprint(log, origin)
+                    has = "has" if known and known.value else "may have"
                     warn(f"{origin} {has} changed since it was imported. Run `evs import` on it.")
 
 
@@ -121,7 +139,7 @@ def report_problems(result: "Imported", warn: Warn) -> None:
         warn(notice)
 
 
-def _in_file(log: Log, name: str, warn: Warn) -> SessionRef:
+def _find_in_file(log: Log, name: str, warn: Warn) -> SessionRef:
     from evs.agents.importer.batch import import_bytes, import_paths
     from evs.projections.catalog import iter_summaries
 
@@ -136,13 +154,15 @@ def _in_file(log: Log, name: str, warn: Warn) -> SessionRef:
     streams = [find_session(log, session) for session in sorted(ids)]
     if len(streams) == 1:
         result = next(result for result in results if result.session)
-        return SessionRef(streams[0], _frame_in(log, streams[0], name, result, warn))
+        return SessionRef(streams[0], _find_frame_of_file(log, streams[0], name, result, warn))
     stream, _ = max(iter_summaries(log, streams), key=lambda pair: pair[1].ended)
     warn(f"{name} holds {len(streams)} sessions. This is the latest, {stream.session}.")
     return SessionRef(stream)
 
 
-def _frame_in(log: Log, stream: Stream, name: str, result: "Imported", warn: Warn) -> str | None:
+def _find_frame_of_file(
+    log: Log, stream: Stream, name: str, result: "Imported", warn: Warn
+) -> str | None:
     """Naming a side file imports its whole session. Which frame does the file itself hold?"""
     from evs.agents.readers import registry
     from evs.projections.history import History
@@ -159,31 +179,23 @@ def _frame_in(log: Log, stream: Stream, name: str, result: "Imported", warn: War
     return None
 
 
-def _latest_here(log: Log, warn: Warn) -> Stream:
+def _find_default(log: Log, warn: Warn) -> Stream:
     from evs.agents.importer.batch import import_default_locations
     from evs.projections.catalog import iter_summaries
+    from evs.projections.selection import list_project_sessions
 
-    for folder in project_folders(Path.cwd()):
+    for folder in list_project_folders():
         _report(import_default_locations(log, folder), warn)
-        known = sorted(
-            iter_summaries(log, on_damage=lambda *_: None), key=lambda pair: pair[1].ended
-        )
-        for stream, summary in reversed(known):
-            if summary.folder and os.path.normpath(summary.folder) == str(folder):
-                return stream
-    way_out = (
+        found = list_project_sessions(log, ".")
+        if found and folder in list_project_folders(found[-1][1].folder or ""):
+            return found[-1][0]
+    known = sorted(iter_summaries(log, on_damage=lambda *_: None), key=lambda pair: pair[1].ended)
+    advice = (
         f"Name one, such as the latest of all, {known[-1][0].session}; `evs sessions` lists them."
         if known
         else "Name a log file, or run `evs import` to find those of all your projects."
     )
-    raise NotFound(f"No agent has a session for {Path.cwd()}. {way_out}")
-
-
-def project_folders(here: Path) -> list[Path]:
-    """This folder, and those above it as far as the root of its repository."""
-    upwards = [here, *here.parents]
-    top = next((index for index, folder in enumerate(upwards) if (folder / ".git").exists()), 0)
-    return upwards[: top + 1]
+    raise NotFound(f"No agent has a session for {Path.cwd()}. {advice}")
 
 
 def _report(results: "list[Imported]", warn: Warn) -> None:

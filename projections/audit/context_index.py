@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
-from evs._secrets import beginning
+from evs._text import take_prefix
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.records import Record
 from evs.projections.activity import searchable_text
@@ -61,8 +61,8 @@ class IndexedText:
         """The line that holds a match, with as many more on either side."""
         text = self.text if len(self.text) == len(self.lowered) else self.lowered
         end, reach = at + length, _LINE_REACH_CHARS
-        before = beginning(text[max(0, at - reach - 1) : at][::-1], reach)[::-1].split("\n")
-        after = beginning(text[end : end + reach + 1], reach).split("\n")
+        before = take_prefix(text[max(0, at - reach - 1) : at][::-1], reach)[::-1].split("\n")
+        after = take_prefix(text[end : end + reach + 1], reach).split("\n")
         before, after = before[-1 - lines :], after[: 1 + lines]
         return ("\n".join(before) + text[at : at + length] + "\n".join(after)).strip()
 

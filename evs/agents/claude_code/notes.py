@@ -105,7 +105,7 @@ def _add_pins(note: HookNote, pins: Iterable[Pin], share: float) -> None:
 def _add_lost(note: HookNote, history: History, *, with_work: bool) -> None:
     from evs.projections.audit import audit, build_reminder
 
-    report = audit(history, semantic=False)
+    report = audit(history)
     if not with_work:
         said = [fact for fact in report.missing if fact.kind in ("rule", "request")]
         report = structs.replace(report, missing=said)

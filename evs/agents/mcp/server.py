@@ -30,7 +30,7 @@ class ProjectServer(MCPServer):
     def __init__(
         self,
         store: str | None,
-        folder: Path,
+        folder: Path | None,
         *,
         all_projects: bool = False,
         session: str | None = None,

@@ -4,14 +4,17 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from evs._project import find_project_root, is_in_project, list_project_folders
 from evs.agents.importer.batch import import_default_locations, import_paths
+from evs.agents.lookup import find_stored_session
 from evs.agents.readers.claude_code import layout
 from evs.errors import IllegalStep, NotFound
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
-from evs.projections.catalog import SessionSummary, is_in_project, iter_summaries
+from evs.projections.catalog import SessionSummary, iter_summaries
 from evs.projections.history import History
 from evs.projections.search import search_sessions
+from evs.projections.selection import list_project_sessions, ran_under
 from evs.projections.tree import build_tree
 from evs.projections.why import trace_term
 from evs.runtime.markup import nest_tags, quote_tag
@@ -24,18 +27,25 @@ LOCK_WAIT_S = 5
 LISTED_MAX = 30
 SUMMARY_MAX_CHARS = 300
 
+Sessions = list[tuple[Stream, SessionSummary]]
+
 
 @dataclass(frozen=True)
 class McpTools:
     """Has a method for each tool of `MCP_TOOLS`, under the tool's name."""
 
     log: Log
-    folder: Path
+    project: Path | None
+    """A folder that the user named, or None for the project of the current folder."""
     all_projects: bool
     default: str | None
     """The session that the server was started for."""
     own: str
     """The session that takes this connection's frames, if there is no other to write to."""
+
+    @property
+    def folder(self) -> Path:
+        return self.project or Path.cwd()
 
     # Reading
 
@@ -111,7 +121,7 @@ class McpTools:
         return "\n".join(lines) or "Nothing is pinned."
 
     def _pins(self, session: str) -> list[Pin]:
-        if session or self.default or self._in_reach(self.folder):
+        if session or self.default or self._in_project():
             return self._session(session).pins()
         return list(ProjectStream(self.log, str(self.folder)).pins().pins)
 
@@ -149,35 +159,44 @@ class McpTools:
         return Store(self.log).session(self._stream(name).session)
 
     def _stream(self, name: str) -> Stream:
-        """By its id or the start of it, and never by a path, which could be any file."""
-        name = name or self.default or ""
-        if not name:
-            known = self._in_reach(self.folder)
-            agents = [pair for pair in known if not pair[0].session.startswith("mcp-")]
-            found = (agents or known)[-1:]
-        else:
-            found = self._running(name) or [
-                pair for pair in self._in_reach() if pair[0].session.startswith(name)
-            ]
-            found = [pair for pair in found if pair[0].session == name] or found
-        if len(found) != 1:
-            what = f"{len(found) or 'no'} sessions" + (f" that start with {name!r}" if name else "")
-            where = "The store" if self.all_projects and name else f"The project {self.folder}"
-            raise NotFound(f"{where} has {what}. The tool list_sessions names them.")
-        return found[0][0]
+        """Find a session within reach, never by a path, which could be any file."""
+        if name := name or self.default or "":
+            known = {stream.id for stream, _ in self._running(name) or self._in_reach()}
+            if found := find_stored_session(self.log, name, lambda stream: stream.id in known):
+                return found.stream
+        elif near := [stream for stream, _ in self._in_project()]:
+            return ([s for s in near if not s.session.startswith("mcp-")] or near)[-1]
+        what = "no sessions" + (f" that start with {name!r}" if name else "")
+        where = "The store" if self.all_projects and name else f"The project {self.folder}"
+        raise NotFound(f"{where} has {what}. The tool list_sessions names them.")
 
-    def _running(self, name: str) -> list[tuple[Stream, SessionSummary]]:
+    def _running(self, name: str) -> Sessions:
         """A session of Claude Code's, brought up to date without reading the project's others."""
         logs = layout.session_logs(Path.home(), os.environ, self.folder)
-        results = import_paths(self.log, [path for path in logs if path.stem == name])
-        stream = self.log.find(name) if results else None
+        if not import_paths(self.log, [path for path in logs if path.stem == name]):
+            return []
+        stream = self.log.find(name)
         found = iter_summaries(self.log, [stream]) if stream and stream.writer != "deleted" else ()
-        return [pair for pair in found if self.all_projects or is_in_project(pair[1], self.folder)]
+        return [pair for pair in found if self.all_projects or self._holds(pair[1])]
 
-    def _in_reach(self, folder: Path | None = None) -> list[tuple[Stream, SessionSummary]]:
-        """The sessions that this server may show, the latest last."""
-        folder = folder or (None if self.all_projects else self.folder)
+    def _holds(self, summary: SessionSummary) -> bool:
+        if self.project:
+            return ran_under(summary, self.project)
+        return is_in_project(summary.folder, find_project_root())
+
+    def _in_project(self) -> Sessions:
+        """The project's sessions, the default one last."""
+        if self.project:
+            return [pair for pair in self._import(self.project) if self._holds(pair[1])]
+        for folder in list_project_folders():
+            import_default_locations(self.log, folder)
+        return list_project_sessions(self.log, ".")
+
+    def _in_reach(self) -> Sessions:
+        """The sessions that this server may show."""
+        return self._import(None) if self.all_projects else self._in_project()
+
+    def _import(self, folder: Path | None) -> Sessions:
         import_default_locations(self.log, folder)
         known = iter_summaries(self.log, on_damage=lambda *_: None)
-        near = (pair for pair in known if folder is None or is_in_project(pair[1], folder))
-        return sorted(near, key=lambda pair: pair[1].ended)
+        return sorted(known, key=lambda pair: pair[1].ended)

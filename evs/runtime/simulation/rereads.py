@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from html import unescape
 
+from evs._project import make_relative
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.events import MessagesMasked
 from evs.eventstore.messages import Message, ToolCall
@@ -60,7 +61,7 @@ class TermUsage:
         return self._vocabulary & _words(text)
 
     def file_term(self, path: str) -> str:
-        return _FILE + path.removeprefix(f"{self._folder}/").removeprefix("./")
+        return _FILE + make_relative(path, self._folder)
 
     def reading(self, term: str, source: MessageAction) -> Reread:
         """A file comes back as it was read. A name comes with the page of `recall` that has it."""
