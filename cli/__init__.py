@@ -1,1 +1,6 @@
-"""The command line and the web viewer."""
+"""The command line and the web viewer. A command parses, calls the library and prints.
+
+`main` lists the commands, `commands` defines them, `views` renders for the terminal and `web` for
+the browser. `options`, `filters`, `store` and `stdin` read the arguments and input that commands
+share; `output` and `progress` print; `reference` generates the command reference.
+"""

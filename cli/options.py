@@ -157,25 +157,10 @@ def open_frame(session: str | None, frame: str | None) -> "tuple[History, Frame 
 
 
 def resolve_point(history: "History", text: str, frame: "Frame | None" = None) -> int:
-    """The `seq` that an `--at` names. A time is local, and a bare clock time is the last such."""
-    from datetime import datetime, time, timedelta
+    """Return the `seq` that an `--at` names. Text that names no point is a usage error."""
+    from evs.projections.timeline import find_seq
 
-    from evs.projections.timeline import seq_at
-
-    if text.isdecimal():
-        return history.record(int(text)).seq
     try:
-        if ":" in text[:3]:
-            end = datetime.fromtimestamp(max(r.time for r in history.state.records) / 1e6)
-            begin = min((r.time for r in history.state.records if r.time), default=0) / 1e6
-            moment = datetime.combine(end, time.fromisoformat(text.zfill(5)))
-            if moment.timestamp() > end.timestamp() and moment.timestamp() - 86_400 >= begin:
-                moment -= timedelta(days=1)
-        else:
-            moment = datetime.fromisoformat(text)
-        microseconds = round(moment.timestamp() * 1e6)
-    except (ValueError, OverflowError):
-        raise click.UsageError(
-            f"{text!r} is neither an event's number nor a time such as 14:05 or 2026-01-31T14:05."
-        ) from None
-    return seq_at(history, microseconds, frame)
+        return find_seq(history, text, frame)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from evs.eventstore.bodies import CallInfo, Epoch
 from evs.eventstore.events import EpochStarted
@@ -14,6 +14,7 @@ from evs.projections.calibration import count_unaccounted
 from evs.projections.history import History
 from evs.projections.state import Call, Frame
 from evs.projections.view import Category, Entry, View
+from evs.providers.models import ModelCatalog
 
 _ITEM_JSON = ("seq", "kind", "role", "origin", "text", "tokens", "category", "tool", "changed_by")
 
@@ -100,6 +101,24 @@ class Context(Struct, frozen=True):
             "categories": dict(self.by_category()),
             "items": [item.to_json() for item in self.items],
         }
+
+
+def replay_context(
+    history: History, models: ModelCatalog, call: Call | None, at: int | None, frame: Frame | None
+) -> Context:
+    """Return what went into a call, or else the context after event `at`, with its window.
+
+    The call is numbered within `frame`. A window that the log does not state comes from `models`.
+    """
+    context = context_of_call(history, call) if call else context_at(history, at, frame)
+    time = (call.record if call else history.record(context.seq)).time
+    calls = (each for each in history.state.calls.values() if each.event.model == context.model)
+    peak = max((each.reported_tokens or 0 for each in calls), default=0)
+    return structs.replace(
+        context,
+        call=history.turns(frame).index(call) + 1 if call else None,
+        window=context.window or models.window(context.model, peak, time),
+    )
 
 
 def context_at(history: History, at: int | None = None, frame: Frame | None = None) -> Context:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from datetime import datetime, time, timedelta
 from typing import Any
 
 from msgspec.structs import astuple
@@ -94,14 +95,42 @@ def call_before(history: History, seq: int, frame: Frame | None = None) -> Conte
     return point_of_call(earlier[-1]) if earlier else START
 
 
-def seq_at(history: History, time: int, frame: Frame | None = None) -> int:
-    """The last event of the main thread, or of a frame, that is no later than `time`."""
+def find_seq(history: History, point: str, frame: Frame | None = None) -> int:
+    """Return the event at a point of the main thread, or of a frame.
+
+    Args:
+        point: An event's number, or a local time, which names the last event up to it. A time
+            with no date, such as 14:05, is the session's last such time.
+
+    Raises:
+        ValueError: `point` is neither a number nor a time.
+        NotFound: There is no such event, or none that early.
+    """
+    if point.isdecimal():
+        return history.record(int(point)).seq
+    try:
+        until = round(_parse_time(history, point).timestamp() * 1e6)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{point!r} is neither an event's number nor a time such as 14:05 or 2026-01-31T14:05."
+        ) from None
     frames = history.state.frames
     for record in reversed(history.state.records):
         here = record.frame == frame.id if frame else frames[record.frame].thread == ROOT
-        if here and 0 < record.time <= time:
+        if here and 0 < record.time <= until:
             return record.seq
     raise NotFound(f"Session {history.session} has no event that early. `evs log` shows the times.")
+
+
+def _parse_time(history: History, text: str) -> datetime:
+    if ":" not in text[:3]:
+        return datetime.fromisoformat(text)
+    times = [record.time / 1e6 for record in history.state.records if record.time] or [0]
+    end = datetime.fromtimestamp(max(times))
+    moment = datetime.combine(end, time.fromisoformat(text.zfill(5)))
+    if moment.timestamp() > max(times) and moment.timestamp() - 86_400 >= min(times):
+        return moment - timedelta(days=1)
+    return moment
 
 
 def diff_contexts(

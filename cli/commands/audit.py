@@ -9,7 +9,6 @@ from evs.cli.options import (
     TokenCount,
     json_option,
     open_history,
-    open_log,
     semantic_option,
     session_argument,
     store_option,
@@ -139,32 +138,19 @@ def remind(session: str | None, budget: int, pin: bool, as_json: bool) -> None:
       evs remind --budget 300 | pbcopy
       evs remind --pin
     """
-    from evs.eventstore.tokens import estimate_tokens
-    from evs.projections import audit as auditing
-    from evs.projections.audit.note import find_quoted_rules
+    from evs.runtime import reminder
 
-    report = auditing.audit(open_history(session))
-    note = auditing.build_reminder(report, budget)
-    rules = find_quoted_rules(report, note)
-    pinned = rules if pin else []
-    if pinned:
-        from evs.runtime.store import Store
-
-        opened = Store(open_log()).session(report.session)
-        already = {made.text for made in opened.pins()}
-        for text in pinned:
-            if text not in already:
-                opened.pin(text)
-    left_out = len(find_quoted_rules(report, auditing.build_reminder(report, None))) - len(rules)
+    note = reminder.remind(open_history(session), budget, pin=pin)
     if as_json:
-        sizes = {"tokens": estimate_tokens(note), "rules_left_out": left_out}
-        output.show_json({"session": report.session, "text": note, "pinned": pinned} | sizes)
+        output.show_json(note)
         return
-    output.show([output.sanitise(note)])
-    if left_out:
-        output.remark(f"{output.plural(left_out, 'rule')} did not fit. Raise --budget.")
-    elif not note:
-        fits = auditing.build_reminder(report, None)
-        output.remark("Nothing fits. Raise --budget." if fits else "There is nothing to give back.")
+    output.show([output.sanitise(note.text)])
+    if note.rules_left_out:
+        output.remark(f"{output.plural(note.rules_left_out, 'rule')} did not fit. Raise --budget.")
+    elif not note.full_tokens:
+        output.remark("There is nothing to give back.")
+    elif not note.text:
+        output.remark("Nothing fits. Raise --budget.")
     if pin:
-        output.remark(f"Pinned {output.plural(len(pinned), 'rule')}. `evs pin` lists the pins.")
+        rules = output.plural(len(note.pinned), "rule")
+        output.remark(f"Pinned {rules}. `evs pin` lists the pins.")

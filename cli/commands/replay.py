@@ -118,22 +118,13 @@ def _show_context(
     full: bool,
     as_json: bool,
 ) -> None:
-    from msgspec import structs
-
     from evs.cli.views import replay as view
     from evs.projections.captures import find_capture
-    from evs.projections.context import context_at, context_of_call
-    from evs.providers.models import window_of
+    from evs.projections.context import replay_context
+    from evs.providers.models import load_model_catalog
 
-    context = context_of_call(history, call) if call else context_at(history, seq, frame)
+    context = replay_context(history, load_model_catalog(), call, seq, frame)
     time = (call.record if call else history.record(context.seq)).time
-    calls = [call for call in history.state.calls.values() if call.event.model == context.model]
-    peak = max((call.reported_tokens or 0 for call in calls), default=0)
-    context = structs.replace(
-        context,
-        call=history.turns(frame).index(call) + 1 if call else None,
-        window=context.window or window_of(context.model, peak, time),
-    )
     items = _grep_items(context.items, grep)
     capture = find_capture(history, context.seq)
     snapshot = capture.snapshot if capture else None

@@ -26,7 +26,7 @@ class LintProblem(Struct, frozen=True):
     rule: str
     message: str
     severity: Literal["error", "warning"] = "error"
-    """A warning is refused only by some models, or may be mended by the caller's SDK call."""
+    """A warning is refused only by some models, or may be repaired by the caller's SDK call."""
 
 
 Problems = Iterator[LintProblem]

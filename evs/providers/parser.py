@@ -69,7 +69,7 @@ class ProviderUsage(Struct, frozen=True):
     cache_write_1h: int = 0
 
     def reported(self, call: int, cost: float | None = None) -> UsageReported:
-        """The event that gives these figures for the `ModelCalled` with that `seq`."""
+        """Return the event that reports these figures for the `ModelCalled` with that `seq`."""
         counts = {name: getattr(self, name) for name in self.__struct_fields__}
         return UsageReported(call, cost=cost, **counts)
 

@@ -51,7 +51,7 @@ def extract_parameters(body: Json, fmt: Format) -> Json:
 def describe_call(
     body: Json, fmt: Format, epoch: Epoch, messages: Sequence[Message], held: int = 0
 ) -> CallInfo:
-    """What to record so that `rebuild` gives `body` back from this epoch and these messages.
+    """What to record so that `rebuild` returns `body` from this epoch and these messages.
 
     The first `held` messages were not sent, because the provider had them from an earlier call.
     """

@@ -1,8 +1,8 @@
 """The audit: each reduction in turn, and then what the context lacks now.
 
-A fact whose message has left the context rides on the summary that replaced it. When that summary
-leaves in its turn, the fact is judged again. So a rewind, which drops the summary, also drops its
-verdicts, and no reduction looks further back than its own context.
+A fact whose message has left the context is carried by the summary that replaced it. When that
+summary leaves in its turn, the fact is judged again. So a rewind, which drops the summary, also
+drops its verdicts, and no reduction looks further back than its own context.
 """
 
 from collections.abc import Iterable, Iterator
@@ -36,7 +36,7 @@ class _TrackedFact:
     """A fact, and how it has fared so far."""
 
     source: SourceFact
-    finding: Judgement | None = None
+    judgement: Judgement | None = None
     judged_at: int = 0
     lost_at: int | None = None
     survived: int = 0
@@ -48,18 +48,18 @@ class Auditor:
         self._sizes = measure_reductions(self._state)
         self._sources = SessionFacts(history)
         spoken = [each for said in self._sources.statements.values() for each in said]
-        self._library = SessionIndex(history, spoken)
+        self._session_index = SessionIndex(history, spoken)
         self._claims = ClaimChecker(history, self._sources)
-        self._remains: dict[str, ContextIndex] = {}
-        self._riding: dict[int, list[_TrackedFact]] = {}
-        """By the `seq` of the message that they ride on."""
-        self._adrift: dict[str, list[_TrackedFact]] = {}
-        """By frame: the facts of a reduction that left no message to ride on."""
+        self._contexts: dict[str, ContextIndex] = {}
+        self._carried_by: dict[int, list[_TrackedFact]] = {}
+        """By the `seq` of the message that carries them."""
+        self._orphaned: dict[str, list[_TrackedFact]] = {}
+        """By frame: the facts of a reduction that left no message to carry them."""
         self._removed_by: dict[int, Reduction] = {}
         self._at_last_push: dict[str, tuple[View, list[_TrackedFact]]] = {}
 
     def run(self) -> Audit:
-        reports = [self._report(*numbered) for numbered in number_reductions(self._state)]
+        reports = [self._build_report(*numbered) for numbered in number_reductions(self._state)]
         costs = measure_rework(self._state, self._sources, self._removed_by)
         reports = [structs.replace(r, rework=costs.get(r.seq, r.rework)) for r in reports]
         shown = {entry.seq for entry in self._state.current.view.entries()}
@@ -68,7 +68,7 @@ class Auditor:
             self._history.session,
             self._history.agent,
             "words",
-            self._missing(shown),
+            self._find_missing(shown),
             [claim for claim in claims if claim.seq in shown],
             sum_rework(repeat for report in reports for repeat in report.rework.repeats),
             reports,
@@ -76,26 +76,26 @@ class Auditor:
 
     # One reduction
 
-    def _report(self, reduction: Reduction, number: int) -> ReductionReport:
+    def _build_report(self, reduction: Reduction, number: int) -> ReductionReport:
         record, kind = reduction.record, reduction.kind
-        left, entered = self._difference(reduction)
-        summary, summary_seq = self._summary(reduction, entered)
+        left, entered = self._diff_entries(reduction)
+        summary, summary_seq = self._read_summary(reduction, entered)
         if kind == "push":
-            followed = self._judged(reduction, self._at_push(reduction))
+            followed = self._judge_facts(reduction, self._list_facts_at_push(reduction))
         else:
             self._removed_by |= {entry.seq: reduction for entry in left}
             # What a subagent hands back may reach its parent only later.
             report = summary if kind == "pop" and not entered else None
             followed = self._follow(reduction, left, entered, report)
-        facts = [self._fact(each) for each in followed]
-        if summary and kind in ("compaction", "pop") and self._speaks_to_person(reduction):
+        facts = [self._build_fact(each) for each in followed]
+        if summary and kind in ("compaction", "pop") and self._speaks_to_user(reduction):
             facts += self._claims.unsupported(summary, summary_seq, record.seq - 1)
         size = self._sizes[record.seq]
         return sizes.build_reduction_report(
             self._state, reduction, number, size, left, summary, facts
         )
 
-    def _difference(self, reduction: Reduction) -> tuple[list[Entry], list[Entry]]:
+    def _diff_entries(self, reduction: Reduction) -> tuple[list[Entry], list[Entry]]:
         if reduction.kind == "push":  # the whole of the parent's context, which need not be walked
             return [], reduction.after.entries()
         if reduction.kind != "pop":
@@ -105,7 +105,7 @@ class Auditor:
         own = reduction.before.since(start)[1]
         return own, reduction.after.since(parent.view_at(reduction.record.seq))[1]
 
-    def _summary(self, reduction: Reduction, entered: list[Entry]) -> tuple[str | None, int]:
+    def _read_summary(self, reduction: Reduction, entered: list[Entry]) -> tuple[str | None, int]:
         record = reduction.record
         if isinstance(record.event, ev.FramePopped):
             outcome = self._history.body(record, Outcome)
@@ -118,14 +118,14 @@ class Auditor:
             return None, record.seq
         return "\n\n".join(message.text for message in self._history.originals(seqs)), seqs[0]
 
-    def _speaks_to_person(self, reduction: Reduction) -> bool:
+    def _speaks_to_user(self, reduction: Reduction) -> bool:
         """To a subagent, "the user" is the agent that briefed it."""
         return self._state.frames[reduction.record.frame].thread == ev.ROOT
 
     def _follow(
         self, reduction: Reduction, left: list[Entry], entered: list[Entry], report: str | None
     ) -> list[_TrackedFact]:
-        waiting = self._held_by(left) + self._adrift.pop(reduction.record.frame, [])
+        waiting = self._list_held_facts(left) + self._orphaned.pop(reduction.record.frame, [])
         staying: list[SourceFact] = []
         if reduction.kind == "compaction":
             gone = {entry.seq for entry in left}
@@ -135,12 +135,12 @@ class Auditor:
             waiting = [each for each in waiting if each.source.kind != "todo"]
             waiting += map(_TrackedFact, todos)
         elif reduction.kind != "pop":
-            waiting += map(_TrackedFact, self._errors_cut(left))
+            waiting += map(_TrackedFact, self._find_cut_errors(left))
         waiting = _deduplicate(waiting)
         earlier = [each for each in waiting if each.lost_at and each.source.kind in STATEMENTS]
         relisted = earlier[-EARLIER_LOSSES_RELISTED:] if reduction.kind == "compaction" else []
         live = [each for each in waiting if not each.lost_at]
-        judged = self._judged(reduction, relisted + live, report)
+        judged = self._judge_facts(reduction, relisted + live, report)
         dormant = set(map(id, relisted + live))
         self._carry(reduction, entered, [e for e in waiting if id(e) not in dormant] + judged)
         at = reduction.record.seq
@@ -149,15 +149,15 @@ class Auditor:
             judged, key=lambda each: (each.source.kind not in STATEMENTS, each.source.seq)
         )
 
-    def _held_by(self, entries: Iterable[Entry]) -> list[_TrackedFact]:
+    def _list_held_facts(self, entries: Iterable[Entry]) -> list[_TrackedFact]:
         held: list[_TrackedFact] = []
         for entry in entries:
-            held += self._riding.get(entry.seq, ())
+            held += self._carried_by.get(entry.seq, ())
             if entry.changed_by is None:
                 held += map(_TrackedFact, self._sources.by_seq.get(entry.seq, ()))
         return held
 
-    def _errors_cut(self, left: list[Entry]) -> Iterator[SourceFact]:
+    def _find_cut_errors(self, left: list[Entry]) -> Iterator[SourceFact]:
         """Errors printed by commands that did not fail as a whole, such as a piped test run."""
         runs = [e for e in left if e.seq in self._sources.outputs and not e.added.error]
         for entry, message in zip(runs, self._history.messages(runs), strict=True):
@@ -166,100 +166,111 @@ class Auditor:
     def _carry(self, reduction: Reduction, entered: list[Entry], facts: list[_TrackedFact]) -> None:
         if entered:
             carrier = next((e for e in entered if e.category == "summary"), entered[0])
-            self._riding[carrier.seq] = facts
+            self._carried_by[carrier.seq] = facts
         else:
-            self._adrift.setdefault(reduction.frame.id, []).extend(facts)
+            self._orphaned.setdefault(reduction.frame.id, []).extend(facts)
 
-    def _at_push(self, reduction: Reduction) -> list[_TrackedFact]:
-        """The parent's rules, and what else the person has said since its last push."""
+    def _list_facts_at_push(self, reduction: Reduction) -> list[_TrackedFact]:
+        """The parent's rules, and what else the user has said since its last push."""
         parent = reduction.frame.parent
         assert parent is not None
         seen, rules = self._at_last_push.get(parent.id, (EMPTY, []))
         left, entered = reduction.before.since(seen)
-        gone = {each.source for each in self._held_by(left)}
-        new = [e for e in self._held_by(entered) if e.source.kind in STATEMENTS and not e.lost_at]
+        gone = {each.source for each in self._list_held_facts(left)}
+        new = [
+            e
+            for e in self._list_held_facts(entered)
+            if e.source.kind in STATEMENTS and not e.lost_at
+        ]
         said = _deduplicate([each for each in rules if each.source not in gone] + new)
         rules = [each for each in said if each.source.kind == "rule"][-RULES_PER_PUSH:]
         self._at_last_push[parent.id] = reduction.before, rules
         return said
 
-    def _judged(
+    def _judge_facts(
         self, reduction: Reduction, waiting: list[_TrackedFact], report: str | None = None
     ) -> list[_TrackedFact]:
         if not waiting:
             return []
         at, event = reduction.record.seq, reduction.record.event
-        handed_back = self._library.shelve(IndexedText(at, report, True, True)) if report else None
-        remains = self._remains_of(reduction.frame)
-        remains.move_to(reduction.after, find_epoch_after(self._state, reduction), handed_back)
+        handed_back = (
+            self._session_index.shelve(IndexedText(at, report, True, True)) if report else None
+        )
+        context = self._get_context_index(reduction.frame)
+        context.move_to(reduction.after, find_epoch_after(self._state, reduction), handed_back)
         opaque = isinstance(event, ev.ContextCompacted) and event.opaque
         judged = []
         for each in waiting:
-            was_lost = each.finding is not None and each.finding.verdict == "lost"
-            finding = judge_again(each.source, each.finding, remains)
-            if finding.survived:
-                judged.append(_TrackedFact(each.source, finding, at, None, each.survived + 1))
+            was_lost = each.judgement is not None and each.judgement.verdict == "lost"
+            judgement = judge_again(each.source, each.judgement, context)
+            if judgement.survived:
+                judged.append(_TrackedFact(each.source, judgement, at, None, each.survived + 1))
                 continue
             if opaque and not was_lost:
-                finding = Judgement("unknown")
-            judged.append(replace(each, finding=finding, judged_at=at, lost_at=each.lost_at or at))
+                judgement = Judgement("unknown")
+            judged.append(
+                replace(each, judgement=judgement, judged_at=at, lost_at=each.lost_at or at)
+            )
         return judged
 
-    def _remains_of(self, frame: Frame) -> ContextIndex:
-        if frame.id not in self._remains:
-            self._remains[frame.id] = ContextIndex(self._library)
-        return self._remains[frame.id]
+    def _get_context_index(self, frame: Frame) -> ContextIndex:
+        if frame.id not in self._contexts:
+            self._contexts[frame.id] = ContextIndex(self._session_index)
+        return self._contexts[frame.id]
 
-    def _fact(self, each: _TrackedFact) -> Fact:
-        source, finding = each.source, each.finding
-        assert finding is not None
+    def _build_fact(self, each: _TrackedFact) -> Fact:
+        source, judgement = each.source, each.judgement
+        assert judgement is not None
         return Fact(
             source.kind,
             source.text,
-            finding.verdict,
+            judgement.verdict,
             source.seq,
             self._state.record(source.seq).time,
             source.weight,
             self._sources.is_open(source, each.lost_at or each.judged_at),
-            finding.evidence,
-            finding.evidence_seq,
-            finding.change,
+            judgement.evidence,
+            judgement.evidence_seq,
+            judgement.change,
             each.lost_at,
-            max(0, each.survived - finding.survived),
+            max(0, each.survived - judgement.survived),
         )
 
     # Now
 
-    def _missing(self, shown: set[int]) -> list[Fact]:
+    def _find_missing(self, shown: set[int]) -> list[Fact]:
         frame, head = self._state.current, self._state.head
-        waiting = [each for seq in sorted(shown) for each in self._riding.get(seq, ())]
+        waiting = [each for seq in sorted(shown) for each in self._carried_by.get(seq, ())]
         waiting = _deduplicate(
-            [*self._left_above(frame), *waiting, *self._adrift.get(frame.id, ())]
+            [*self._find_facts_above(frame), *waiting, *self._orphaned.get(frame.id, ())]
         )
         todos = {todo.text for todo in self._sources.todos(frame.thread, head + 1)}
         waiting = [e for e in waiting if e.source.kind != "todo" or e.source.text in todos]
-        remains = self._remains_of(frame)
+        context = self._get_context_index(frame)
         missing = []
         for each in waiting:
-            evidence = each.finding.evidence_seq if each.finding else None
+            evidence = each.judgement.evidence_seq if each.judgement else None
             cut = self._removed_by.get(evidence or 0)
             if not each.lost_at and not (cut and cut.record.seq > each.judged_at):
                 continue
-            remains.move_to(frame.view, frame.epoch)
-            finding = judge(each.source, remains, strict=each.finding is not None)
-            if not finding.survived:
+            context.move_to(frame.view, frame.epoch)
+            judgement = judge(each.source, context, strict=each.judgement is not None)
+            if not judgement.survived:
                 if cut and not each.lost_at:
-                    each = replace(each, finding=finding, lost_at=cut.record.seq)
-                missing.append(self._fact(each if each.finding else replace(each, finding=finding)))
-        return sorted(missing, key=_importance)
+                    each = replace(each, judgement=judgement, lost_at=cut.record.seq)
+                missing.append(
+                    self._build_fact(each if each.judgement else replace(each, judgement=judgement))
+                )
+        return sorted(missing, key=_rank_fact)
 
-    def _left_above(self, frame: Frame) -> Iterator[_TrackedFact]:
+    def _find_facts_above(self, frame: Frame) -> Iterator[_TrackedFact]:
         """The statements that wait in the open frames above this one, behind a narrowing push."""
         push = find_narrowing_push(frame)
         while push is not None:
             parent = self._state.frames[self._state.record(push).frame].parent
             assert parent is not None
-            for each in self._held_by(parent.view.entries()) + self._adrift.get(parent.id, []):
+            held = self._list_held_facts(parent.view.entries())
+            for each in held + self._orphaned.get(parent.id, []):
                 if each.source.kind in STATEMENTS:
                     yield each if each.lost_at else _TrackedFact(each.source, lost_at=push)
             push = find_narrowing_push(parent)
@@ -279,6 +290,6 @@ def _deduplicate(facts: list[_TrackedFact]) -> list[_TrackedFact]:
     return list(found.values())
 
 
-def _importance(fact: Fact) -> tuple[float, ...]:
+def _rank_fact(fact: Fact) -> tuple[float, ...]:
     rank = _RANK[fact.kind] if fact.standing or fact.kind != "request" else len(_RANK)
     return rank, fact.change is None, -fact.weight, -fact.seq
