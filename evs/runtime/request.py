@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from evs.errors import IllegalStep, MalformedMessage, NoValidRequest
-from evs.eventstore import codec, serial
+from evs.eventstore import codec
 from evs.eventstore.bodies import CallInfo, Epoch, ToolSpec
 from evs.eventstore.events import ModelCalled
 from evs.eventstore.messages import Message, Origin, ToolResult
@@ -98,7 +98,7 @@ def _parse(value: Any) -> tuple[Response | None, list[Message]]:
         ):
             raise MalformedMessage("A tool result is a message of its own, under the role `tool`.")
         # By way of JSON, since the caller may have put anything into it.
-        return None, [codec.decode(serial.encode_checked(value), Message)]
+        return None, [codec.decode(codec.encode_checked(value), Message)]
     response = parse_response(value)
     return response, response.messages if response else parse_messages(value)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from evs.errors import EvsError, IllegalStep, MalformedMessage
 from evs.eventstore.events import (
@@ -20,6 +20,7 @@ from evs.eventstore.log import Log
 from evs.eventstore.messages import Origin, ToolCall
 from evs.eventstore.records import Record
 from evs.projections.context import Context, context_at, context_of_call
+from evs.projections.events import Projection, StoredEvent, iter_events, match_types
 from evs.projections.frame_info import FrameInfo, describe_frame
 from evs.projections.render import render_call
 from evs.projections.state import Frame
@@ -43,6 +44,8 @@ from evs.runtime.tools import dispatch, recall
 
 if TYPE_CHECKING:
     from evs.runtime.workspace.workspace import Workspace
+
+P = TypeVar("P", bound=Projection)
 
 
 class _LogOwner(Protocol):
@@ -131,6 +134,45 @@ class Session:
         """A page of a frame's whole log, or of one message before any cut."""
         with self._handle.reading() as (history, _):
             return recall.recall(history, frame, seq, page)
+
+    def events(self, after: int = 0, *, types: str | Iterable[str] = ()) -> Iterator[StoredEvent]:
+        """Yield the session's events in order, from all frames, reading a page at a time.
+
+        A fork's events begin with those that it shares with its parent.
+
+        Args:
+            after: Skip the events up to this `seq`. Pass the last one seen to get only new ones.
+            types: Keep only these types, each named in full (`frame.popped`) or by one side
+                of the dot (`frame`).
+
+        Returns:
+            An iterator that ends at the last event stored at the time of this call.
+
+        Raises:
+            NotFound: No event type has such a name, or the session was deleted.
+        """
+        log, stream = self.store.log, self._handle.shared.writer.stream
+        wanted = match_types([types] if isinstance(types, str) else list(types))
+        return iter_events(
+            log, stream, check_int("after", after), log.writable_head(stream), wanted
+        )
+
+    def project(self, projection: P, after: int = 0, *, types: str | Iterable[str] = ()) -> P:
+        """Pass each event to `projection.apply`, and return the projection.
+
+        Args:
+            projection: An object with a method `apply(event)`.
+            after: As for `events`. Use it to bring an earlier projection up to date.
+            types: As for `events`.
+
+        Raises:
+            IllegalStep: `projection` is a class, or has no `apply` method.
+        """
+        if isinstance(projection, type) or not hasattr(projection, "apply"):
+            raise IllegalStep("`project` takes an instance with a method `apply(event)`.")
+        for event in self.events(after, types=types):
+            projection.apply(event)
+        return projection
 
     # Talking to a model
 

@@ -43,7 +43,7 @@ class Writer:
     """
 
     def __init__(self, log: Log, stream: Stream, *, lazy: bool = False) -> None:
-        """A `lazy` one folds nothing until it is first read or written to."""
+        """With `lazy`, fold nothing until the first read or write."""
         self.log = log
         self.stream = stream
         self.history = History(log, stream, 0 if lazy else None)
@@ -52,9 +52,9 @@ class Writer:
 
     @contextmanager
     def reading(self, upto: int | None = None) -> Iterator[History]:
-        """The history, caught up, or at least up to a `seq`.
+        """Yield the history, caught up, or at least up to a `seq`.
 
-        It stands still until the block ends, so keep the block short.
+        It does not change until the block ends, so keep the block short.
         """
         with self._mutex:
             if not self._deciding:

@@ -1,4 +1,4 @@
-"""Kept files as text, and back again."""
+"""Redacting the stored copies of imported files, whatever their encoding and compression."""
 
 import gzip
 
@@ -9,7 +9,7 @@ from evs.eventstore.source_text import to_utf8
 
 
 def as_utf8(data: bytes) -> bytes:
-    """What a reader would see of a file, or the bytes themselves if it only looks like a log."""
+    """Return a file as a reader sees it, or unchanged if it cannot be read."""
     try:
         return to_utf8(data)
     except EvsError:
@@ -21,7 +21,7 @@ def decoded(data: bytes) -> str:
 
 
 def redact_file(redactor: Redactor, data: bytes) -> bytes:
-    """The file without the texts. If it held one, it is now UTF-8, compressed as it was."""
+    """Return the file redacted. If it held a text, it is now UTF-8, compressed as it was."""
     readable = as_utf8(data)
     clean = _redact(redactor, readable)
     if clean == readable:

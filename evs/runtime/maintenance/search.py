@@ -17,13 +17,13 @@ from evs.runtime.maintenance.files import as_utf8, decoded
 
 TEXTS_MAX = 1000
 
-# Under these keys stand pictures, signatures and ciphertext, in which anything occurs by chance.
+# These keys hold pictures, signatures and ciphertext, in which anything occurs by chance.
 _OPAQUE_KEY = re.compile("(?i)signature|encrypted|^data$|url$")
 _OPAQUE_VALUE = re.compile(r"(data:[^,]{0,99},)?[\w+/=-]{200}")
 
 
 class SecretLocation(Struct, frozen=True, omit_defaults=True):
-    """An event of a session, or one of its kept files."""
+    """An event of a session, or one of its stored files."""
 
     session: str
     seq: int | None = None
