@@ -1,18 +1,17 @@
 """The table of values derived from streams. `Log.derive` fills it, and an erasure empties it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from sqlalchemy import bindparam, delete, insert, select
 
-from evs.errors import DamagedStore, StoreError
+from evs.errors import DamagedStore
 from evs.eventstore import codec, content
 from evs.eventstore.db.database import Database, Statement
 from evs.eventstore.db.schema import digests
 
 T = TypeVar("T")
-OnDamage = Callable[[Any, StoreError], None]
 
 
 _is_entry = (digests.c.name == bindparam("name")) & (digests.c.stream == bindparam("stream"))
@@ -51,7 +50,3 @@ def scan(database: Database) -> Iterator[CacheEntry]:
 
 def clear(database: Database) -> None:
     database.run(_CLEAR)
-
-
-def cached(log: Any, name: str, kind: type[T], *rest: Any) -> Iterator[tuple[Any, T]]:
-    yield from log.derive(name, kind, *rest)

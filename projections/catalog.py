@@ -7,10 +7,8 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct, structs
 
 from evs._text import take_prefix
-from evs.eventstore import cache
-from evs.eventstore.cache import OnDamage
 from evs.eventstore.events import MessageAdded, RecordKept
-from evs.eventstore.log import Log
+from evs.eventstore.log import Log, OnDamage
 from evs.eventstore.records import Stream
 from evs.projections.history import History
 from evs.projections.reductions import list_reductions
@@ -115,7 +113,7 @@ def _load_entries(
         return _CatalogEntry(summarise_session(history), keys.tobytes(), frames)
 
     chosen = log.sessions() if streams is None else streams
-    return cache.cached(log, "catalog.3", _CatalogEntry, chosen, compute, on_damage)
+    return log.derive("catalog.3", _CatalogEntry, chosen, compute, on_damage)
 
 
 def summarise_session(history: History) -> SessionSummary:
@@ -196,8 +194,7 @@ def _find_repeats(
     sharing = {s: d.summary for s, d in found if not shared.isdisjoint(array("q", d.call_keys))}
 
     claims: dict[int, list[tuple[tuple[object, ...], int, _KeyedCall]]] = {}
-    for stream, calls in cache.cached(
-        log,
+    for stream, calls in log.derive(
         "call-keys.1",
         list[_KeyedCall],
         sharing,

@@ -7,8 +7,7 @@ from functools import cache
 from pathlib import PurePath
 
 from evs._project import Folder, is_in_project, list_project_folders
-from evs.eventstore.cache import OnDamage
-from evs.eventstore.log import Log
+from evs.eventstore.log import Log, OnDamage
 from evs.eventstore.records import Stream
 from evs.projections.catalog import SessionSummary, iter_summaries
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from evs.agents.importer.batch import Imported, import_default_locations, import_paths
 from evs.agents.lookup import find_stored_session
 from evs.errors import EvsError, NotFound
-from evs.eventstore import fingerprints
+from evs.eventstore import imports
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.projections.audit import Audit, audit
@@ -104,7 +104,7 @@ class SessionCache:
         if session is None:
             return import_default_locations(self.log, self._folder) if self._folder else []
         # A session that is one of many in a database has an origin of the form `file#id`.
-        origins = fingerprints.find_origins(self.log, session)
+        origins = imports.find_origins(self.log, session)
         paths = [path if os.path.exists(path) else path.rpartition("#")[0] for path in origins]
         there = [path for path in paths if os.path.isabs(path) and os.path.exists(path)]
         return import_paths(self.log, there)

@@ -116,16 +116,16 @@ def _warn_if_behind(log: Log, stream: Stream, warn: Warn) -> None:
     """An id means the session as it is in the store, and the agent may have gone on since."""
     if stream.writer != "import":
         return
-    from evs.eventstore import fingerprints
+    from evs.eventstore import imports
 
-    for origin in fingerprints.find_origins(log, stream.session):
+    for origin in imports.find_origins(log, stream.session):
         if os.path.isfile(origin) and os.stat(origin).st_mtime_ns // 1000 > stream.created:
             from evs.agents.importer.discovery import SessionFinder
 
             with suppress(EvsError, OSError):
                 if not SessionFinder(log).unchanged(Path(origin)):
                     # `evs rebuild` leaves the fingerprint blank.
-                    known = fingerprints.get_fingerprint(log, origin)
+                    known = imports.get_fingerprint(log, origin)
                     has = "has" if known and known.value else "may have"
                     warn(f"{origin} {has} changed since it was imported. Run `evs import` on it.")
 
