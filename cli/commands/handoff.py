@@ -1,7 +1,6 @@
 """`evs boot` and `evs handoff`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -14,9 +13,6 @@ from evs.cli.options import (
     session_argument,
     store_option,
 )
-
-if TYPE_CHECKING:
-    from evs.runtime.handoff.model import Handoff
 
 dir_option = click.option(
     "--dir",
@@ -53,36 +49,20 @@ def boot(
       evs boot --show decisions
     """
     from evs.eventstore.tokens import estimate_tokens
-    from evs.runtime.handoff.boot import boot_text, render_part
+    from evs.runtime.handoff.boot import boot_text, build_handoff, read_handoff, render_part
+    from evs.runtime.handoff.folder import exists, find_folder
 
-    state = _handoff(session, folder)
+    if session and exists(Path(session)):
+        state = read_handoff(Path(session))
+    elif session is None and (folder or exists(find_folder(Path.cwd()))):
+        state = read_handoff(folder or find_folder(Path.cwd()))
+    else:
+        state = build_handoff(open_history(session), folder)
     text = render_part(state, part) if part else boot_text(state, budget)
     if as_json:
         output.show_json({"text": text, "tokens": estimate_tokens(text), "state": state.memory})
     else:
         click.echo(output.sanitise(text))
-
-
-def _handoff(session: str | None, folder: Path | None) -> "Handoff":
-    from evs.runtime.handoff import folder as files
-    from evs.runtime.handoff.boot import build_handoff
-    from evs.runtime.handoff.extract import mask_handoff
-
-    if session and files.exists(Path(session)):
-        folder, session = Path(session), None
-    if session is None and (folder or files.exists(_default_folder())):
-        return mask_handoff(files.read(folder or _default_folder()).handoff)
-    return build_handoff(open_history(session), folder)
-
-
-def _default_folder(project: str | None = None) -> Path:
-    """The nearest hand-off files. New ones go into the session's folder, if that is above here."""
-    from evs._project import list_project_folders
-    from evs.runtime.handoff import folder as files
-
-    places = [place / files.DEFAULT_FOLDER for place in list_project_folders(Path.cwd())]
-    own = [place for place in places if str(place.parent) == project]
-    return next(filter(files.exists, places), (own or places)[0])
 
 
 @click.group()
@@ -103,16 +83,17 @@ def handoff() -> None:
 @json_option
 @store_option
 def save(session: str | None, folder: Path | None, logs: bool, force: bool, as_json: bool) -> None:
-    """Write the hand-off files, with likely secrets masked. People's edits are taken in first.
+    """Write the hand-off files, with detected secrets masked. Edits to them are taken in first.
 
     \b
     Example:
       evs handoff save && git add .evs
     """
     from evs.runtime.handoff import save as saving
+    from evs.runtime.handoff.folder import find_folder
 
     history = open_history(session)
-    target = (folder or _default_folder(history.info().folder)).absolute()
+    target = (folder or find_folder(Path.cwd(), history.info().folder)).absolute()
     saved = saving.save_handoff(history, target, logs=logs, force=force)
     if as_json:
         output.show_json(saved)
@@ -136,13 +117,11 @@ def load(source: Path | None, folder: Path | None, name: str | None, as_json: bo
     Example:
       export EVS_SESSION=$(evs handoff load)
     """
-    from evs.runtime.handoff import folder as files
     from evs.runtime.handoff import load as loading
+    from evs.runtime.handoff.folder import find_folder
     from evs.runtime.store import Store
 
-    chosen = source or folder or _default_folder()
-    if files.exists(chosen / files.DEFAULT_FOLDER):
-        chosen /= files.DEFAULT_FOLDER
+    chosen = source or folder or find_folder(Path.cwd())
     session = loading.load_handoff(Store(open_log()), chosen, name)
     if as_json:
         output.show_json({"session": session.id, "frame": session.current.id})

@@ -6,8 +6,6 @@ cost. `context_index`, `passages`, `matcher` and `contradictions` find a stateme
 `sentences`, `grammar`, `terms` and `cues` parse text for them. `gate` and `note` use the result.
 """
 
-from typing import Literal
-
 from evs.projections.audit.auditor import Auditor
 from evs.projections.audit.note import build_reminder
 from evs.projections.audit.report import Audit, Fact, ReductionReport
@@ -16,6 +14,6 @@ from evs.projections.history import History
 __all__ = ["Audit", "Fact", "ReductionReport", "audit", "build_reminder"]
 
 
-def audit(history: History, *, semantic: Literal[False] = False) -> Audit:
+def audit(history: History) -> Audit:
     """Judge every reduction of a session. The result depends on its events alone."""
     return Auditor(history).run()

@@ -194,7 +194,7 @@ class Auditor:
             return []
         at, event = reduction.record.seq, reduction.record.event
         handed_back = (
-            self._session_index.shelve(IndexedText(at, report, True, True)) if report else None
+            self._session_index.add(IndexedText(at, report, True, True)) if report else None
         )
         context = self._get_context_index(reduction.frame)
         context.move_to(reduction.after, find_epoch_after(self._state, reduction), handed_back)

@@ -87,19 +87,17 @@ class SessionIndex:
             summary = summary or added.kind in ("brief", "pin")
             talk = added.origin == "person" or added.kind == "message"
             prose = summary or (talk and len(text) < _PROSE_MAX_CHARS)
-            self._items[_make_key(entry)] = self.shelve(
-                IndexedText(entry.seq, text, prose, summary)
-            )
+            self._items[_make_key(entry)] = self.add(IndexedText(entry.seq, text, prose, summary))
         return [self._items[_make_key(entry)] for entry in entries]
 
     def system(self, epoch: Record) -> IndexedText:
         key = (epoch.seq, 0)
         if key not in self._items:
             text = "\n".join(self.history.body(epoch, Epoch).system)
-            self._items[key] = self.shelve(IndexedText(epoch.seq, text, prose=False))
+            self._items[key] = self.add(IndexedText(epoch.seq, text, prose=False))
         return self._items[key]
 
-    def shelve(self, item: IndexedText) -> IndexedText:
+    def add(self, item: IndexedText) -> IndexedText:
         for word in {
             *_split_ascii_words(item.lowered),
             *(() if item.text.isascii() else [_NOT_ASCII]),

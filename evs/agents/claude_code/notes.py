@@ -117,8 +117,7 @@ def _add_lost(note: HookNote, history: History, *, with_work: bool) -> None:
 
 
 def _add_boot(note: HookNote, live: LiveSession) -> None:
-    from evs.runtime.handoff.boot import BOOT_MIN_TOKENS, BOOT_TOKENS
-    from evs.runtime.handoff.startup import project_boot_text
+    from evs.runtime.handoff.boot import BOOT_MIN_TOKENS, BOOT_TOKENS, project_boot_text
 
     budget = BOOT_TOKENS
     while budget >= BOOT_MIN_TOKENS and (

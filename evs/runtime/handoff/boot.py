@@ -6,8 +6,10 @@ from typing import NamedTuple
 from msgspec import structs
 
 from evs.errors import NotFound
+from evs.eventstore.log import Log
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.history import History
+from evs.projections.selection import list_project_sessions
 from evs.runtime.handoff import folder as files
 from evs.runtime.handoff.extract import extract_handoff, last_checkpoint, mask_handoff
 from evs.runtime.handoff.markdown import bullet, to_sections
@@ -61,12 +63,29 @@ def build_handoff(history: History, folder: Path | None = None) -> Handoff:
     return handoff
 
 
+def read_handoff(folder: Path) -> Handoff:
+    """Read a folder of hand-off files, with detected secrets masked."""
+    return mask_handoff(files.read(folder).handoff)
+
+
+def project_boot_text(
+    log: Log, folder: str | Path, budget_tokens: int = BOOT_TOKENS, *, without: str | None = None
+) -> str:
+    """From the project's hand-off files, or else from its latest stored session but `without`."""
+    if files.exists(nearest := files.find_folder(folder)):
+        return boot_text(nearest, budget_tokens)
+    for stream, summary in reversed(list_project_sessions(log, folder)):
+        if summary.id != without and summary.calls:
+            return boot_text(History(log, stream), budget_tokens)
+    return ""
+
+
 def boot_text(source: History | Handoff | Path, budget_tokens: int = BOOT_TOKENS) -> str:
     """The boot text of a session, or of a folder of hand-off files."""
     if isinstance(source, History):
         source = build_handoff(source)
     elif isinstance(source, Path):
-        source = mask_handoff(files.read(source).handoff)
+        source = read_handoff(source)
     items = _items(source)
     # The closing line can name every part, so its room is set aside first.
     frame = _wrap([_left_out(dict.fromkeys(items, "100 more"))])

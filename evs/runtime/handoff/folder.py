@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from evs._files import write_if_unchanged
+from evs._project import list_project_folders
 from evs._text import decode_text, normalise_newlines
 from evs.errors import HandoffError, LimitExceeded, UndecodableText
 from evs.eventstore import codec
@@ -59,6 +60,17 @@ def hash_text(text: str) -> str:
 
 def exists(folder: Path) -> bool:
     return (folder / STATE).is_file() or (folder / MEMORY).is_file()
+
+
+def find_folder(start: str | Path, session_folder: str | None = None) -> Path:
+    """Return the nearest hand-off folder from `start` up to the project's root.
+
+    If there is none, return where to create one: in `session_folder` if that is on the way up, or
+    else in `start`.
+    """
+    places = [place / DEFAULT_FOLDER for place in list_project_folders(start)]
+    own = [place for place in places if str(place.parent) == session_folder]
+    return next(filter(exists, places), (own or places)[0])
 
 
 def read_identity(folder: Path) -> str:

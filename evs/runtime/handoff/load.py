@@ -16,7 +16,12 @@ from evs.runtime.store import Store
 def load_handoff(
     store: Store, folder: Path, name: str | None = None, project: Path | None = None
 ) -> Session:
-    """A new session with the files' stack, plans and pins, and the boot text in its context."""
+    """A new session with the files' stack, plans and pins, and the boot text in its context.
+
+    `folder` holds the files, or is a project folder that has them in `.evs`.
+    """
+    if files.exists(folder / files.DEFAULT_FOLDER):
+        folder /= files.DEFAULT_FOLDER
     disk = files.read(folder)
     memory = disk.handoff.memory
     if len(memory.stack) > FRAME_MAX_DEPTH:
