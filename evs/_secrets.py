@@ -1,4 +1,4 @@
-"""Finding likely keys and tokens in text, offline, with Kingfisher's rules and a few of our own."""
+"""Detecting keys and tokens in text, offline, with Kingfisher's rules and a few of our own."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,6 @@ BATCH_MAX_TEXTS = 2000
 _COULD_HOLD_SECRET = re.compile(r"[^\s]{12}")
 # In JSON a line break is two characters, and its `n` would seem to be part of the next word.
 _NOT_TEXT = re.compile(rb"\\[nrt]|\x00")
-_LONG_WORD = re.compile(r"[!-~]{12,}")
 _BETWEEN_TEXTS = "\n" + "|\n" * 8
 
 
@@ -34,12 +33,12 @@ class Secret(Struct, frozen=True):
 
 
 def find_secrets(text: str) -> list[Secret]:
-    """Each place that holds a likely secret, in order and without overlaps."""
+    """Return the detected secrets, in order and without overlaps."""
     return _locate(text, _scan(text))
 
 
 def mask_secrets(text: str) -> str:
-    """The text with `[secret: kind]` in place of each likely secret."""
+    """Replace each detected secret with `[secret: kind]`."""
     return _mask(text, _scan(text))
 
 
@@ -98,11 +97,3 @@ def _mask(text: str, rules: dict[str, str]) -> str:
         pieces += [text[done : secret.start], secret.mask]
         done = secret.end
     return "".join([*pieces, text[done:]])
-
-
-def beginning(text: str, max_chars: int) -> str:
-    """The start of a text, not cut inside a long ASCII word: half a key would fit no rule."""
-    if len(text) <= max_chars or text[max_chars].isspace():
-        return text[:max_chars]
-    last = _LONG_WORD.match(text[:max_chars][::-1])
-    return text[: max_chars - last.end()] if last else text[:max_chars]

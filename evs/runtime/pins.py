@@ -4,10 +4,12 @@ A project's pins live in the project's stream. A session repeats them in its own
 needs no other stream, and follows the project at each push and request.
 """
 
+import os
 from collections.abc import Collection, Iterable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from evs._project import find_project_root
 from evs.errors import NotFound
 from evs.eventstore.bodies import Remark
 from evs.eventstore.events import Pinned, PinScope, Unpinned
@@ -20,6 +22,8 @@ from evs.projections.state import Frame
 from evs.runtime.arguments import check_text
 from evs.runtime.markup import quote_tag
 from evs.runtime.writer import Batch, Writer
+
+_ROOT_ID_OFFSET = 1_000_000
 
 
 class Pin(Struct, frozen=True):
@@ -48,27 +52,39 @@ class ProjectPins(Struct, frozen=True):
 
 
 class ProjectStream:
-    """A folder's own stream. It is begun by the first write."""
+    """The pins of the project that holds a folder. Its stream is begun by the first write.
+
+    A folder below the root has pins of its own if they were made before it was part of the project.
+    They go on holding there under their ids, so there the root's are numbered from a million.
+    """
 
     def __init__(self, log: Log, folder: str) -> None:
         self.folder = folder
         self._log = log
-        self._name = project_name(folder)
+        # A relative folder is from another system's log, and says nothing about this one's.
+        self._root = find_project_root(folder) if os.path.isabs(folder) else folder
+        self._name = project_name(self._root)
         self._writer: Writer | None = None
+        self._local: Writer | None = None
+        own = project_name(folder)
+        stream = log.find(own) if own != self._name else None
+        if stream and any(type(record.event) is Pinned for record in log.read(stream)):
+            self._local = Writer(log, stream)
+        self._offset = _ROOT_ID_OFFSET if self._local else 0
 
     @property
     def writer(self) -> Writer:
         if self._writer is None:
-            self._writer = Writer(self._log, self._log.project(self.folder))
+            self._writer = Writer(self._log, self._log.project(self._root))
         return self._writer
 
     def pins(self, sessions: Collection[str] = ()) -> ProjectPins:
-        """The project's pins, and those that it keeps for these sessions."""
+        """Return the project's pins, and those that it keeps for these sessions."""
+        local = _read_pins(self._local, sessions).pins if self._local else ()
         if self._writer is None and self._log.find(self._name) is None:
-            return ProjectPins()
-        with self.writer.reading() as history:
-            records = [r for r in history.state.pins.values() if _is_for(r, sessions)]
-            return ProjectPins(history.state.head, tuple(load_pins(history, records)))
+            return ProjectPins(self._offset, local)
+        root = _read_pins(self.writer, sessions)
+        return ProjectPins(self._offset + root.head, (*local, *map(self._renumber, root.pins)))
 
     def pin(self, text: str, origin: Origin = "person", session: str | None = None) -> Pin:
         """Pin a text for the project, or for one session that evs may not write to."""
@@ -83,10 +99,23 @@ class ProjectStream:
                 batch.add(Draft(event, Remark(text)))
 
         records = self.writer.write(decide)
-        return twins[0] if twins else Pin(f"p{records[0].seq}", text, event.scope, origin)
+        made = twins[0] if twins else Pin(f"p{records[0].seq}", text, event.scope, origin)
+        return self._renumber(made)
 
     def unpin(self, pin: Pin) -> None:
-        self.writer.append([Draft(Unpinned(pin.seq))])
+        if self._local and pin.seq < self._offset:
+            self._local.append([Draft(Unpinned(pin.seq))])
+        else:
+            self.writer.append([Draft(Unpinned(pin.seq - self._offset))])
+
+    def _renumber(self, pin: Pin) -> Pin:
+        return structs.replace(pin, id=f"p{pin.seq + self._offset}")
+
+
+def _read_pins(writer: Writer, sessions: Collection[str]) -> ProjectPins:
+    with writer.reading() as history:
+        records = [r for r in history.state.pins.values() if _is_for(r, sessions)]
+        return ProjectPins(history.state.head, tuple(load_pins(history, records)))
 
 
 def load_pins(history: History, records: list[Record]) -> list[Pin]:

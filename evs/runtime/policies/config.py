@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from evs._files import read_text
 from evs.errors import BadPolicy
 from evs.eventstore.limits import MIB
 from evs.runtime.policies.compaction.plan import Compact, Window
@@ -65,7 +66,7 @@ def load_policies(path: str | os.PathLike[str], make: Callable[..., T]) -> T:
     """`make` takes the arguments of `Policies`. Paths count from the file's own folder."""
     file = Path(path).expanduser()
     try:
-        parsed = tomllib.loads(builtin.read_text(file, MIB))
+        parsed = tomllib.loads(read_text(file, MIB))
         return make(**_read_settings(msgspec.convert(parsed, _PolicyFile), file.parent))
     except OSError as error:
         raise BadPolicy(f"Cannot read the policies in {file}: {error.strerror}.") from error

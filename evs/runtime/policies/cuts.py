@@ -54,12 +54,6 @@ def clip_message(message: Message, seq: int, tokens: int, count: Count) -> Messa
     return message.with_text(clip(text, tokens - MARKED_MIN_TOKENS // 4, count, seq))
 
 
-def line(text: str, chars: int) -> str:
-    """The text on one line of at most `chars`."""
-    words = " ".join(text[: chars * 8].split())
-    return words if len(words) <= chars else words[: chars - 1] + "…"
-
-
 def take_lines(texts: Iterable[str], tokens: int, count: Count) -> list[str]:
     """As many of the first texts as fit, one to a line."""
     taken = []

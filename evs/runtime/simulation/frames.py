@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from evs._text import shorten
 from evs.eventstore.bodies import Goal
 from evs.eventstore.events import ROOT
 from evs.projections.activity import Activity, fold_todos, parse_activity
-from evs.runtime.policies.cuts import line
 from evs.runtime.simulation.script import (
     Action,
     CallAction,
@@ -82,4 +82,4 @@ class _Framer:
 
 
 def _push(title: str) -> PushAction:
-    return PushAction(Goal(line(title, _TITLE_MAX_CHARS)))
+    return PushAction(Goal(shorten(title, _TITLE_MAX_CHARS)))

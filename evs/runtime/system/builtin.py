@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from evs._files import read_text as read_text
+from evs._files import read_text
 from evs._project import Folder
 from evs.eventstore.limits import MIB
 from evs.runtime.system.sources import REMOVED, UNAVAILABLE, Absent, Codec, Source

@@ -4,11 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from evs._text import shorten
 from evs.projections.context import load_items
 from evs.projections.history import History
 from evs.runtime.policies.compaction.plan import CompactionPlan
 from evs.runtime.policies.compaction.state import build_summary_state
-from evs.runtime.policies.cuts import line
 
 Fate = Literal["pinned", "head", "summarised", "tail", "dropped"]
 _TEXT_MAX_CHARS = 200
@@ -50,7 +50,7 @@ def preview_plan(history: History, frame: str, plan: CompactionPlan) -> PlanPrev
     rows = [
         PlanRow(
             item.seq, fates.get(item.seq, "dropped"), item.kind, item.origin, item.tokens,
-            plan.cuts.get(item.seq), line(item.text, _TEXT_MAX_CHARS),
+            plan.cuts.get(item.seq), shorten(item.text, _TEXT_MAX_CHARS),
         )
         for item in load_items(history, plan.view.entries())
     ]  # fmt: skip

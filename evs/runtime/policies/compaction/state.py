@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
+from evs._text import shorten
 from evs.eventstore.events import FramePopped, MessageAdded
 from evs.eventstore.messages import Message, Text
 from evs.eventstore.records import Record
@@ -16,7 +17,6 @@ from evs.projections.activity import parse_activity
 from evs.projections.history import History
 from evs.projections.state import Frame, State
 from evs.projections.view import Entry
-from evs.runtime.policies.cuts import line
 
 _PROVIDER = "evs"
 _QUOTE_MAX_CHARS = 1_000
@@ -139,7 +139,7 @@ def _add_summary(
         if untold:
             title = history.goal(history.frame(pop.frame)).title
             summary = history.any_body(pop).summary if pop.content else message.text
-            carried.notes.append(line(f"Frame {title!r}: {summary}", _QUOTE_MAX_CHARS))
+            carried.notes.append(shorten(f"Frame {title!r}: {summary}", _QUOTE_MAX_CHARS))
     else:  # another agent's summary
         carried.account = f"{carried.account}\n\n{message.text}".strip()
 
@@ -155,9 +155,9 @@ def _add_words(carried: SummaryState, added: MessageAdded, message: Message) -> 
     for text, heading in split_sentences(typed, code=False):
         kind, weight = classify(wording(text))
         if kind == "rule" or RULE_HEADING.search(heading.lower()):
-            rules.append(line(text, _QUOTE_MAX_CHARS))
+            rules.append(shorten(text, _QUOTE_MAX_CHARS))
             carried.rules[rules[-1]] = weight - pasted
-    whole = line(typed, _QUOTE_MAX_CHARS)
+    whole = shorten(typed, _QUOTE_MAX_CHARS)
     if whole and whole != " ".join(rules):
         carried.said.append(whole)
 
@@ -168,14 +168,14 @@ def _add_reply(
     words = " ".join(block.text for block in message.blocks if type(block) is Text)
     if untold and words.strip():
         carried.notes.append(
-            line(words, _NOTE_MAX_CHARS if message.tool_calls else _QUOTE_MAX_CHARS)
+            shorten(words, _NOTE_MAX_CHARS if message.tool_calls else _QUOTE_MAX_CHARS)
         )
     for call in message.tool_calls:
         done, result = parse_activity(call), results.get(call.id)
         failed = result is not None and result.added.error
         subject = done.command or " ".join(done.edits + done.reads) or call.input_text()
         outcome = f" ({'failed, ' if failed else ''}seq {result.seq})" if result else ""
-        carried.calls.append(line(f"{call.name} {subject}", _CALL_MAX_CHARS) + outcome)
+        carried.calls.append(shorten(f"{call.name} {subject}", _CALL_MAX_CHARS) + outcome)
         if failed:
             continue
         carried.edited += done.edits
@@ -188,7 +188,7 @@ def _add_reply(
 def _shorten_error(error: str) -> str:
     """An error's first and last lines: programs put the cause in one or the other."""
     lines = error.strip().splitlines() or [""]
-    ends = dict.fromkeys(line(text, _NOTE_MAX_CHARS // 2) for text in (lines[0], lines[-1]))
+    ends = dict.fromkeys(shorten(text, _NOTE_MAX_CHARS // 2) for text in (lines[0], lines[-1]))
     return " … ".join(ends)
 
 

@@ -4,11 +4,12 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from evs._text import shorten
 from evs.projections.context import ContextItem
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.policies.compaction.state import SummaryState, rank_by_weight
 from evs.runtime.policies.conversation import Conversation, Unanswered
-from evs.runtime.policies.cuts import MARKED_MIN_TOKENS, Count, clip, line
+from evs.runtime.policies.cuts import MARKED_MIN_TOKENS, Count, clip
 
 logger = logging.getLogger("evs")
 
@@ -127,8 +128,8 @@ def _inner_tokens(tokens: int, count: Count) -> int:
 
 def _build_sections(carried: SummaryState) -> list[_Section]:
     edited = set(carried.edited)
-    read = [line(path, _PATH_MAX_CHARS) for path in carried.files if path not in edited]
-    changed = [line(path, _PATH_MAX_CHARS) for path in carried.edited]
+    read = [shorten(path, _PATH_MAX_CHARS) for path in carried.files if path not in edited]
+    changed = [shorten(path, _PATH_MAX_CHARS) for path in carried.edited]
     return [
         _Section(
             "rules",
