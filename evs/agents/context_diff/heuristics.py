@@ -11,7 +11,7 @@ from evs.providers.formats import CONTENT, JOINED
 from evs.providers.requests import ParsedRequest
 
 PROMPT_MIN_CHARS = 120
-"""A harness's instruction to summarise is longer than this; a person's request seldom is."""
+"""An agent's instruction to summarise is longer than this; a user's request seldom is."""
 
 _SUMMARY = re.compile(
     r"\bsummary (?:of|below|so far)\b|(?:following|conversation|context|handoff) summary"
@@ -38,7 +38,7 @@ _ASKS_FOR_TITLE = re.compile(
 
 
 def is_injected_message(message: Message) -> bool:
-    """Whether a program, and no person, wrote this system or user message."""
+    """Whether a program, and no user, wrote this system or user message."""
     if message.role != "user":
         return message.role == "system"
     return bool(message.blocks) and all(map(_is_injected, message.blocks))
@@ -49,7 +49,7 @@ def _is_injected(block: Block) -> bool:
 
 
 def split_injected(sent: ParsedRequest) -> list[Message]:
-    """The messages, with reminders split from the person's words where one message holds both."""
+    """The messages, with reminders split from the user's words where one message holds both."""
     if sent.format != "anthropic":
         return sent.messages
     return [piece for message in sent.messages for piece in _pieces(message)]

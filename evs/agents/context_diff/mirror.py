@@ -8,17 +8,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from evs.agents.context_diff import heuristics
-from evs.agents.context_diff.diff import (
-    ContextMessage,
-    Shortening,
-    align_messages,
-    count_common,
-    draft_shortenings,
-    identity,
-    is_truncation,
-    only_lost_thinking,
-)
+from evs.agents.context_diff import diff, heuristics
+from evs.agents.context_diff.diff import ContextMessage, identity
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.events import ROOT, ContextCompacted, ContextRewritten, Kind
 from evs.eventstore.messages import Message, Origin, Thinking
@@ -39,7 +30,7 @@ class ContextMirror:
 
     frame: str = ROOT
     prompt_origin: Origin = "person"
-    """Who writes this frame's user messages. A subagent's come from its harness."""
+    """Who writes this frame's user messages. A subagent's come from the agent that runs it."""
     epoch: Epoch = field(default_factory=Epoch)
     held: list[ContextMessage] = field(default_factory=list)
     expected_summary: str | None = None
@@ -81,12 +72,12 @@ class ContextMirror:
     ) -> None:
         """Write the events after which the frame's context is `messages`."""
         identities = identities or [identity(message) for message in messages]
-        keep = count_common([held.identity for held in self.held], identities)
+        keep = diff.count_common([held.identity for held in self.held], identities)
         if keep == len(self.held):
             self.append(add, messages[keep:])
             return
         old, new = self.held[keep:], messages[keep:]
-        sources = align_messages(old, new, identities[keep:])
+        sources = diff.align_messages(old, new, identities[keep:])
         self._shorten(add, old, new, sources)
         self._arrange(add, keep, old, new, sources)
 
@@ -125,12 +116,14 @@ class ContextMirror:
                 continue
             before = old[source]
             mask = before.original.with_text(message.text)
-            masked = identity(mask) == said and not is_truncation(before.message.text, message.text)
-            trigger = "reasoning" if only_lost_thinking(before.message, message) else "limit"
-            changes.append(Shortening(before.seq, message, masked, trigger))
+            masked = identity(mask) == said and not diff.is_truncation(
+                before.message.text, message.text
+            )
+            trigger = "reasoning" if diff.only_lost_thinking(before.message, message) else "limit"
+            changes.append(diff.Shortening(before.seq, message, masked, trigger))
             shown = mask if masked else message
             old[source] = ContextMessage(before.seq, shown, said, before.original)
-        for draft in draft_shortenings(changes, "unknown", self.frame):
+        for draft in diff.draft_shortenings(changes, "unknown", self.frame):
             add(draft)
 
     def _arrange(

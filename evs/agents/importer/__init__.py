@@ -1,1 +1,1 @@
-"""Importing logs: finding them, matching them against the store, and writing what is new."""
+"""Importing logs: `batch` runs the jobs that `discovery` finds, and `session` stores each one."""

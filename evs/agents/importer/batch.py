@@ -71,7 +71,7 @@ def _import(
             results.append(status)
             continue
         before = imports.get_fingerprint(log, job.source.origin)
-        if before is None or before.value != job.stamp:
+        if before is None or before.value != job.fingerprint:
             waiting[len(results)] = job
         session = before.session if before else None
         results.append(Imported(job.source.origin, "unchanged", session, job.reader.name))

@@ -30,7 +30,7 @@ class ImportJob:
 
     reader: Reader
     source: Source
-    stamp: str
+    fingerprint: str
     size: int
 
 
@@ -65,7 +65,7 @@ def job_for_bytes(data: bytes, name: str, origin: str) -> ImportJob:
 
 
 class SessionFinder:
-    """Gives each session once, however many of its files are named."""
+    """Yields each session once, however many of its files are named."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -133,7 +133,7 @@ class SessionFinder:
         if before and (reader := registry.find_reader(before.reader)):
             sources = iter(reader.sources(path))
             first = next(sources, None)
-            if first and job_for(reader, first).stamp == before.value:
+            if first and job_for(reader, first).fingerprint == before.value:
                 return reader, chain([first], sources)
         return None
 

@@ -1,22 +1,29 @@
 """Importing one session: read its files, write what is new, and keep the files."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from evs.agents.importer.discovery import ImportJob
 from evs.agents.importer.erased import erase_again
-from evs.agents.importer.increment import find_new_drafts
 from evs.agents.readers.base import Files, Reader, Source
 from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
 from evs.errors import DamagedStore, EvsError, LimitExceeded, UnreadableLog
-from evs.eventstore import imports
+from evs.eventstore import content, imports
+from evs.eventstore import events as ev
 from evs.eventstore.limits import FILE_MAX_BYTES, FRAME_MAX_DEPTH, MIB
 from evs.eventstore.log import Log, is_name, prepare_bodies
-from evs.eventstore.records import Record, Stream
+from evs.eventstore.records import Draft, Record, Stream
 from evs.eventstore.source_text import to_utf8
 from evs.projections.state import State
+
+PAGE_EVENTS = 2000
+
+# Where these stand among a frame's events changes no context.
+_UNORDERED = (ev.FramePopped, ev.UsageReported, ev.RecordKept, ev.SessionDescribed)
 
 ImportStatus = Literal[
     "new", "grown", "superseded", "unchanged", "live", "deleted", "skipped", "failed"
@@ -37,7 +44,7 @@ class Imported:
     problems: list[str] = field(default_factory=list)
     """Broken records, by file and line. They are kept, and the rest is imported."""
     notices: list[str] = field(default_factory=list)
-    """What is not broken, but gives no event yet or was read by a guess."""
+    """What is not broken, but yields no event yet or was read by a guess."""
     unknown: Counter[str] = field(default_factory=Counter)
     """Kept records of types that the reader does not know."""
 
@@ -50,22 +57,15 @@ def import_session(log: Log, job: ImportJob) -> Imported:
         raise LimitExceeded("it does not fit in memory. Free some, or split the file.") from None
     session = transcript.session
     # Most sessions are new, and then everything can be compressed before the lock is taken.
+    prepare_chunks = partial(imports.prepare_chunks, session, imports.StoredFiles())
     is_new = log.find(session) is None
-    rows = (
-        imports.prepare_chunks(session, imports.StoredFiles(), files.main, files.data)
-        if is_new
-        else []
-    )
+    rows = prepare_chunks(files.main, files.data) if is_new else []
     bodies = prepare_bodies(transcript.drafts, transcript.writer) if is_new else None
     with log.locked(session):
         stream = log.find(session)
         if log.erasures() and (erased := erase_again(log, files, transcript)):
             files, bodies = erased, None
-            rows = (
-                []
-                if stream
-                else imports.prepare_chunks(session, imports.StoredFiles(), files.main, files.data)
-            )
+            rows = [] if stream else prepare_chunks(files.main, files.data)
         status: ImportStatus
         if stream is None:
             log.start(session, transcript.drafts, writer=transcript.writer, bodies=bodies)
@@ -76,7 +76,7 @@ def import_session(log: Log, job: ImportJob) -> Imported:
         else:
             status, added = _update(log, stream, job.reader, files, transcript)
         imports.put_fingerprint(
-            log, job.source.origin, imports.Fingerprint(job.stamp, job.reader.name, session)
+            log, job.source.origin, imports.Fingerprint(job.fingerprint, job.reader.name, session)
         )
     result = Imported(job.source.origin, status, session, job.reader.name, added)
     return replace(
@@ -94,7 +94,7 @@ def _update(
     status: ImportStatus = "live"
     added = 0
     if stream.writer != "plugin":
-        new = find_new_drafts(log, stream, transcript.drafts)
+        new = _find_new_drafts(log, stream, transcript.drafts)
         same_files = all(kept.files.get(name) == data for name, data in files.data.items())
         if new == "shorter" and not (same_files and stream.writer == "import"):
             return "unchanged", 0
@@ -115,6 +115,65 @@ def _update(
             log, imports.prepare_chunks(stream.session, kept, files.main, files.data)
         )
     return status, added
+
+
+def _find_new_drafts(
+    log: Log, stream: Stream, drafts: Sequence[Draft]
+) -> list[Draft] | Literal["shorter", "different"]:
+    """The drafts that the stream lacks, renumbered to follow its last event.
+
+    Otherwise the reading is `shorter`, a part of what is stored, or else `different`, when it
+    cannot be reached by appending.
+    """
+    records = log.read(stream)
+    keys = [None] * stream.base + log.source_keys(stream)
+    stored = {key or str(r.seq): r for key, r in zip(keys, records, strict=True)}
+
+    seqs = [0]  # where each draft is, or will be, in the stream
+    new: list[Draft] = []
+    known: list[tuple[Draft, Record]] = []
+    last_in_frame: dict[str, int] = {}
+    for draft in drafts:
+        record = stored.get(draft.key or "")
+        seq = record.seq if record else len(records) + len(new) + 1
+        seqs.append(seq)
+        event = draft.event.renumbered(seqs.__getitem__)
+        if _is_ordered(event):
+            if seq < last_in_frame.get(draft.frame, 0):
+                return "different"
+            last_in_frame[draft.frame] = seq
+        if record is None:
+            new.append(Draft(event, draft.body, draft.frame, draft.time, draft.key))
+        elif (event, draft.frame) == (record.event, record.frame):
+            known.append((draft, record))
+        else:
+            return "different"
+    if not _same_bodies(log, known):
+        return "different"
+    if len(known) < len(records):
+        return "different" if new else "shorter"
+    return new
+
+
+def _is_ordered(event: ev.Event) -> bool:
+    if isinstance(event, ev.ModelCalled):
+        return event.purpose == "turn"
+    return not isinstance(event, _UNORDERED)
+
+
+def _same_bodies(log: Log, pairs: Sequence[tuple[Draft, Record]]) -> bool:
+    for start in range(0, len(pairs), PAGE_EVENTS):
+        page = pairs[start : start + PAGE_EVENTS]
+        stored = log.contents([record.content for _, record in page])
+        for (draft, record), data in zip(page, stored, strict=True):
+            if isinstance(draft.event, ev.RecordKept):
+                continue  # it names its file, which may have been renamed
+            if draft.body is None or record.content is None:
+                if draft.body is not None or record.content is not None:
+                    return False
+            elif not content.is_same_body(data, draft.body):
+                return False
+    return True
 
 
 def _restore_missing_files(reader: Reader, files: Files, kept: imports.StoredFiles) -> Files:

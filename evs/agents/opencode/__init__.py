@@ -1,1 +1,1 @@
-"""The OpenCode plugin: `plugin.js`, the process that it talks to, and their installation."""
+"""The OpenCode plugin: `plugin.js` calls `sidecar`; `intake` records, and `outgoing` renders."""

@@ -1,6 +1,7 @@
 """One reader per log format. A reader turns records into events and has no database access.
 
-The names here are what another package needs to add a reader.
+`registry` lists the readers. They share `files` (JSON records), `fields` (checked values) and
+`frame_writer`. The names here are what another package needs to add a reader.
 """
 
 from evs.agents.readers.base import Files, Reader, Sample, Source

@@ -98,8 +98,8 @@ def attachment(url: str, media_type: str = "", filename: str = "") -> Image | Do
     return Document(kind, data, address, name=filename or None)
 
 
-def opens_with(sample: Sample, keys: set[str], telltale: re.Pattern[bytes]) -> bool:
-    """Whether the first object has these keys or, if the sample cuts it short, a telltale."""
+def opens_with(sample: Sample, keys: set[str], signature: re.Pattern[bytes]) -> bool:
+    """Whether the first object has these keys or, if the sample cuts it short, a signature."""
     if sample.records:
         return keys <= sample.records[0].keys()
-    return sample.text.lstrip().startswith(b"{") and telltale.search(sample.text) is not None
+    return sample.text.lstrip().startswith(b"{") and signature.search(sample.text) is not None

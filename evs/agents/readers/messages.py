@@ -50,7 +50,7 @@ class MessageList(Reader):
 
     def read(self, files: Files) -> Transcript:
         transcript, text = Transcript(), files.text()
-        start = transcript.add("start", SessionStarted(self.name), SessionInfo())
+        transcript.start(self.name, info=SessionInfo())
         holder: Json = {}
         if reading.LIST_START.match(text):
             items = list(enumerate(reading.parse_document(text), 1))
@@ -73,7 +73,7 @@ class MessageList(Reader):
             str(holder.get("trajectory_format")).startswith("mini-swe")
             or conversation.runs_commands
         ):
-            transcript.drafts[start - 1].event = SessionStarted("mini-swe-agent")
+            transcript.drafts[0].event = SessionStarted("mini-swe-agent")
         return transcript
 
 

@@ -14,7 +14,7 @@ from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.transcript import Transcript, parse_time
 from evs.eventstore import messages as m
 from evs.eventstore.bodies import CallInfo, SessionInfo
-from evs.eventstore.events import ContextCompacted, ModelCalled, SessionStarted, UsageReported
+from evs.eventstore.events import ContextCompacted, ModelCalled, UsageReported
 from evs.eventstore.records import Draft, draft_truncation
 
 _BOOKKEEPING = frozenset({"custom", "label", "model_change", "session", "thinking_level_change"})
@@ -36,7 +36,7 @@ class Pi(Reader):
 
     def read(self, files: Files) -> Transcript:
         transcript = Transcript()
-        transcript.add("start", SessionStarted(self.name))
+        transcript.start(self.name)
         session = _PiParser(transcript)
         records = transcript.records(files.main, files.text())
         transcript.read_records(files.main, records, session.read)
@@ -121,9 +121,8 @@ class _PiParser:
         if source:
             self.forked_us = parse_time(header.get("timestamp")) or 0
             source = source.removesuffix(".jsonl").rpartition("_")[2]
-        start = self.transcript.drafts[0]
-        start.body = SessionInfo(optional_text(header.get("cwd")), continues=source)
-        start.time = self.transcript.time
+        info = SessionInfo(optional_text(header.get("cwd")), continues=source)
+        self.transcript.start(Pi.name, info=info)
 
     def _entry(self, record: JsonRecord) -> str | None:
         match kind := record.get("type"):
@@ -163,10 +162,10 @@ class _PiParser:
         return None
 
     def _say(self, message: m.Message, **details: Any) -> None:
-        self._answer_the_rest()
+        self._answer_open_calls()
         self.tip.said.append(self.writer.add_message(message, **details))
 
-    def _answer_the_rest(self) -> None:
+    def _answer_open_calls(self) -> None:
         """Before anything else is sent, pi gives each unanswered call a stand-in result."""
         tip = self.tip
         for call in tip.unanswered:
@@ -183,7 +182,7 @@ class _PiParser:
         counts = [
             fields.count(usage.get(n)) for n in ("input", "cacheRead", "cacheWrite", "output")
         ]
-        self._answer_the_rest()
+        self._answer_open_calls()
         response = optional_text(message.get("responseId"))
         time = self.transcript.time
         called = ModelCalled(
@@ -268,7 +267,7 @@ def _block(block: dict[str, Any]) -> m.Block:
 
 
 def _shell_text(run: dict[str, Any]) -> str:
-    """A command that the person ran, laid out as pi sends it."""
+    """A command that the user ran, laid out as pi sends it."""
     output = f"```\n{run['output']}\n```" if run.get("output") else "(no output)"
     parts = [f"Ran `{run['command']}`\n{output}"]
     if run.get("cancelled"):

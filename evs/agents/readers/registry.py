@@ -14,11 +14,11 @@ _AGENTS = {
     "evs": "portable:Portable",
     "claude-code": "claude_code.reader:ClaudeCode",
     "pi": "pi:Pi",
-    "codex": "codex:Codex",
+    "codex": "codex.reader:Codex",
     "opencode": "opencode.reader:OpenCode",
-    "gemini": "gemini:Gemini",
-    "openhands": "openhands:OpenHands",
-    "atif": "atif:Atif",
+    "gemini": "gemini.reader:Gemini",
+    "openhands": "openhands.reader:OpenHands",
+    "atif": "atif.reader:Atif",
     "stack": "stack:Stack",
 }
 # These accept much, so they are asked last.

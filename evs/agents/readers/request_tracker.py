@@ -14,16 +14,8 @@ from evs.agents.context_diff import heuristics
 from evs.agents.context_diff.diff import identity
 from evs.agents.context_diff.mirror import AddDraft, ContextMirror
 from evs.agents.readers.fields import call_key, optional_text, title_from
+from evs.eventstore import events as ev
 from evs.eventstore.bodies import Epoch, Goal, Outcome, SessionInfo
-from evs.eventstore.events import (
-    ROOT,
-    FramePopped,
-    FramePushed,
-    ModelCalled,
-    Purpose,
-    Scope,
-    SessionDescribed,
-)
 from evs.eventstore.messages import Message, Text
 from evs.eventstore.records import Draft
 from evs.projections.history import History
@@ -80,14 +72,14 @@ class RequestTracker:
         """A tracker that carries on a stored session."""
         tracker, state = cls(), history.state
         tracker._frames = len(state.frames) - 1
-        names = [name for name in state.turns if name != ROOT][-THREADS_MAX:]
-        for name in (ROOT, *names):
+        names = [name for name in state.turns if name != ev.ROOT][-THREADS_MAX:]
+        for name in (ev.ROOT, *names):
             frame, turns = state.frames[name], state.turns[name]
             thread = _Thread(ContextMirror.of(history, frame), calls=len(turns))
             thread.response = turns[-1].event.response if turns else None
             if turns and frame.view is not turns[-1].view:
                 thread.reply = thread.mirror.messages[turns[-1].view.length :]
-            if name == ROOT:
+            if name == ev.ROOT:
                 tracker._main = tracker._latest = thread
                 continue
             thread.parent = tracker._main
@@ -113,7 +105,7 @@ class RequestTracker:
         self._latest = thread = thread or self._unmatched(add, sent.epoch, messages)
         self._pop_children(add, thread, messages)
         if thread is self._main and not thread.calls and (prompt := _prompt(messages)):
-            add(Draft(SessionDescribed(), SessionInfo(title=title_from(prompt))))
+            add(Draft(ev.SessionDescribed(), SessionInfo(title=title_from(prompt))))
         thread.mirror.update(add, messages, identities)
         self._call(add, exchange, thread.mirror, "turn", held)
         thread.calls += 1
@@ -144,7 +136,7 @@ class RequestTracker:
         for thread in self._threads():
             shared = [roles[h.identity] for h in thread.mirror.held if h.identity in roles]
             alike = _alike(thread.mirror.epoch, epoch)
-            # A title call repeats the person's words too, but nothing of the model's.
+            # A title call repeats the user's words too, but nothing of the model's.
             if shared and (alike or answered) and (len(shared), alike) > most:
                 best, most = thread, (len(shared), alike)
         return best
@@ -175,7 +167,7 @@ class RequestTracker:
         callers = (t for t in self._threads() if _call_with(prompt, t.reply or ()))
         parent = next(callers, self._main)
         frame = self._frame("agent")
-        pushed = FramePushed(parent.mirror.frame, "isolated", parallel=True, own_system=True)
+        pushed = ev.FramePushed(parent.mirror.frame, "isolated", parallel=True, own_system=True)
         add(Draft(pushed, Goal(title_from(prompt) or "Subagent", brief=prompt), frame))
         thread = _Thread(ContextMirror(frame, "harness"), parent, prompt)
         parent.children.append(thread)
@@ -194,14 +186,14 @@ class RequestTracker:
             else:
                 ending = [m for m in child.reply if any(type(b) is Text for b in m.blocks)]
             summary = ending[-1].text if ending else ""
-            add(Draft(FramePopped(), Outcome(summary), child.mirror.frame))
+            add(Draft(ev.FramePopped(), Outcome(summary), child.mirror.frame))
             thread.children.remove(child)
 
     def _side_call(
         self,
         add: AddDraft,
         exchange: Exchange,
-        purpose: Purpose,
+        purpose: ev.Purpose,
         thread: _Thread | None,
         messages: list[Message],
     ) -> None:
@@ -213,19 +205,26 @@ class RequestTracker:
             # What the conversation gained since its last turn is what the summary stands for too.
             owner.update(add, messages[:-1])
             mirror.held = list(owner.held)
-        scope: Scope = "inherit" if inherits else "isolated"
-        pushed = FramePushed(owner.frame, scope, parallel=True, own_system=True)
+        scope: ev.Scope = "inherit" if inherits else "isolated"
+        pushed = ev.FramePushed(owner.frame, scope, parallel=True, own_system=True)
         add(Draft(pushed, Goal(_SIDE_TITLES[purpose]), mirror.frame))
         mirror.update(add, messages)
         self._call(add, exchange, mirror, purpose, 0)
         reply = "\n".join(m.text for m in exchange.response.messages) if exchange.response else ""
         failed = exchange.response is None and bool(exchange.note)
-        add(Draft(FramePopped("failed" if failed else "completed"), Outcome(reply), mirror.frame))
+        add(
+            Draft(ev.FramePopped("failed" if failed else "completed"), Outcome(reply), mirror.frame)
+        )
         if purpose == "summary" and not failed:
             owner.expected_summary = reply
 
     def _call(
-        self, add: AddDraft, exchange: Exchange, mirror: ContextMirror, purpose: Purpose, held: int
+        self,
+        add: AddDraft,
+        exchange: Exchange,
+        mirror: ContextMirror,
+        purpose: ev.Purpose,
+        held: int,
     ) -> None:
         sent, response = exchange.sent, exchange.response
         mirror.open_with(add, sent.epoch)
@@ -235,7 +234,7 @@ class RequestTracker:
         name = response.id if response else None
         model = (response and response.model) or optional_text(sent.body.get("model"))
         usage = response.usage if response else None
-        called = ModelCalled(
+        called = ev.ModelCalled(
             model,
             purpose,
             format=sent.format,

@@ -12,7 +12,6 @@ from evs.agents.readers.request_tracker import Exchange, RequestTracker
 from evs.agents.readers.transcript import Transcript, parse_time
 from evs.eventstore import codec
 from evs.eventstore.bodies import SessionInfo
-from evs.eventstore.events import SessionStarted
 from evs.providers.formats import Format, Json
 from evs.providers.parser import Response, parse_response
 from evs.providers.requests import detect_path_format, is_request, parse_request
@@ -36,7 +35,7 @@ class Requests(Reader):
 
     def read(self, files: Files) -> Transcript:
         transcript, tracker = Transcript(), RequestTracker()
-        transcript.add("start", SessionStarted(self.name), SessionInfo())
+        transcript.start(self.name, info=SessionInfo())
         count, text = 0, files.text()
         copied, seen, copies = _lines_given_twice(text), set(), 0
         for line, record in transcript.records(files.main, text):

@@ -21,7 +21,7 @@ from evs.eventstore.bodies import Goal, Outcome, Remark, SessionInfo
 from evs.eventstore.limits import FRAME_MAX_DEPTH
 from evs.eventstore.messages import Message
 
-_TELLTALE = re.compile(rb'"(rootFrameIDs|successCriteriaCompacted)"\s*:')
+_SIGNATURE = re.compile(rb'"(rootFrameIDs|successCriteriaCompacted)"\s*:')
 _ENDINGS: dict[str, ev.Ending] = {
     "completed": "completed",
     "failed": "failed",
@@ -46,7 +46,7 @@ class Stack(Reader):
     name = "stack"
 
     def detect(self, sample: Sample) -> bool:
-        return fields.opens_with(sample, {"frames", "rootFrameIDs"}, _TELLTALE)
+        return fields.opens_with(sample, {"frames", "rootFrameIDs"}, _SIGNATURE)
 
     def locate(self, home: Path, environ: Mapping[str, str], folder: Path | None) -> Iterable[Path]:
         return (folder or Path.cwd()).glob(".opencode/stack/state.json")
@@ -54,7 +54,7 @@ class Stack(Reader):
     def read(self, files: Files) -> Transcript:
         state = parse_document(files.text())
         transcript = Transcript(unit="frame")
-        transcript.add("start", ev.SessionStarted("stack"), SessionInfo())
+        transcript.start("stack", info=SessionInfo())
         frames = {}
         for number, (key, record) in enumerate(sorted(fields.mapping(state["frames"]).items()), 1):
             with transcript.reading(files.main, number, record):

@@ -10,8 +10,8 @@ from typing import Any
 from evs.agents.readers import files
 from evs.errors import MalformedMessage
 from evs.eventstore import codec
-from evs.eventstore.bodies import Body, Goal, SourceRecord
-from evs.eventstore.events import ROOT, Event, FramePushed, RecordKept
+from evs.eventstore.bodies import Body, Goal, SessionInfo, SourceRecord
+from evs.eventstore.events import ROOT, Event, FramePushed, RecordKept, SessionStarted
 from evs.eventstore.log import TIME_END_US
 from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, Record, WriterKind, draft_message
@@ -59,7 +59,7 @@ class Transcript:
         self.problems: list[str] = []
         """Broken records, each named by file and line."""
         self.notices: list[str] = []
-        """What is not broken, but gives no event yet."""
+        """What is not broken, but yields no event yet or was read by a guess."""
         self.unknown: Counter[str] = Counter()
         """How many records of each unknown type were kept."""
         self._uses: dict[str, int] = {}
@@ -68,6 +68,13 @@ class Transcript:
     def at(self, value: object) -> None:
         """Set the time from a record. A record without one keeps the time of the one before."""
         self.time = parse_time(value) or self.time
+
+    def start(
+        self, agent: str, version: str | None = None, info: SessionInfo | None = None
+    ) -> None:
+        """Add the first event. Call it again to replace that, once the log's header is read."""
+        self._uses.setdefault("start", 1)
+        self.drafts[:1] = [Draft(SessionStarted(agent, version), info, ROOT, self.time, "start")]
 
     def put(self, key: str, draft: Draft) -> int:
         if not key.isascii() or len(key) > 100 or not key.isprintable():

@@ -1,1 +1,1 @@
-"""Recording an agent from the requests that it sends, live or from a file."""
+"""Recording a live agent: `client` captures an SDK's requests, and `recorder` writes them."""

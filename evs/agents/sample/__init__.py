@@ -1,6 +1,6 @@
 """A made-up Claude Code session, for the demo, the notebooks and the screenshots.
 
-No model and no person took part: the story is scripted here, the code in it is generated, and
+No model and no user took part: the story is scripted here, the code in it is generated, and
 the usage is worked out from the text. Its title says so.
 
     python -m evs.agents.sample DIR

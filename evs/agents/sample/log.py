@@ -1,4 +1,4 @@
-"""The stagecraft of the made-up sample: Claude Code's records, a prompt cache and filler code."""
+"""Writing the made-up sample as Claude Code's records, with cache usage and filler code."""
 
 import json
 import uuid

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evs.agents.readers.codex import Codex
+from evs.agents.readers.codex.reader import Codex
 from evs.projections.catalog import list_sessions
 from tests.support.imports import imported, items, reductions, texts, write_lines
 

@@ -1,5 +1,1 @@
-"""Trajectories in ATIF, an exchange format for agents' runs."""
-
-from evs.agents.readers.atif.reader import Atif
-
-__all__ = ["Atif"]
+"""Trajectories in ATIF, an exchange format: `reader` follows runs, `steps` converts their steps."""

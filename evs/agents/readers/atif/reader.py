@@ -11,15 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from evs.agents.readers import fields
-from evs.agents.readers.atif.steps import (
-    boundary_of,
-    content_of,
-    count_copied_steps,
-    messages_of,
-    results_of,
-    tool_of,
-    usage_of,
-)
+from evs.agents.readers.atif import steps
 from evs.agents.readers.base import Files, Reader, Sample, Source
 from evs.agents.readers.fields import count, mapping, optional_text, sequence
 from evs.agents.readers.files import JsonRecord, parse_document
@@ -32,7 +24,7 @@ from evs.eventstore.messages import Message, Text
 from evs.eventstore.records import Draft, draft_epoch
 from evs.eventstore.source_text import to_utf8
 
-_TELLTALE = re.compile(rb'"schema_version"\s*:\s*"ATIF|"step_id"\s*:')
+_SIGNATURE = re.compile(rb'"schema_version"\s*:\s*"ATIF|"step_id"\s*:')
 _REFERENCE = re.compile(rb'"(trajectory_path|continued_trajectory_ref)"\s*:\s*"([^"\\]{1,255})"')
 
 
@@ -40,7 +32,7 @@ class Atif(Reader):
     name = "atif"
 
     def detect(self, sample: Sample) -> bool:
-        return fields.opens_with(sample, {"schema_version", "steps"}, _TELLTALE) and all(
+        return fields.opens_with(sample, {"schema_version", "steps"}, _SIGNATURE) and all(
             record["schema_version"].startswith("ATIF") for record in sample.records[:1]
         )
 
@@ -67,7 +59,7 @@ class Atif(Reader):
         version = " ".join(
             filter(None, (optional_text(agent.get("name")), optional_text(agent.get("version"))))
         )
-        transcript.add("start", ev.SessionStarted("atif", version or None), SessionInfo())
+        transcript.start(self.name, version or None, SessionInfo())
         _Run(
             files, files.main, trajectory, FrameWriter(transcript, by_id=True), {files.main}
         ).read()
@@ -150,9 +142,9 @@ class _Run:
 
     def read(self) -> None:
         opening = self._epoch()
-        copied = count_copied_steps(self.steps)
+        copied = steps.count_copied_steps(self.steps)
         if copied > opening:
-            self._hand_over("copied", self.trajectory, self.file, opening, staged=False)
+            self._add_copied_steps("copied", self.trajectory, self.file, opening, staged=False)
         for number, step in enumerate(self.steps, 1):
             if number > max(opening, copied) and number != self.absorbed:
                 with self.transcript.reading(self.file, number, step):
@@ -167,18 +159,18 @@ class _Run:
         for step in self.steps:
             match step:
                 case {"source": "system", "message": str(text)} if not (
-                    step.get("observation") or boundary_of(step)
+                    step.get("observation") or steps.boundary_of(step)
                 ):
                     system.append(text)
                 case _:
                     break
         with self.transcript.reading(self.file, 0, self.agent):
-            tools = [tool_of(tool) for tool in sequence(self.agent.get("tool_definitions"))]
+            tools = [steps.tool_of(tool) for tool in sequence(self.agent.get("tool_definitions"))]
         if system or tools:
             self.writer.change(draft_epoch(Epoch(tuple(system), tuple(tools))), key="epoch")
         return len(system)
 
-    def _hand_over(
+    def _add_copied_steps(
         self, key: str, trajectory: JsonRecord, file: str, skip: int = 0, *, staged: bool
     ) -> tuple[list[int], int | None]:
         """Add a run's copied steps. Returns their seqs, and that of the summary among them.
@@ -188,10 +180,10 @@ class _Run:
         """
         messages = []
         for number, step in enumerate(
-            trajectory["steps"][: count_copied_steps(trajectory["steps"])], 1
+            trajectory["steps"][: steps.count_copied_steps(trajectory["steps"])], 1
         ):
             with self.transcript.reading(file, number, step):
-                messages += messages_of(step) if number > skip else []
+                messages += steps.messages_of(step) if number > skip else []
         prompts = [index for index, (_, origin) in enumerate(messages) if origin == "person"]
         continued = staged or mapping(self.agent.get("extra")).get("continuation_index")
         later = prompts[1:] if continued else []
@@ -208,10 +200,10 @@ class _Run:
         if step["source"] not in ("system", "user", "agent"):
             self.transcript.keep_unknown(self.file, number, step, f"source {step['source']}")
             return
-        if boundary_of(step) == "replace":
+        if steps.boundary_of(step) == "replace":
             self._compact(number, step)
             return
-        messages = messages_of(step)
+        messages = steps.messages_of(step)
         if step["source"] == "agent" and step.get("llm_call_count") != 0:
             self._call(number, step)
         names = {call.id: call.name for message, _ in messages for call in message.tool_calls}
@@ -230,18 +222,20 @@ class _Run:
         key = f"atif:{fields.hash_values(self.identity, number)}"
         calls = count(step.get("llm_call_count"))
         note = f"The step sums up {calls} calls." if calls > 1 else ""
-        usage = usage_of(mapping(step.get("metrics")))
+        usage = steps.usage_of(mapping(step.get("metrics")))
         self.writer.add_call(
             ev.ModelCalled(model, self.purpose, key=key), usage, note, key=str(number)
         )
 
     def _compact(self, number: int, step: JsonRecord) -> None:
         key, following = f"{number}:compact", self.steps[number : number + 1]
-        content = tuple(part for r in results_of(step) for part in content_of(r.get("content")))
+        content = tuple(
+            part for r in steps.results_of(step) for part in steps.content_of(r.get("content"))
+        )
         self._children(step, "summary")
         match following:
             case [{"source": "user", "message": said}] if not content:
-                content, self.absorbed = content_of(said), number + 1
+                content, self.absorbed = steps.content_of(said), number + 1
         items: list[int] = []
         summary = None
         if content:
@@ -252,7 +246,7 @@ class _Run:
         elif not following and (
             found := self._file(self.trajectory.get("continued_trajectory_ref"))
         ):
-            items, summary = self._hand_over(key, found[1], found[0], staged=True)
+            items, summary = self._add_copied_steps(key, found[1], found[0], staged=True)
         self.writer.change(
             Draft(ev.ContextCompacted(tuple(items), "auto", summary, opaque=not items)), key=key
         )
@@ -268,7 +262,7 @@ class _Run:
         return None
 
     def _children(self, step: JsonRecord, purpose: ev.Purpose) -> None:
-        for result in results_of(step):
+        for result in steps.results_of(step):
             for reference in sequence(result.get("subagent_trajectory_ref")):
                 self._child(reference, optional_text(result.get("source_call_id")), purpose)
 

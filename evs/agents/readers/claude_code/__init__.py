@@ -1,1 +1,1 @@
-"""Claude Code's session logs."""
+"""Claude Code's logs: `layout` finds the files, `session` reads them, `conversation` a thread."""

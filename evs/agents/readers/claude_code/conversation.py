@@ -144,7 +144,7 @@ class ClaudeThread:
             self._compact()
             position = self.here
         if message.get("model") == "<synthetic>":
-            if record.get("isApiErrorMessage"):  # shown to the person, but never sent
+            if record.get("isApiErrorMessage"):  # shown to the user, but never sent
                 self.writer.add_message(
                     parse_blocks("assistant", blocks), staged=True, origin="harness"
                 )

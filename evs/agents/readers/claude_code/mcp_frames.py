@@ -49,10 +49,8 @@ class McpFrames:
             self._stack.append(_OpenMcpFrame(frame, add(f"{frame}:push", pushed, goal, frame)))
             self._used.add(frame)
         elif tool == McpPop.NAME and (found := _POPPED.match(answer)) and self._stack:
-            frame, done = (
-                self._stack.pop().frame,
-                McpPop.salvage(given | {"status": found[1]}, summary=""),
-            )
+            frame = self._stack.pop().frame
+            done = McpPop.salvage(given | {"status": found[1]}, summary="")
             return add(f"{frame}:pop", FramePopped(done.status), done.outcome, frame)
         return None
 

@@ -119,7 +119,7 @@ def parse_attachment(record: JsonRecord) -> list[tuple[Origin, Blocks]] | None:
     data = record["attachment"]
     kind = data["type"]
     if kind == "queued_command":
-        # Its wrapper is left to the request records: the person wrote only the prompt.
+        # Its wrapper is left to the request records: the user wrote only the prompt.
         return list(split_by_origin(blocks_of(data["prompt"]), is_typed(data)))
     if "rendered" in record:
         return [("harness", [b]) for part in record["rendered"] for b in blocks_of(part["content"])]

@@ -57,7 +57,7 @@ class RequestRecords:
         self.blocks: dict[int, Blocks] = {}
         """Each message's blocks as the log has them, by `seq`."""
         self.queued: set[int] = set()
-        """The person's prompts that were sent in mid-turn."""
+        """The user's prompts that were sent in mid-turn."""
         self.epoch: str | None = None
         self._start = _RequestPrefix("", None, 0, EMPTY, matched=True)
         self._requests: dict[str, tuple[_RequestPrefix, str, dict[str, Any]]] = {}
@@ -214,7 +214,7 @@ class _Pool:
         if block.get("content") == _CLEARED and sent != logged:
             self.cleared.append(entry.seq)
             self.blocks[entry.seq] = logged = sent
-        # The person's words stay one event, even if a line break was added when they were merged.
+        # The user's words stay one event, even if a line break was added when they were merged.
         is_words = entry.added.origin in ("person", "summary") or entry.added.kind == "brief"
         same = [_identity(role, b) for b in sent] == [_identity(role, b) for b in logged]
         if sent == logged or (is_words and same):
@@ -231,7 +231,7 @@ class _Pool:
             self._add(role, block, fields)
             return
         text = block.get("text", "")
-        # A queued prompt is sent inside a reminder. The person's words keep their own event.
+        # A queued prompt is sent inside a reminder. The user's words keep their own event.
         for place in self._prompts:
             words = text_of(self.blocks[self.entries[place].seq])
             if place not in self._used and words and f"\n{words}\n" in text:

@@ -13,7 +13,7 @@ from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.bodies import SessionInfo
-from evs.eventstore.events import ROOT, SessionDescribed, SessionStarted
+from evs.eventstore.events import ROOT, SessionDescribed
 
 AGENT = "claude-code"
 
@@ -29,7 +29,7 @@ class ClaudeSession:
     def __init__(self, files: Files) -> None:
         self.files = files
         self.transcript = Transcript()
-        self.transcript.add("start", SessionStarted(AGENT))
+        self.transcript.start(AGENT)
         self._ids: dict[str, None] = {}
         self._orphan: str | None = None
         self._begun = self._logs_attachments = False
@@ -53,8 +53,8 @@ class ClaudeSession:
             if record["leafUuid"] in self.root.positions:
                 title = SessionInfo(title=record["summary"])
                 self.transcript.add("title", SessionDescribed(), title)
-        self.subagents.read_the_rest(self.root.writer)
-        self.shared.side_calls.write_the_rest({f: t.positions for f, t in self._threads.items()})
+        self.subagents.read_remaining(self.root.writer)
+        self.shared.side_calls.write_remaining({f: t.positions for f, t in self._threads.items()})
         self._name()
         return self.transcript
 
@@ -102,18 +102,16 @@ class ClaudeSession:
     def _begin(self, record: JsonRecord) -> None:
         self._begun = True
         self.transcript.at(record.get("timestamp"))
-        start = self.transcript.drafts[0]
-        start.event = SessionStarted(AGENT, optional_text(record.get("version")))
-        start.time = self.transcript.time
         if record.get("isSidechain"):
             self._orphan = optional_text(record.get("agentId"))
             self.root.writer.is_subagent = self._orphan is not None
         origin = record.get("forkedFrom")
-        start.body = SessionInfo(
+        info = SessionInfo(
             optional_text(record.get("cwd")),
             branch=optional_text(record.get("gitBranch")),
             continues=optional_text(origin.get("sessionId")) if isinstance(origin, dict) else None,
         )
+        self.transcript.start(AGENT, optional_text(record.get("version")), info)
 
     def _sidechain(self, record: JsonRecord) -> ClaudeThread:
         uuid = record["uuid"]

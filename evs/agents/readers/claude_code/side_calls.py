@@ -93,7 +93,7 @@ class SideCalls:
             if call.anchor in positions and call.time <= self.transcript.time:
                 self._write(call, frame, positions)
 
-    def write_the_rest(self, threads: Mapping[str, Positions]) -> None:
+    def write_remaining(self, threads: Mapping[str, Positions]) -> None:
         for call in list(self._waiting.values()):
             frame = next((name for name in threads if call.anchor in threads[name]), ROOT)
             self._write(call, frame, threads[frame])

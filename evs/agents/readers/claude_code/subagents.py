@@ -140,7 +140,7 @@ class Subagents:
         child = self.started.get(agent)
         return child.pop(summary, failed=not succeeded) if child else None
 
-    def read_the_rest(self, root: FrameWriter) -> None:
+    def read_remaining(self, root: FrameWriter) -> None:
         """Subagents that no call asked for, such as warm-ups and those of forked skills."""
         for file in list(self._unread.values()):
             parent = self.started.get(str(file.meta.get("parentAgentId")), root)

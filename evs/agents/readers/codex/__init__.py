@@ -1,5 +1,1 @@
-"""Codex's rollouts."""
-
-from evs.agents.readers.codex.reader import Codex
-
-__all__ = ["Codex"]
+"""Codex's rollouts: `layout` finds them; `rollout` reads them, with `items` and `calls`."""

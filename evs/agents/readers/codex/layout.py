@@ -33,10 +33,8 @@ class RolloutHeader:
         kind = source.get("subagent") if isinstance(source, dict) else None
         spawn = (kind.get("thread_spawn") or {}) if isinstance(kind, dict) else {}
         parent = optional_text(meta.get("parent_thread_id") or spawn.get("parent_thread_id"))
-        folder, forked_from = (
-            optional_text(meta.get("cwd")),
-            optional_text(meta.get("forked_from_id")),
-        )
+        folder = optional_text(meta.get("cwd"))
+        forked_from = optional_text(meta.get("forked_from_id"))
         return cls(str(meta["id"]), folder, parent, forked_from, bool(kind or parent))
 
     @property

@@ -17,7 +17,7 @@ from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
 from evs.eventstore import codec
 from evs.eventstore.bodies import Epoch, Goal, SessionInfo
-from evs.eventstore.events import ROOT, ContextCompacted, SessionStarted
+from evs.eventstore.events import ROOT, ContextCompacted
 from evs.eventstore.messages import Message, ToolCall
 from evs.eventstore.records import Draft, draft_epoch, draft_truncation
 from evs.providers.parser import parse_tools
@@ -51,7 +51,7 @@ class CodexSession:
             self._unread[header.thread] = name, header
 
     def read(self) -> Transcript:
-        self.transcript.add("start", SessionStarted(AGENT))
+        self.transcript.start(AGENT)
         root = Rollout(self, FrameWriter(self.transcript))
         root.read(self.files.main)
         for agent, (_, header) in list(self._unread.items()):
@@ -145,11 +145,9 @@ class Rollout:
         self.header, self.writer.is_subagent = header, header.is_subagent
         if self.writer.frame == ROOT:
             self.transcript.session = header.thread
-            start = self.transcript.drafts[0]
-            start.event = SessionStarted(AGENT, optional_text(meta.get("cli_version")))
             branch = optional_text((meta.get("git") or {}).get("branch"))
-            start.body = SessionInfo(header.folder, None, branch, header.forked_from)
-            start.time = self.transcript.time
+            info = SessionInfo(header.folder, None, branch, header.forked_from)
+            self.transcript.start(AGENT, optional_text(meta.get("cli_version")), info)
         given = meta.get("base_instructions")
         if system := optional_text(given.get("text") if isinstance(given, dict) else given):
             tools = parse_tools(meta.get("dynamic_tools") or [])

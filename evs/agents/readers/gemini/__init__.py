@@ -1,5 +1,1 @@
-"""Gemini CLI's chats: one JSON document in earlier versions, JSON Lines in later ones."""
-
-from evs.agents.readers.gemini.reader import Gemini
-
-__all__ = ["Gemini"]
+"""Gemini CLI's chats, in JSON or JSON Lines: `reader` finds them, and `chat` reads them."""

@@ -135,7 +135,7 @@ class GeminiThread:
                 else:
                     self._arrange(self.context[: self.starts.get(change.value, 0)], "rewind")
 
-    def adopt_the_rest(self) -> None:
+    def adopt_remaining(self) -> None:
         """Add the subagents that no call names: a call is logged only when it has returned."""
         for name in sorted(self.subagents):
             if name not in self.begun:

@@ -15,11 +15,11 @@ from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.gemini.chat import ChatFile, GeminiThread
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.bodies import SessionInfo
-from evs.eventstore.events import SessionDescribed, SessionStarted
+from evs.eventstore.events import SessionDescribed
 from evs.eventstore.source_text import to_utf8
 
 _PROJECT_FILE = ".project_root"
-_TELLTALE = re.compile(rb'"projectHash"\s*:|"type"\s*:\s*"gemini"')
+_SIGNATURE = re.compile(rb'"projectHash"\s*:|"type"\s*:\s*"gemini"')
 _SESSION_ID = re.compile(rb'"sessionId"\s*:\s*"([\w-]{1,128})"')
 _FILE_NAME = re.compile(r"session-\d{4}-\d\d-\d\dT\d\d-\d\d-([\w-]+)\.jsonl?")
 _ABSOLUTE_PATH = re.compile(rb"(?<![\w./])(?:/[\w.@+-]{1,100}){2,30}")
@@ -30,7 +30,7 @@ class Gemini(Reader):
     name = "gemini"
 
     def detect(self, sample: Sample) -> bool:
-        return fields.opens_with(sample, {"sessionId", "projectHash"}, _TELLTALE)
+        return fields.opens_with(sample, {"sessionId", "projectHash"}, _SIGNATURE)
 
     def locate(self, home: Path, environ: Mapping[str, str], folder: Path | None) -> Iterable[Path]:
         projects = Path(environ.get("GEMINI_CLI_HOME") or home, ".gemini", "tmp")
@@ -53,7 +53,7 @@ class Gemini(Reader):
 
     def read(self, files: Files) -> Transcript:
         transcript = Transcript()
-        transcript.add("start", SessionStarted("gemini"), SessionInfo())
+        transcript.start(self.name)
         main = ChatFile(transcript, files.main, files.text())
         others = [
             ChatFile(transcript, name, files.text(name))
@@ -62,7 +62,7 @@ class Gemini(Reader):
         started = main.header.get("startTime")
         transcript.session = fields.name(main.header.get("sessionId"), started)
         transcript.at(started)
-        transcript.drafts[0].time = transcript.time
+        transcript.start(self.name, info=SessionInfo())
         title = None if main.is_subagent else optional_text(main.header.get("summary"))
         for info in (SessionInfo(_folder(files, main)), SessionInfo(title=title)):
             if said := info.folder or info.title:
@@ -74,7 +74,7 @@ class Gemini(Reader):
         conversation = GeminiThread(writer, subagents, set())
         for chat in (main, *later):
             conversation.read(chat)
-        conversation.adopt_the_rest()
+        conversation.adopt_remaining()
         return transcript
 
 

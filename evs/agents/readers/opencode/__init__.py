@@ -1,1 +1,1 @@
-"""OpenCode: its database and its exports."""
+"""OpenCode's `database`, `storage` folder and `exports`, which `sessions` turns into events."""

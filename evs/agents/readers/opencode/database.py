@@ -6,7 +6,7 @@ and what the store keeps is each session in the form of `opencode export`.
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from evs.agents.readers.files import parse_document
-from evs.agents.readers.opencode.families import family_by_member
 from evs.errors import UnknownLogFormat, UnreadableLog
 from evs.eventstore import codec
 
@@ -106,7 +105,7 @@ def _sessions(path: Path, _version: object) -> dict[str, SessionRow]:
                 found[session].marks += marks
                 found[session].spills = (spills or "").splitlines()
     found = {session: listed for session, listed in found.items() if session in started}
-    for session, family in family_by_member({s: row.parent for s, row in found.items()}).items():
+    for session, family in group_families({s: row.parent for s, row in found.items()}).items():
         found[session].family = family
     return found
 
@@ -146,3 +145,18 @@ def with_ids(data: object, **ids: str) -> object:
         return {**parse_document(text), **ids}
     except (UnreadableLog, TypeError):
         return text.decode("utf-8", "replace")
+
+
+def group_families(parents: Mapping[str, str | None]) -> dict[str, list[str]]:
+    """Map each session to those imported with it: its root, then that root's descendants."""
+    children = defaultdict(list)
+    for session, parent in parents.items():
+        children[parent].append(session)
+    families: dict[str, list[str]] = {}
+    # Sessions that are their own ancestors come last, and the first of each loop is its root.
+    for root in sorted(parents, key=lambda session: parents[session] in parents):
+        family = [] if root in families else [root]
+        for member in family:
+            families[member] = family
+            family += [child for child in children[member] if child not in families]
+    return families

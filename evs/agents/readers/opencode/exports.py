@@ -16,7 +16,7 @@ _HEAD_BYTES = 64 * 1024
 # OpenCode announces an export on stderr, which `2>&1` puts into the file.
 _ANNOUNCEMENT = re.compile(rb"\s*(Exporting session: [\w-]+\s*)?")
 _FIRST_KEY = re.compile(rb'\{\s*"(info|messages)"\s*:\s*')
-_TELLTALE = re.compile(rb'"sessionID"\s*:|"id"\s*:\s*"ses_')
+_SIGNATURE = re.compile(rb'"sessionID"\s*:|"id"\s*:\s*"ses_')
 _SPILL = re.compile(rb'"outputPath"\s*:\s*"([^"]*)"')
 
 
@@ -26,7 +26,7 @@ def _json(text: bytes) -> bytes:
 
 
 def is_export(beginning: bytes) -> bool:
-    return bool(_FIRST_KEY.match(_json(beginning)) and _TELLTALE.search(beginning))
+    return bool(_FIRST_KEY.match(_json(beginning)) and _SIGNATURE.search(beginning))
 
 
 def parse(text: bytes) -> files.JsonRecord:

@@ -136,7 +136,7 @@ def tool_metadata(part: JsonRecord) -> JsonRecord:
 
 
 def _prompt(parts: list[JsonRecord]) -> list[OpenCodeMessage]:
-    """One message for each run of parts with one origin: added text is not the person's."""
+    """One message for each run of parts with one origin: added text is not the user's."""
     pieces = filter(None, map(_prompt_piece, parts))
     return [
         OpenCodeMessage(Message("user", tuple(piece[0] for piece in run)), origin, sent)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files, Reader, Sample, Source
-from evs.agents.readers.opencode import database, exports, families, storage
+from evs.agents.readers.opencode import database, exports, storage
 from evs.agents.readers.opencode.sessions import SPILL_FOLDER, read_family, spill_name
 from evs.agents.readers.transcript import Transcript
 from evs.errors import UnreadableLog
@@ -33,10 +33,9 @@ class OpenCode(Reader):
             is_database = file.read(len(database.MAGIC)) == database.MAGIC
         if is_database:
             listed = database.sessions(path)
-            for family in families.families(
-                {session: row.parent for session, row in listed.items()}
-            ):
-                yield _in_database(path, listed, family)
+            for session, row in listed.items():
+                if row.family[0] == session:
+                    yield _in_database(path, listed, row.family)
         elif root := storage.root_of(path):
             yield _in_storage(root, storage.session_of(root, path))
         else:
@@ -78,8 +77,8 @@ def _in_database(
         for session in family
     }
     parts.update(_spills(path.parent, (name for s in family for name in listed[s].spills)))
-    stamp = fields.hash_values(repr([listed[session].marks for session in family]))
-    return Source(next(iter(parts)), parts, f"{path}#{family[0]}", stamp)
+    fingerprint = fields.hash_values(repr([listed[session].marks for session in family]))
+    return Source(next(iter(parts)), parts, f"{path}#{family[0]}", fingerprint)
 
 
 def _in_storage(root: Path, session: str) -> Source:
@@ -109,7 +108,7 @@ def _of_export(path: Path) -> Source:
         session, parent = nearby[path]
         paths = {other: file for file, (other, _) in nearby.items()} | {session: path}
         if parent in paths or any(above == session for _, above in nearby.values()):
-            family = families.family_by_member(dict(nearby.values()))[session]
+            family = database.group_families(dict(nearby.values()))[session]
             members = [paths[member] for member in family]
     spills = _spills(
         path.parent, (name for file in members for name in exports.find_spill_paths(file))

@@ -16,22 +16,11 @@ from evs.agents.readers.fields import mapping, optional_text
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.opencode import exports, messages
-from evs.agents.readers.opencode.messages import (
-    OpenCodeMessage,
-    OpenCodeStep,
-    time_of,
-    tool_metadata,
-)
+from evs.agents.readers.opencode.messages import OpenCodeMessage, time_of, tool_metadata
 from evs.agents.readers.transcript import Transcript, parse_time
 from evs.errors import UnreadableLog
 from evs.eventstore.bodies import Goal, SessionInfo
-from evs.eventstore.events import (
-    ContextCompacted,
-    FrameResumed,
-    ModelCalled,
-    SessionDescribed,
-    SessionStarted,
-)
+from evs.eventstore.events import ContextCompacted, FrameResumed, ModelCalled, SessionDescribed
 from evs.eventstore.records import Draft, draft_mask, draft_truncation
 
 SPILL_FOLDER = "tool-output"
@@ -66,8 +55,8 @@ def read_family(files: Files) -> Transcript:
     info = main.info
     transcript = Transcript(fields.name(info.get("id"), time_of(info)), unit="message")
     transcript.time = time_of(info)
-    started = SessionStarted("opencode", optional_text(info.get("version")))
-    transcript.add("start", started, SessionInfo(optional_text(info.get("directory"))))
+    place = SessionInfo(optional_text(info.get("directory")))
+    transcript.start("opencode", optional_text(info.get("version")), place)
     if (title := optional_text(info.get("title"))) and not UNTITLED.match(title):
         described = SessionInfo(title=title)
         transcript.add(f"title:{fields.hash_values(title)}", SessionDescribed(), described)
@@ -180,7 +169,9 @@ class _OpenCodeThread:
         if marker and compacts:
             self._compact(key, *marker, summary=self.sent[start:])
 
-    def _step(self, key: str, info: JsonRecord, step: OpenCodeStep, *, staged: bool) -> None:
+    def _step(
+        self, key: str, info: JsonRecord, step: messages.OpenCodeStep, *, staged: bool
+    ) -> None:
         if step.usage:
             summary = messages.is_summary(info)
             called = ModelCalled(

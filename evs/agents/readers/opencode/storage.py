@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 from evs.agents.readers import files
 from evs.agents.readers.fields import optional_text
-from evs.agents.readers.opencode.database import with_ids
-from evs.agents.readers.opencode.families import family_by_member
+from evs.agents.readers.opencode.database import group_families, with_ids
 from evs.agents.readers.opencode.messages import time_of
 from evs.errors import UnknownLogFormat, UnreadableLog
 from evs.eventstore import codec
@@ -75,7 +74,7 @@ def _sessions(root: Path, _version: object) -> dict[str, StoredSession]:
             info = _object(file)
             found[file.stem] = file, optional_text(info.get("directory"))
             parents[file.stem] = optional_text(info.get("parentID"))
-    families = family_by_member(parents)
+    families = group_families(parents)
     return {session: StoredSession(*place, families[session]) for session, place in found.items()}
 
 

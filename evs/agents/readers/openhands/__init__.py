@@ -1,5 +1,1 @@
-"""Conversations of the OpenHands SDK: a folder with a state file and a file for each event."""
-
-from evs.agents.readers.openhands.reader import OpenHands
-
-__all__ = ["OpenHands"]
+"""The OpenHands SDK's folders: `state` loads one, and `conversation` turns it into events."""

@@ -10,7 +10,6 @@ from evs.agents.readers.openhands.conversation import OpenHandsThread
 from evs.agents.readers.openhands.state import STATE_FILE, ConversationFiles, event_number, load
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.bodies import SessionInfo
-from evs.eventstore.events import SessionStarted
 
 _SUBAGENTS = "subagents"
 
@@ -57,7 +56,7 @@ class OpenHands(Reader):
 
     def read(self, files: Files) -> Transcript:
         transcript = Transcript()
-        transcript.add("start", SessionStarted("openhands"), SessionInfo())
+        transcript.start(self.name)
         saved = load(files, transcript)
         main = saved.pop("", None) or ConversationFiles()
         if not main.events:
@@ -66,11 +65,7 @@ class OpenHands(Reader):
         started = first.get("timestamp")
         transcript.session = fields.name(main.state.get("id") or first.get("id"), started)
         transcript.at(started)
-        start = transcript.drafts[0]
-        start.time, start.body = (
-            transcript.time,
-            SessionInfo(main.setting("workspace", "working_dir")),
-        )
+        transcript.start(self.name, info=SessionInfo(main.setting("workspace", "working_dir")))
         usages = {key: u for one in (main, *saved.values()) for key, u in one.usages.items()}
         conversation = OpenHandsThread(FrameWriter(transcript, by_id=True), "", main, saved, usages)
         conversation.read()
