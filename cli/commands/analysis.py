@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from evs.projections.stats import Period
 
 raw_option = click.option(
-    "--show-secrets", "unmasked", is_flag=True, help="Leave likely secrets in the text."
+    "--show-secrets", "unmasked", is_flag=True, help="Leave detected secrets in the text."
 )
 
 

@@ -34,12 +34,12 @@ _CONDITIONS = ("lost-rule", "lost-request", "unsupported", "unknown")
 @click.option(
     "--fail-on", multiple=True, type=click.Choice(_CONDITIONS), help="Exit 1 if there is one now."
 )
-@click.option("--markdown", is_flag=True, help="Print Markdown, with likely secrets masked.")
+@click.option("--markdown", is_flag=True, help="Print Markdown, with detected secrets masked.")
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, allow_dash=True),
     metavar="FILE",
-    help="Write one page with the chart and the audit, with likely secrets masked.",
+    help="Write one page with the chart and the audit, with detected secrets masked.",
 )
 @click.option("--show-secrets", is_flag=True, help="Do not mask secrets in Markdown or HTML.")
 @semantic_option

@@ -36,7 +36,7 @@ def secrets(reveal: bool, as_json: bool) -> None:
         )
         return
     if not found:
-        output.remark("No likely secret was found.")
+        output.remark("No secret was detected.")
         return
     rows = []
     for secret in found:

@@ -54,7 +54,7 @@ def _write_options(command: F) -> F:
     help="Take the input as plain text, said by this role.",
 )
 @click.option("--file", "-f", type=click.File("rb"), help="Read the input from a file.")
-@click.option("--harness", is_flag=True, help="The text is a program's, not the person's.")
+@click.option("--harness", is_flag=True, help="The text is a program's, not the user's.")
 @new_option
 @_write_options
 @session_options

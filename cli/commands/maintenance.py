@@ -59,13 +59,13 @@ def verify(ctx: click.Context, as_json: bool) -> None:
         output.show(
             output.format_table(("check", "session", "event", "problem"), rows, right="event")
         )
-        mendable = all(problem.check in ("derived", "guards") for problem in verdict.problems)
+        repairable = all(problem.check in ("derived", "guards") for problem in verdict.problems)
         output.remark(
             f"{output.plural(len(verdict.problems), 'problem')}"
             + (", all listed by --json. " if len(shown) < len(verdict.problems) else ". ")
             + (
-                "`evs rebuild` mends that."
-                if mendable
+                "`evs rebuild` repairs that."
+                if repairable
                 else "Sessions that are not named can still be read. Restore the others from a "
                 "copy, or remove them with `evs delete`."
             )

@@ -32,7 +32,7 @@ def name_reductions(report: Audit) -> dict[int | None, str]:
 
 
 def group_losses(report: Audit) -> list[tuple[str, list[Fact]]]:
-    """What the person said and the agent no longer has, in the order in which it matters."""
+    """What the user said and the agent no longer has, in the order in which it matters."""
     unsure = [fact for fact in report.missing if fact.standing and fact.verdict == "unknown"]
     return [
         ("Rules that are no longer in the context", report.lost_rules),
@@ -89,7 +89,7 @@ def format_replaced(reduction: ReductionReport, max_chars: int = 1_000) -> str:
 
 
 def format_tally(reduction: ReductionReport) -> str:
-    """What became of the person's statements that the context held before it."""
+    """What became of the user's statements that the context held before it."""
     facts = [f for f in reduction.facts if f.lost_at in (None, reduction.seq)]
     verdicts = Counter[str](fact.verdict for fact in facts if fact.kind in STATEMENTS)
     order = ("kept", "reworded", "lost", "unknown")

@@ -21,7 +21,7 @@ COLOURS = {
     "summary": "magenta",
 }
 LABEL_COLUMNS = 14
-# What the person said and what a summary says are worth more than one line at a glance.
+# What the user said and what a summary says are worth more than one line at a glance.
 PROSE_LINES = 3
 MATCH_LINES = 3
 

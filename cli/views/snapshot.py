@@ -16,7 +16,7 @@ _ACTIONS = {"added": "create", "deleted": "delete", "modified": "overwrite", "mo
 
 
 def confirm_restore(workspace: "Workspace", planned: "Preview", yes: bool, as_json: bool) -> bool:
-    """Show the preview, and restore if the person agrees. Says whether they did."""
+    """Show the preview, and restore if the user agrees. Says whether they did."""
     from evs.runtime.workspace.pending import check_saved_preview, discard_preview
 
     if yes:

@@ -67,7 +67,7 @@ def session(served: SessionCache, session: str) -> Json:
     with served.open(session) as opened:
         history = opened.history
         return structs.asdict(summarise_session(history)) | {
-            **findings.totals(opened.rows.values(), history.stream.base),
+            **findings.sum_calls(opened.rows.values(), history.stream.base),
             "reductions": len(list_reductions(history.state)),
             "status": build_status(history, history.state.current, load_model_catalog()),
         }

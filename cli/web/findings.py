@@ -13,7 +13,7 @@ from evs.projections.calls import CallRow
 _VERDICTS = ("lost", "unsupported", "unknown", "reworded", "kept")
 
 
-def totals(rows: Iterable[CallRow], base: int) -> Json:
+def sum_calls(rows: Iterable[CallRow], base: int) -> Json:
     """The cost and the peak of the calls after `base`, up to which a fork's are its parent's."""
     own = [row for row in rows if row.seq > base]
     costs = [row.cost for row in own if row.cost is not None]
@@ -46,7 +46,7 @@ def build_overview(report: Audit) -> Json:
 
 
 def build_detail(report: Audit, reduction: ReductionReport) -> Json:
-    """One reduction. The person's statements come lost first, and rules before requests."""
+    """One reduction. The user's statements come lost first, and rules before requests."""
     named = words.name_reductions(report)
     facts = [fact for fact in reduction.facts if fact.lost_at in (None, reduction.seq)]
     said = [fact for fact in facts if fact.kind in (*STATEMENTS, "claim")]

@@ -1,4 +1,4 @@
-"""Masking the likely secrets in a report, those too that a quotation has cut in two."""
+"""Masking the detected secrets in a report, those too that a quotation has cut in two."""
 
 from collections.abc import Callable, Sequence
 from itertools import takewhile

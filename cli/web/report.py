@@ -77,7 +77,7 @@ def _build_data(history: History, report: Audit, only: ReductionReport | None) -
     ]
     return {
         "session": msgspec.structs.asdict(summary)
-        | findings.totals(rows, history.stream.base)
+        | findings.sum_calls(rows, history.stream.base)
         | {"folder": summary.folder and PurePath(summary.folder).name},
         "chart": build_chart(history, rows, history.state.root),
         "audit": findings.build_overview(report),
@@ -86,7 +86,7 @@ def _build_data(history: History, report: Audit, only: ReductionReport | None) -
 
 
 def _list_quoted(history: History, report: Audit) -> list[str]:
-    """The messages that the report may quote a part of. The title comes from the person's first."""
+    """The messages that the report may quote a part of. The title comes from the user's first."""
     facts = [*report.missing, *(fact for each in report.reductions for fact in each.facts)]
     seqs = {seq for fact in facts for seq in (fact.seq, fact.evidence_seq)}
     messages = [(r, r.event) for r in history.state.records if type(r.event) is MessageAdded]

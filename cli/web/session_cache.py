@@ -1,6 +1,5 @@
 """The sessions that the viewer has open, kept up with the store and with agents' logs."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,10 +7,9 @@ from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from evs.agents.importer.batch import Imported, import_default_locations, import_paths
+from evs.agents.importer.batch import Imported, import_default_locations, refresh_session
 from evs.agents.lookup import find_stored_session
 from evs.errors import EvsError, NotFound
-from evs.eventstore import imports
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.projections.audit import Audit, audit
@@ -103,8 +101,4 @@ class SessionCache:
     def _import(self, session: str | None) -> list[Imported]:
         if session is None:
             return import_default_locations(self.log, self._folder) if self._folder else []
-        # A session that is one of many in a database has an origin of the form `file#id`.
-        origins = imports.find_origins(self.log, session)
-        paths = [path if os.path.exists(path) else path.rpartition("#")[0] for path in origins]
-        there = [path for path in paths if os.path.isabs(path) and os.path.exists(path)]
-        return import_paths(self.log, there)
+        return refresh_session(self.log, session)

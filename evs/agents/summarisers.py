@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from evs.errors import BadPolicy
-from evs.providers.models import window_of
+from evs.providers.models import find_window
 from evs.runtime.policies import SummaryRequest
 
 UNKNOWN_WINDOW_TOKENS = 8_192
@@ -31,7 +31,7 @@ class _SdkSummariser:
         """`client` is the SDK's own, sync or async. A `base_url` gets no key but `api_key`."""
         self.model = model
         self.name = f"{self.PACKAGE}:{model}"
-        self.window_tokens = window_tokens or window_of(model) or UNKNOWN_WINDOW_TOKENS
+        self.window_tokens = window_tokens or find_window(model) or UNKNOWN_WINDOW_TOKENS
         self._client = client or self._connect(base_url, api_key)
 
     def _connect(self, base_url: str | None, api_key: str | None) -> Any:

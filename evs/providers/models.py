@@ -20,7 +20,7 @@ from evs._text import decode_text
 from evs.errors import EvsError, LimitExceeded
 from evs.eventstore.events import UsageReported
 from evs.providers import price_list
-from evs.providers.price_list import ModelListing, Prices, PriceTier, midnight
+from evs.providers.price_list import ModelListing, Prices, PriceTier, to_microseconds
 
 OVERRIDES_MAX_BYTES = 1 << 20
 # Past their standard window, providers offer a million tokens.
@@ -51,7 +51,7 @@ class _Override(Struct, frozen=True, forbid_unknown_fields=True):
         prices = Prices.filled(
             self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h
         )
-        return PriceTier(prices, midnight(self.since), self.above)
+        return PriceTier(prices, to_microseconds(self.since), self.above)
 
 
 class _Overrides(Struct, forbid_unknown_fields=True):
@@ -62,13 +62,13 @@ class ModelCatalog:
     """Windows and prices as they are now configured. Times are microseconds, 0 if unknown."""
 
     def __init__(self, overrides: tuple[_Override, ...] = ()) -> None:
-        self._overrides = sorted(overrides, key=lambda o: (midnight(o.since), o.above))
+        self._overrides = sorted(overrides, key=lambda o: (to_microseconds(o.since), o.above))
         self._own: dict[str, ModelListing] = {}
 
     @property
     def version(self) -> str:
         """Changes whenever a figure may have, so that results derived from them can be cached."""
-        return f"{price_list.version()}-{zlib.crc32(msgspec.json.encode(self._overrides)):08x}"
+        return f"{price_list.get_version()}-{zlib.crc32(msgspec.json.encode(self._overrides)):08x}"
 
     def window(self, model: str | None, prompt_tokens: int = 0, time: int = 0) -> int | None:
         """The window in tokens. A prompt that it could not hold shows a larger one was in use."""
@@ -108,7 +108,11 @@ class ModelCatalog:
                 if override.name == model or fnmatchcase(model.lower(), override.name.lower())
             ]
             self._own[model] = ModelListing(
-                tuple((midnight(match.since), match.window) for match in matches if match.window),
+                tuple(
+                    (to_microseconds(match.since), match.window)
+                    for match in matches
+                    if match.window
+                ),
                 tuple(tariff for match in matches if (tariff := match.tariff())),
             )
         return self._own[model]
@@ -127,7 +131,7 @@ def load_model_catalog() -> ModelCatalog:
         raise EvsError(f"Cannot read the prices in {path}: {error.strerror}.") from error
 
 
-def window_of(model: str | None, prompt_tokens: int = 0, time: int = 0) -> int | None:
+def find_window(model: str | None, prompt_tokens: int = 0, time: int = 0) -> int | None:
     """A model's window in tokens, or None. Pass the largest prompt that it is known to have got."""
     return load_model_catalog().window(model, prompt_tokens, time)
 

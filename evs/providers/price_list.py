@@ -97,14 +97,14 @@ class ModelListing(Struct, frozen=True):
         return None
 
 
-def midnight(day: date | None) -> int:
+def to_microseconds(day: date | None) -> int:
     """The start of a day in UTC, in microseconds. No day is 0."""
     return (day - date(1970, 1, 1)).days * DAY_S * 1_000_000 if day else 0
 
 
 @cache
-def version() -> str:
-    """Names the installed list without loading it."""
+def get_version() -> str:
+    """Return a name for the installed list, without loading it."""
     spec = find_spec("genai_prices")
     assert spec is not None and spec.origin is not None, "genai-prices is a dependency"
     return f"{_CACHE_FORMAT}.{Path(spec.origin).with_name('data.py').stat().st_size}"
@@ -113,7 +113,7 @@ def version() -> str:
 @cache
 def find_listing(model: str) -> ModelListing:
     """What is listed for a model; an empty listing if nothing is."""
-    path = user_cache_path("evs", appauthor=False) / f"models-{version()}.json"
+    path = user_cache_path("evs", appauthor=False) / f"models-{get_version()}.json"
     known: dict[str, ModelListing] = {}
     with suppress(OSError, ValueError):
         known = codec.decode(path.read_bytes(), dict[str, ModelListing])
@@ -164,7 +164,7 @@ def _windows(
 def _price_tiers(listed: Any) -> Iterator[PriceTier]:
     periods = [(p.constraint, p.prices) for p in listed] if type(listed) is list else []
     for constraint, prices in periods or [(None, listed)]:
-        since, hours = midnight(getattr(constraint, "start_date", None)), None
+        since, hours = to_microseconds(getattr(constraint, "start_date", None)), None
         if constraint is not None and hasattr(constraint, "start_time"):
             hours = _seconds(constraint.start_time), _seconds(constraint.end_time)
         values = [getattr(prices, f"{name}_mtok", None) for name in _PRICE_NAMES]

@@ -14,7 +14,7 @@ from evs.projections.frame_index import FrameIndex
 from evs.projections.render import Request, render
 from evs.projections.state import Frame
 from evs.providers.formats import Format, to_plain_json
-from evs.providers.models import window_of
+from evs.providers.models import find_window
 from evs.providers.parser import Response, parse_messages, parse_response, parse_tools
 from evs.runtime.arguments import check_int, check_text
 from evs.runtime.frames.steps import Steps, check_nothing_owed, open_calls
@@ -120,7 +120,7 @@ def _add_call(
     called = ModelCalled(
         model,
         saw=sent.saw if sent else None,
-        window=window_of(model),
+        window=find_window(model),
         format=sent.format if sent else response.format if response else None,
         response=response.id if response else None,
         exact=sent is not None,

@@ -8,7 +8,7 @@ from msgspec import structs
 from evs.eventstore.events import MessageAdded
 from evs.projections.audit import cues
 from evs.projections.audit.facts import SessionFacts
-from evs.projections.audit.grammar import ParsedText, wording
+from evs.projections.audit.grammar import ParsedText, parse_text
 from evs.projections.audit.matcher import NEARLY_QUOTES, Match, MatchQuery, compare, measure_overlap
 from evs.projections.audit.passages import Passage, PassageIndex, link_neighbours, split_passages
 from evs.projections.audit.report import Fact
@@ -124,14 +124,14 @@ def _extract_claims(summary: str) -> Iterator[tuple[str, ParsedText]]:
         if text.rstrip("*").endswith(":") or _ASIDE.search(folded):
             continue
         if attribution and (quoted := _QUOTATION.search(folded, attribution.end())):
-            said = wording(quoted[1])
+            said = parse_text(quoted[1])
         elif attribution:
             before, after = folded[: attribution.start()], folded[attribution.end() :]
             denied = " not " if " not " in attribution[0] or "forb" in attribution[0] else " "
-            said = wording(
+            said = parse_text(
                 before + denied + (after.partition(" ")[2] if after.isascii() else after)
             )
         else:
-            said = wording(_GLOSS.sub("", text))
+            said = parse_text(_GLOSS.sub("", text))
         if len(said.terms) > 1:
             yield text, said

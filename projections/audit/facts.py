@@ -12,7 +12,7 @@ from evs.eventstore.events import MessageAdded
 from evs.eventstore.messages import Message, Text
 from evs.projections.activity import NO_ACTIVITY, Activity, fold_todos, parse_activity
 from evs.projections.audit import cues
-from evs.projections.audit.grammar import ParsedText, wording
+from evs.projections.audit.grammar import ParsedText, parse_text
 from evs.projections.audit.report import FactKind
 from evs.projections.audit.sentences import (
     classify,
@@ -73,7 +73,7 @@ class SourceFact:
 
     @cached_property
     def said(self) -> ParsedText:
-        return wording(self.text)
+        return parse_text(self.text)
 
 
 @dataclass(slots=True)

@@ -178,7 +178,7 @@ class ParsedText:
         return next((own for own in alike if share_a_root(term, own)), None)
 
 
-def wording(text: str, denied: bool = False) -> ParsedText:
+def parse_text(text: str, denied: bool = False) -> ParsedText:
     """`denied` is for an item of a list of things not to do."""
     return ParsedText(text, denied)
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from math import log
 
 from evs.projections.audit import cues
-from evs.projections.audit.grammar import ParsedText, wording
+from evs.projections.audit.grammar import ParsedText, parse_text
 from evs.projections.audit.sentences import split_sentences
 from evs.projections.audit.terms import Term
 
@@ -78,7 +78,7 @@ def split_passages(text: str, seq: int, in_summary: bool = False) -> list[Passag
     found: list[Passage] = []
     for sentence, heading in split_sentences(text):
         if heading not in headings:
-            new = wording(heading)
+            new = parse_text(heading)
             if found and found[-1].said.text == heading:
                 found[-1].is_heading = True
             headings[heading] = (
@@ -88,7 +88,7 @@ def split_passages(text: str, seq: int, in_summary: bool = False) -> list[Passag
         if found and sentence.startswith(("|--", "| --", "|:-", "| :-")):  # under a table's head
             found[-1].is_heading = True
         above, forbids = headings[heading]
-        found.append(Passage(wording(sentence, forbids), seq, above.folded, in_summary, [above]))
+        found.append(Passage(parse_text(sentence, forbids), seq, above.folded, in_summary, [above]))
     for passage in found if in_summary else ():
         passage.crowd = len(found)
     return link_neighbours(found)

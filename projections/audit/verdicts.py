@@ -42,13 +42,13 @@ def judge(source: SourceFact, context: ContextIndex, *, strict: bool = False) ->
 
 def judge_again(source: SourceFact, before: Judgement | None, context: ContextIndex) -> Judgement:
     """A summary is written from the one before it, so a fact also lives on in its last wording."""
-    finding = judge(source, context, strict=before is not None and before.verdict == "lost")
-    if before is None or before.verdict != "reworded" or finding.survived or finding.change:
-        return finding
+    judgement = judge(source, context, strict=before is not None and before.verdict == "lost")
+    if before is None or before.verdict != "reworded" or judgement.survived or judgement.change:
+        return judgement
     wording = judge(
         SourceFact(source.kind, before.evidence or "", source.seq), context, strict=True
     )
-    return wording._replace(verdict="reworded") if wording.survived else finding
+    return wording._replace(verdict="reworded") if wording.survived else judgement
 
 
 def _judge_prose(source: SourceFact, context: ContextIndex, strict: bool) -> Judgement:

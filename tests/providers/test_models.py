@@ -7,11 +7,11 @@ import pytest
 
 from evs.errors import EvsError
 from evs.eventstore.events import UsageReported
-from evs.providers.models import load_model_catalog, window_of
-from evs.providers.price_list import midnight
+from evs.providers.models import find_window, load_model_catalog
+from evs.providers.price_list import to_microseconds
 from tests.support.priced_sessions import PRICES, use_toy_prices
 
-FEBRUARY, APRIL = midnight(date(2026, 2, 1)), midnight(date(2026, 4, 1))
+FEBRUARY, APRIL = to_microseconds(date(2026, 2, 1)), to_microseconds(date(2026, 4, 1))
 NOON = 12 * 3600 * 1_000_000
 
 
@@ -43,18 +43,18 @@ def test_costs_equal_those_of_genai_prices(model, time, read):
     ],
 )
 def test_a_model_is_found_as_gateways_spell_it(name):
-    assert window_of(name) == 200_000
+    assert find_window(name) == 200_000
 
 
 def test_windows_are_dated_and_a_larger_prompt_shows_a_larger_one():
-    assert window_of("claude-opus-4-6", time=FEBRUARY) == 200_000
-    assert window_of("claude-opus-4-6", time=APRIL) == 1_000_000
-    assert window_of("claude-opus-4-6", 200_001, FEBRUARY) == 1_000_000
+    assert find_window("claude-opus-4-6", time=FEBRUARY) == 200_000
+    assert find_window("claude-opus-4-6", time=APRIL) == 1_000_000
+    assert find_window("claude-opus-4-6", 200_001, FEBRUARY) == 1_000_000
 
 
 def test_an_unknown_model_is_not_free_even_if_the_agent_logs_zero():
     models = load_model_catalog()
-    assert window_of("homemade") is None
+    assert find_window("homemade") is None
     assert models.cost("homemade", UsageReported(1, input=5, cost=0.0)) == (None, None)
     assert models.cost("homemade", UsageReported(1, input=5, cost=0.5)) == (0.5, "logged")
 
@@ -67,13 +67,13 @@ def test_the_users_prices_win_from_their_date_on(tmp_path, monkeypatch, encoding
     usage = UsageReported(1, input=1_000_000, cost=99.0)
     assert load_model_catalog().cost("toy", usage, FEBRUARY) == (1, "override")
     assert load_model_catalog().cost("toy", usage, APRIL) == (4, "override")
-    assert window_of("toy-2") == 100_000
+    assert find_window("toy-2") == 100_000
 
 
 def test_a_window_alone_keeps_the_listed_prices(tmp_path, monkeypatch):
     listed = load_model_catalog().prices("gpt-4o")
     use_toy_prices(tmp_path, monkeypatch, '[[model]]\nname = "gpt-4o"\nwindow = 7')
-    assert (window_of("gpt-4o"), load_model_catalog().prices("gpt-4o")) == (7, listed)
+    assert (find_window("gpt-4o"), load_model_catalog().prices("gpt-4o")) == (7, listed)
 
 
 @pytest.mark.parametrize(
@@ -83,13 +83,13 @@ def test_a_window_alone_keeps_the_listed_prices(tmp_path, monkeypatch):
 def test_a_bad_price_file_is_named_with_its_fault(tmp_path, monkeypatch, entry, cause):
     use_toy_prices(tmp_path, monkeypatch, f'[[model]]\nname = "toy"\n{entry}')
     with pytest.raises(EvsError, match=rf"models\.toml: .*{cause}"):
-        window_of("toy")
+        find_window("toy")
 
 
 def test_a_second_process_does_not_load_the_price_list():
     code = (
-        "import sys; from evs.providers.models import window_of;"
-        "print(window_of('gpt-4o'), 'genai_prices' in sys.modules)"
+        "import sys; from evs.providers.models import find_window;"
+        "print(find_window('gpt-4o'), 'genai_prices' in sys.modules)"
     )
     said = [subprocess.check_output([sys.executable, "-c", code], text=True) for _ in range(2)]
     assert said == ["128000 True\n", "128000 False\n"]

@@ -10,7 +10,7 @@ function drawReport({ session, chart, audit, details, masked }) {
   const links = { reduction: (seq) => (detailed.has(seq) ? `#event-${seq}` : null) };
   const summary = (text) =>
     text && card("The summary", null, h("pre.note", { tabindex: "0" }, text));
-  const secrets = masked ? "Likely secrets are masked." : "Secrets are not masked.";
+  const secrets = masked ? "Detected secrets are masked." : "Secrets are not masked.";
   fill(
     document.getElementById("view"),
     h("p.fine", `A context audit, made by evs. ${secrets}`),

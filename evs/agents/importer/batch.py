@@ -51,6 +51,16 @@ def import_default_locations(
     return _import(log, SessionFinder(log).in_usual_places(folder), parallel, progress)
 
 
+def refresh_session(log: Log, session: str) -> list[Imported]:
+    """Import what a session's logs have gained, if they are still where they were."""
+    # A session that is one of many in a database has an origin of the form `file#id`.
+    origins = imports.find_origins(log, session)
+    paths = [path if os.path.exists(path) else path.rpartition("#")[0] for path in origins]
+    return import_paths(
+        log, [path for path in paths if os.path.isabs(path) and os.path.exists(path)]
+    )
+
+
 def import_bytes(log: Log, data: bytes, name: str = PIPED_NAME) -> Imported:
     """Import a log that is not in a file."""
     try:

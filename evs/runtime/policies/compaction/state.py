@@ -147,13 +147,13 @@ def _add_summary(
 def _add_words(carried: SummaryState, added: MessageAdded, message: Message) -> None:
     # The audit's word lists take a while to load, and most requests compact nothing.
     from evs.projections.audit.cues import RULE_HEADING
-    from evs.projections.audit.grammar import wording
+    from evs.projections.audit.grammar import parse_text
     from evs.projections.audit.sentences import classify, extract_user_text, split_sentences
 
     typed, rules = extract_user_text(added, message), []
     pasted = len(typed) > _TYPED_MAX_CHARS
     for text, heading in split_sentences(typed, code=False):
-        kind, weight = classify(wording(text))
+        kind, weight = classify(parse_text(text))
         if kind == "rule" or RULE_HEADING.search(heading.lower()):
             rules.append(shorten(text, _QUOTE_MAX_CHARS))
             carried.rules[rules[-1]] = weight - pasted
