@@ -3,6 +3,9 @@
 The names here are the public API. Each loads when it is first used, so `import evs` is instant.
 """
 
+from evs import errors
+from evs.errors import *  # noqa: F403
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import os
@@ -14,75 +17,91 @@ if TYPE_CHECKING:
     from evs._gate import assert_remembers as assert_remembers
     from evs._gate import audit_session as audit_session
     from evs.agents.frameworks.openai_agents import AgentsSession as AgentsSession
+    from evs.agents.importer.session import Imported as Imported
     from evs.agents.recording.client import record as record
-    from evs.errors import BudgetTooSmall as BudgetTooSmall
-    from evs.errors import EvsError as EvsError
-    from evs.errors import FileChanged as FileChanged
-    from evs.errors import FrameClosed as FrameClosed
-    from evs.errors import IllegalStep as IllegalStep
-    from evs.errors import LimitExceeded as LimitExceeded
-    from evs.errors import MalformedMessage as MalformedMessage
-    from evs.errors import NotFound as NotFound
-    from evs.errors import NoValidRequest as NoValidRequest
-    from evs.errors import ReadOnlySession as ReadOnlySession
-    from evs.errors import ResultOwed as ResultOwed
-    from evs.errors import StaleVersion as StaleVersion
-    from evs.errors import StoreError as StoreError
+    from evs.eventstore.messages import Message as Message
+    from evs.eventstore.messages import ToolCall as ToolCall
+    from evs.parquet.writer import Exported as Exported
+    from evs.projections.audit.report import Audit as Audit
+    from evs.projections.audit.report import Fact as Fact
+    from evs.projections.audit.report import ReductionReport as ReductionReport
+    from evs.projections.audit.report import Repeat as Repeat
+    from evs.projections.audit.report import Replaced as Replaced
+    from evs.projections.audit.report import Rework as Rework
+    from evs.projections.context import Context as Context
+    from evs.projections.context import ContextItem as ContextItem
+    from evs.projections.events import Projection as Projection
+    from evs.projections.events import StoredEvent as StoredEvent
+    from evs.projections.frame_info import FrameInfo as FrameInfo
+    from evs.projections.tree import Node as Node
+    from evs.providers.formats import Repair as Repair
+    from evs.runtime.handle import FrameChange as FrameChange
+    from evs.runtime.pins import Pin as Pin
+    from evs.runtime.policies import CompactionReport as CompactionReport
     from evs.runtime.policies import Policies as Policies
     from evs.runtime.session import Session as Session
     from evs.runtime.store import Store as Store
     from evs.runtime.tools.registry import INSTRUCTIONS as INSTRUCTIONS
     from evs.runtime.tools.registry import tool_definitions as tool_definitions
+    from evs.runtime.workspace.changes import Difference as Difference
+    from evs.runtime.workspace.changes import FileChange as FileChange
+    from evs.runtime.workspace.changes import FileVersion as FileVersion
+    from evs.runtime.workspace.snapshots import Snapshot as Snapshot
+    from evs.runtime.workspace.workspace import Preview as Preview
+    from evs.runtime.workspace.workspace import Restored as Restored
     from evs.runtime.workspace.workspace import Workspace as Workspace
-
-_HOMES = {
-    "connect": "_api",
-    "export": "_api",
-    "import_logs": "_api",
-    "assert_remembers": "_gate",
-    "audit_session": "_gate",
-    "AgentsSession": "agents.frameworks.openai_agents",
-    "record": "agents.recording.client",
-    "EvsError": "errors",
-    "LimitExceeded": "errors",
-    "NotFound": "errors",
-    "StaleVersion": "errors",
-    "StoreError": "errors",
-    "MalformedMessage": "errors",
-    "NoValidRequest": "errors",
-    "FrameClosed": "errors",
-    "IllegalStep": "errors",
-    "ReadOnlySession": "errors",
-    "ResultOwed": "errors",
-    "BudgetTooSmall": "errors",
-    "Policies": "runtime.policies",
-    "Session": "runtime.session",
-    "Store": "runtime.store",
-    "INSTRUCTIONS": "runtime.tools.registry",
-    "tool_definitions": "runtime.tools.registry",
-    "FileChanged": "errors",
-    "write_if_unchanged": "_files",
-    "Workspace": "runtime.workspace.workspace",
-}
-
-__all__ = ["open", *_HOMES]
 
 
 def open(location: "str | os.PathLike[str] | None" = None) -> "Store":
-    """Open a store: a path, a URL, `:memory:`, or by default `EVS_STORE` or the user's own."""
+    """Open a store, and create it if it is new.
+
+    Args:
+        location: A path, a URL or `:memory:`. The default is `EVS_STORE`, or else the user's own.
+
+    Raises:
+        StoreError: If it cannot be opened, is no store of evs's, or is from a newer release.
+    """
     from evs.runtime.store import Store
 
     return Store(location)
 
 
 if not TYPE_CHECKING:
+    _EXPORTS = {
+        "_api": "connect export import_logs",
+        "_files": "write_if_unchanged",
+        "_gate": "assert_remembers audit_session",
+        "agents.frameworks.openai_agents": "AgentsSession",
+        "agents.importer.session": "Imported",
+        "agents.recording.client": "record",
+        "eventstore.messages": "Message ToolCall",
+        "parquet.writer": "Exported",
+        "projections.audit.report": "Audit Fact ReductionReport Repeat Replaced Rework",
+        "projections.context": "Context ContextItem",
+        "projections.events": "Projection StoredEvent",
+        "projections.frame_info": "FrameInfo",
+        "projections.tree": "Node",
+        "providers.formats": "Repair",
+        "runtime.handle": "FrameChange",
+        "runtime.pins": "Pin",
+        "runtime.policies": "CompactionReport Policies",
+        "runtime.session": "Session",
+        "runtime.store": "Store",
+        "runtime.tools.registry": "INSTRUCTIONS tool_definitions",
+        "runtime.workspace.changes": "Difference FileChange FileVersion",
+        "runtime.workspace.snapshots": "Snapshot",
+        "runtime.workspace.workspace": "Preview Restored Workspace",
+    }
+    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+    __all__ = ["open", *_MODULES]
+    __all__ += [name for name in vars(errors) if not name.startswith("_")]
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'evs' has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module(f"evs.{_HOMES[name]}"), name)
+        return getattr(import_module(f"evs.{_MODULES[name]}"), name)
 
     def __dir__():
         return __all__

@@ -1,4 +1,4 @@
-"""The errors that evs raises on purpose. Each message names the cause and the way out."""
+"""The errors that evs raises on purpose. Each message names the cause and the fix."""
 
 
 class EvsError(Exception):
@@ -105,6 +105,14 @@ class BudgetTooSmall(EvsError):
 
 class BadPolicy(EvsError):
     """A policy's settings are wrong."""
+
+
+class Unanswered(EvsError):
+    """A model gave no usable answer. `reason` is failed, timed_out, empty or cut_off."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
 
 
 class WorkspaceError(EvsError):

@@ -1,13 +1,21 @@
-"""Small policies that keep a context within its budget. What each decides is an event."""
+"""Small policies that keep a context within its budget. What each decides is an event.
+
+`policies` has the settings, `config` reads them from TOML, and `runner` applies them to a session.
+The layers are `truncate`, `mask` and `compaction`; each sees a `situation`, sized by the `meter`.
+`conversation` asks a model, and `hooks` runs the user's code, both within a `deadline`.
+"""
 
 from evs.errors import BadPolicy, BudgetTooSmall
+from evs.eventstore.records import Draft, Record, draft_mask, draft_truncation
+from evs.projections.state import Frame
+from evs.projections.view import Entry
 from evs.runtime.policies.compaction.engine import CompactionReport
 from evs.runtime.policies.compaction.plan import Compact, Window
 from evs.runtime.policies.compaction.rolling import RollingSummary
-from evs.runtime.policies.conversation import SummaryRequest
+from evs.runtime.policies.conversation import Conversation, SummaryRequest
 from evs.runtime.policies.hooks import HookResult
 from evs.runtime.policies.mask import Mask
-from evs.runtime.policies.policies import Policies
+from evs.runtime.policies.policies import Layer, Policies
 from evs.runtime.policies.situation import Situation
 from evs.runtime.policies.truncate import Truncate
 
@@ -16,12 +24,20 @@ __all__ = [
     "BudgetTooSmall",
     "Compact",
     "CompactionReport",
+    "Conversation",
+    "Draft",
+    "Entry",
+    "Frame",
     "HookResult",
+    "Layer",
     "Mask",
     "Policies",
+    "Record",
     "RollingSummary",
     "Situation",
     "SummaryRequest",
     "Truncate",
     "Window",
+    "draft_mask",
+    "draft_truncation",
 ]

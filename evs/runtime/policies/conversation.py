@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import structs
 
-from evs.errors import EvsError
+from evs.errors import Unanswered
 from evs.eventstore.bodies import CallInfo
 from evs.eventstore.events import ModelCalled
 from evs.eventstore.messages import Message, Text, Thinking
@@ -22,7 +22,6 @@ from evs.runtime.writer import Batch, Writer
 ForkedRequest = tuple[str, dict[str, Any]]
 """A wire format, and a request body in it."""
 Render = Callable[[Context], ForkedRequest]
-Failure = Literal["failed", "timed_out", "empty", "cut_off"]
 
 WINDOW_TOKENS = 100_000
 """What a summariser with no `window_tokens` of its own is taken to hold."""
@@ -62,14 +61,6 @@ class SummaryRequest:
 
 
 Summariser = Callable[[SummaryRequest], Any]
-
-
-class Unanswered(EvsError):
-    """The model gave nothing that can be used."""
-
-    def __init__(self, reason: Failure, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
 
 
 class Conversation:

@@ -15,6 +15,7 @@ from evs.projections.history import History
 from evs.runtime.policies.compaction.engine import MANUAL, Compaction, CompactionReport
 from evs.runtime.policies.compaction.plan import Compact, Window, plan_compaction
 from evs.runtime.policies.compaction.preview import PlanPreview, preview_plan
+from evs.runtime.policies.compaction.rolling import is_summary_due, update_summary
 from evs.runtime.policies.compaction.state import SummaryState, build_summary_state, own_entries
 from evs.runtime.policies.compaction.summary import Summary, ask_for_summary, render_plain_summary
 from evs.runtime.policies.conversation import Conversation, Render
@@ -83,12 +84,8 @@ class PolicyRunner:
         with self.writer.reading() as history:
             conversation = self._open_conversation(frame, render, history.state.head)
             jobs = [self._run_post_turn] if self.policies.post_turn else []
-            idle = frame not in self._rolling
-            if (
-                self.policies.rolling
-                and idle
-                and self.policies.rolling.is_due(history.frame(frame))
-            ):
+            rolling = None if frame in self._rolling else self.policies.rolling
+            if rolling and is_summary_due(rolling, history.frame(frame)):
                 self._rolling.add(frame)
                 jobs.append(self._update_rolling_summary)
             self._threads = [thread for thread in self._threads if thread.is_alive()]
@@ -212,7 +209,7 @@ class PolicyRunner:
     def _update_rolling_summary(self, conversation: Conversation) -> None:
         assert self.policies.rolling is not None
         try:
-            self.policies.rolling.update(self.writer, conversation)
+            update_summary(self.policies.rolling, self.writer, conversation)
         finally:
             self._rolling.discard(conversation.frame)
 

@@ -1,12 +1,14 @@
 """System context that changes during a session without breaking the prompt cache."""
 
-from evs.runtime.system.builtin import current_date, git_state, instruction_file
-from evs.runtime.system.sources import REMOVED, UNAVAILABLE, Codec, Source
+from evs.runtime.system.builtin import GitState, current_date, git_state, instruction_file
+from evs.runtime.system.sources import REMOVED, UNAVAILABLE, Absent, Codec, Source
 
 __all__ = [
     "REMOVED",
     "UNAVAILABLE",
+    "Absent",
     "Codec",
+    "GitState",
     "Source",
     "current_date",
     "git_state",

@@ -11,9 +11,8 @@ from evs.errors import BadPolicy, BudgetTooSmall
 from evs.eventstore.events import MessagesMasked, OutputTruncated
 from evs.eventstore.log import now
 from evs.eventstore.messages import Image, Message, ToolCall, ToolResult
-from evs.eventstore.records import draft_mask
 from evs.eventstore.tokens import estimate_tokens
-from evs.runtime.policies import Mask, Policies, Truncate, Window
+from evs.runtime.policies import Mask, Policies, Truncate, Window, draft_mask
 from evs.runtime.policies.cuts import clip
 from tests.support.agent_loop import (  # fmt: skip
     ask,

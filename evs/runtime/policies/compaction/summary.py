@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evs._text import shorten
+from evs.errors import Unanswered
 from evs.projections.context import ContextItem
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.policies.compaction.state import SummaryState, rank_by_weight
-from evs.runtime.policies.conversation import Conversation, Unanswered
+from evs.runtime.policies.conversation import Conversation
 from evs.runtime.policies.cuts import MARKED_MIN_TOKENS, Count, clip
 
 logger = logging.getLogger("evs")
