@@ -49,7 +49,7 @@ def boot(
       evs boot --show decisions
     """
     from evs.eventstore.tokens import estimate_tokens
-    from evs.runtime.handoff.boot import boot_text, build_handoff, read_handoff, render_part
+    from evs.runtime.handoff.boot import build_boot_text, build_handoff, read_handoff, render_part
     from evs.runtime.handoff.folder import exists, find_folder
 
     if session and exists(Path(session)):
@@ -58,7 +58,7 @@ def boot(
         state = read_handoff(folder or find_folder(Path.cwd()))
     else:
         state = build_handoff(open_history(session), folder)
-    text = render_part(state, part) if part else boot_text(state, budget)
+    text = render_part(state, part) if part else build_boot_text(state, budget)
     if as_json:
         output.show_json({"text": text, "tokens": estimate_tokens(text), "state": state.memory})
     else:

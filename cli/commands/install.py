@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from evs.agents.install import AGENTS, InstalledFile, InstallOptions, get_installer
+from evs.agents.install import InstalledFile, InstallOptions
+from evs.agents.plugins import AGENTS, get_installer, run_checks
 from evs.cli import output
 from evs.cli.options import get_store_location, json_option, store_option
 
@@ -81,8 +82,6 @@ def doctor(as_json: bool) -> None:
     Example:
       evs doctor
     """
-    from evs.agents.doctor import run_checks
-
     found = run_checks(get_store_location(), Path.cwd())
     if as_json:
         output.show_json(found)

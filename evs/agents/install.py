@@ -1,20 +1,14 @@
-"""What installing evs into an agent takes and gives, whichever agent it is."""
+"""The options, results and helpers that every agent's installer shares."""
 
 import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import Literal, Protocol, cast
+from typing import Literal, Protocol
 
 from evs._files import write_atomically
 
-# An agent's name on the command line, and the module that is its `Installer`.
-AGENTS = {
-    "claude-code": "evs.agents.claude_code.install",
-    "opencode": "evs.agents.opencode.install",
-}
 VERSION_WAIT_S = 20
 
 
@@ -56,11 +50,7 @@ class Installer(Protocol):
         """What is installed for the user and for this project, and whether it works."""
 
 
-def get_installer(agent: str) -> Installer:
-    return cast(Installer, import_module(AGENTS[agent]))
-
-
-def python_command(module: str) -> list[str]:
+def build_python_command(module: str) -> list[str]:
     """Runs a module of this installation, whatever the agent's PATH and folder hold."""
     return [sys.executable, "-P", "-m", module]
 
@@ -73,7 +63,7 @@ def install_file(path: Path, data: bytes) -> InstalledFile:
     return InstalledFile(path, "wrote")
 
 
-def program_version(program: str) -> str | None:
+def query_version(program: str) -> str | None:
     """What a program on the PATH says to `--version`, or None if it is absent or does not say."""
     found = shutil.which(program)
     if found is None:

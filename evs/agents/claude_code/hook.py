@@ -38,7 +38,7 @@ def allow_tool(payload: Payload, state: Path) -> str:
     )
     if tool != "context_unpin" and not (tool == "context_pin" and elsewhere):
         answer["permissionDecision"] = "allow"
-    return _hook_output("PreToolUse", answer)
+    return _format_output("PreToolUse", answer)
 
 
 def import_transcript(payload: Payload, state: Path) -> str:
@@ -77,7 +77,7 @@ def start_session(payload: Payload, state: Path) -> str:
             text = notes.build_compaction_note(live, summary)
         else:
             text = notes.build_start_note(live, boot=bool(os.environ.get("EVS_BOOT")))
-    return _hook_output("SessionStart", {"additionalContext": text}) if text else ""
+    return _format_output("SessionStart", {"additionalContext": text}) if text else ""
 
 
 def fold(payload: Payload, state: Path) -> str:
@@ -106,7 +106,7 @@ def _take_summary(state: Path) -> str:
     return found[-1].partition("</summary>")[0] if found else ""
 
 
-def _hook_output(event: str, fields: Payload) -> str:
+def _format_output(event: str, fields: Payload) -> str:
     return json.dumps({"hookSpecificOutput": {"hookEventName": event, **fields}})
 
 

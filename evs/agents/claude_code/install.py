@@ -21,7 +21,7 @@ from evs.agents.install import (
     InstalledFile,
     InstallOptions,
     install_file,
-    program_version,
+    query_version,
 )
 from evs.errors import InstallRefused
 
@@ -41,10 +41,10 @@ def install(options: InstallOptions) -> list[InstalledFile]:
     folder = _plugin_folder(options.project)
     if folder.exists() and not (folder / _MARK).exists() and any(folder.iterdir()):
         raise InstallRefused(f"{folder} is not evs's plugin. Move it away, then install again.")
-    for path in _settings_files(options.project):
+    for path in _list_settings_files(options.project):
         _read_settings(path)
     made = sum(not parent.exists() for parent in folder.parents)
-    files = _plugin_files(options)
+    files = _build_plugin_files(options)
     folder.mkdir(0o700, parents=True, exist_ok=True)  # a store's URL may hold a password
     # The manifest comes last, so that a running Claude Code never loads half a plugin.
     changes = [install_file(folder / n, files[n].encode()) for n in reversed(_FILES) if n in files]
@@ -93,7 +93,7 @@ def _config_folder(project: Path | None) -> Path:
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
 
-def _plugin_files(options: InstallOptions) -> dict[str, str]:
+def _build_plugin_files(options: InstallOptions) -> dict[str, str]:
     shipped = resources.files("evs.agents.claude_code") / "plugin"
     about = "Keeps your rules and open frames through compactions, and records the session."
     manifest = {"name": "evs", "version": metadata.version("evs"), "description": about}
@@ -105,37 +105,37 @@ def _plugin_files(options: InstallOptions) -> dict[str, str]:
         *(f"export {name}={shlex.quote(value)}" for name, value in variables.items() if value),
     ]
     files = {
-        _MANIFEST: _json(manifest | {"author": {"name": "evs"}}),
+        _MANIFEST: _dump_json(manifest | {"author": {"name": "evs"}}),
         _MARK: "\n".join(lines) + "\n",
         "run.sh": (shipped / "run.sh").read_text("utf-8"),
         ".gitignore": "# These files name paths on this machine.\n*\n",
     }
     hooks: dict[str, Any] = {
         "hooks": {
-            "SessionStart": _hook("start"),
-            "PreToolUse": _hook("tool", matcher="mcp__plugin_evs_evs__.*"),
-            "PreCompact": _hook("compact"),
-            "SubagentStop": _hook("summarised"),
-            "Stop": _hook("import"),
-            "SessionEnd": _hook("import"),
+            "SessionStart": _make_hook("start"),
+            "PreToolUse": _make_hook("tool", matcher="mcp__plugin_evs_evs__.*"),
+            "PreCompact": _make_hook("compact"),
+            "SubagentStop": _make_hook("summarised"),
+            "Stop": _make_hook("import"),
+            "SessionEnd": _make_hook("import"),
         }
     }
     if find_spec("mcp"):
         server = {"command": "sh", "args": ["${CLAUDE_PLUGIN_ROOT}/run.sh", "mcp"]}
-        files[_SERVERS] = _json({"mcpServers": {"evs": server | {"alwaysLoad": True}}})
-        if options.fold and not _is_older(program_version("claude")):
+        files[_SERVERS] = _dump_json({"mcpServers": {"evs": server | {"alwaysLoad": True}}})
+        if options.fold and not _is_older(query_version("claude")):
             files[_MODULE] = (shipped / "register.js").read_text("utf-8")
             hooks["modules"] = ["./register.js"]
-    return files | {"hooks/hooks.json": _json(hooks)}
+    return files | {"hooks/hooks.json": _dump_json(hooks)}
 
 
-def _hook(step: str, **fields: str) -> list[dict[str, Any]]:
+def _make_hook(step: str, **fields: str) -> list[dict[str, Any]]:
     # A shell that cannot open its script exits with 2, which would block the agent.
     command = f'sh "${{CLAUDE_PLUGIN_ROOT}}/run.sh" {step} || exit 1'
     return [fields | {"hooks": [{"type": "command", "command": command, "timeout": HOOK_WAIT_S}]}]
 
 
-def _json(value: object) -> str:
+def _dump_json(value: object) -> str:
     return json.dumps(value, indent=2) + "\n"
 
 
@@ -156,7 +156,7 @@ def _is_older(version: str | None) -> bool:
 # The user's settings, which are only ever read
 
 
-def _settings_files(project: Path | None) -> list[Path]:
+def _list_settings_files(project: Path | None) -> list[Path]:
     """From the weakest to the strongest."""
     own = [_config_folder(project) / f"settings{kind}.json" for kind in ("", ".local")]
     return [_config_folder(None) / "settings.json", *(own if project else [])]
@@ -170,10 +170,10 @@ def _read_settings(path: Path) -> dict[str, Any]:
         return {}
     except (ValueError, RecursionError) as error:
         raise InstallRefused(
-            f"{path} is not valid JSON ({error}). Mend it, then try again."
+            f"{path} is not valid JSON ({error}). Fix it, then try again."
         ) from None
     if not isinstance(settings, dict):
-        raise InstallRefused(f"{path} is not a JSON object. Mend it, then try again.")
+        raise InstallRefused(f"{path} is not a JSON object. Fix it, then try again.")
     return settings
 
 
@@ -182,7 +182,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
 
 def _check_settings(project: Path) -> Iterator[HealthCheck]:
     switched_off = None
-    for path in _settings_files(project):
+    for path in _list_settings_files(project):
         try:
             settings = _read_settings(path)
         except InstallRefused as error:
@@ -195,7 +195,7 @@ def _check_settings(project: Path) -> Iterator[HealthCheck]:
 
 
 def _check_program(project: Path) -> HealthCheck:
-    version = program_version("claude")
+    version = query_version("claude")
     if version is None:
         return HealthCheck(
             "program", "warning", "`claude` is not on the PATH, so it was not asked."

@@ -31,7 +31,7 @@ class HookNote:
         return "\n".join(self._parts)
 
     def add(self, text: str, spare: int = 0) -> bool:
-        size = _size(text) + 1
+        size = _count_utf16_units(text) + 1
         if not text or size > self.room - spare:
             return False
         self._parts.append(text)
@@ -52,7 +52,7 @@ def build_start_note(live: LiveSession, *, boot: bool) -> str:
     shown = history.messages(history.state.root.view.entries()) if history else []
     context = "\n".join(message.text for message in shown)
     booting = boot and not shown
-    _add_pins(note, [pin for pin in pins if _pin(pin) not in context], 0.5 if booting else 1)
+    _add_pins(note, [pin for pin in pins if _quote_pin(pin) not in context], 0.5 if booting else 1)
     if booting:
         _add_boot(note, live)
     return str(note)
@@ -99,7 +99,7 @@ def _add_pins_and_frames(note: HookNote, live: LiveSession) -> None:
 
 def _add_pins(note: HookNote, pins: Iterable[Pin], share: float) -> None:
     ordered = sorted(pins, key=lambda pin: pin.origin != "person")
-    note.add_list(_PINS, [_pin(pin) for pin in ordered], "context_pins", share)
+    note.add_list(_PINS, [_quote_pin(pin) for pin in ordered], "context_pins", share)
 
 
 def _add_lost(note: HookNote, history: History, *, with_work: bool) -> None:
@@ -117,20 +117,20 @@ def _add_lost(note: HookNote, history: History, *, with_work: bool) -> None:
 
 
 def _add_boot(note: HookNote, live: LiveSession) -> None:
-    from evs.runtime.handoff.boot import BOOT_MIN_TOKENS, BOOT_TOKENS, project_boot_text
+    from evs.runtime.handoff.boot import BOOT_MIN_TOKENS, BOOT_TOKENS, build_project_boot_text
 
     budget = BOOT_TOKENS
     while budget >= BOOT_MIN_TOKENS and (
-        text := project_boot_text(live.log, live.folder, budget, without=live.session)
+        text := build_project_boot_text(live.log, live.folder, budget, without=live.session)
     ):
         if note.add(text):
             break
         budget = budget * 3 // 4
 
 
-def _pin(pin: Pin) -> str:
+def _quote_pin(pin: Pin) -> str:
     return quote_tag("pin", pin.text, id=pin.id, by=pin.origin)
 
 
-def _size(text: str) -> int:
+def _count_utf16_units(text: str) -> int:
     return len(text.encode("utf-16-le", "surrogatepass")) // 2

@@ -2,7 +2,7 @@
 
 A frame keeps the replies that pushed and popped it, with all their results, so its summary stays
 where the model wrote it and no call loses its result. The replies between them go. What the
-person said meanwhile stays.
+user said meanwhile stays.
 """
 
 from collections.abc import Iterable, Sequence
@@ -34,10 +34,10 @@ def drop_popped_frames(
     """The new context: the numbers of the rows that stay, and texts to add. None for no change."""
     if live.history is None:
         return None
-    spans = _popped_spans(live)
+    spans = _find_popped_spans(live)
     gone = find_messages_inside(rows, spans)
     entries = live.history.state.root.view.entries()
-    left = find_messages_inside([_row(entry) for entry in entries], spans)
+    left = find_messages_inside([_to_plugin_message(entry) for entry in entries], spans)
     freed = sum(entries[index].tokens for index in left)
     if not gone or (needed and freed < NEEDED_SHARE * sum(entry.tokens for entry in entries)):
         return None
@@ -95,7 +95,7 @@ def find_messages_inside(
     }
 
 
-def _popped_spans(live: LiveSession) -> list[tuple[str, str]]:
+def _find_popped_spans(live: LiveSession) -> list[tuple[str, str]]:
     """The ids of the calls that pushed and popped each frame that is not inside a popped one."""
     assert live.history is not None
     events = (record.event for record in live.history.state.records)
@@ -109,7 +109,7 @@ def _popped_spans(live: LiveSession) -> list[tuple[str, str]]:
     ]
 
 
-def _row(entry: Entry) -> PluginMessage:
+def _to_plugin_message(entry: Entry) -> PluginMessage:
     added = entry.added
     return PluginMessage(
         role=added.role, text="", calls=added.calls, answers=[*filter(None, [added.answers])]

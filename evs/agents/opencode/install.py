@@ -11,9 +11,9 @@ from evs.agents.install import (
     HealthCheck,
     InstalledFile,
     InstallOptions,
+    build_python_command,
     install_file,
-    program_version,
-    python_command,
+    query_version,
 )
 from evs.agents.opencode import tools
 from evs.errors import InstallRefused
@@ -46,7 +46,7 @@ def install(options: InstallOptions) -> list[InstalledFile]:
             )
     flags = ["--boot"] * options.boot + ["--no-fold"] * (not options.fold)
     settings = {
-        "command": [*python_command(_MODULE), *flags],
+        "command": [*build_python_command(_MODULE), *flags],
         "env": {"EVS_STORE": options.store} if options.store else {},
     }
     return [install_file(path, _plugin(settings).encode())]
@@ -93,7 +93,7 @@ def _check_plugin(name: str, path: Path) -> HealthCheck:
     except (OSError, ValueError, LookupError, TypeError):
         return HealthCheck(name, "failed", f"{path} is damaged. {again}")
     # A project's file may have come with the project, so what it names is not run.
-    if command[: len(python_command(_MODULE))] != python_command(_MODULE):
+    if command[: len(build_python_command(_MODULE))] != build_python_command(_MODULE):
         if not os.path.exists(str(program)):
             return HealthCheck(name, "failed", f"{path} runs {program}, which is missing. {again}")
         return HealthCheck(name, "warning", f"{path} runs another evs, with {program}. {again}")
@@ -118,7 +118,7 @@ def _start_problem(command: list[str], store: str | None) -> str | None:
 
 
 def _check_program() -> HealthCheck:
-    version = program_version("opencode")
+    version = query_version("opencode")
     if version is None:
         return HealthCheck("program", "warning", "`opencode` is not on the PATH. Install OpenCode.")
     if version != TESTED_VERSION:

@@ -136,9 +136,9 @@ class Sidecar:
 
 
 def _boot(log: Log, folder: str) -> list[Draft]:
-    from evs.runtime.handoff.boot import project_boot_text
+    from evs.runtime.handoff.boot import build_project_boot_text
 
-    text = project_boot_text(log, Path(folder))
+    text = build_project_boot_text(log, Path(folder))
     return [draft_message(Message.of("user", text), ROOT, origin="harness")] if text else []
 
 

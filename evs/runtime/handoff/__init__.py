@@ -1,1 +1,5 @@
-"""A session's working context as plain files, from which another session can go on."""
+"""A project's working context as plain files, and the boot text for a fresh agent.
+
+`model` is what is handed over, and `extract` takes it from a session. `folder` and `markdown` are
+the files' format. `save`, `load` and `boot` are the three things that a user does with them.
+"""

@@ -11,9 +11,9 @@ from evs.eventstore.tokens import estimate_tokens
 from evs.projections.history import History
 from evs.projections.selection import list_project_sessions
 from evs.runtime.handoff import folder as files
-from evs.runtime.handoff.extract import extract_handoff, last_checkpoint, mask_handoff
-from evs.runtime.handoff.markdown import bullet, to_sections
-from evs.runtime.handoff.model import Handoff, reference_title
+from evs.runtime.handoff.extract import extract_handoff, load_checkpoint, mask_handoff
+from evs.runtime.handoff.markdown import render_bullet, to_sections
+from evs.runtime.handoff.model import Handoff, extract_title
 from evs.runtime.markup import quote_tag
 from evs.runtime.policies.cuts import clip
 
@@ -35,13 +35,13 @@ class _Part(NamedTuple):
 
 # In order of importance.
 _PARTS = {
-    "task": _Part("Current task, in the person's words (the latest first)", 0.2, 0.11),
+    "task": _Part("Current task, in the user's words (the latest first)", 0.2, 0.11),
     "pins": _Part("Pinned, word for word", 0.15, None, latest_first=False),
     "stack": _Part("Open frames (the innermost first)", 0.1, 0.05),
     "next_step": _Part("Next step", 0.04, 0.04),
     "identity": _Part("Identity", 0.12, 0.12),
     "notes": _Part("Notes from people", 0.06, 0.06),
-    "rules": _Part("The person's rules", 0.09, 0.05),
+    "rules": _Part("The user's rules", 0.09, 0.05),
     "goal": _Part("First request", 0.06, 0.06),
     "todo": _Part("To do", 0.04, 0.03, latest_first=False),
     "planned": _Part("Planned frames", 0.03, 0.03, latest_first=False),
@@ -56,7 +56,7 @@ _PARTS = {
 def build_handoff(history: History, folder: Path | None = None) -> Handoff:
     """A session's hand-off, with the identity that its project has now."""
     project = history.info().folder
-    handoff = extract_handoff(history, last_checkpoint(history, project or "."))
+    handoff = extract_handoff(history, load_checkpoint(history, project or "."))
     folder = folder or (Path(project, files.DEFAULT_FOLDER) if project else None)
     if folder and (identity := files.read_identity(folder)):
         return mask_handoff(structs.replace(handoff, identity=identity))
@@ -68,54 +68,54 @@ def read_handoff(folder: Path) -> Handoff:
     return mask_handoff(files.read(folder).handoff)
 
 
-def project_boot_text(
+def build_project_boot_text(
     log: Log, folder: str | Path, budget_tokens: int = BOOT_TOKENS, *, without: str | None = None
 ) -> str:
     """From the project's hand-off files, or else from its latest stored session but `without`."""
     if files.exists(nearest := files.find_folder(folder)):
-        return boot_text(nearest, budget_tokens)
+        return build_boot_text(nearest, budget_tokens)
     for stream, summary in reversed(list_project_sessions(log, folder)):
         if summary.id != without and summary.calls:
-            return boot_text(History(log, stream), budget_tokens)
+            return build_boot_text(History(log, stream), budget_tokens)
     return ""
 
 
-def boot_text(source: History | Handoff | Path, budget_tokens: int = BOOT_TOKENS) -> str:
+def build_boot_text(source: History | Handoff | Path, budget_tokens: int = BOOT_TOKENS) -> str:
     """The boot text of a session, or of a folder of hand-off files."""
     if isinstance(source, History):
         source = build_handoff(source)
     elif isinstance(source, Path):
         source = read_handoff(source)
-    items = _items(source)
+    items = _list_items(source)
     # The closing line can name every part, so its room is set aside first.
-    frame = _wrap([_left_out(dict.fromkeys(items, "100 more"))])
+    frame = _wrap([_describe_omissions(dict.fromkeys(items, "100 more"))])
     shown = _fit(items, max(budget_tokens, BOOT_MIN_TOKENS) - estimate_tokens(frame))
     blocks, missing = [], {}
     for name, texts in items.items():
         if lines := shown[name]:
-            blocks.append("\n".join([f"## {_PARTS[name].heading}", *map(bullet, lines)]))
+            blocks.append("\n".join([f"## {_PARTS[name].heading}", *map(render_bullet, lines)]))
         if lines != texts:
             more = len(texts) - len(lines)
             missing[name] = f"{more} more" if more and len(texts) > 1 else "in full"
-    return _wrap([*blocks, _left_out(missing)])
+    return _wrap([*blocks, _describe_omissions(missing)])
 
 
 def render_part(handoff: Handoff, name: str) -> str:
     """A part of the boot text with nothing left out, or a reference."""
-    items = _items(handoff)
+    items = _list_items(handoff)
     if name in items:
-        return "\n".join(map(bullet, items[name]))
+        return "\n".join(map(render_bullet, items[name]))
     if (reference := name.removeprefix("refs/").removesuffix(".md")) in handoff.references:
         return handoff.references[reference]
     raise NotFound(f"There is no part or reference {name!r}. The parts are {', '.join(items)}.")
 
 
-def _items(handoff: Handoff) -> dict[str, list[str]]:
+def _list_items(handoff: Handoff) -> dict[str, list[str]]:
     found = to_sections(handoff.memory)
     found["task"] = found["requests"] or found.pop("goal")
     found["identity"] = [handoff.identity] if handoff.identity else []
     found["references"] = [
-        f"{name}: {reference_title(text)}" for name, text in handoff.references.items()
+        f"{name}: {extract_title(text)}" for name, text in handoff.references.items()
     ]
     return {
         name: found[name][:: -1 if part.latest_first else 1]
@@ -137,7 +137,9 @@ def _fit(items: dict[str, list[str]], budget: int) -> dict[str, list[str]]:
                 text = texts[-1]
                 if part.item_share:
                     text = clip(text, int(budget * part.item_share), estimate_tokens)
-                cost = _tokens(bullet(text)) + (0 if shown[name] else _tokens(part.heading) + 2)
+                cost = _count_tokens(render_bullet(text)) + (
+                    0 if shown[name] else _count_tokens(part.heading) + 2
+                )
                 if cost > left and part.item_share is None:
                     texts.pop()  # a pin that can never fit must not keep the next ones out
                     continue
@@ -149,11 +151,11 @@ def _fit(items: dict[str, list[str]], budget: int) -> dict[str, list[str]]:
     return shown
 
 
-def _tokens(line: str) -> int:
+def _count_tokens(line: str) -> int:
     return estimate_tokens(line.replace("<", "&lt;") + "\n")
 
 
-def _left_out(missing: dict[str, str]) -> str:
+def _describe_omissions(missing: dict[str, str]) -> str:
     if not missing:
         return ""
     parts = ", ".join(f"{name} ({how_much})" for name, how_much in missing.items())

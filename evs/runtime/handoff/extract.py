@@ -47,7 +47,7 @@ def record_checkpoint(history: History, given: Checkpoint, folder: str) -> None:
     append_about(history, Draft(NoteRecorded(), note), folder)
 
 
-def last_checkpoint(history: History, folder: str) -> Checkpoint:
+def load_checkpoint(history: History, folder: str) -> Checkpoint:
     records: Iterable[Record] = history.state.records
     whose = None
     if history.stream.writer != "runtime":
@@ -61,11 +61,11 @@ def last_checkpoint(history: History, folder: str) -> Checkpoint:
 
 
 def extract_handoff(history: History, given: Checkpoint) -> Handoff:
-    """The session's working context, with likely secrets masked."""
+    """The session's working context, with detected secrets masked."""
     old, after, state = given.handoff.memory, given.at, history.state
     sources = SessionFacts(history)
     stack = state.current.stack()
-    requests = _requests(history, after)
+    requests = _extract_requests(history, after)
     goal = old.goal or (requests.pop(0) if requests else "")
     finished = [f for f in state.frames.values() if f.closed and f.closed.seq > after]
     outcomes = [outcome for frame in finished if (outcome := history.outcome(frame))]
@@ -82,8 +82,8 @@ def extract_handoff(history: History, given: Checkpoint) -> Handoff:
     todo = old.todo
     if any(s.seq > after and (s.did.todos is not None or s.did.todo_change) for s in sources.steps):
         todo = tuple(source.text for source in sources.todos(ROOT, state.head + 1))
-    planned = _planned(history, stack)
-    reply, summary = _last_reply(history, after), _summary(history, stack, after)
+    planned = _list_planned(history, stack)
+    reply, summary = _extract_last_reply(history, after), _extract_summary(history, stack, after)
     next_step = old.next_step
     if reply or requests or finished or not after:
         here = [task.title for task in planned if task.under == len(stack) - 1]
@@ -93,20 +93,20 @@ def extract_handoff(history: History, given: Checkpoint) -> Handoff:
     memory = Memory(
         1,
         goal=goal,
-        requests=_recent([*old.requests, *requests]),
-        stack=tuple(_task(history, frame) for frame in stack[1:]),
+        requests=_keep_recent([*old.requests, *requests]),
+        stack=tuple(_make_task(history, frame) for frame in stack[1:]),
         planned=planned,
-        pins=_pins(history),
+        pins=_list_pins(history),
         rules=tuple(dict.fromkeys([*old.rules, *facts("rule", RULE_MIN_WEIGHT)])),
         next_step=next_step,
         todo=todo,
-        decisions=(*_latest(old.decisions, facts("decision")), *dict.fromkeys(decided)),
-        files=_latest(old.files, [*facts("file"), *made]),
+        decisions=(*_merge_latest(old.decisions, facts("decision")), *dict.fromkeys(decided)),
+        files=_merge_latest(old.files, [*facts("file"), *made]),
         last_reply=reply or old.last_reply,
         summary=summary or old.summary,
         notes=old.notes,
     )
-    references = given.handoff.references | dict(_reference(history, f) for f in finished)
+    references = given.handoff.references | dict(_make_reference(history, f) for f in finished)
     return mask_handoff(structs.replace(given.handoff, memory=memory, references=references))
 
 
@@ -116,7 +116,7 @@ def _is_pin(record: Record) -> bool:
 
 
 def mask_handoff(handoff: Handoff) -> Handoff:
-    """Every text with likely secrets masked, and its line ends and margins made plain."""
+    """Every text with detected secrets masked, and its line ends and margins made plain."""
     texts: dict[str, None] = {}
 
     def mapped(value: object, change: "dict[str, str] | None") -> object:
@@ -139,7 +139,7 @@ def mask_handoff(handoff: Handoff) -> Handoff:
 _LINE_END = re.compile(r"\r\n?")
 
 
-def _recent(requests: list[str]) -> tuple[str, ...]:
+def _keep_recent(requests: list[str]) -> tuple[str, ...]:
     """The latest requests and, if all of them are short, the last that can state a task."""
     earlier, latest = requests[:-REQUESTS_KEPT], requests[-REQUESTS_KEPT:]
     if all(len(text) < TASK_MIN_CHARS for text in latest):
@@ -147,13 +147,13 @@ def _recent(requests: list[str]) -> tuple[str, ...]:
     return tuple(latest)
 
 
-def _latest(old: tuple[str, ...], new: list[str]) -> tuple[str, ...]:
+def _merge_latest(old: tuple[str, ...], new: list[str]) -> tuple[str, ...]:
     """What was given stays; of the rest, the latest few."""
     fresh = [text for text in dict.fromkeys(reversed(new)) if text not in old]
     return (*old, *reversed(fresh[:LIST_MAX_ITEMS]))
 
 
-def _main_messages(history: History, after: int) -> list[tuple[int, MessageAdded]]:
+def _list_main_messages(history: History, after: int) -> list[tuple[int, MessageAdded]]:
     state = history.state
     return [
         (record.seq, record.event)
@@ -163,8 +163,8 @@ def _main_messages(history: History, after: int) -> list[tuple[int, MessageAdded
     ]
 
 
-def _requests(history: History, after: int) -> list[str]:
-    messages = [pair for pair in _main_messages(history, after) if pair[1].kind != "pin"]
+def _extract_requests(history: History, after: int) -> list[str]:
+    messages = [pair for pair in _list_main_messages(history, after) if pair[1].kind != "pin"]
     own = [(seq, added) for seq, added in messages if added.origin == "person"]
     texts = history.originals([seq for seq, _ in own])
     said = [extract_user_text(added, text) for (_, added), text in zip(own, texts, strict=True)]
@@ -175,35 +175,35 @@ def _requests(history: History, after: int) -> list[str]:
     return [take_prefix(text.strip(), TEXT_MAX_CHARS) for text in said if text.strip()]
 
 
-def _last_reply(history: History, after: int) -> str:
-    for seq, added in reversed(_main_messages(history, after)):
+def _extract_last_reply(history: History, after: int) -> str:
+    for seq, added in reversed(_list_main_messages(history, after)):
         if added.origin == "model" and added.kind == "message":
             return take_prefix(history.originals([seq])[0].text.strip(), TEXT_MAX_CHARS)
     return ""
 
 
-def _summary(history: History, stack: list[Frame], after: int) -> str:
+def _extract_summary(history: History, stack: list[Frame], after: int) -> str:
     for frame in reversed(stack):
         if frame.summary and frame.summary.seq > after:
             return take_prefix((history.summary(frame) or "").strip(), TEXT_MAX_CHARS)
     return ""
 
 
-def _task(history: History, frame: Frame, under: int = 0) -> Task:
+def _make_task(history: History, frame: Frame, under: int = 0) -> Task:
     goal = history.goal(frame)
     return Task(goal.title.strip() or frame.id, goal.criteria, goal.brief, frame.scope, under)
 
 
-def _planned(history: History, stack: list[Frame]) -> tuple[Task, ...]:
+def _list_planned(history: History, stack: list[Frame]) -> tuple[Task, ...]:
     return tuple(
-        _task(history, child, frame.depth)
+        _make_task(history, child, frame.depth)
         for frame in stack
         for child in frame.children
         if child.status == "planned"
     )
 
 
-def _pins(history: History) -> tuple[KeptPin, ...]:
+def _list_pins(history: History) -> tuple[KeptPin, ...]:
     state, folder = history.state, history.info().folder
     pins = [
         p for p in load_pins(history, find_active_pins(history, state.current)) if not p.in_project
@@ -218,7 +218,7 @@ def _pins(history: History) -> tuple[KeptPin, ...]:
     return tuple(sorted(dict.fromkeys(kept), key=lambda p: (widest_first.index(p.scope), p.depth)))
 
 
-def _reference(history: History, frame: Frame) -> tuple[str, str]:
+def _make_reference(history: History, frame: Frame) -> tuple[str, str]:
     goal, outcome = history.goal(frame), history.outcome(frame)
     assert outcome is not None
     title = " ".join(goal.title.split())

@@ -1,4 +1,4 @@
-"""The hand-off folder: reading it with whatever people have changed, and writing it."""
+"""The hand-off folder: reading it with whatever the user has changed, and writing it."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from evs.eventstore import codec
 from evs.eventstore.limits import CONTENT_MAX_BYTES, MIB
 from evs.runtime.handoff import markdown
 from evs.runtime.handoff.markdown import Sections
-from evs.runtime.handoff.model import FORMAT_VERSION, Handoff, Memory, reference_title
+from evs.runtime.handoff.model import FORMAT_VERSION, Handoff, Memory, extract_title
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ _INDEX_ENTRY = re.compile(r"^- \[.*\]\((.+)\.md\)$", re.MULTILINE)
 
 
 class Fingerprints(Struct):
-    """Fingerprints of what evs last wrote, by which it tells people's edits."""
+    """Fingerprints of what evs last wrote, by which it tells the user's edits."""
 
     session: str = ""
     items: dict[str, list[str]] = {}
@@ -103,22 +103,22 @@ def write(
     written.items = {name: [hash_text(item) for item in items] for name, items in sections.items()}
     written.references = {name: hash_text(text) for name, text in handoff.references.items()}
     index = "".join(
-        f"- [{reference_title(text)}]({name}.md)\n" for name, text in handoff.references.items()
+        f"- [{extract_title(text)}]({name}.md)\n" for name, text in handoff.references.items()
     )
     texts = {
         **{f"refs/{name}.md": text for name, text in handoff.references.items()},
         INDEX: f"# References\n\n<!-- Made from the files beside it. -->\n\n{index}",
         MEMORY: markdown.render(sections),
-        STATE: _json(handoff.memory),
-        SCHEMA: _json(schema()),
+        STATE: _dump_json(handoff.memory),
+        SCHEMA: _dump_json(schema()),
         # Last, so that a save which is cut short looks like an edit, and loses nothing.
-        WRITTEN: _json(written),
+        WRITTEN: _dump_json(written),
     }
     if not (folder / IDENTITY).exists():
         texts = {IDENTITY: _IDENTITY_TEMPLATE, **texts}
     changed = []
     for name, text in texts.items():
-        path, old = safe_path(folder, name), before.data.get(name)
+        path, old = resolve_inside(folder, name), before.data.get(name)
         data = text.encode("utf-8", "backslashreplace")
         if old is None or _decode(old, path) != data.decode():
             write_if_unchanged(path, old, data)
@@ -126,7 +126,7 @@ def write(
     return changed
 
 
-def safe_path(folder: Path, name: str) -> Path:
+def resolve_inside(folder: Path, name: str) -> Path:
     """The files come from a repository, where a link could lead to anything of the user's."""
     path = folder / name
     if not path.resolve().is_relative_to(folder.resolve()):
@@ -141,12 +141,12 @@ def schema() -> dict[str, object]:
     }
 
 
-def _json(value: object) -> str:
+def _dump_json(value: object) -> str:
     return json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=2) + "\n"
 
 
 def _load(folder: Path, names: list[str]) -> dict[str, bytes]:
-    paths = {name: safe_path(folder, name) for name in names if (folder / name).is_file()}
+    paths = {name: resolve_inside(folder, name) for name in names if (folder / name).is_file()}
     if sum(path.stat().st_size for path in paths.values()) > CONTENT_MAX_BYTES // 2:
         raise LimitExceeded(
             f"The files in {folder} are over the limit of {CONTENT_MAX_BYTES // MIB // 2} MiB. "
@@ -175,11 +175,11 @@ def _parse(text: str, path: Path, kind: type[T]) -> T:
     except json.JSONDecodeError as error:
         line, problem = error.lineno, f"not valid JSON ({error.msg})"
     except msgspec.ValidationError as error:
-        line, problem = _line_of(text, str(error)), str(error)
-    raise HandoffError(f"{path}, line {line}: {problem}. Mend it, or take it back from git.")
+        line, problem = _find_line(text, str(error)), str(error)
+    raise HandoffError(f"{path}, line {line}: {problem}. Fix it, or take it back from git.")
 
 
-def _line_of(text: str, complaint: str) -> int:
+def _find_line(text: str, complaint: str) -> int:
     """The line of the value that msgspec names by a path such as `$.stack[1].title`."""
     steps = re.findall(r"\.(\w+)|\[(\d+)\]", complaint.partition("`$")[2])
     steps += [(name, "") for name in re.findall(r"unknown field `(.*?)`", complaint)]
@@ -199,7 +199,7 @@ def _line_of(text: str, complaint: str) -> int:
 
 
 def _merge(memory: Memory, edited: Sections, written: Fingerprints, folder: Path) -> Memory:
-    """The state, with each section that a person changed in `MEMORY.md` taken from there."""
+    """The state, with each section that the user changed in `MEMORY.md` taken from there."""
     in_state, taken = markdown.to_sections(memory), {}
     for name, items in edited.items():
         base = written.items.get(name)

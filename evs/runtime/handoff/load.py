@@ -6,7 +6,7 @@ from evs.errors import HandoffError, LimitExceeded
 from evs.eventstore.limits import FRAME_MAX_DEPTH
 from evs.projections.history import History
 from evs.runtime.handoff import folder as files
-from evs.runtime.handoff.boot import boot_text
+from evs.runtime.handoff.boot import build_boot_text
 from evs.runtime.handoff.extract import Checkpoint, mask_handoff, record_checkpoint
 from evs.runtime.handoff.model import Memory
 from evs.runtime.session import Session
@@ -37,7 +37,7 @@ def load_handoff(
             task = memory.stack[depth]
             session.push(task.title, task.criteria, scope=task.scope, brief=task.brief)
     session.append(
-        {"role": "user", "content": boot_text(mask_handoff(disk.handoff))}, origin="harness"
+        {"role": "user", "content": build_boot_text(mask_handoff(disk.handoff))}, origin="harness"
     )
     stream = store.log.find(session.id)
     assert stream is not None

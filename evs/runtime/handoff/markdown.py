@@ -43,7 +43,7 @@ _CONFLICT = re.compile(r"^(?:<{7}|>{7})(?: |$)", re.MULTILINE)
 
 def to_sections(memory: Memory) -> Sections:
     return {
-        name: [text for value in _values(memory, name) if (text := item_text(value))]
+        name: [text for value in _list_values(memory, name) if (text := render_item(value))]
         for name in HEADINGS
     }
 
@@ -52,13 +52,13 @@ def replace_sections(memory: Memory, sections: Mapping[str, Sequence[str]]) -> M
     """`memory` with these fields replaced. An unchanged item keeps what its text does not show."""
     changes: dict[str, Any] = {}
     for name, items in sections.items():
-        known = {item_text(value): value for value in _values(memory, name)}
-        values = tuple(known.get(text) or _value(name, text, memory) for text in items)
+        known = {render_item(value): value for value in _list_values(memory, name)}
+        values = tuple(known.get(text) or _parse_value(name, text, memory) for text in items)
         changes[name] = "\n\n".join(values) if name in SINGLE else values
     return structs.replace(memory, **changes)
 
 
-def bullet(text: str) -> str:
+def render_bullet(text: str) -> str:
     """A list item. Its other lines are indented, so none can pass for a heading or an item."""
     first, *more = text.split("\n")
     return "\n".join([f"- {first}", *(f"  {line}" if line else "" for line in more)])
@@ -66,13 +66,15 @@ def bullet(text: str) -> str:
 
 def render(sections: Sections) -> str:
     return _PREAMBLE + "".join(
-        f"\n## {HEADINGS[name]}\n" + "\n" * bool(items) + "".join(bullet(i) + "\n" for i in items)
+        f"\n## {HEADINGS[name]}\n"
+        + "\n" * bool(items)
+        + "".join(render_bullet(i) + "\n" for i in items)
         for name, items in sections.items()
     )
 
 
 def parse(text: str, file: str) -> Sections:
-    """The items under each heading. Text under a heading of the person's own becomes a note."""
+    """The items under each heading. Text under a heading of the user's own becomes a note."""
     refuse_conflict(text, file)
     raw: dict[str, list[list[str]]] = {name: [] for name in HEADINGS}
     items, label = raw["notes"], ""
@@ -111,19 +113,19 @@ def _tidy(first: str, more: Sequence[str]) -> str:
     return f"{first.strip()}\n{rest}".strip()
 
 
-def _values(memory: Memory, name: str) -> tuple[Any, ...]:
+def _list_values(memory: Memory, name: str) -> tuple[Any, ...]:
     value = getattr(memory, name)
     return (value,) if name in SINGLE else value
 
 
-def item_text(value: str | Task | KeptPin) -> str:
+def render_item(value: str | Task | KeptPin) -> str:
     if isinstance(value, Task):
         value = value.title + (_CRITERIA + value.criteria if value.criteria else "")
     first, *more = (value if isinstance(value, str) else value.text).strip().split("\n")
     return _tidy(first, more)
 
 
-def _value(name: str, text: str, memory: Memory) -> Any:
+def _parse_value(name: str, text: str, memory: Memory) -> Any:
     if name == "pins":
         return KeptPin(text)
     if name in ("stack", "planned"):

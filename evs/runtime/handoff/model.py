@@ -1,4 +1,4 @@
-"""What is handed over. `Memory` is also the format of `state.json`, and gives its schema."""
+"""What is handed over. `Memory` is also the format of `state.json`, and defines its schema."""
 
 from typing import Annotated, Literal
 
@@ -35,12 +35,12 @@ class Memory(Struct, frozen=True, forbid_unknown_fields=True):
     """The state of a session's work. Lists run from the oldest to the latest."""
 
     version: Literal[1]
-    goal: Annotated[str, Meta(description="The person's first request.")] = ""
+    goal: Annotated[str, Meta(description="The user's first request.")] = ""
     requests: Annotated[tuple[str, ...], Meta(description="Their latest ones after that.")] = ()
     stack: Annotated[tuple[Task, ...], Meta(description="The open frames, outermost first.")] = ()
     planned: tuple[Task, ...] = ()
     pins: tuple[KeptPin, ...] = ()
-    rules: Annotated[tuple[str, ...], Meta(description="The person's, in their own words.")] = ()
+    rules: Annotated[tuple[str, ...], Meta(description="The user's, in their own words.")] = ()
     next_step: str = ""
     todo: tuple[str, ...] = ()
     decisions: tuple[str, ...] = ()
@@ -57,5 +57,5 @@ class Handoff(Struct, frozen=True):
     identity: str = ""
 
 
-def reference_title(reference: str) -> str:
+def extract_title(reference: str) -> str:
     return reference.strip().partition("\n")[0].lstrip("# ")

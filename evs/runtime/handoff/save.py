@@ -1,26 +1,29 @@
-"""Saving a session's hand-off, after taking in what people have changed in the files."""
+"""Saving a session's hand-off, after taking in what the user has changed in the files."""
 
+import re
+import textwrap
 from pathlib import Path
 
 from msgspec import Struct
 
-from evs._secrets import mask_secrets
+from evs._secrets import mask_all, mask_secrets
 from evs.errors import HandoffError
+from evs.eventstore.events import MessageAdded
+from evs.projections.activity import searchable_text
 from evs.projections.history import History
 from evs.runtime.handoff import folder as files
 from evs.runtime.handoff.extract import (
     Checkpoint,
     extract_handoff,
-    last_checkpoint,
+    load_checkpoint,
     record_checkpoint,
 )
-from evs.runtime.handoff.folder import Fingerprints, HandoffFiles, hash_text
-from evs.runtime.handoff.logs import append_log
+from evs.runtime.handoff.folder import Fingerprints, HandoffFiles, hash_text, resolve_inside
 from evs.runtime.handoff.markdown import (
     HEADINGS,
     SINGLE,
     Sections,
-    item_text,
+    render_item,
     replace_sections,
     to_sections,
 )
@@ -28,6 +31,8 @@ from evs.runtime.handoff.model import Handoff
 from evs.runtime.store import Store
 
 _FRAMES = ("stack", "planned")
+PAGE_MESSAGES = 1000
+_ENTRY = re.compile(rb"^## (\d+) ", re.MULTILINE)
 
 
 class SavedHandoff(Struct, frozen=True):
@@ -36,7 +41,7 @@ class SavedHandoff(Struct, frozen=True):
     written: list[str]
     """The files that changed."""
     edits: list[str]
-    """The sections and references in which people's edits were taken in."""
+    """The sections and references in which the user's edits were taken in."""
 
 
 def save_handoff(
@@ -44,20 +49,20 @@ def save_handoff(
 ) -> SavedHandoff:
     """Write the files. With `force`, edits to frames are recorded as an event, then overwritten."""
     project = str(folder.parent)
-    disk, given = files.read(folder, missing_ok=True), last_checkpoint(history, project)
+    disk, given = files.read(folder, missing_ok=True), load_checkpoint(history, project)
     handoff, theirs = extract_handoff(history, given), to_sections(disk.handoff.memory)
     base, edits = disk.written, []
-    by_people = {*base.by_people, *(m for name in theirs for m in _added(name, theirs, base))}
+    by_people = {*base.by_people, *(m for name in theirs for m in _find_added(name, theirs, base))}
     if given.files != disk.fingerprint:
         ours = to_sections(handoff.memory)
-        merged = _with_edits(ours, theirs, base, is_own=base.session == history.session)
+        merged = _merge_edits(ours, theirs, base, is_own=base.session == history.session)
         edits = [name for name in merged if merged[name] != ours[name]]
         if not force and (frames := [HEADINGS[name] for name in edits if name in _FRAMES]):
             raise HandoffError(
                 f"'{frames[0]}' was edited in {folder}, and a session's frames never change. "
                 "Start a session from the files with `evs handoff load`, or pass --force."
             )
-        references = _references(handoff, disk)
+        references = _merge_references(handoff, disk)
         edits += [f"refs/{n}.md" for n, t in references.items() if handoff.references.get(n) != t]
         if edits or references != handoff.references:
             memory = replace_sections(handoff.memory, {n: merged[n] for n in edits if n in merged})
@@ -69,7 +74,7 @@ def save_handoff(
                 history, Checkpoint(taken, history.state.head, disk.fingerprint), project
             )
             history.refresh()
-            handoff = extract_handoff(history, last_checkpoint(history, project))
+            handoff = extract_handoff(history, load_checkpoint(history, project))
     kept = {hash_text(item) for items in to_sections(handoff.memory).values() for item in items}
     written = Fingerprints(history.session, by_people=sorted(by_people & kept))
     changed = files.write(folder, handoff, written, disk)
@@ -78,19 +83,19 @@ def save_handoff(
     return SavedHandoff(history.session, str(folder), [str(path) for path in changed], edits)
 
 
-def _added(name: str, theirs: Sections, base: Fingerprints) -> set[str]:
+def _find_added(name: str, theirs: Sections, base: Fingerprints) -> set[str]:
     return {hash_text(item) for item in theirs[name]} - set(base.items.get(name, ()))
 
 
-def _with_edits(ours: Sections, theirs: Sections, base: Fingerprints, *, is_own: bool) -> Sections:
+def _merge_edits(ours: Sections, theirs: Sections, base: Fingerprints, *, is_own: bool) -> Sections:
     merged = {}
     for name, items in ours.items():
-        added = _added(name, theirs, base)
+        added = _find_added(name, theirs, base)
         removed = set(base.items.get(name, ())) - {hash_text(item) for item in theirs[name]}
         if name in SINGLE:
             merged[name] = theirs[name] if added or removed & set(map(hash_text, items)) else items
             continue
-        # What a person added stays when another session takes the files over.
+        # What the user added stays when another session takes the files over.
         if not is_own and name not in _FRAMES:
             added |= set(base.by_people)
         new = [item for item in theirs[name] if hash_text(item) in added and item not in items]
@@ -98,8 +103,8 @@ def _with_edits(ours: Sections, theirs: Sections, base: Fingerprints, *, is_own:
     return merged
 
 
-def _references(handoff: Handoff, disk: HandoffFiles) -> dict[str, str]:
-    """Those on disk stay, whoever wrote them. One that a person deleted does not come back."""
+def _merge_references(handoff: Handoff, disk: HandoffFiles) -> dict[str, str]:
+    """Those on disk stay, whoever wrote them. One that the user deleted does not come back."""
     base, theirs = disk.written.references, disk.handoff.references
     ours = {n: text for n, text in handoff.references.items() if n in theirs or n not in base}
     edited = {name: text for name, text in theirs.items() if hash_text(text) != base.get(name)}
@@ -109,9 +114,35 @@ def _references(handoff: Handoff, disk: HandoffFiles) -> dict[str, str]:
 def _change_pins(history: History, before: list[str], after: list[str]) -> None:
     session = Store(history.log).session(history.session)
     for pin in session.pins():
-        shown = item_text(mask_secrets(pin.text))
+        shown = render_item(mask_secrets(pin.text))
         if shown in before and shown not in after:
             session.unpin(pin)
     for text in after:
         if text not in before:
             session.pin(text)
+
+
+def append_log(history: History, folder: Path) -> list[Path]:
+    """Add the session's new messages to its file in `logs/`. Return the file if it grew."""
+    stream = history.stream
+    stem = re.sub(r"[^\w-]", "-", stream.session)[:60]
+    if stem != stream.session or stream.generation > 1:
+        stem += "-" + hash_text(f"{stream.session}/{stream.generation}")
+    path = resolve_inside(folder, f"logs/{stem}.md")
+    done = max(map(int, _ENTRY.findall(path.read_bytes())), default=0) if path.exists() else 0
+    new = [(r, r.event) for r in history.state.records[done:] if type(r.event) is MessageAdded]
+    if not new:
+        return []
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+        for start in range(0, len(new), PAGE_MESSAGES):
+            page = new[start : start + PAGE_MESSAGES]
+            texts = mask_all(
+                [searchable_text(m) for m in history.originals([r.seq for r, _ in page])]
+            )
+            for (record, added), text in zip(page, texts, strict=True):
+                # Indented, it is a code block, and cannot pass for the next entry.
+                body = textwrap.indent(text or "", "    ")
+                file.write(f"## {record.seq} {added.origin}, {added.kind} in {record.frame}\n\n")
+                file.write(f"{body}\n\n")
+    return [path]

@@ -18,7 +18,11 @@ GIT_MAX_PATHS = 20
 
 
 def instruction_file(path: Folder = "AGENTS.md") -> Source[str]:
-    """A file such as AGENTS.md. Missing or empty, it is removed; unreadable, it is unavailable."""
+    """Return a source for an instruction file. One that is missing or empty counts as removed.
+
+    Args:
+        path: The file. While it cannot be read or decoded, its last text stands.
+    """
     name, file = Path(path).name, Path(path).expanduser().absolute()
 
     def load() -> str | Absent:
@@ -39,6 +43,11 @@ def instruction_file(path: Folder = "AGENTS.md") -> Source[str]:
 
 
 def current_date(today: Callable[[], date] = date.today) -> Source[date]:
+    """Return a source for the date.
+
+    Args:
+        today: The clock.
+    """
     return Source(
         "evs/date",
         today,
@@ -58,7 +67,11 @@ class GitState:
 
 
 def git_state(folder: Folder = ".") -> Source[GitState]:
-    """The branch, the commit and the changed paths of the repository that holds `folder`."""
+    """Return a source for a repository's branch, commit and changed paths.
+
+    Args:
+        folder: Any folder of the repository.
+    """
     where = Path(folder).expanduser().absolute()
 
     def load() -> GitState | Absent:

@@ -70,7 +70,7 @@ def reconcile(
     known: SourceStates, sources: Sequence[Source[Any]], readings: Mapping[str, Any]
 ) -> list[SourceUpdate]:
     """What there is to announce. A known key that no source claims any more is left as it is."""
-    changes = (_change(s, known.get(s.key), readings[s.key]) for s in sources)
+    changes = (_detect_change(s, known.get(s.key), readings[s.key]) for s in sources)
     return [change for change in changes if change]
 
 
@@ -80,9 +80,9 @@ def sync_drafts(
     """The events that bring the frame up to these readings. They must be the next ones written."""
     epoch = history.body(frame.epoch, Epoch) if frame.epoch else Epoch()
     if not epoch.sources:
-        return _first_baseline(history, frame, epoch, sources, readings)
+        return _draft_first_baseline(history, frame, epoch, sources, readings)
     drafts: list[Draft] = []
-    for change in reconcile(_source_states(history, frame, frame.epoch), sources, readings):
+    for change in reconcile(_load_source_states(history, frame, frame.epoch), sources, readings):
         seq = history.state.head + len(drafts) + 1
         value = SourceValue(change.key)
         if told := change.told:
@@ -93,19 +93,19 @@ def sync_drafts(
     return drafts
 
 
-def next_epoch(history: History, frame: Frame) -> Epoch | None:
+def build_next_epoch(history: History, frame: Frame) -> Epoch | None:
     """The frame's epoch with its updates folded into the baseline. It reads no source."""
     if frame.epoch is None:
         return None
     epoch = history.body(frame.epoch, Epoch)
     return (
-        _with_baseline(epoch, _source_states(history, frame, frame.epoch))
+        _add_baseline(epoch, _load_source_states(history, frame, frame.epoch))
         if epoch.sources
         else epoch
     )
 
 
-def _first_baseline(
+def _draft_first_baseline(
     history: History,
     frame: Frame,
     epoch: Epoch,
@@ -116,16 +116,16 @@ def _first_baseline(
     epochs = (record for record in reversed(frame.epochs) if record)
     before = next((record for record in epochs if history.body(record, Epoch).sources), None)
     known: SourceStates = dict.fromkeys(source.key for source in sources)
-    known |= _source_states(history, frame, before) if before else {}
+    known |= _load_source_states(history, frame, before) if before else {}
     known |= {change.key: change.told for change in reconcile(known, sources, readings)}
-    drafts = [draft_epoch(_with_baseline(epoch, known), frame.id)]
+    drafts = [draft_epoch(_add_baseline(epoch, known), frame.id)]
     items = tuple(e.seq for e in frame.view.entries() if not is_update(history.state, e))
     if len(items) < frame.view.length:  # they would contradict the newer baseline
         drafts.append(Draft(ContextRewritten(0, items, "epoch"), None, frame.id))
     return drafts
 
 
-def _source_states(history: History, frame: Frame, opening: Record | None) -> SourceStates:
+def _load_source_states(history: History, frame: Frame, opening: Record | None) -> SourceStates:
     state = history.state
     known = msgspec.convert(history.body(opening, Epoch).sources if opening else {}, SourceStates)
     changes = [
@@ -139,13 +139,15 @@ def _source_states(history: History, frame: Frame, opening: Record | None) -> So
     return known
 
 
-def _with_baseline(epoch: Epoch, known: SourceStates) -> Epoch:
+def _add_baseline(epoch: Epoch, known: SourceStates) -> Epoch:
     baseline = "\n\n".join(told.text for told in known.values() if told)
     system = (*own_system(epoch), baseline) if baseline else own_system(epoch)
     return Epoch(system, epoch.tools, msgspec.to_builtins(known))
 
 
-def _change(source: Source[Any], told: SourceState | None, value: Any) -> SourceUpdate | None:
+def _detect_change(
+    source: Source[Any], told: SourceState | None, value: Any
+) -> SourceUpdate | None:
     if isinstance(value, Absent):
         gone = told is not None and value is REMOVED
         return SourceUpdate(source.key, "removed", None, told.removal) if gone and told else None

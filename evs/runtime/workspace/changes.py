@@ -55,26 +55,28 @@ def compare(
         old_mode, new_mode, old_blob, new_blob, _ = fields[2 * index][1:].split()
         path = fields[2 * index + 1]
         before, after = (
-            _version(old, path, old_mode, old_blob),
-            _version(new, path, new_mode, new_blob),
+            _make_version(old, path, old_mode, old_blob),
+            _make_version(new, path, new_mode, new_blob),
         )
         added, removed = (int(n) if n.isdigit() else None for n in counts.split("\t")[:2])
-        found[path] = FileChange(path, _status(before, after), before, after, added, removed)
-    for change in _mode_changes(git, old, new, paths):
+        found[path] = FileChange(
+            path, _classify_change(before, after), before, after, added, removed
+        )
+    for change in _find_mode_changes(git, old, new, paths):
         found.setdefault(change.path, change)
 
-    blocked = _blocked(old.manifest, new.manifest, found.values())
+    blocked = _find_blocked(old.manifest, new.manifest, found.values())
     changes = [change for path, change in sorted(found.items()) if path not in blocked]
     text = git(*options, "--patch", "--", *paths).decode(errors="replace") if patch else ""
     return Difference(changes, blocked, text)
 
 
-def _version(files: FileTree, path: str, git_mode: str, blob: str) -> FileVersion | None:
+def _make_version(files: FileTree, path: str, git_mode: str, blob: str) -> FileVersion | None:
     mode = int(git_mode, 8)
     return FileVersion(blob, files.manifest.mode(path, mode)) if mode else None
 
 
-def _status(
+def _classify_change(
     old: FileVersion | None, new: FileVersion | None
 ) -> Literal["added", "deleted", "modified", "mode"]:
     if old is None or new is None:
@@ -82,7 +84,7 @@ def _status(
     return "mode" if old.blob == new.blob else "modified"
 
 
-def _mode_changes(
+def _find_mode_changes(
     git: Git, old: FileTree, new: FileTree, paths: Sequence[str]
 ) -> Iterator[FileChange]:
     """Permissions that differ in ways that git does not see."""
@@ -92,12 +94,14 @@ def _mode_changes(
     for entry in split_nul(git("ls-tree", "-r", "-z", new.tree, "--", *paths)):
         facts, path = entry.split("\t", 1)
         mode, _, blob = facts.split()
-        versions = _version(old, path, mode, blob), _version(new, path, mode, blob)
+        versions = _make_version(old, path, mode, blob), _make_version(new, path, mode, blob)
         if versions[0] != versions[1]:
             yield FileChange(path, "mode", *versions)
 
 
-def _blocked(old: TreeManifest, new: TreeManifest, changes: Iterable[FileChange]) -> dict[str, str]:
+def _find_blocked(
+    old: TreeManifest, new: TreeManifest, changes: Iterable[FileChange]
+) -> dict[str, str]:
     """A path that was left out is not absent: it must be neither deleted nor overwritten."""
     holding = {str(up): why for path, why in old.skipped.items() for up in Path(path).parents}
     blocked = {}
@@ -115,7 +119,7 @@ def _blocked(old: TreeManifest, new: TreeManifest, changes: Iterable[FileChange]
 def apply(git: Git, changes: Sequence[FileChange]) -> None:
     """Make the changes on the disk, each only if its file is still as `old` says."""
     root = git.folder
-    blobs = _blobs(git, [v.blob for change in changes for v in (change.old, change.new) if v])
+    blobs = _read_blobs(git, [v.blob for change in changes for v in (change.old, change.new) if v])
     _check_folders(root, changes)
     # Deletions go first, since a file may be where a folder or a link to one must come.
     for change in sorted(changes, key=lambda change: change.new is not None):
@@ -156,7 +160,7 @@ def _remove_empty_folders(path: Path) -> None:
             os.rmdir(folder)
 
 
-def _blobs(git: Git, ids: Sequence[str]) -> dict[str, bytes]:
+def _read_blobs(git: Git, ids: Sequence[str]) -> dict[str, bytes]:
     wanted = list(dict.fromkeys(ids))
     printed = git("cat-file", "--batch", given="".join(f"{blob}\n" for blob in wanted).encode())
     blobs, position = {}, 0

@@ -64,12 +64,12 @@ def _sort_entries(project: Git, lender: Git, file_max_bytes: int) -> tuple[set[s
     sizes = lender("cat-file", "--batch-check=%(objectsize)", "--buffer", given=asked).splitlines()
     for path, size in zip(entries, sizes, strict=True):
         # Converted line ends show as a different size.
-        if not size.isdigit() or not _size(lender.folder, path) == int(size) <= file_max_bytes:
+        if not size.isdigit() or not _read_size(lender.folder, path) == int(size) <= file_max_bytes:
             doubtful.add(path)
     return {blob for path, blob in entries.items() if path not in doubtful}, doubtful
 
 
-def _size(folder: Path, path: str) -> int | None:
+def _read_size(folder: Path, path: str) -> int | None:
     try:
         return os.lstat(os.path.join(folder, path)).st_size
     except OSError:

@@ -97,7 +97,9 @@ def scan_files(
 
     remove = (indexed - wanted) | ((doubted - found.keys()) & indexed)
     return Scan(
-        structs.replace(_with_modes(before, found, remove), skipped=dict(sorted(skipped.items()))),
+        structs.replace(
+            _record_modes(before, found, remove), skipped=dict(sorted(skipped.items()))
+        ),
         add=sorted(changed & found.keys()),
         remove=sorted(remove),
         added_bytes=sum(found[path].st_size for path in changed & found.keys()),
@@ -105,7 +107,7 @@ def scan_files(
     )
 
 
-def _with_modes(
+def _record_modes(
     before: TreeManifest | None, found: dict[str, os.stat_result], removed: set[str]
 ) -> TreeManifest:
     seen = {p: stat.S_IMODE(f.st_mode) for p, f in found.items() if stat.S_ISREG(f.st_mode)}

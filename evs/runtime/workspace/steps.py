@@ -48,7 +48,7 @@ def changed_files(history: History) -> dict[str, list[str]]:
 
 def preview_undo(workspace: Workspace, history: History, frame: Frame | None) -> Preview:
     """Put back the files that changed in a frame, except those that have changed again since."""
-    frame = frame or _last_failed(history)
+    frame = frame or _find_last_failed(history)
     span = find_frame_snapshots(history).get(frame.id)
     if span is None or (span[1] is None and frame.status != "active"):
         raise WorkspaceError(f"Frame {frame.id} has no snapshots of its edits. {_HOW_TO_CAPTURE}")
@@ -71,7 +71,7 @@ def preview_at(workspace: Workspace, history: History, seq: int) -> Preview:
     return workspace.preview(capture.snapshot)
 
 
-def _last_failed(history: History) -> Frame:
+def _find_last_failed(history: History) -> Frame:
     for record in reversed(history.state.records):
         if isinstance(record.event, FramePopped) and record.event.status == "failed":
             return history.state.frames[record.frame]

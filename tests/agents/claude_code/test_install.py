@@ -11,7 +11,7 @@ SETTINGS = '{\n  "model": "opus",\n  "hooks": {"Stop": []}\n}\n'
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(install, "program_version", lambda _: None)
+    monkeypatch.setattr(install, "query_version", lambda _: None)
     return tmp_path
 
 
@@ -103,7 +103,7 @@ def test_the_module_is_there_only_where_it_is_wanted_and_works(
     run, home, monkeypatch, version, flags, folds
 ):
     run("install", "claude-code")
-    monkeypatch.setattr(install, "program_version", lambda _: version)
+    monkeypatch.setattr(install, "query_version", lambda _: version)
     run("install", "claude-code", *flags)
     hooks = home / ".claude/skills/evs/hooks"
     assert ("modules" in json.loads((hooks / "hooks.json").read_text())) == folds

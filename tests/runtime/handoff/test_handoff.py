@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import evs
 from evs.eventstore.tokens import estimate_tokens
 from evs.runtime.handoff import markdown
-from evs.runtime.handoff.boot import boot_text
+from evs.runtime.handoff.boot import build_boot_text
 from evs.runtime.handoff.model import Handoff, KeptPin, Memory, Task
 from tests.support.requirements import session_logs
 from tests.support.session_builder import SessionBuilder
@@ -205,7 +205,7 @@ MEMORIES = st.builds(
 
 @given(MEMORIES, st.integers(400, 1500))
 def test_any_state_boots_within_its_budget_and_reads_back_from_markdown(memory, budget):
-    text = boot_text(Handoff(memory, identity=memory.goal), budget)
+    text = build_boot_text(Handoff(memory, identity=memory.goal), budget)
     assert estimate_tokens(text) <= budget and text.count("</evs-boot>") == 1
     sections = markdown.to_sections(memory)
     assert markdown.parse(markdown.render(sections), "MEMORY.md") == sections

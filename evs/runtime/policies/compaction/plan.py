@@ -7,7 +7,7 @@ from evs.eventstore.bodies import Epoch
 from evs.projections.view import Entry, View
 from evs.runtime.policies.cuts import MARKED_MIN_TOKENS
 from evs.runtime.policies.situation import ROOM_MIN_TOKENS, UNLIMITED, Situation, check_range
-from evs.runtime.system.updates import is_update, next_epoch
+from evs.runtime.system.updates import build_next_epoch, is_update
 
 _SUMMARY_MIN_TOKENS = 100
 # However large the latest step is, a compaction leaves this much of its own threshold free.
@@ -83,7 +83,7 @@ def plan_compaction(
 ) -> CompactionPlan:
     """`state_tokens` is room to set aside for what hooks want back."""
     history, meter = situation.history, situation.meter
-    epoch = next_epoch(history, situation.frame)
+    epoch = build_next_epoch(history, situation.frame)
     fixed = meter.epoch(epoch) + sum(meter.sizes(situation.system)) + situation.pin_tokens
     room = situation.budget.prompt_tokens - fixed
     if room < ROOM_MIN_TOKENS:

@@ -1,19 +1,28 @@
-"""Checking the store and every agent's plugin."""
+"""The agents that evs has a plugin for: their installers and their health checks."""
 
 import sys
-from importlib import metadata
 from pathlib import Path
 
-from evs.agents.install import AGENTS, HealthCheck, get_installer
+from evs.agents.install import HealthCheck, Installer
 from evs.errors import EvsError
-from evs.eventstore.location import Location, file_of, resolve
-from evs.eventstore.log import Log
 
+AGENTS = ("claude-code", "opencode")
 LOCK_WAIT_S = 3
 
 
-def run_checks(store: Location, project: Path) -> dict[str, list[HealthCheck]]:
+def get_installer(agent: str) -> Installer:
+    """Return the installer for one of `AGENTS`."""
+    from evs.agents.claude_code import install as claude_code
+    from evs.agents.opencode import install as opencode
+
+    installers: dict[str, Installer] = {"claude-code": claude_code, "opencode": opencode}
+    return installers[agent]
+
+
+def run_checks(store: str | None, project: Path) -> dict[str, list[HealthCheck]]:
     """The checks of evs itself, then those of each agent. One that breaks stops no other."""
+    from importlib import metadata
+
     version = HealthCheck("version", "ok", f"{metadata.version('evs')}, in {sys.executable}")
     found = {"evs": [version, _check_store(store)]}
     for agent in AGENTS:
@@ -24,7 +33,10 @@ def run_checks(store: Location, project: Path) -> dict[str, list[HealthCheck]]:
     return found
 
 
-def _check_store(store: Location) -> HealthCheck:
+def _check_store(store: str | None) -> HealthCheck:
+    from evs.eventstore.location import file_of, resolve
+    from evs.eventstore.log import Log
+
     try:
         file = file_of(resolve(store))
         if file and not file.exists():
