@@ -20,11 +20,17 @@ from evs.projections.history import History
 from evs.projections.render import render_replay
 from evs.providers.requests import parse_request
 from evs.runtime.maintenance.verification import verify
-from tests.support.requirements import CORPUS, RECORDINGS
+from tests.support.requirements import (
+    CORPUS,
+    CORPUS_SIZES,
+    RECORDINGS,
+    SHARED,
+    fixture_agents,
+    fixture_log,
+)
 
 ROUNDS = int(os.environ.get("EVS_TEST_FUZZ", 5))
 FORMATS = ("anthropic", "openai", "responses")
-SAMPLE_MAX_BYTES = 400_000
 RECORDS_MAX = 40
 
 ODD = [None, True, 0, -1, 10**30, 1.5, 1e308, float("nan"), "", "\0", "\ud800", "x" * 600]
@@ -60,20 +66,34 @@ def spoilt_log(text, choose):
     return choose.choice([data] * 6 + [data[:at], data[:at] + choose.randbytes(3) + data[at:]])
 
 
-def samples():
-    """The smallest log in each folder of real logs."""
-    smallest = {}
-    for path in sorted([*CORPUS.rglob("*.json*"), *RECORDINGS.rglob("*.json*")]):
-        if 2000 < path.stat().st_size < SAMPLE_MAX_BYTES and path.parent != CORPUS:
-            top = path.relative_to(CORPUS.parent).parts[:2]
-            name = "/".join([*top, "requests"] if path.stem == "requests" else top)
-            smallest[name] = min(smallest.get(name, path), path, key=lambda p: p.stat().st_size)
-    return [pytest.param(path, id=name) for name, path in smallest.items()] or [None]
+def smallest_log(place):
+    """The smallest log of some substance in a folder, or the one file that is named."""
+    if place.is_file():
+        return place
+    sizes = {p: p.stat().st_size for p in sorted(place.rglob("*.json*")) if p.stem != "requests"}
+    return min((path for path in sizes if sizes[path] > 2000), key=sizes.get)
 
 
-@pytest.mark.corpus
-@pytest.mark.parametrize("path", samples())
-def test_a_spoilt_log_is_refused_or_replays(path):
+RECORDED = ("claude-code", "codex", "opencode", "pi")
+REAL = [
+    # The corpus has only very long logs of pi.
+    *(CORPUS / name for name in CORPUS_SIZES if name != "pi"),
+    *(RECORDINGS / name for name in (*RECORDED, "hook-payloads")),
+    *(RECORDINGS / name / "requests.jsonl" for name in RECORDED),
+]
+SAMPLES = [
+    *(
+        pytest.param(path, id=path.parent.name)
+        for path in map(fixture_log, fixture_agents())
+        if path.is_file()
+    ),
+    *(pytest.param(p, id=str(p.relative_to(SHARED)), marks=pytest.mark.corpus) for p in REAL),
+]
+
+
+@pytest.mark.parametrize("place", SAMPLES)
+def test_a_spoilt_log_is_refused_or_replays(place):
+    path = smallest_log(place)
     text = to_utf8(path.read_bytes())
     with Log(":memory:") as log:
         for seed in range(ROUNDS):

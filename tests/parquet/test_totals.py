@@ -53,6 +53,7 @@ def test_the_corpus_adds_up_to_its_independent_counts(log, tmp_path):
         assert db.sql(f"FROM {view} LIMIT 5").fetchall() == top
 
 
+@pytest.mark.slow
 def test_spark_gets_duckdbs_totals(log, tmp_path, monkeypatch):
     has_java = shutil.which("java") or os.environ.get("JAVA_HOME")
     require(find_spec("pyspark") and has_java, "needs PySpark and Java 17 or later")

@@ -43,7 +43,9 @@ def eventful(story):
 
 def test_running_totals_equal_a_replay_of_each_call(story):
     history = eventful(story)
-    for row in list_rows(history.state):
+    rows = list_rows(history.state)
+    assert len(rows) == len(history.state.calls) > 0
+    for row in rows:
         items = context_of_call(history, row.call).items
         assert +Counter(row.categories) == context_of_call(history, row.call).by_category()
         results = sum(item.tokens for item in items if item.category == "tool_results")
