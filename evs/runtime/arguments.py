@@ -1,4 +1,4 @@
-"""Checking what a caller, a script or a model gave, before anything is written."""
+"""Check the arguments of a caller, a script or a model, before anything is written."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
@@ -7,7 +7,7 @@ from evs.errors import IllegalStep
 from evs.eventstore.bodies import Goal, Outcome
 from evs.eventstore.events import Scope
 
-FramePlan = str | tuple[str, str] | Mapping[str, str]
+PlanEntry = str | tuple[str, str] | Mapping[str, str]
 """A title, a title with its criteria, or a dict with `title`, `criteria`, `brief` and `scope`."""
 
 
@@ -32,7 +32,7 @@ def check_texts(name: str, values: Any) -> tuple[str, ...]:
 
 
 def check_choice(name: str, value: Any, choices: Any) -> Any:
-    """The value, if the `Literal` type `choices` allows it."""
+    """Return the value, if the `Literal` type `choices` allows it."""
     if value not in get_args(choices):
         allowed = ", ".join(get_args(choices))
         raise IllegalStep(f"`{name}` cannot be {str(value)[:40]!r}. Use one of: {allowed}.")

@@ -28,7 +28,7 @@ from evs.projections.tree import Node, build_tree
 from evs.providers.formats import Repair, check_format
 from evs.runtime import request
 from evs.runtime.arguments import (
-    FramePlan,
+    PlanEntry,
     check_choice,
     check_int,
     check_text,
@@ -55,9 +55,10 @@ class _LogOwner(Protocol):
 class Session:
     """A handle on a session. It writes to the innermost open frame of its stack.
 
-    Every step is stored whole or not at all. Steps take `expected_version`, which raises
-    `StaleVersion` if the current frame has changed since `version` was read, and `key`, which
-    makes a repeated step do nothing and give the first one's result.
+    Every write is stored whole or not at all. Many take `expected_version`, and raise
+    `StaleVersion` if the current frame has changed since that `version` was read; and `key`,
+    which makes a repeated write do nothing and return the first one's result. Any write may raise
+    `FrameClosed`, `ReadOnlySession` or `StoreError`, and `IllegalStep` for a wrong argument.
     """
 
     __slots__ = ("__weakref__", "_handle", "_pool", "repairs", "store")
@@ -65,13 +66,13 @@ class Session:
     def __init__(self, store: _LogOwner, pool: SessionPool, handle: Handle) -> None:
         self.store = store
         self.repairs: tuple[Repair, ...] = ()
-        """What had to be mended to make this handle's last request valid."""
+        """What was repaired to make this handle's last request valid."""
         self._pool, self._handle = pool, handle
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r} from frame {self.frame_id}>"
 
-    # Where it stands
+    # Reading
 
     @property
     def id(self) -> str:
@@ -101,12 +102,27 @@ class Session:
             return history.state.head
 
     def info(self, frame: str | None = None) -> FrameInfo:
-        """The goal, status and outcome of any frame; by default, of this handle's own."""
+        """Return a frame's goal, status and outcome.
+
+        Args:
+            frame: Its id. The default is this handle's own.
+
+        Raises:
+            NotFound: There is no such frame.
+        """
         with self._handle.reading() as (history, _):
             return describe_frame(history, history.frame(frame or self.frame_id))
 
     def context(self, at: int | None = None, *, call: int | None = None) -> Context:
-        """The active context now, just after event `at`, or as it went into a call."""
+        """Return the active context, by default as it is now.
+
+        Args:
+            at: As it was just after the event with this `seq`.
+            call: As it went into this model call, counting from 1 or back from -1.
+
+        Raises:
+            NotFound: There is no such event or call.
+        """
         if at is not None and call is not None:
             raise IllegalStep("Give `at` or `call`, not both.")
         if at is not None:
@@ -119,19 +135,36 @@ class Session:
             return context_of_call(history, history.call(call, self._own_frame()))
 
     def replay(self, call: int, fmt: str | None = None) -> dict[str, Any]:
-        """The body that was built for a call, counting from 1 or back from -1."""
+        """Return the request body that was built for a model call.
+
+        Args:
+            call: Its number, counting from 1 or back from -1.
+            fmt: A wire format to convert it to. The default is the call's own.
+
+        Raises:
+            NotFound: There is no such call.
+        """
         with self._handle.reading() as (history, _):
             found = history.call(call, self._own_frame())
             fmt = fmt or found.event.format or "anthropic"
             return render_call(history, found, check_format(fmt)).body
 
     def tree(self) -> Node:
-        """This handle's frame, with all below it as `children`."""
+        """Return this handle's frame, with all below it as `children`."""
         with self._handle.reading() as (history, _):
             return build_tree(history, self._own_frame())[0]
 
     def recall(self, frame: str | None = None, *, seq: int | None = None, page: int = 1) -> str:
-        """A page of a frame's whole log, or of one message before any cut."""
+        """Return a page of text that may have left the context. Give `frame` or `seq`.
+
+        Args:
+            frame: A frame's id, for its whole log.
+            seq: A message's number, for that message before any cut.
+            page: Which page, from 1.
+
+        Raises:
+            NotFound: There is no such frame, message or page.
+        """
         with self._handle.reading() as (history, _):
             return recall.recall(history, frame, seq, page)
 
@@ -184,9 +217,15 @@ class Session:
         expected_version: int | None = None,
         key: str | None = None,
     ) -> int:
-        """Add a provider's message or response, as a dict or an SDK object. Gives the version.
+        """Add a message, and return the frame's new version.
 
-        Say `origin="harness"` for user-role text that is not the person's own words.
+        Args:
+            message: A provider's message or response, as a dict or an SDK object.
+            origin: Say `harness` for text under the user role that the user did not write.
+
+        Raises:
+            MalformedMessage: It is in no provider's form.
+            ResultOwed: A tool call still waits for an open frame's summary.
         """
         origin = origin and check_choice("origin", origin, Origin)
         return request.add_messages(self._handle, (message,), origin, expected_version, key)
@@ -199,7 +238,12 @@ class Session:
         expected_version: int | None = None,
         key: str | None = None,
     ) -> int:
-        """Add messages as one atomic batch."""
+        """Add messages as one atomic batch, and return the frame's new version.
+
+        Args:
+            messages: Each as for `append`, whose errors this raises too.
+            origin: As for `append`.
+        """
         if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
             raise MalformedMessage("`extend` takes a list of messages. For one, use `append`.")
         origin = origin and check_choice("origin", origin, Origin)
@@ -216,11 +260,22 @@ class Session:
         cache: Literal["5m", "1h"] | None = "5m",
         **params: Any,
     ) -> dict[str, Any]:
-        """A valid request body for `anthropic`, `openai` or `responses`.
+        """Return a valid request body for the current frame's context.
 
-        With a `budget` in tokens, the policies first bring the context within it. `system` and
-        `tools` stay in force until they are given again, and `frame_tools` adds those of evs
-        with their instructions. Other keywords, such as `model`, go into the body.
+        Args:
+            fmt: `anthropic`, `openai` or `responses`.
+            budget: Tokens for the prompt and the answer. The policies first reduce the context.
+            system: The system text. It stays in force until it is given again.
+            tools: Definitions in any provider's form. They stay in force too.
+            frame_tools: Add evs's own tools and their instructions.
+            cache: How long Anthropic's cache breakpoints last, or None for none.
+            **params: Copied into the body unchecked, such as `model` and `max_tokens`.
+
+        Raises:
+            BudgetTooSmall: The context cannot be brought within the budget.
+            NoValidRequest: The provider would accept no request for this context.
+            ResultOwed: A tool call still waits for an open frame's summary.
+            UnknownFormat: `fmt` is none of the three.
         """
         if system is None:
             system = params.pop("instructions", None)
@@ -232,21 +287,33 @@ class Session:
         return made.body
 
     def open_calls(self) -> list[ToolCall]:
-        """The tool calls of the model's last reply that still need a result."""
+        """Return the tool calls of the model's last reply that still need a result."""
         return dispatch.find_pending_calls(self._handle)[1]
 
     def dispatch(self, functions: dispatch.Functions | None = None) -> int:
-        """Answer the open calls, and give their number: 0 means that the model made none.
+        """Answer the open tool calls, and return their number: 0 if the model made none.
 
-        A call to a name in `functions` runs that function with the call's arguments. An
-        exception, like any wrong call, becomes an error result for the model to act on.
+        Args:
+            functions: Your tools by name, each called with the model's arguments. An exception,
+                like any wrong call, becomes an error result for the model to act on.
+
+        Raises:
+            IllegalStep: One of the functions is async.
         """
         return dispatch.dispatch(self._handle, functions or {})
 
     def compact(
         self, *, budget: int | None = None, instructions: str = ""
     ) -> CompactionReport | None:
-        """Summarise the older part of the current frame's context now."""
+        """Summarise the older part of the context now. Return None if that would not shrink it.
+
+        Args:
+            budget: The tokens to stay within. The default is the policies' budget, if any.
+            instructions: Added to the summariser's prompt.
+
+        Raises:
+            BudgetTooSmall: The system text, tools and pins leave too little room.
+        """
         handle = self._handle
         handle.check_writable()
         with handle.reading() as (history, _):
@@ -273,14 +340,25 @@ class Session:
         expected_version: int | None = None,
         key: str | None = None,
     ) -> "Session":
-        """Open a frame under the current one, and give a handle on it.
+        """Open a frame under the current one, and return a handle on it.
 
-        This handle moves into the frame too, unless that is `parallel`. The frame's summary
-        will be the result of the tool call with the id `call`.
+        Args:
+            title: The subtask, in a few words.
+            criteria: How to tell that it is done.
+            scope: What its context starts with: an `outline` of the work, the parent's whole
+                context (`inherit`), or the brief alone (`isolated`).
+            brief: What the frame must know.
+            parallel: Leave this handle where it is. Otherwise it moves into the frame too.
+            call: The id of an open tool call, whose result the frame's summary will be.
+
+        Raises:
+            LimitExceeded: The frames would nest too deeply.
         """
         goal, scope = parse_goal(title, criteria, brief), check_choice("scope", scope, Scope)
         step = self._handle.step
-        return self._on(step(lambda s: s.push(goal, scope, call, parallel), expected_version, key))
+        return self._enter(
+            step(lambda s: s.push(goal, scope, call, parallel), expected_version, key)
+        )
 
     def pop(
         self,
@@ -293,16 +371,33 @@ class Session:
         expected_version: int | None = None,
         key: str | None = None,
     ) -> FrameInfo:
-        """Close the current frame, and append its summary to the parent's earlier context."""
+        """Close the current frame, and append its summary to the parent's earlier context.
+
+        Args:
+            summary: What was done and found. Without one, the policies' summariser writes it.
+            status: `completed`, `failed`, or `blocked`, which can be resumed.
+            results: Exact output that the parent needs.
+            artifacts: What was made. Edited files are added for you.
+            decisions: Choices that later work must respect.
+
+        Raises:
+            IllegalStep: The frame is the root, or a parallel child is still running.
+        """
         outcome = parse_outcome(summary, results, artifacts, decisions)
         status = check_choice("status", status, Ending)
         records = self._handle.pop(outcome, status, expected_version, key)
-        popped = _of_step([record for record in records if type(record.event) is FramePopped])
+        popped = _first_of_step([record for record in records if type(record.event) is FramePopped])
         return self.info(popped.frame)
 
     @contextmanager
     def frame(self, title: str, criteria: str = "", **options: Any) -> Iterator["Session"]:
-        """Push, and pop at the end of the block if it has not: as failed after an exception."""
+        """Push, and pop at the end of the block if it has not: as failed after an exception.
+
+        Args:
+            title: As for `push`.
+            criteria: As for `push`.
+            **options: The other arguments of `push`.
+        """
         inside = self.push(title, criteria, **options)
         try:
             yield inside
@@ -316,14 +411,16 @@ class Session:
 
     def plan(
         self,
-        *frames: FramePlan | list[FramePlan],
+        *frames: PlanEntry | list[PlanEntry],
         scope: Scope = "outline",
         expected_version: int | None = None,
         key: str | None = None,
     ) -> list[str]:
-        """Plan children of the current frame, and give their ids.
+        """Plan children of the current frame, and return their ids.
 
-        Each is a title, a `(title, criteria)` pair, or a dict of the arguments of `push`.
+        Args:
+            *frames: Each a title, a `(title, criteria)` pair, or a dict of `push`'s arguments.
+            scope: For those that name none.
         """
         given = [one for some in frames for one in (some if isinstance(some, list) else [some])]
         plans = [parse_plan(one, scope) for one in given]
@@ -339,9 +436,18 @@ class Session:
         expected_version: int | None = None,
         key: str | None = None,
     ) -> "Session":
-        """Push a planned child of the current frame."""
+        """Push a planned child of the current frame, and return a handle on it.
+
+        Args:
+            frame: Its id.
+            parallel: As for `push`.
+            call: As for `push`.
+
+        Raises:
+            IllegalStep: It is not planned, or not a child of the current frame.
+        """
         frame, step = check_text("frame", frame, required=True), self._handle.step
-        return self._on(step(lambda s: s.start(frame, call, parallel), expected_version, key))
+        return self._enter(step(lambda s: s.start(frame, call, parallel), expected_version, key))
 
     def resume(
         self,
@@ -353,10 +459,20 @@ class Session:
         expected_version: int | None = None,
         key: str | None = None,
     ) -> "Session":
-        """Go back into a blocked child of the current frame, with the context that it had."""
+        """Go back into a blocked child, with the context that it had. Return a handle on it.
+
+        Args:
+            frame: Its id.
+            note: What has changed since it was blocked.
+            parallel: As for `push`.
+            call: As for `push`.
+
+        Raises:
+            IllegalStep: It is not blocked, or not a child of the current frame.
+        """
         frame, note = check_text("frame", frame, required=True), check_text("note", note)
         step = self._handle.step
-        return self._on(
+        return self._enter(
             step(lambda s: s.resume(frame, note, call, parallel), expected_version, key)
         )
 
@@ -368,7 +484,15 @@ class Session:
         expected_version: int | None = None,
         key: str | None = None,
     ) -> list[str]:
-        """Give up a frame, with the planned and open frames below it. Gives their ids."""
+        """Give up a frame, with the planned and open frames below it. Return their ids.
+
+        Args:
+            frame: Its id.
+            reason: Shown to its parent.
+
+        Raises:
+            IllegalStep: It is the root, or is invalidated already.
+        """
         frame, reason = check_text("frame", frame, required=True), check_text("reason", reason)
         records = self._handle.step(
             lambda steps: steps.invalidate(frame, reason), expected_version, key
@@ -376,11 +500,19 @@ class Session:
         return [r.frame for r in reversed(records) if type(r.event) is FrameInvalidated]
 
     def listen(self, listener: Callable[[FrameChange], object]) -> None:
-        """Call `listener` after each push, pop and compaction of this handle and its frames."""
+        """Watch each push, pop and compaction of this handle and its frames.
+
+        Args:
+            listener: Called once the step is stored. Its exceptions are logged, not raised.
+        """
         self._handle.listeners.append(listener)
 
     def track_files(self, workspace: "Workspace | None" = None) -> "Workspace":
-        """Take a snapshot of the project's files at each push, pop and compaction from now on."""
+        """Take a snapshot of the files at each push, pop and compaction from now on.
+
+        Args:
+            workspace: The files to track. The default is the session's folder.
+        """
         from evs.runtime.workspace.steps import capture_step
         from evs.runtime.workspace.workspace import Workspace
 
@@ -392,7 +524,13 @@ class Session:
     # Pins
 
     def pin(self, text: str, scope: PinScope = "session", *, origin: Origin = "person") -> Pin:
-        """Keep a text in the context verbatim: for a `frame`, the `session` or the `project`."""
+        """Keep a text in the context word for word.
+
+        Args:
+            text: The rule or the fact.
+            scope: Where it holds: the current `frame` and below, the `session` or the `project`.
+            origin: Whose words they are. The default is the user's.
+        """
         text, scope = (
             check_text("text", text, required=True),
             check_choice("scope", scope, PinScope),
@@ -400,31 +538,54 @@ class Session:
         return self._handle.pin(text, scope, check_choice("origin", origin, Origin))
 
     def unpin(self, pin: Pin | str) -> Pin:
-        """Remove a pin, given as itself, by its id or by its text."""
+        """Remove a pin, and return it.
+
+        Args:
+            pin: The pin itself, its id or its exact text.
+
+        Raises:
+            NotFound: No such pin holds here.
+        """
         return self._handle.unpin(pin)
 
     def pins(self) -> list[Pin]:
-        """The pins that hold in the current frame."""
+        """Return the pins that hold in the current frame."""
         return self._handle.pins()
 
     # Time travel
 
     def fork(self, at: int | None = None, *, id: str | None = None) -> "Session":
-        """Start a session that shares this one's events up to `at`, by default all of them."""
+        """Start a session that shares this one's events.
+
+        Args:
+            at: The `seq` of the last event to share. The default is the latest.
+            id: The new session's id. The default is this one's, with `-fork` and a number.
+
+        Raises:
+            IllegalStep: The id is taken.
+        """
         at = self.head if at is None else check_int("at", at)
         return Session(self.store, self._pool, self._pool.fork(self._handle, at, id))
 
     def rewind(
         self, to: int, *, expected_version: int | None = None, key: str | None = None
     ) -> None:
-        """Make the current frame's context what it was just after event `to`. Pins stay."""
+        """Take the current frame's context back to what it was. Pins and the log stay.
+
+        Args:
+            to: The `seq` of the last event that still counts.
+
+        Raises:
+            IllegalStep: The frame began after that event.
+            NotFound: There is no such event.
+        """
         to, frame = check_int("to", to), self.current.id
         self._handle.step(lambda steps: steps.rewind(to), expected_version, key)
         self._handle.shared.unanswered.pop(frame, None)
 
-    def _on(self, records: list[Record]) -> "Session":
+    def _enter(self, records: list[Record]) -> "Session":
         entered = [r for r in records if isinstance(r.event, FramePushed | FrameResumed)]
-        return Session(self.store, self._pool, self._handle.at(_of_step(entered).frame))
+        return Session(self.store, self._pool, self._handle.at(_first_of_step(entered).frame))
 
     def _own_frame(self) -> Frame | None:
         """None for the root's handle, which stands for the whole main thread."""
@@ -432,7 +593,7 @@ class Session:
         return frame if frame.parent else None
 
 
-def _of_step(records: list[Record]) -> Record:
+def _first_of_step(records: list[Record]) -> Record:
     if not records:
         raise IllegalStep("This key was used for a step of another kind. Give each step its own.")
     return records[0]

@@ -18,7 +18,11 @@ class Store:
     """The sessions in one database. A store may be shared between threads."""
 
     def __init__(self, location: Location | Log = None) -> None:
-        """Open a path or a URL, or use a `Log` that is open already and stays the caller's."""
+        """Open a store, as `evs.open` does.
+
+        Args:
+            location: A path or a URL, or an open `Log`, which stays the caller's to close.
+        """
         self._owns_log = not isinstance(location, Log)
         self.log = location if isinstance(location, Log) else Log(location)
         self._pool = SessionPool(self.log)
@@ -39,7 +43,7 @@ class Store:
             self.log.close()
 
     def sessions(self) -> list[str]:
-        """The ids of all sessions, the oldest first."""
+        """Return the ids of all sessions, the oldest first."""
         return [stream.session for stream in sorted(self.log.sessions(), key=lambda s: s.id)]
 
     def session(
@@ -51,10 +55,18 @@ class Store:
         folder: str | os.PathLike[str] | None = None,
         outline_tokens: int = OUTLINE_TOKENS,
     ) -> Session:
-        """Open the session with this id, or start it. Without an id, one is made up.
+        """Open a session, or start it if it is new.
 
-        `frame` gives a handle on that frame, as another process needs for a parallel one.
-        `folder` is the project of a new session, by default the current folder.
+        Args:
+            id: Its id. Without one, an id is made up.
+            frame: The frame to return a handle on, as another process needs for a parallel one.
+            policies: How the context is kept within a budget, or the path of a TOML file.
+            folder: A new session's folder. The default is the current one.
+            outline_tokens: The most that a frame's outline may take.
+
+        Raises:
+            BadPolicy: The policies file cannot be read or is wrong.
+            NotFound: There is no such frame, or the session was deleted.
         """
         check_int("outline_tokens", outline_tokens, least=OUTLINE_MIN_TOKENS)
         handle = self._pool.open(id, frame=frame, policies=policies, folder=folder)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from evs.eventstore.messages import Message
 
-Count = Callable[[str], int]
+TokenCounter = Callable[[str], int]
 
 MARKED_MIN_TOKENS = 80
 """A message cut to less would be little more than its marker."""
@@ -14,7 +14,7 @@ def recall_hint(seq: int) -> str:
     return f"recall(seq={seq})"
 
 
-def clip(text: str, tokens: int, count: Count, seq: int | None = None) -> str:
+def clip(text: str, tokens: int, count: TokenCounter, seq: int | None = None) -> str:
     """The text's beginning and end within `tokens`, around a marker. `seq` has the whole of it."""
     size = count(text)
     if size <= tokens:
@@ -46,7 +46,7 @@ def _ends(text: str, chars: int) -> tuple[str, str]:
     return head, tail[1:] if "\udc00" <= tail[:1] <= "\udfff" else tail
 
 
-def clip_message(message: Message, seq: int, tokens: int, count: Count) -> Message:
+def clip_message(message: Message, seq: int, tokens: int, count: TokenCounter) -> Message:
     """A message of at most `tokens`, its envelope included. Pictures give way to their names."""
     text = message.text
     if count(text) <= tokens - MARKED_MIN_TOKENS // 2:
@@ -54,7 +54,7 @@ def clip_message(message: Message, seq: int, tokens: int, count: Count) -> Messa
     return message.with_text(clip(text, tokens - MARKED_MIN_TOKENS // 4, count, seq))
 
 
-def take_lines(texts: Iterable[str], tokens: int, count: Count) -> list[str]:
+def take_lines(texts: Iterable[str], tokens: int, count: TokenCounter) -> list[str]:
     """As many of the first texts as fit, one to a line."""
     taken = []
     for text in texts:

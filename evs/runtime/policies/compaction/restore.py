@@ -11,7 +11,7 @@ from evs.projections.history import History
 from evs.projections.view import Entry
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.policies.compaction.state import SummaryState
-from evs.runtime.policies.cuts import MARKED_MIN_TOKENS, Count, clip, take_lines
+from evs.runtime.policies.cuts import MARKED_MIN_TOKENS, TokenCounter, clip, take_lines
 
 _FILES_MAX = 5
 
@@ -40,7 +40,9 @@ def load_hook_states(
     return [state for state in latest.values() if state.state.strip()]
 
 
-def render_hook_states(states: Sequence[HookState], tokens: int, count: Count) -> dict[int, str]:
+def render_hook_states(
+    states: Sequence[HookState], tokens: int, count: TokenCounter
+) -> dict[int, str]:
     """By the `seq` of each report: its state whole if there is room, and marked as cut if not."""
     texts = {}
     for done, state in enumerate(sorted(states, key=lambda state: len(state.state))):
@@ -51,7 +53,7 @@ def render_hook_states(states: Sequence[HookState], tokens: int, count: Count) -
 
 
 def render_recent_work(
-    history: History, carried: SummaryState, tail: Sequence[Entry], tokens: int, count: Count
+    history: History, carried: SummaryState, tail: Sequence[Entry], tokens: int, count: TokenCounter
 ) -> str:
     """Files come from the log as they were last read, and only if no later call touches them."""
     left = tokens - count(nest_tags("restored")) - MARKED_MIN_TOKENS // 8

@@ -10,7 +10,7 @@ from evs.projections.context import ContextItem
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.policies.compaction.state import SummaryState, rank_by_weight
 from evs.runtime.policies.conversation import Conversation
-from evs.runtime.policies.cuts import MARKED_MIN_TOKENS, Count, clip
+from evs.runtime.policies.cuts import MARKED_MIN_TOKENS, TokenCounter, clip
 
 logger = logging.getLogger("evs")
 
@@ -80,7 +80,7 @@ class _Section:
     weights: Sequence[float] = ()
     """Which lines to prefer if not all fit. Without them, the latest."""
 
-    def render(self, tokens: int, count: Count, tagged: bool) -> str:
+    def render(self, tokens: int, count: TokenCounter, tagged: bool) -> str:
         room = int(tokens * self.share) - count(self._wrap("(999 more)", tagged))
         order = rank_by_weight(self.weights or range(len(self.lines)))
         taken = []
@@ -100,14 +100,14 @@ class _Section:
         return quote_tag(self.tag, body) if tagged else body
 
 
-def render_summary(carried: SummaryState, tokens: int, count: Count) -> str:
+def render_summary(carried: SummaryState, tokens: int, count: TokenCounter) -> str:
     """What a compaction leaves. Each part has its own tag, so that none can pose as another."""
     return nest_tags(
         "summary", _PREAMBLE, *_render_parts(carried, _inner_tokens(tokens, count), count, True)
     )
 
 
-def render_plain_summary(carried: SummaryState, tokens: int, count: Count) -> str:
+def render_plain_summary(carried: SummaryState, tokens: int, count: TokenCounter) -> str:
     """The same for people, and for a summary that will be quoted as a whole."""
     parts = _render_parts(carried, tokens, count, False)
     if len(parts) == 1 and len(carried.notes) == 1:  # a lone remark needs no heading
@@ -115,7 +115,7 @@ def render_plain_summary(carried: SummaryState, tokens: int, count: Count) -> st
     return "\n".join(parts)
 
 
-def account_tokens(carried: SummaryState, tokens: int, count: Count) -> int:
+def account_tokens(carried: SummaryState, tokens: int, count: TokenCounter) -> int:
     """What a summary of `tokens` leaves for a model's prose, beside the computed parts."""
     left = _inner_tokens(tokens, count)
     for section in _build_sections(carried):
@@ -123,7 +123,7 @@ def account_tokens(carried: SummaryState, tokens: int, count: Count) -> int:
     return left - count(quote_tag("account", ""))
 
 
-def _inner_tokens(tokens: int, count: Count) -> int:
+def _inner_tokens(tokens: int, count: TokenCounter) -> int:
     return tokens - count(nest_tags("summary", _PREAMBLE)) - MARKED_MIN_TOKENS // 8
 
 
@@ -144,7 +144,7 @@ def _build_sections(carried: SummaryState) -> list[_Section]:
     ]
 
 
-def _render_parts(carried: SummaryState, left: int, count: Count, tagged: bool) -> list[str]:
+def _render_parts(carried: SummaryState, left: int, count: TokenCounter, tagged: bool) -> list[str]:
     def render(sections: list[_Section]) -> list[str]:
         nonlocal left
         texts = []
