@@ -40,7 +40,7 @@ def test_a_session_without_frames_is_sent_as_it_is(agent):
 def test_a_wrong_step_is_answered_with_what_to_do(agent):
     agent.reply(pop("early"), ("frame_push", {"name": "x"}))
     assert "nothing to pop" in agent.sees()
-    assert "There is no argument `name`" in agent.sees()
+    assert "unknown field `name`. frame_push takes: title" in agent.sees()
     assert agent.ask("read", tool="recall", args={"frame": "f9"})["text"].startswith("Error: ")
 
 
