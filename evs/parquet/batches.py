@@ -53,21 +53,21 @@ class BatchReader:
     def _repeated(self) -> dict[int, set[int]]:
         return find_repeated_calls(self.log) if set(self.tables) & set(COUNTING_CALLS) else {}
 
-    def of(self, versions: Iterable[SessionVersion]) -> Iterator[tuple[Table, pa.RecordBatch]]:
+    def read(self, versions: Iterable[SessionVersion]) -> Iterator[tuple[Table, pa.RecordBatch]]:
         """The rows of these sessions. Only one of them is in memory at a time."""
         gatherers = [
             _RowBuffer(table, self.content) for table in self.tables if table is not EVENTS
         ]
         for version in versions:
             if EVENTS in self.tables:
-                yield from ((EVENTS, batch) for batch in self._events(version))
+                yield from ((EVENTS, batch) for batch in self._read_events(version))
             if gatherers:
-                yield from self._folded(version, gatherers)
+                yield from self._project(version, gatherers)
         for gatherer in gatherers:
             if gatherer.rows:
                 yield gatherer.table, gatherer.take()
 
-    def _folded(
+    def _project(
         self, version: SessionVersion, gatherers: list["_RowBuffer"]
     ) -> Iterator[tuple[Table, pa.RecordBatch]]:
         history = History(self.log, version.stream, version.head)
@@ -76,13 +76,13 @@ class BatchReader:
             for batch in gatherer.add(getattr(session, gatherer.table.name)()):
                 yield gatherer.table, batch
 
-    def _events(self, version: SessionVersion) -> Iterator[pa.RecordBatch]:
+    def _read_events(self, version: SessionVersion) -> Iterator[pa.RecordBatch]:
         stream = version.stream
         for after in range(stream.base, version.head, BATCH_MAX_ROWS):
             upto = min(version.head, after + BATCH_MAX_ROWS)
             rows = self.log.read_rows(stream, after, upto)
             arrays = [
-                _array(list(map(itemgetter(index), rows)), column)
+                _build_array(list(map(itemgetter(index), rows)), column)
                 for index, column in enumerate(EVENTS.columns[1:])
             ]
             session = pa.repeat(stream.session, len(rows))
@@ -113,23 +113,23 @@ class _RowBuffer:
             values = list(map(itemgetter(index), rows))
             if column.kind == "content" and self.content != "raw":
                 values = mask_all(values) if self.content == "masked" else [None] * len(rows)
-            arrays.append(_array(values, column))
+            arrays.append(_build_array(values, column))
         return pa.record_batch(arrays, schema=self.table.schema)
 
 
-def _array(values: list[Any], column: Column) -> pa.Array:
+def _build_array(values: list[Any], column: Column) -> pa.Array:
     if column.kind == "time" and 0 in values:
         values = [time or None for time in values]
     try:
         return pa.array(values, column.type)
     except UnicodeEncodeError:
-        return pa.array(list(map(_encodable, values)), column.type)
+        return pa.array(list(map(_make_encodable, values)), column.type)
 
 
-def _encodable(value: Any) -> Any:
+def _make_encodable(value: Any) -> Any:
     """The value with U+FFFD for each lone surrogate, which Parquet cannot hold."""
     if isinstance(value, str):
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, list):
-        return [(_encodable(name), tokens) for name, tokens in value]
+        return [(_make_encodable(name), tokens) for name, tokens in value]
     return value

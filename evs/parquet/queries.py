@@ -34,7 +34,7 @@ def connect_dataset(
     present = {name: files for name in TABLES if is_folder and (files := folder.files(name))}
     if not present:
         raise NotFound(f"{folder.root} holds no dataset. Write one with `evs export`.")
-    connection = _connection()
+    connection = _connect()
     with _translate_errors():
         for name, files in present.items():
             if folder.is_local:
@@ -58,11 +58,11 @@ def connect_store(
 ) -> duckdb.DuckDBPyConnection:
     """A connection that holds the store as it is now. Naming `tables` saves making the others."""
     batches = BatchReader(log, select_tables(tables), content)
-    connection = _connection()
+    connection = _connect()
     for table in batches.tables:
         connection.from_arrow(table.schema.empty_table()).create(table.name)
     if batches.tables:
-        for table, batch in batches.of(batches.versions(selection.streams(log))):
+        for table, batch in batches.read(batches.versions(selection.streams(log))):
             connection.from_arrow(pa.table(batch)).insert_into(table.name)
     _add_views(connection, [table.name for table in batches.tables])
     return connection
@@ -106,7 +106,7 @@ def list_tables() -> tuple[list[str], Iterator[tuple[object, ...]]]:
     return ["name", "kind", "holds"], iter(tables + views)
 
 
-def _connection() -> duckdb.DuckDBPyConnection:
+def _connect() -> duckdb.DuckDBPyConnection:
     # By default DuckDB would download extensions, and spill into the current folder.
     spill = os.path.join(tempfile.gettempdir(), f"evs-{uuid.uuid4().hex}")
     return duckdb.connect(

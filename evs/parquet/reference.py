@@ -13,7 +13,7 @@ This page is generated: `python -m evs.parquet.reference > docs/reference/datase
 | Type | In Parquet |
 | --- | --- |
 | text | string |
-| content | string. Free text: likely secrets are masked, and `--no-content` makes it null |
+| content | string. Free text: detected secrets are masked, and `--no-content` makes it null |
 | integer, real, boolean | int64, double, boolean |
 | time | timestamp in microseconds, without a zone. It is UTC |
 | tokens by name | map from string to int64 |

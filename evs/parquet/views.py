@@ -93,7 +93,7 @@ VIEWS = {
         """,
     ),
     "lost_rules": SqlView(
-        "The person's rules that a compaction or a pop lost, each where it was lost.",
+        "The user's rules that a compaction or a pop lost, each where it was lost.",
         ("facts", "reductions"),
         """
         SELECT f.session, f.seq, f.lost_at, r.kind AS lost_by, f.survived, f.text

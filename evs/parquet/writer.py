@@ -65,7 +65,7 @@ def export_dataset(
             return _Export(folder, batches, selection, progress).run({})
         except (DamagedStore, NewerRelease):
             again = _Export(folder, batches, selection, progress)
-            return again.run(again.damaged())
+            return again.run(again.find_damaged())
 
 
 class _Export:
@@ -79,7 +79,7 @@ class _Export:
         self.folder, self.batches, self.log = folder, batches, batches.log
         self.progress = progress
         self.files = {name: folder.files(name) for name in TABLES}
-        self.before = self._own_manifest()
+        self.before = self._load_manifest()
         names = [table.name for table in batches.tables]
         # Equal texts are stored once, so an erasure may have changed any session.
         erasures = self.log.erasures()
@@ -89,11 +89,11 @@ class _Export:
         self.versions = {version.stream.session: version for version in versions}
         self.done_events = self.total_events = 0
 
-    def damaged(self) -> dict[str, str]:
+    def find_damaged(self) -> dict[str, str]:
         found = {}
         for session, version in self.versions.items():
             try:
-                deque(self.batches.of([version]), maxlen=0)
+                deque(self.batches.read([version]), maxlen=0)
             except (DamagedStore, NewerRelease) as error:
                 found[session] = str(error)
         return found
@@ -101,10 +101,12 @@ class _Export:
     def run(self, damaged: dict[str, str]) -> Exported:
         before = self.before.parts
         wanted = {
-            s: self._held(version) for s, version in self.versions.items() if s not in damaged
+            s: self._build_entry(version)
+            for s, version in self.versions.items()
+            if s not in damaged
         }
         wanted |= {s: held for part in before.values() for s, held in part.items() if s in damaged}
-        after = plan.assign_parts(before, wanted, self._month)
+        after = plan.assign_parts(before, wanted, self._get_month)
         changing = plan.plan_rewrites(before, after, self._is_whole)
         self.total_events = sum(wanted[s].events for rewrite in changing for s in rewrite.fresh)
         if changing:
@@ -124,7 +126,7 @@ class _Export:
             damaged,
         )
 
-    def _own_manifest(self) -> Manifest:
+    def _load_manifest(self) -> Manifest:
         manifest, root = self.folder.manifest() or Manifest(), self.folder.root
         for table, names in self.files.items():
             if strays := sorted(names - manifest.parts.keys()):
@@ -137,13 +139,13 @@ class _Export:
             raise EvsError(f"{root} was exported from another store. Export to another folder.")
         return manifest
 
-    def _held(self, version: SessionVersion) -> ManifestEntry:
+    def _build_entry(self, version: SessionVersion) -> ManifestEntry:
         stream, repeated = version.stream, sorted(version.repeated)
         inputs = repr((self.settings, stream.id, stream.created, version.head, repeated))
-        stamp = hashlib.sha256(inputs.encode()).hexdigest()[:16]
-        return ManifestEntry(stamp, version.head - stream.base, len(repeated))
+        fingerprint = hashlib.sha256(inputs.encode()).hexdigest()[:16]
+        return ManifestEntry(fingerprint, version.head - stream.base, len(repeated))
 
-    def _month(self, session: str) -> str:
+    def _get_month(self, session: str) -> str:
         stream = self.versions[session].stream
         opening = self.log.read(stream, stream.base, stream.base + 10)
         time = next((r.time for r in opening if 0 < r.time < 1 << 57), stream.created)
@@ -163,10 +165,10 @@ class _Export:
             if rewrite.kept:
                 for writer in writers.values():
                     writer.copy(rewrite.kept)
-            for table, batch in self.batches.of(self._counted(rewrite.fresh)):
+            for table, batch in self.batches.read(self._track_progress(rewrite.fresh)):
                 writers[table].add(batch)
 
-    def _counted(self, sessions: Iterable[str]) -> Iterator[SessionVersion]:
+    def _track_progress(self, sessions: Iterable[str]) -> Iterator[SessionVersion]:
         for session in sessions:
             yield (version := self.versions[session])
             self.done_events += version.head - version.stream.base

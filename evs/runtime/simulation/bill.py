@@ -8,8 +8,7 @@ from evs.eventstore.events import ROOT, UsageReported
 from evs.projections.calibration import Calibration
 from evs.projections.state import epoch_tokens
 from evs.providers.models import ModelCatalog
-from evs.runtime.simulation.cache import Prompt, PromptCache
-from evs.runtime.simulation.habits import CacheSettings
+from evs.runtime.simulation.cache import CacheSettings, Prompt, PromptCache
 from evs.runtime.simulation.results import Prediction, Result
 from evs.runtime.simulation.script import CallAction, ThreadScript
 
@@ -32,19 +31,19 @@ class Bill:
     result: Result
     thread: ThreadScript
     calibration: Calibration
-    habits: CacheSettings
+    cache_settings: CacheSettings
     conditions: Conditions
     budget: int | None
 
     @cached_property
     def _cache(self) -> PromptCache:
-        return PromptCache(self.conditions.models, self.habits)
+        return PromptCache(self.conditions.models, self.cache_settings)
 
     @cached_property
     def _recorded_peak(self) -> int:
         return max(called.call.prompt_tokens for called in self.thread.calls)
 
-    def budget_of(self, called: CallAction) -> int:
+    def get_budget(self, called: CallAction) -> int:
         event, time = called.call.event, called.call.record.time
         return (
             self.budget
@@ -53,45 +52,47 @@ class Bill:
             or max(UNKNOWN_WINDOW_TOKENS, self._recorded_peak)
         )
 
-    def counts(self, called: CallAction) -> bool:
+    def is_counted(self, called: CallAction) -> bool:
         return called.call.record.seq not in self.conditions.repeated
 
-    def turn(self, called: CallAction, prompt: Prompt) -> UsageReported:
+    def add_turn(self, called: CallAction, prompt: Prompt) -> UsageReported:
         """A recorded call, made with this prompt."""
-        if self.counts(called) and called.call.number:
-            self.result.over_budget_calls += prompt.tokens > self.budget_of(called)
+        if self.is_counted(called) and called.call.number:
+            self.result.over_budget_calls += prompt.tokens > self.get_budget(called)
             if self.thread.id == ROOT:
                 self.result.prompts.append(prompt.tokens)
-        return self.extra(called, prompt, called.output_tokens)
+        return self.add_extra_call(called, prompt, called.output_tokens)
 
-    def extra(self, called: CallAction, prompt: Prompt, output_tokens: int) -> UsageReported:
+    def add_extra_call(
+        self, called: CallAction, prompt: Prompt, output_tokens: int
+    ) -> UsageReported:
         """A call that a policy brings about, just before a recorded one."""
-        return self._add(called, self._cache.usage(called, prompt, output_tokens))
+        return self._add(called, self._cache.predict_usage(called, prompt, output_tokens))
 
-    def aside(self, called: CallAction) -> UsageReported:
+    def add_side_call(self, called: CallAction) -> UsageReported:
         """A call with a prompt of its own, such as for a title."""
         tokens = called.call.reported_tokens or 0
         return self._add(called, UsageReported(0, input=tokens, output=called.output_tokens))
 
-    def as_recorded(self) -> None:
+    def add_recorded_calls(self) -> None:
         """Predict the thread as it ran. Only `_check` sees how the provider split each prompt."""
         for called in self.thread.calls:
             call = called.call
             if call.event.purpose in ("turn", "summary"):
                 tokens = call.reported_tokens or self.calibration.predict(call.estimated_tokens)
                 opening = min(tokens, self.calibration.predict(epoch_tokens(call.epoch)))
-                usage = self.turn(called, Prompt(call.frame, call.view, tokens, opening))
+                usage = self.add_turn(called, Prompt(call.frame, call.view, tokens, opening))
             else:
-                usage = self.aside(called)
-            if call.usage and call.reported_tokens and self.counts(called):
+                usage = self.add_side_call(called)
+            if call.usage and call.reported_tokens and self.is_counted(called):
                 self._check(called, usage, call.usage)
 
     def _add(self, called: CallAction, usage: UsageReported) -> UsageReported:
-        if self.counts(called):
-            self.result.add_call(usage, self._cost(called, usage))
+        if self.is_counted(called):
+            self.result.add_call(usage, self._price(called, usage))
         return usage
 
-    def _cost(self, called: CallAction, usage: UsageReported) -> float | None:
+    def _price(self, called: CallAction, usage: UsageReported) -> float | None:
         call = called.call
         return self.conditions.models.cost(call.event.model, usage, call.record.time)[0]
 
@@ -100,7 +101,7 @@ class Bill:
         for name, mine, theirs in (
             ("cache_read_tokens", predicted.cache_read, reported.cache_read),
             ("cache_write_tokens", predicted.cache_write, reported.cache_write),
-            ("cost", self._cost(called, predicted), self._cost(called, reported)),
+            ("cost", self._price(called, predicted), self._price(called, reported)),
         ):
             if mine is not None and theirs is not None:
                 so_far = checks.get(name, Prediction(0, 0))

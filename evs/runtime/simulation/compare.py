@@ -12,8 +12,8 @@ from evs.projections.history import History
 from evs.projections.reductions import list_reductions
 from evs.providers.models import load_model_catalog
 from evs.runtime.simulation.bill import Bill, Conditions
+from evs.runtime.simulation.cache import CacheSettings
 from evs.runtime.simulation.frames import add_frames, remove_frames
-from evs.runtime.simulation.habits import CacheSettings
 from evs.runtime.simulation.replay import Replay
 from evs.runtime.simulation.rereads import TermUsage
 from evs.runtime.simulation.results import Result
@@ -63,12 +63,12 @@ def _run(history: History, variants: Sequence[Variant], conditions: Conditions) 
     with Store(MEMORY) as scratch:
         for thread in read_scripts(history):
             calibration = Calibration.fit_thread(called.call for called in thread.calls)
-            habits = CacheSettings.of(history, thread, conditions.cache_life_s)
+            settings = CacheSettings.infer(history, thread, conditions.cache_life_s)
             uses = TermUsage(history, thread) if replays else None
             for variant, result in zip(variants, results, strict=True):
-                bill = Bill(result, thread, calibration, habits, conditions, variant.budget)
+                bill = Bill(result, thread, calibration, settings, conditions, variant.budget)
                 if uses is None or variant.policy == RECORDED:
-                    bill.as_recorded()
+                    bill.add_recorded_calls()
                 else:
                     actions = add_frames(thread) if variant.frames else remove_frames(thread)
                     Replay(scratch, variant, bill, uses).run(actions)

@@ -1,4 +1,4 @@
-"""Frames for a log that has none: one for each of the person's turns, one for each to-do item."""
+"""Frames for a log that has none: one for each of the user's turns, one for each to-do item."""
 
 from collections.abc import Iterator
 
@@ -23,14 +23,14 @@ def add_frames(thread: ThreadScript) -> list[Action]:
     if thread.id != ROOT or any(type(action) is PushAction for action in thread.actions):
         return [a for a in thread.actions if not (type(a) is MessageAction and a.framing)]
     framer = _Framer()
-    return [action for step in _steps(thread.actions) for action in framer.step(step)]
+    return [action for step in _split_steps(thread.actions) for action in framer.step(step)]
 
 
 def remove_frames(thread: ThreadScript) -> list[Action]:
     return [action for action in thread.actions if not isinstance(action, PushAction | PopAction)]
 
 
-def _steps(actions: list[Action]) -> Iterator[list[Action]]:
+def _split_steps(actions: list[Action]) -> Iterator[list[Action]]:
     """Each call, after all that came since the call before it."""
     step: list[Action] = []
     for action in actions:
@@ -41,7 +41,7 @@ def _steps(actions: list[Action]) -> Iterator[list[Action]]:
 
 
 class _Framer:
-    """It sees only what has happened so far, as a harness that pushed these frames would."""
+    """It sees only what has happened so far, as an agent that pushed these frames would."""
 
     def __init__(self) -> None:
         self._in_turn = False

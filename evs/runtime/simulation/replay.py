@@ -51,11 +51,11 @@ class Replay:
         for action in actions:
             match action:
                 case MessageAction():
-                    self._say(action)
+                    self._add_message(action)
                 case CallAction() if action.call.number:
                     self._call(action)
                 case CallAction() if action.call.event.purpose != "summary":
-                    self._bill.aside(action)
+                    self._bill.add_side_call(action)
                 case DropAction():
                     self._drop(action.seqs)
                 case PushAction(goal=goal, scope=scope):
@@ -79,7 +79,7 @@ class Replay:
             self._waiting = []
         return self._state.current
 
-    def _say(self, said: MessageAction) -> None:
+    def _add_message(self, said: MessageAction) -> None:
         added = said.entry.added
         kind = "reminder" if added.kind == "pin" else added.kind
         draft = draft_message(
@@ -100,14 +100,14 @@ class Replay:
 
     def _call(self, called: CallAction) -> None:
         self._now = called.sent
-        self._open(called)
+        self._start_epoch(called)
         prompt = self._request(called)
-        if readings := self._at_hand.missing(called, prompt.view):
-            self._read_again(called, prompt, readings)
+        if rereads := self._at_hand.missing(called, prompt.view):
+            self._read_again(called, prompt, rereads)
             prompt = self._request(called)
-        self._record(called, self._bill.turn(called, prompt))
+        self._record(called, self._bill.add_turn(called, prompt))
 
-    def _open(self, called: CallAction) -> None:
+    def _start_epoch(self, called: CallAction) -> None:
         """Stand in for the system text and the tools with blanks of their size, logged or not."""
         calibration, frame = self._bill.calibration, self._state.current
         tokens = self._bill.thread.opening_tokens(called) + round(
@@ -128,28 +128,30 @@ class Replay:
         frame = self._flush()
         if self._variant.layers:
             with suppress(BudgetTooSmall):  # the bill counts the calls that are over the budget
-                budget = self._bill.budget_of(called)
+                budget = self._bill.get_budget(called)
                 self._runner.before_request(frame.id, budget=budget)
         self._bill_reductions(called)
-        return self._prompt(frame, frame.view)
+        return self._measure_prompt(frame, frame.view)
 
-    def _prompt(self, frame: Frame, view: View) -> Prompt:
+    def _measure_prompt(self, frame: Frame, view: View) -> Prompt:
         scale, opening = self._bill.calibration.scale, epoch_tokens(frame.epoch)
         return Prompt(frame, view, round(scale * (opening + view.tokens)), round(scale * opening))
 
-    def _read_again(self, called: CallAction, prompt: Prompt, readings: list[Reread]) -> None:
+    def _read_again(self, called: CallAction, prompt: Prompt, rereads: list[Reread]) -> None:
         """One more call asks for all of it, and the results then stay like any others."""
-        pairs = [r.messages(f"again-{self._state.head}-{n}") for n, r in enumerate(readings)]
+        pairs = [r.messages(f"again-{self._state.head}-{n}") for n, r in enumerate(rereads)]
         asks = [draft_message(ask) for ask, _ in pairs]
         scale, result = self._bill.calibration.scale, self._bill.result
-        self._record(called, self._bill.extra(called, prompt, sum(map(_tokens, asks))))
+        self._record(called, self._bill.add_extra_call(called, prompt, sum(map(_get_tokens, asks))))
         for ask in asks:
             self._at_hand.note(self._add(ask), frozenset())
-        for reading, (_, answer) in zip(readings, pairs, strict=True):
+        for reading, (_, answer) in zip(rereads, pairs, strict=True):
             draft = draft_message(answer, tool=reading.tool)
             self._at_hand.note(self._add(draft), reading.terms)
-            result.reread_tokens += round(scale * _tokens(draft)) * self._bill.counts(called)
-        result.reread_calls += self._bill.counts(called)
+            result.reread_tokens += round(scale * _get_tokens(draft)) * self._bill.is_counted(
+                called
+            )
+        result.reread_calls += self._bill.is_counted(called)
 
     def _record(self, called: CallAction, usage: ev.UsageReported) -> None:
         """The policies learn the provider's sizes and its cache from usage, as they do live."""
@@ -160,7 +162,7 @@ class Replay:
         made = self._state.reductions[self._reductions_billed :]
         self._reductions_billed += len(made)
         result = self._bill.result
-        for reduction in made if self._bill.counts(called) else ():
+        for reduction in made if self._bill.is_counted(called) else ():
             result.masks += reduction.kind == "mask"
             result.compactions += reduction.kind == "compaction"
             event = reduction.record.event
@@ -169,9 +171,11 @@ class Replay:
                 written = getattr(event, "summary", None) or reduction.record.seq + 1
                 output = round(self._bill.calibration.scale * self._state.entry(written).tokens)
                 frame = self._state.frames[reduction.record.frame]
-                self._bill.extra(called, self._prompt(frame, reduction.before), output)
+                self._bill.add_extra_call(
+                    called, self._measure_prompt(frame, reduction.before), output
+                )
 
 
-def _tokens(draft: Draft) -> int:
+def _get_tokens(draft: Draft) -> int:
     assert isinstance(draft.event, ev.MessageAdded)
     return draft.event.tokens

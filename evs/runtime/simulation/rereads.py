@@ -29,7 +29,7 @@ _FILE = "file "
 
 @dataclass(frozen=True)
 class Reread:
-    """A call that fetches something again, and what it gives."""
+    """A call that fetches something again, and what it returns."""
 
     tool: str
     arguments: dict[str, object]
@@ -47,23 +47,25 @@ class TermUsage:
     def __init__(self, history: History, thread: ThreadScript) -> None:
         self._folder = history.info().folder or ""
         said = [action for action in thread.actions if type(action) is MessageAction]
-        self._spelled = {s: _names(s.message) for s in said if s.entry.added.calls}
+        self._spelled = {s: _extract_names(s.message) for s in said if s.entry.added.calls}
         epochs = {epoch.content: epoch for c in thread.calls if (epoch := c.call.epoch)}
         always = [text for e in history.bodies([*epochs.values()], Epoch) for text in e.system]
         always += [self._folder, *(s.message.text for s in thread.preamble)]
-        self._vocabulary = frozenset().union(*self._spelled.values()) - _words("\n".join(always))
+        self._vocabulary = frozenset().union(*self._spelled.values()) - _extract_words(
+            "\n".join(always)
+        )
         self.held: dict[MessageAction, frozenset[str]] = {}
         self.needs: dict[CallAction, dict[str, MessageAction]] = defaultdict(dict)
         """Each term with the latest message that held it."""
         self._follow(thread)
 
     def terms(self, text: str) -> frozenset[str]:
-        return self._vocabulary & _words(text)
+        return self._vocabulary & _extract_words(text)
 
     def file_term(self, path: str) -> str:
         return _FILE + make_relative(path, self._folder)
 
-    def reading(self, term: str, source: MessageAction) -> Reread:
+    def build_reread(self, term: str, source: MessageAction) -> Reread:
         """A file comes back as it was read. A name comes with the page of `recall` that has it."""
         text = searchable_text(source.message)
         if term.startswith(_FILE):
@@ -119,17 +121,17 @@ class ContextTerms:
         left, entered = view.since(self._view)
         self._view = view
         for entry in left:
-            self._counts.subtract(self._of(entry))
+            self._counts.subtract(self._get_terms(entry))
         for entry in entered:
-            self._counts.update(self._of(entry))
+            self._counts.update(self._get_terms(entry))
         readings, fetched = [], set[str]()
         for term, source in needs.items():
             if self._counts[term] <= 0 and term not in fetched:
-                readings.append(self._uses.reading(term, source))
+                readings.append(self._uses.build_reread(term, source))
                 fetched |= readings[-1].terms
         return readings
 
-    def _of(self, entry: Entry) -> frozenset[str]:
+    def _get_terms(self, entry: Entry) -> frozenset[str]:
         change = entry.changed_by
         if change and type(change.event) is MessagesMasked:
             return frozenset()
@@ -143,16 +145,18 @@ class ContextTerms:
         return self._terms[key]
 
 
-def _words(text: str) -> set[str]:
+def _extract_words(text: str) -> set[str]:
     return set(_WORD.findall(text))
 
 
-def _names(message: Message) -> set[str]:
+def _extract_names(message: Message) -> set[str]:
     """The words in a message's calls that are no plain words, and so were seen somewhere."""
     calls = message.tool_calls
     values = Message("assistant", tuple(ToolCall(call.id, "", call.input) for call in calls))
     return {
-        w for w in _words(searchable_text(values)) if len(w) >= _NAME_MIN_CHARS and _NAME.search(w)
+        w
+        for w in _extract_words(searchable_text(values))
+        if len(w) >= _NAME_MIN_CHARS and _NAME.search(w)
     }
 
 

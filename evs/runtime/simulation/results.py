@@ -80,10 +80,10 @@ def totals(results: Iterable[Result]) -> list[Total]:
     for result in results:
         groups.setdefault((result.policy, result.setting, result.value), []).append(result)
     recorded = {result.session: result for result in groups.get((RECORDED, None, None), ())}
-    return [_total(group, recorded) for group in groups.values()]
+    return [_sum_results(group, recorded) for group in groups.values()]
 
 
-def _total(group: list[Result], recorded: dict[str, Result]) -> Total:
+def _sum_results(group: list[Result], recorded: dict[str, Result]) -> Total:
     first, peaks = group[0], [result.peak_prompt_tokens for result in group]
     total = Total(policy=first.policy, setting=first.setting, value=first.value)
     for result in group:
@@ -99,12 +99,12 @@ def _total(group: list[Result], recorded: dict[str, Result]) -> Total:
         each = [ratio for pair in pairs if (ratio := _ratio([pair], "peak_prompt_tokens"))]
         total.median_peak_ratio = median(each) if each else None
     if first.policy == RECORDED:
-        found = {name: _accuracy(group, name) for name in CHECKED}
+        found = {name: _measure_accuracy(group, name) for name in CHECKED}
         total.validation = {name: accuracy for name, accuracy in found.items() if accuracy}
     return total
 
 
-def _accuracy(group: list[Result], name: str) -> Accuracy | None:
+def _measure_accuracy(group: list[Result], name: str) -> Accuracy | None:
     checks = [result.checks[name] for result in group if name in result.checks]
     errors = [check.error for check in checks if check.error is not None]
     if not errors:

@@ -64,7 +64,7 @@ class ThreadScript:
     id: str
     actions: list[Action] = field(default_factory=list)
     preamble: list[MessageAction] = field(default_factory=list)
-    """What the harness put before the first request. It counts as system text."""
+    """What the agent put before the first request. It counts as system text."""
 
     def __post_init__(self) -> None:
         self.live: set[int] = set()
@@ -82,7 +82,7 @@ class ThreadScript:
 
 def read_scripts(history: History) -> list[ThreadScript]:
     """Each thread that called a model."""
-    return _ScriptReader(history).threads()
+    return _ScriptReader(history).read_threads()
 
 
 class _ScriptReader:
@@ -96,8 +96,8 @@ class _ScriptReader:
         self._replied: Counter[int] = Counter()
         self._metered = any(call.reported_tokens for call in self._state.calls.values())
 
-    def threads(self) -> list[ThreadScript]:
-        for _, _, point in sorted(self._points(), key=lambda point: point[:2]):
+    def read_threads(self) -> list[ThreadScript]:
+        for _, _, point in sorted(self._list_points(), key=lambda point: point[:2]):
             if isinstance(point, Call):
                 self._call(point)
             elif isinstance(point, Reduction):
@@ -115,7 +115,7 @@ class _ScriptReader:
             del thread.actions[: len(thread.preamble)]
         return [thread for thread in self._threads.values() if thread.calls]
 
-    def _points(self) -> list[tuple[int, int, Call | Reduction | Record]]:
+    def _list_points(self) -> list[tuple[int, int, Call | Reduction | Record]]:
         state = self._state
         points: list[tuple[int, int, Call | Reduction | Record]] = [
             (r.record.seq, 0, r) for r in state.reductions if r.kind in ("compaction", "mask")
@@ -134,7 +134,7 @@ class _ScriptReader:
                     points.append((record.seq, 0, record))
         return points
 
-    def _thread(self, frame: Frame) -> ThreadScript:
+    def _get_thread(self, frame: Frame) -> ThreadScript:
         if frame.thread not in self._threads:
             self._threads[frame.thread] = ThreadScript(frame.thread)
         return self._threads[frame.thread]
@@ -150,10 +150,10 @@ class _ScriptReader:
             self._state.record(call.view.last.seq).time if call.number and call.view.length else 0
         )
         sent = min(ready or call.record.time, call.record.time)
-        self._thread(call.frame).actions.append(CallAction(call, opening, output, sent))
+        self._get_thread(call.frame).actions.append(CallAction(call, opening, output, sent))
 
     def _move(self, record: Record, frame: Frame) -> None:
-        thread, nested = self._thread(frame), frame.id != frame.thread
+        thread, nested = self._get_thread(frame), frame.id != frame.thread
         if isinstance(record.event, ev.FramePushed | ev.FrameResumed):
             if nested and frame.parent and frame not in thread.open:
                 self._catch_up(frame.parent, frame.parent.view_at(record.seq))
@@ -170,7 +170,7 @@ class _ScriptReader:
             )
 
     def _catch_up(self, frame: Frame, view: View) -> None:
-        thread = self._thread(frame)
+        thread = self._get_thread(frame)
         left, entered = view.since(self._read_upto.get(frame, EMPTY))
         self._read_upto[frame] = view
         if gone := ({e.seq for e in left} - {e.seq for e in entered}) & thread.live:

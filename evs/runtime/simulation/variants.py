@@ -53,9 +53,9 @@ def variants(
     sweep: tuple[str, Sequence[float]] | None = None,
 ) -> list[Variant]:
     """Each policy once, or once for each value of a sweep if the setting bears on it."""
-    settings = {_known(name): value for name, value in (settings or {}).items()}
-    named = {policy: _parts(policy) for policy in policies}
-    swept, values = (_known(sweep[0]), dict.fromkeys(sweep[1])) if sweep else (None, {})
+    settings = {_check_setting(name): value for name, value in (settings or {}).items()}
+    named = {policy: _split_policy(policy) for policy in policies}
+    swept, values = (_check_setting(sweep[0]), dict.fromkeys(sweep[1])) if sweep else (None, {})
     if len(named) * max(1, len(values)) > VARIANTS_MAX:
         raise BadPolicy(f"That is over {VARIANTS_MAX} runs. Give fewer policies or values.")
     for name in filter(None, [*(settings.keys() - {"budget"}), swept]):
@@ -65,9 +65,11 @@ def variants(
     found = []
     for policy, parts in named.items():
         if swept and _affects(swept, parts):
-            found += [_variant(policy, parts, settings | {swept: v}, (swept, v)) for v in values]
+            found += [
+                _build_variant(policy, parts, settings | {swept: v}, (swept, v)) for v in values
+            ]
         else:
-            found.append(_variant(policy, parts, settings, None))
+            found.append(_build_variant(policy, parts, settings, None))
     return found
 
 
@@ -79,7 +81,7 @@ def parse_setting_value(text: str) -> float:
     return value
 
 
-def _parts(policy: str) -> list[str]:
+def _split_policy(policy: str) -> list[str]:
     parts = [] if policy in (RECORDED, "none") else policy.split("+")
     if any(part not in _PARTS for part in parts):
         raise BadPolicy(
@@ -89,7 +91,7 @@ def _parts(policy: str) -> list[str]:
     return parts
 
 
-def _known(setting: str) -> str:
+def _check_setting(setting: str) -> str:
     name = re.sub(r"^compact\.", "summary.", setting)  # as a policies file calls that layer
     if name not in _SETTINGS:
         close = difflib.get_close_matches(name[:80], _SETTINGS, 4, 0.4) or ["budget", "mask.at"]
@@ -103,7 +105,7 @@ def _affects(setting: str, parts: list[str]) -> bool:
     return setting.partition(".")[0] in parts
 
 
-def _variant(
+def _build_variant(
     policy: str, parts: list[str], settings: dict[str, Any], swept: tuple[str, float] | None
 ) -> Variant:
     of_layer: dict[str, dict[str, Any]] = {}
