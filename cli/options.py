@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from evs._text import parse_number
 from evs.cli import output
-from evs.runtime.numbers import parse_number
 
 if TYPE_CHECKING:
     from evs.eventstore.log import Log

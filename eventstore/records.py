@@ -140,6 +140,16 @@ def draft_truncation(
     spilled: bool = False,
     whole: bool = True,
 ) -> Draft:
+    """Return a draft that shows a shorter message in place of a logged one.
+
+    Args:
+        target: The `seq` of the message.
+        shown: What the model sees instead.
+        frame: The id of the frame whose context changes.
+        trigger: A short name for the cause, which the audit shows.
+        spilled: Only a preview is left.
+        whole: The log has the message in full.
+    """
     event = OutputTruncated(target, estimate_message(shown), trigger, spilled, whole)
     return Draft(event, shown.answering("") if shown.tool_result else shown, frame)
 

@@ -29,9 +29,11 @@ def open_log(store: "Store | Location") -> Iterator[Log]:
 
 
 def import_logs(*paths: StrPath, store: "Store | Location" = None) -> "list[Imported]":
-    """Import files, folders and globs, or with none, every agent's logs from their usual places.
+    """Import agents' logs. A file that fails raises nothing: its result has an `error`.
 
-    A file that fails raises nothing: its result has the status `failed` and an `error`.
+    Args:
+        *paths: Files, folders and globs. With none, every agent's usual places.
+        store: An open store, or a location as for `evs.open`.
     """
     from evs.agents.importer import batch
 
@@ -42,7 +44,16 @@ def import_logs(*paths: StrPath, store: "Store | Location" = None) -> "list[Impo
 def export(
     target: StrPath, *, store: "Store | Location" = None, content: bool = True
 ) -> "Exported":
-    """Bring a Parquet dataset up to date. Secrets are masked; `content=False` drops all text."""
+    """Bring a Parquet dataset up to date.
+
+    Args:
+        target: The dataset's folder.
+        store: An open store, or a location as for `evs.open`.
+        content: Include text, with secrets masked. False leaves out all text.
+
+    Raises:
+        EvsError: The target cannot be written, or holds another store's export.
+    """
     from evs.parquet import writer as dataset
 
     kept: Literal["masked", "none"] = "masked" if content else "none"
@@ -56,9 +67,15 @@ def connect(
     store: "Store | Location" = None,
     tables: Iterable[str] | None = None,
 ) -> "duckdb.DuckDBPyConnection":
-    """A DuckDB connection with evs's tables and views: over an export, or else over the store.
+    """Return a DuckDB connection with evs's tables and views.
 
-    For a store, naming `tables` saves the time of making the others.
+    Args:
+        dataset: An export's folder. Without one, the tables are made from the store.
+        store: An open store, or a location as for `evs.open`.
+        tables: For a store, the only tables to make, which saves time.
+
+    Raises:
+        NotFound: The folder holds no dataset.
     """
     from evs.parquet import queries
 

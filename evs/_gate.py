@@ -17,7 +17,15 @@ Subject = Session | str | os.PathLike[str]
 
 
 def audit_session(session: Subject, *, store: Store | Location = None) -> Audit:
-    """Audit a `Session`, a session's id in `store`, or the path of an agent's log."""
+    """Report what each reduction of a session kept and lost.
+
+    Args:
+        session: A `Session`, a session's id in `store`, or the path of an agent's log.
+        store: An open store, or a location as for `evs.open`.
+
+    Raises:
+        NotFound: There is no such session.
+    """
     with _open_history(session, store) as history:
         return audit(history)
 
@@ -28,9 +36,16 @@ def assert_remembers(
     fail_on: str | Iterable[str] = "lost-rule",
     store: Store | Location = None,
 ) -> Audit:
-    """Raise `AssertionError` if the context lacks a required text or meets a condition.
+    """Audit a session as a test does, and return the audit if it passes.
 
-    The conditions are those of `evs audit --fail-on`. Give `fail_on=()` to check the texts alone.
+    Args:
+        session: As for `audit_session`.
+        *require: Texts that must be in the context.
+        fail_on: Conditions of `evs audit --fail-on`. Give `()` to check the texts alone.
+        store: As for `audit_session`.
+
+    Raises:
+        AssertionError: A required text is missing, or a condition is met.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     with _open_history(session, store) as history:

@@ -1,4 +1,4 @@
-"""Decoding bytes as text, and shortening text."""
+"""Decode bytes as text, shorten text, and parse numbers in it."""
 
 import json
 import math
@@ -9,6 +9,8 @@ from evs.errors import UndecodableText
 _CANDIDATES = {"utf-8": ["utf-8", "cp1252"], "utf-8-sig": ["utf-8"]}
 # A quotation mark ends a word, or compact JSON would be one word.
 _LONG_WORD = re.compile(r"[!#-~]{12,}")
+_NUMBER = re.compile(r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})([km]?)")
+_UNITS = {"": 1, "k": 1_000, "m": 1_000_000}
 
 
 def decode_text(data: bytes, name: object) -> str:
@@ -65,3 +67,12 @@ def shorten(text: str, max_chars: int) -> str:
     """Return the text on one line of at most `max_chars`, with an ellipsis where it was cut."""
     line = " ".join(text.split(maxsplit=max_chars + 1)[: max_chars + 1])
     return line if len(line) <= max_chars else take_prefix(line, max_chars - 1) + "…"
+
+
+def parse_number(text: str) -> float | None:
+    """Parse 0.5, 50000, 50_000, 50k or 1.5m. Return None if the text is no such number."""
+    found = _NUMBER.fullmatch(text.strip().lower().replace("_", ""))
+    if found is None:
+        return None
+    value = round(float(found[1]) * _UNITS[found[2]], 9)
+    return int(value) if value.is_integer() else value

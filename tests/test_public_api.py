@@ -3,7 +3,9 @@
 import ast
 import inspect
 import os
+import re
 import typing
+from collections import defaultdict
 from importlib import import_module
 
 import duckdb
@@ -11,6 +13,7 @@ import duckdb
 import evs
 from evs import errors
 from evs.eventstore import bodies, events, messages
+from tests.support.requirements import CHECKOUT
 
 MODULES = ("", ".runtime.policies", ".runtime.system", ".runtime.simulation", ".agents.readers")
 PUBLIC = [
@@ -24,6 +27,8 @@ INTERNAL = {"Transcript.fold", "Transcript.reading", "Snapshot.files"}
 """Members of public classes whose results are for evs alone."""
 MADE_BY_EVS = {"Session", "Situation", "Conversation"}
 """Users never call these constructors."""
+CALLED_BY_USERS = {name for name, value in PUBLIC if inspect.isfunction(value)}
+CALLED_BY_USERS |= {"Store", "Session", "Workspace"}
 OPAQUE = {"Log", "Stream", "Draft", "Record", "Frame"}
 """Users only pass these from one public call to another, or read an id from them."""
 
@@ -85,3 +90,28 @@ def test_type_checkers_see_the_names_that_load_lazily():
     imports = [n for n in ast.walk(ast.parse(inspect.getsource(evs))) if type(n) is ast.ImportFrom]
     declared = {a.asname: node.module for node in imports for a in node.names if a.asname}
     assert declared == {name: f"evs.{module}" for name, module in evs._MODULES.items()}
+
+
+def test_public_calls_explain_each_argument():
+    explained_by_the_class = {"self", "cls", "expected_version", "key"}
+    missing = set()
+    for name, member in MEMBERS.items():
+        if inspect.isroutine(member) and name.partition(".")[0] in CALLED_BY_USERS:
+            doc = member.__doc__ and inspect.getdoc(member)
+            if name.endswith(".__init__"):
+                doc = doc or inspect.getdoc(MEMBERS[name.partition(".")[0]])
+            _, _, section = (doc or "").partition("Args:")
+            for argument in inspect.signature(member).parameters.keys() - explained_by_the_class:
+                if not re.search(rf"^    \**{argument}:", section, re.M):
+                    missing.add(name)
+    assert not missing, sorted(missing)
+
+
+def test_no_two_classes_share_a_name():
+    files = defaultdict(set)
+    for folder in ("evs", "cli", "eventstore", "projections"):
+        for path in (CHECKOUT / folder).rglob("*.py"):
+            for name in re.findall(r"^class ([A-Z]\w+)", path.read_text(), re.M):
+                files[name].add(path.resolve())
+    # Both classes named Source are released API.
+    assert [name for name, paths in files.items() if len(paths) > 1] == ["Source"]

@@ -28,10 +28,18 @@ _MUTEX = threading.Lock()
 
 
 def record(client: Client, *, session: str | None = None, store: Location | Store = None) -> Client:
-    """Record every model call that this client makes from now on, and return the client.
+    """Record every model call that a client makes from now on, and return the client.
 
-    Without a `session`, the process gets a new one. Headers and keys are never stored. If the
-    store cannot be written, the agent carries on and the logger `evs` gives one warning.
+    Headers and keys are never stored. If the store cannot be written, the agent carries on and
+    the logger `evs` gives one warning.
+
+    Args:
+        client: A client of the `anthropic` or `openai` SDK, sync or async.
+        session: The id to record under. Without one, the process gets a new session.
+        store: An open store, or a location as for `evs.open`.
+
+    Raises:
+        NotAClient: It is neither SDK's client.
     """
     http: Any = getattr(client, "_client", None)
     if not hasattr(http, "send") or not hasattr(http, "build_request"):

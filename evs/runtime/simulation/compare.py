@@ -32,10 +32,16 @@ def simulate(
     on_damage: OnDamage | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Iterator[Result]:
-    """A result for each session that called a model, under each variant. `log` is only read.
+    """Yield a result for each session that called a model, under each variant.
 
-    Among several sessions, a call that a fork repeats counts once. With `model_summaries`, each
-    summary that a policy writes is charged as a call. `cache_life_s` is by default the agent's own.
+    Args:
+        log: A store's `log`. It is only read.
+        streams: Sessions from `log.sessions()`. A call that a fork repeats counts once.
+        variants: The policies to compare.
+        cache_life_s: How long the provider keeps a cache. The default is the agent's own.
+        model_summaries: Charge each summary that a policy writes as a call.
+        on_damage: Called for a damaged session, which otherwise raises `DamagedStore`.
+        progress: Called with the number of sessions done, and of all.
     """
     models, several = load_model_catalog(), len(streams) > 1
     repeats = find_repeated_calls(log) if several else {}

@@ -75,7 +75,11 @@ _COUNTS = Figures.__struct_fields__[Figures.__struct_fields__.index("over_budget
 
 
 def totals(results: Iterable[Result]) -> list[Total]:
-    """One row for each variant. It has ratios if `recorded` is among the results."""
+    """Return one row for each variant.
+
+    Args:
+        results: From `simulate`. The rows have ratios if `recorded` is among them.
+    """
     groups: dict[tuple[str, str | None, float | None], list[Result]] = {}
     for result in results:
         groups.setdefault((result.policy, result.setting, result.value), []).append(result)

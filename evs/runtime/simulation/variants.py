@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from evs._text import parse_number
 from evs.errors import BadPolicy
 from evs.runtime.frames.outline import OUTLINE_MIN_TOKENS, OUTLINE_TOKENS
-from evs.runtime.numbers import parse_number
 from evs.runtime.policies import Compact, Mask, Truncate, Window
 from evs.runtime.policies.situation import UNLIMITED, check_range
 
@@ -52,7 +52,16 @@ def variants(
     settings: Mapping[str, float] | None = None,
     sweep: tuple[str, Sequence[float]] | None = None,
 ) -> list[Variant]:
-    """Each policy once, or once for each value of a sweep if the setting bears on it."""
+    """Return each policy once, or once for each value of a sweep that bears on it.
+
+    Args:
+        policies: Names such as `summary` or `frames+mask`.
+        settings: Values by name, such as `budget` or `mask.at`.
+        sweep: A setting's name, and the values to try.
+
+    Raises:
+        BadPolicy: A name is unknown, a setting changes nothing, or there are too many runs.
+    """
     settings = {_check_setting(name): value for name, value in (settings or {}).items()}
     named = {policy: _split_policy(policy) for policy in policies}
     swept, values = (_check_setting(sweep[0]), dict.fromkeys(sweep[1])) if sweep else (None, {})

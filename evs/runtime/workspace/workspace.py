@@ -89,7 +89,11 @@ class Workspace:
         self._snapshots = SnapshotStore(self._git, self._repository)
 
     def capture(self, label: str = "") -> Snapshot:
-        """Take a snapshot. Past the disk budget, the oldest ones are dropped."""
+        """Take a snapshot. Past the disk budget, the oldest ones are dropped.
+
+        Args:
+            label: Shown in the list of snapshots.
+        """
         with self._locked():
             snapshot, state = self._capture(self._git, label)
             if state.used_bytes > self._budget_bytes:
@@ -121,7 +125,12 @@ class Workspace:
             return changes.compare(git, before, now, within, patch)
 
     def preview(self, snapshot: str, paths: Paths = (), *, patch: bool = False) -> Preview:
-        """Return what restoring a snapshot would do. `paths` and `patch` are as for `diff`.
+        """Return what restoring a snapshot would do.
+
+        Args:
+            snapshot: Its id.
+            paths: As for `diff`.
+            patch: As for `diff`.
 
         Raises:
             WorkspaceError: There is no such snapshot or path.
@@ -137,7 +146,10 @@ class Workspace:
         return Preview(target.id, within, found.changes, found.skipped, found.patch)
 
     def restore(self, preview: Preview) -> Restored:
-        """Do what the preview says, after a capture that can undo it.
+        """Restore files, after a capture that can undo it.
+
+        Args:
+            preview: What to do, from `preview`.
 
         Raises:
             FileChanged: A file has changed since the preview. Nothing was restored.
@@ -160,7 +172,11 @@ class Workspace:
         return Restored(found.changes, preview.skipped, undo.id)
 
     def clean(self, *, keep: int | None = None) -> list[Snapshot]:
-        """Drop the oldest snapshots beyond `keep` or the budget, never the latest. Returns them."""
+        """Drop and return the oldest snapshots beyond the budget, never the latest.
+
+        Args:
+            keep: Also drop all but this many.
+        """
         with self._locked():
             return self._clean(self._budget_bytes, keep)
 
