@@ -32,8 +32,7 @@ _ADD_CHUNK = Statement(insert(sources).inline(), ("session", *_COLUMNS))
 
 _is_origin = stamps.c.origin == bindparam("origin")
 _FINGERPRINT = Statement(select(*stamps.c["stamp", "reader", "session"]).where(_is_origin))
-_ORIGINS = Statement(select(stamps.c.session, stamps.c.origin).order_by(stamps.c.origin))
-_ORIGINS_OF = Statement(
+_ORIGINS = Statement(
     select(stamps.c.origin)
     .where(stamps.c.session == bindparam("session"))
     .order_by(stamps.c.origin)
@@ -147,16 +146,9 @@ def get_fingerprint(log: Log, origin: str) -> Fingerprint | None:
     return Fingerprint(*rows[0]) if rows else None
 
 
-def list_origins(log: Log) -> dict[str, list[str]]:
-    """Return, for each session, the logs that it was imported from."""
-    found: dict[str, list[str]] = {}
-    for session, origin in log.database.rows(_ORIGINS):
-        found.setdefault(session, []).append(os.fsdecode(origin))
-    return found
-
-
 def find_origins(log: Log, session: str) -> list[str]:
-    return [os.fsdecode(origin) for (origin,) in log.database.rows(_ORIGINS_OF, session)]
+    """Return the logs that a session was imported from."""
+    return [os.fsdecode(origin) for (origin,) in log.database.rows(_ORIGINS, session)]
 
 
 def expire_fingerprints(log: Log) -> None:

@@ -13,7 +13,7 @@ from typing import NoReturn, Self, TypeVar
 import msgspec
 from sqlalchemy import bindparam, func, insert, literal_column, select
 
-from evs.errors import DamagedStore, EvsError, NewerRelease, NotFound, StaleVersion, StoreError
+from evs.errors import DamagedStore, EvsError, NewerRelease, NotFound, StoreError
 from evs.eventstore import cache, codec, content
 from evs.eventstore.db.database import Database, Row, Statement, Transaction
 from evs.eventstore.db.revision import ensure_revision
@@ -64,9 +64,6 @@ _HEADS = Statement(
         streams.c.id,
         select(func.max(events.c.seq)).where(events.c.stream == streams.c.id).scalar_subquery(),
     )
-)
-_FRAME_HEAD = Statement(
-    select(func.max(events.c.seq)).where(_in_range, events.c.frame == bindparam("frame"))
 )
 _READ = Statement(
     select(*events.c["seq", "time", "frame", "type", "version", "data", "content"])
@@ -212,7 +209,7 @@ class Log:
             self._insert(stream, at, drafts, bodies)
         return stream
 
-    def project(self, folder: str | os.PathLike[str]) -> Stream:
+    def project_stream(self, folder: str | os.PathLike[str]) -> Stream:
         """Return the folder's own stream, starting it if necessary."""
         name = project_name(folder)
         if stream := self.find(name):
@@ -227,26 +224,13 @@ class Log:
         return self.database.transaction(session)
 
     def append(
-        self,
-        stream: Stream,
-        drafts: Sequence[Draft],
-        *,
-        expected: tuple[str, int] | None = None,
-        key: str | None = None,
+        self, stream: Stream, drafts: Sequence[Draft], *, key: str | None = None
     ) -> list[Record]:
-        """Write all of `drafts` or none.
-
-        `expected` is a frame and the last `seq` that the writer saw; a later event in that frame
-        raises `StaleVersion`. A batch whose `key` was used before is not written again, and
-        returns the records of the first time.
-        """
+        """Write all of `drafts` or none. A `key` that was used before returns the first records."""
         with self.locked(stream.session):
             if key is not None and (earlier := self.batch(stream, key)) is not None:
                 return earlier
-            head = self.writable_head(stream)
-            if expected is not None:
-                self._check_version(stream, head, *expected)
-            return self.append_at(stream, head, drafts, key)
+            return self.append_at(stream, self.writable_head(stream), drafts, key)
 
     def append_at(
         self, stream: Stream, head: int, drafts: Sequence[Draft], key: str | None = None
@@ -274,14 +258,6 @@ class Log:
         if tombstone is not None and tombstone >= stream.generation:
             raise NotFound(f"Session {stream.session} was deleted. Start another.")
         return int(last or stream.base)
-
-    def _check_version(self, stream: Stream, head: int, frame: str, seen: int) -> None:
-        if seen > head:
-            raise StaleVersion(stream.session, frame, seen, head)
-        for part, after, upto in reversed(self._lineage(stream, seen, head)):
-            [(later,)] = self.database.rows(_FRAME_HEAD, part, after, upto, frame)
-            if later is not None:
-                raise StaleVersion(stream.session, frame, seen, later)
 
     def _insert(
         self, stream: Stream, head: int, drafts: Sequence[Draft], bodies: Bodies | None = None
@@ -325,9 +301,8 @@ class Log:
     def read(self, stream: Stream, after: int = 0, upto: int | None = None) -> list[Record]:
         """Return the envelopes in order, with those that a fork shares with its parent."""
         records: list[Record] = []
-        for part, _, last in self._lineage(
-            stream, after, MAX_SEQ if upto is None else min(upto, MAX_SEQ)
-        ):
+        upto = MAX_SEQ if upto is None else min(upto, MAX_SEQ)
+        for part, last in self._lineage(stream, after, upto):
             while rows := self._read_page(stream, part, after + len(records), last):
                 records += _decode_rows(rows)
                 if len(rows) < PAGE_ROWS:
@@ -355,13 +330,13 @@ class Log:
         """Return the bodies with these ids as bytes, in order. None stands for an empty one."""
         return content.get(self.database, ids)
 
-    def _lineage(self, stream: Stream, after: int, upto: int) -> list[tuple[int, int, int]]:
-        """Return which stream holds which part of a range of `seq`, oldest first."""
-        parts = [(stream.id, after, upto)]
+    def _lineage(self, stream: Stream, after: int, upto: int) -> list[tuple[int, int]]:
+        """Return each stream that holds a part of the range, with the part's end, oldest first."""
+        parts = [(stream.id, upto)]
         while stream.parent is not None and stream.base > after:
             upto = min(upto, stream.base)
             stream = self.stream(stream.parent)
-            parts.append((stream.id, after, upto))
+            parts.append((stream.id, upto))
         return parts[::-1]
 
     # Derived values

@@ -75,7 +75,7 @@ class ProjectStream:
     @property
     def writer(self) -> Writer:
         if self._writer is None:
-            self._writer = Writer(self._log, self._log.project(self._root))
+            self._writer = Writer(self._log, self._log.project_stream(self._root))
         return self._writer
 
     def pins(self, sessions: Collection[str] = ()) -> ProjectPins:

@@ -118,7 +118,7 @@ def append_about(history: History, draft: Draft, folder: str) -> None:
     """
     log, stream = history.log, history.stream
     if stream.writer != "runtime":
-        stream = log.project(history.info().folder or folder)
+        stream = log.project_stream(history.info().folder or folder)
         draft = Draft(structs.replace(draft.event, session=history.session), draft.body)
     Writer(log, stream).append([draft])
 

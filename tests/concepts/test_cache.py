@@ -8,7 +8,7 @@ from evs.eventstore.log import Log
 from evs.runtime.maintenance.verification import rebuild
 from tests.support.stores import said
 
-WRITES = {"append", "append_at", "start", "project", "locked", "database"}
+WRITES = {"append", "append_at", "start", "project_stream", "locked", "database"}
 
 
 def list_log_uses():

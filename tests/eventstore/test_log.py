@@ -27,6 +27,7 @@ from evs.eventstore.log import PAGE_ROWS, Log
 from evs.eventstore.messages import Message, Text
 from evs.eventstore.records import Draft, draft_message
 from evs.projections.history import History
+from evs.runtime.writer import Writer
 from tests.support.postgres import is_server, sql
 from tests.support.stores import said, texts
 
@@ -100,18 +101,18 @@ def test_a_transaction_in_which_a_statement_failed_does_not_pass_for_committed(l
 def test_a_stale_writer_is_refused_but_only_for_its_own_frame(log):
     stream = log.start("s", [Draft(FramePushed(ROOT), Goal("child"), "f1")])
     log.append(stream, [said("sibling")])
-    log.append(stream, [said("mine", "f1")], expected=("f1", 1))
+    Writer(log, stream).append([said("mine", "f1")], expected=("f1", 1))
     with pytest.raises(StaleVersion, match="f1 of session s is at version 3, not 1"):
-        log.append(stream, [said("late", "f1")], expected=("f1", 1))
+        Writer(log, stream).append([said("late", "f1")], expected=("f1", 1))
     with pytest.raises(StaleVersion):
-        log.append(stream, [said("from the future")], expected=(ROOT, 9))
+        Writer(log, stream).append([said("from the future")], expected=(ROOT, 9))
     assert texts(log, "s") == ["sibling", "mine"]
 
 
 def test_clocks_do_not_decide_who_may_write(log):
     early, late = said("second"), said("first")
     early.time, late.time = 1, 2_000_000_000_000_000
-    log.append(log.start("s", [late]), [early], expected=(ROOT, 1))
+    Writer(log, log.start("s", [late])).append([early], expected=(ROOT, 1))
     assert texts(log, "s") == ["first", "second"]
 
 
@@ -120,7 +121,7 @@ def test_of_many_writers_who_saw_one_version_exactly_one_wins(log):
 
     def attempt(number):
         with suppress(StaleVersion):
-            return log.append(stream, [said(str(number))], expected=(ROOT, 1))
+            return Writer(log, stream).append([said(str(number))], expected=(ROOT, 1))
 
     with ThreadPoolExecutor(8) as pool:
         assert len(list(filter(None, pool.map(attempt, range(8))))) == 1
@@ -129,9 +130,9 @@ def test_of_many_writers_who_saw_one_version_exactly_one_wins(log):
 
 def test_a_repeated_key_writes_nothing_and_gives_the_first_records(log):
     stream, other = log.start("s", []), log.start("t", [])
-    first = log.append(stream, [said("a"), said("b")], key="k", expected=(ROOT, 0))
+    first = log.append(stream, [said("a"), said("b")], key="k")
     log.append(stream, [said("c")])
-    assert log.append(stream, [said("a"), said("b")], key="k", expected=(ROOT, 0)) == first
+    assert log.append(stream, [said("a"), said("b")], key="k") == first
     log.append(other, [said("d")], key="k")
     assert (texts(log, "s"), texts(log, "t")) == (["a", "b", "c"], ["d"])
 
@@ -144,7 +145,7 @@ def test_a_fork_copies_nothing_and_goes_its_own_way(log, location):
     assert [texts(log, name) for name in "pcg"] == [list("abcf"), list("abd"), list("ae")]
     assert sql(location, "SELECT count(*) FROM events") == [(6,)]
     with pytest.raises(StaleVersion):
-        log.append(child, [said("x")], expected=(ROOT, 1))
+        Writer(log, child).append([said("x")], expected=(ROOT, 1))
     with pytest.raises(NotFound):
         log.start("late", [], parent=parent, at=9)
 

@@ -23,7 +23,7 @@ from evs.eventstore.redaction import (
     recover_erased,
     unescape,
 )
-from evs.runtime.maintenance.files import as_utf8, decoded, redact_file
+from evs.runtime.maintenance.erasure import as_utf8, decoded, redact_file
 
 # How much text around the filler must agree, where nothing else says that it is the same record.
 CONTEXT_CHARS = 200

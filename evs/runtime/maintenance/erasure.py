@@ -1,5 +1,6 @@
 """Erasing texts from every content row and stored file, and deleting whole sessions."""
 
+import gzip
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,7 +15,7 @@ from evs.eventstore.events import EVENT_TYPES, ContentErased, Pinned
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.eventstore.redaction import FILLED, FILLER, TEXT_MIN_CHARS, Redactor, unescape
-from evs.runtime.maintenance.files import decoded, redact_file
+from evs.eventstore.source_text import to_utf8
 
 EXAMPLE_CHARS = 30
 
@@ -101,8 +102,7 @@ def delete(log: Log, session: str, *, confirmed: bool, with_forks: bool | None =
 
 def list_outside_copies(log: Log, sessions: Iterable[str]) -> list[str]:
     """Return where else the text of these sessions lives."""
-    origins = imports.list_origins(log)
-    logs = [origin for session in sessions for origin in origins.get(session, ())]
+    logs = [origin for session in sessions for origin in imports.find_origins(log, session)]
     copies = [f"the agent's own log {origin}" for origin in logs if os.path.isabs(origin)]
     if not log.database.is_sqlite:
         copies.append("the server's write-ahead log, replicas and backups")
@@ -111,6 +111,35 @@ def list_outside_copies(log: Log, sessions: Iterable[str]) -> list[str]:
         "earlier copies, dumps, exports, reports, hand-off files and workspace snapshots",
         "the memory of running agents, and whatever the model's provider keeps",
     ]
+
+
+def as_utf8(data: bytes) -> bytes:
+    """Return a file as a reader sees it, or unchanged if it cannot be read."""
+    try:
+        return to_utf8(data)
+    except EvsError:
+        return data
+
+
+def decoded(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def redact_file(redactor: Redactor, data: bytes) -> bytes:
+    """Return the file redacted. If it held a text, it is now UTF-8, compressed as it was."""
+    readable = as_utf8(data)
+    clean = _redact(redactor, readable)
+    if clean == readable:
+        return data if readable == data else _redact(redactor, data)
+    if data.startswith(b"\x1f\x8b"):
+        return gzip.compress(clean, mtime=0)
+    return content.compress(clean) if data.startswith(content.ZSTD_MAGIC) else clean
+
+
+def _redact(redactor: Redactor, data: bytes) -> bytes:
+    if not redactor.may_be_in(data):
+        return data
+    return redactor.file(decoded(data)).encode("utf-8", "surrogateescape")
 
 
 def _find_forks(log: Log, session: str) -> list[str]:

@@ -13,7 +13,7 @@ from evs.eventstore import codec, content, imports
 from evs.eventstore.erasure import find_uses
 from evs.eventstore.log import Log
 from evs.eventstore.redaction import FILLER, TEXT_MIN_CHARS, iter_strings
-from evs.runtime.maintenance.files import as_utf8, decoded
+from evs.runtime.maintenance.erasure import as_utf8, decoded
 
 TEXTS_MAX = 1000
 

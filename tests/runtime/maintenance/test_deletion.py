@@ -21,7 +21,7 @@ def test_a_deleted_session_is_gone_and_no_import_brings_it_back(log, run, tmp_pa
     for greeting in ("private one", "private two"):
         import_paths(log, [claude_log(path, greeting)])
     pin = Draft(Pinned(session="logged"), Remark("private pin"))
-    log.append(log.project(tmp_path), [pin])
+    log.append(log.project_stream(tmp_path), [pin])
     log.start("other", [said("public")])
     run("export", tmp_path / "out", "--show-secrets")
 

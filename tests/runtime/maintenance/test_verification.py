@@ -70,7 +70,7 @@ def test_a_reference_to_no_event_is_named(filled, run):
     assert "`to` is no event" in run("verify", status=1).stdout
 
 
-def test_rebuild_mends_derived_tables_and_guards(filled, location, run):
+def test_rebuild_repairs_derived_tables_and_triggers(filled, location, run):
     sessions = run.json("sessions")
     [(data,)] = sql(location, "SELECT data FROM digests WHERE stream = 1")
     wrong = codec.loads(content.unpack(data))
@@ -80,7 +80,7 @@ def test_rebuild_mends_derived_tables_and_guards(filled, location, run):
     sql(location, f"{off} events_no_update")
     result = run("verify", status=1)
     assert "events_no_update" in result.stdout and "differs from a fresh fold" in result.stdout
-    assert "`evs rebuild` mends" in result.stderr
+    assert "`evs rebuild` repairs" in result.stderr
     assert run.json("rebuild")["guards_restored"] == ["events_no_update"]
     assert verify(filled).ok and run.json("sessions") == sessions
 
