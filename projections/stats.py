@@ -13,6 +13,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from msgspec import Struct, structs
 
+from evs.eventstore.events import UsageReported
 from evs.eventstore.log import Log, OnDamage
 from evs.eventstore.records import Stream
 from evs.projections.calls import CallRow, iter_call_rows
@@ -21,7 +22,7 @@ from evs.projections.history import History
 from evs.projections.reductions import list_reductions, measure_reductions
 from evs.projections.selection import ALL_SESSIONS, Selection, local_day
 from evs.projections.spans import find_result_paths, iter_spans
-from evs.projections.usage import Usage, add_costs
+from evs.projections.usage import Usage
 from evs.providers.models import ModelCatalog
 
 Period = Literal["day", "week", "month"]
@@ -82,20 +83,7 @@ class CompactionStats(_Sum):
     estimated: int = 0
 
 
-class CacheMisses(Struct):
-    calls: int = 0
-    tokens: int = 0
-    cost: float | None = None
-    unpriced_calls: int = 0
-
-    def add(self, other: Self) -> None:
-        self.calls += other.calls
-        self.tokens += other.tokens
-        self.cost = add_costs(self.cost, other.cost)
-        self.unpriced_calls += other.unpriced_calls
-
-
-S = TypeVar("S", CallStats, ResultLoad, CompactionStats, CacheMisses)
+S = TypeVar("S", CallStats, ResultLoad, CompactionStats)
 
 
 class Breakdown(Struct):
@@ -106,8 +94,8 @@ class Breakdown(Struct):
     files: dict[str, ResultLoad] = {}
     compactions: dict[str, CompactionStats] = {}
     """By trigger."""
-    misses: dict[str, CacheMisses] = {}
-    """By cause."""
+    misses: dict[str, Usage] = {}
+    """By cause. Its tokens are those that missed, and its cost is that beyond a hit."""
 
     def add(self, other: "Breakdown") -> None:
         self.total.add(other.total)
@@ -137,7 +125,15 @@ class Stats(Struct):
             "tools": [{"tool": k, **structs.asdict(v)} for k, v in rank_loads(parts.tools, top)],
             "files": [{"path": k, **structs.asdict(v)} for k, v in rank_loads(parts.files, top)],
             "triggers": [{"trigger": k, **structs.asdict(v)} for k, v in parts.compactions.items()],
-            "cache_misses": [{"cause": k, **structs.asdict(v)} for k, v in parts.misses.items()],
+            "cache_misses": [
+                {
+                    "cause": cause,
+                    "calls": miss.calls,
+                    "tokens": miss.input_tokens,
+                    "cost": miss.cost,
+                }
+                for cause, miss in parts.misses.items()
+            ],
         }
 
 
@@ -205,7 +201,7 @@ def _load_breakdowns(
     named: dict[str, list[Stream]] = defaultdict(list)
     for stream in streams:
         inputs = (models.version, time.tzname, time.timezone, sorted(repeated.get(stream.id, ())))
-        named[f"stats.2.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
+        named[f"stats.3.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
     for name, some in named.items():
         yield from log.derive(name, dict[date, Breakdown], some, compute, on_damage)
 
@@ -237,8 +233,8 @@ class _DailyBreakdowns:
         if row.number:
             _count(day.categories, {**row.categories, "unaccounted": row.unaccounted_tokens or 0})
         if row.miss_cause and row.missed_tokens:
-            miss = CacheMisses(1, row.missed_tokens, row.miss_cost, int(row.miss_cost is None))
-            _add(day.misses, row.miss_cause, miss)
+            missed = UsageReported(row.seq, input=row.missed_tokens)
+            day.misses.setdefault(row.miss_cause, Usage()).add_call(missed, row.miss_cost)
 
     def _add_compactions(self) -> None:
         state = self._history.state

@@ -161,11 +161,11 @@ def _render_misses(parts: Breakdown) -> list[str]:
         (
             cause,
             f"{m.calls:,}",
-            abbreviate(m.tokens),
+            abbreviate(m.input_tokens),
             _format_cost(m.cost, m.unpriced_calls),
             CAUSES[cause],
         )
-        for cause, m in sorted(parts.misses.items(), key=lambda pair: -pair[1].tokens)
+        for cause, m in sorted(parts.misses.items(), key=lambda pair: -pair[1].input_tokens)
     ]
     return format_table(("cause", "calls", "tokens", "cost", ""), rows, right="calls,tokens,cost")
 
