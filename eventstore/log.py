@@ -6,9 +6,9 @@ import os
 import time
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import NoReturn, Self, TypeVar
+from typing import NoReturn, Protocol, Self, TypeVar
 
 import msgspec
 from sqlalchemy import bindparam, func, insert, literal_column, select
@@ -381,6 +381,18 @@ class Log:
                 if self.erasures() == erasures:  # or else they may hold what was just erased
                     cache.put(self.database, entries)
             entries.clear()
+
+
+class _HasLog(Protocol):
+    @property
+    def log(self) -> Log: ...
+
+
+def open_log(store: _HasLog | Location) -> AbstractContextManager[Log]:
+    """Borrow an open store's log, or open the one at a location, for a `with` block."""
+    if store is None or isinstance(store, str | os.PathLike):
+        return Log(store)
+    return nullcontext(store.log)
 
 
 def _raise_gap(stream: Stream, seq: int) -> NoReturn:

@@ -10,18 +10,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import os
 
-    from evs._api import connect as connect
-    from evs._api import export as export
-    from evs._api import import_logs as import_logs
     from evs._files import write_if_unchanged as write_if_unchanged
-    from evs._gate import assert_remembers as assert_remembers
-    from evs._gate import audit_session as audit_session
     from evs.agents.frameworks.openai_agents import AgentsSession as AgentsSession
+    from evs.agents.gate import assert_remembers as assert_remembers
+    from evs.agents.gate import audit_session as audit_session
+    from evs.agents.importer.batch import import_logs as import_logs
     from evs.agents.importer.session import Imported as Imported
     from evs.agents.recording.client import record as record
     from evs.eventstore.messages import Message as Message
     from evs.eventstore.messages import ToolCall as ToolCall
+    from evs.parquet.queries import connect as connect
     from evs.parquet.writer import Exported as Exported
+    from evs.parquet.writer import export as export
     from evs.projections.audit.report import Audit as Audit
     from evs.projections.audit.report import Fact as Fact
     from evs.projections.audit.report import ReductionReport as ReductionReport
@@ -68,14 +68,15 @@ def open(location: "str | os.PathLike[str] | None" = None) -> "Store":
 
 if not TYPE_CHECKING:
     _EXPORTS = {
-        "_api": "connect export import_logs",
         "_files": "write_if_unchanged",
-        "_gate": "assert_remembers audit_session",
         "agents.frameworks.openai_agents": "AgentsSession",
+        "agents.gate": "assert_remembers audit_session",
+        "agents.importer.batch": "import_logs",
         "agents.importer.session": "Imported",
         "agents.recording.client": "record",
         "eventstore.messages": "Message ToolCall",
-        "parquet.writer": "Exported",
+        "parquet.queries": "connect",
+        "parquet.writer": "Exported export",
         "projections.audit.report": "Audit Fact ReductionReport Repeat Replaced Rework",
         "projections.context": "Context ContextItem",
         "projections.events": "Projection StoredEvent",

@@ -7,20 +7,47 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import duckdb
 import pyarrow as pa
 from pyarrow.fs import FileSystem
 
 from evs.errors import EvsError, NotFound
-from evs.eventstore.log import Log
+from evs.eventstore.location import Location
+from evs.eventstore.log import Log, open_log
 from evs.parquet.batches import BatchReader, ContentMode
 from evs.parquet.folder import DatasetFolder
 from evs.parquet.views import VIEWS
 from evs.projections.dataset.schema import TABLES, select_tables
 from evs.projections.selection import ALL_SESSIONS, Selection
 
+if TYPE_CHECKING:
+    from evs.runtime.store import Store
+
 RESULT_BATCH_ROWS = 2_000
+
+
+def connect(
+    dataset: str | os.PathLike[str] | None = None,
+    *,
+    store: "Store | Location" = None,
+    tables: Iterable[str] | None = None,
+) -> duckdb.DuckDBPyConnection:
+    """Return a DuckDB connection with evs's tables and views.
+
+    Args:
+        dataset: An export's folder. Without one, the tables are made from the store.
+        store: An open store, or a location as for `evs.open`.
+        tables: For a store, the only tables to make, which saves time.
+
+    Raises:
+        NotFound: The folder holds no dataset.
+    """
+    if dataset is not None:
+        return connect_dataset(dataset)
+    with open_log(store) as log:
+        return connect_store(log, tables=tables)
 
 
 def connect_dataset(

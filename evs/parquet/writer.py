@@ -12,19 +12,24 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import metadata
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem
 
 from evs.errors import DamagedStore, EvsError, NewerRelease
-from evs.eventstore.log import Log
+from evs.eventstore.location import Location
+from evs.eventstore.log import Log, open_log
 from evs.parquet import plan
 from evs.parquet.batches import BatchReader, ContentMode, SessionVersion
 from evs.parquet.folder import DatasetFolder, Manifest, ManifestEntry
 from evs.parquet.plan import PartRewrite
 from evs.projections.dataset.schema import TABLES, VERSION, Table, select_tables
 from evs.projections.selection import ALL_SESSIONS, Selection
+
+if TYPE_CHECKING:
+    from evs.runtime.store import Store
 
 ROW_GROUP_MAX_ROWS = 120_000
 ROW_GROUP_MAX_BYTES = 32 << 20
@@ -45,6 +50,23 @@ class Exported:
     """No longer in the store, or no longer selected."""
     damaged: dict[str, str]
     """What is wrong with each session that could not be read. Its earlier rows stay."""
+
+
+def export(
+    target: str | os.PathLike[str], *, store: "Store | Location" = None, content: bool = True
+) -> Exported:
+    """Bring a Parquet dataset up to date.
+
+    Args:
+        target: The dataset's folder.
+        store: An open store, or a location as for `evs.open`.
+        content: Include text, with secrets masked. False leaves out all text.
+
+    Raises:
+        EvsError: The target cannot be written, or holds another store's export.
+    """
+    with open_log(store) as log:
+        return export_dataset(log, target, content="masked" if content else "none")
 
 
 def export_dataset(

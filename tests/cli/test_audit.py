@@ -1,6 +1,6 @@
 import pytest
 
-from evs._gate import assert_remembers, audit_session
+from evs.agents.gate import assert_remembers, audit_session
 from evs.agents.sample import write_sample
 from evs.runtime.store import Store
 from tests.support.requirements import session_logs

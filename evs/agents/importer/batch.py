@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evs.agents.importer.discovery import (
     PIPED_NAME,
@@ -15,15 +16,30 @@ from evs.agents.importer.session import Imported, import_session
 from evs.errors import EvsError, NewerRelease, StoreError
 from evs.eventstore import imports
 from evs.eventstore.limits import MIB
-from evs.eventstore.log import Log, gc_paused
+from evs.eventstore.location import Location
+from evs.eventstore.log import Log, gc_paused, open_log
 
-__all__ = ["Imported", "import_bytes", "import_default_locations", "import_paths"]
+if TYPE_CHECKING:
+    from evs.runtime.store import Store
+
+__all__ = ["Imported", "import_bytes", "import_default_locations", "import_logs", "import_paths"]
 
 Progress = Callable[[int, int], None]
 """Told how many bytes are done, and how many there are."""
 
 PARALLEL_FROM_BYTES = 4 * MIB
 WORKERS_MAX = 8
+
+
+def import_logs(*paths: str | os.PathLike[str], store: "Store | Location" = None) -> list[Imported]:
+    """Import agents' logs. A file that fails raises nothing: its result has an `error`.
+
+    Args:
+        *paths: Files, folders and globs. With none, every agent's usual places.
+        store: An open store, or a location as for `evs.open`.
+    """
+    with open_log(store) as log:
+        return import_paths(log, paths) if paths else import_default_locations(log)
 
 
 def import_paths(

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from evs._api import open_log
 from evs.agents.lookup import find_session
 from evs.eventstore.location import Location
+from evs.eventstore.log import open_log
 from evs.projections.audit import Audit, audit
 from evs.projections.audit.gate import find_failures
 from evs.projections.history import History
