@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its lists match the source."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -88,3 +89,21 @@ def test_the_readme_lists_every_page():
 def test_the_command_reference_is_current():
     page = (DOCS / "reference/commands.md").read_text()
     assert page == render_reference() + "\n", "Run `make docs`."
+
+
+def test_the_manual_lists_just_the_variables_in_the_source():
+    variable = re.compile(r"\bEVS_[A-Z_]+")
+    used = set()
+    for folder, _, names in os.walk(CHECKOUT / "evs", followlinks=True):
+        for name in names:
+            if name.endswith((".py", ".js", ".sh")):
+                used.update(variable.findall((CHECKOUT / folder / name).read_text()))
+    assert set(variable.findall((DOCS / "reference/environment.md").read_text())) == used
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    folders = "cli|evs|eventstore|projections|migrations|tests|durability"
+    paths = re.findall(rf"\b(?:{folders})/[\w/]+\.(?:py|toml)\b", page.read_text())
+    roots = (CHECKOUT, CHECKOUT / "tests")
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
