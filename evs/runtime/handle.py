@@ -29,10 +29,9 @@ from evs.runtime.frames.steps import Steps, check_poppable, find_top_frame
 from evs.runtime.pins import Pin, ProjectPins, ProjectStream, find_active_pins, find_pin, load_pins
 from evs.runtime.policies import Policies
 from evs.runtime.policies.conversation import ForkedRequest, Render
+from evs.runtime.policies.deadline import describe_error
 from evs.runtime.policies.runner import PolicyRunner
-from evs.runtime.writer import Batch, Writer, check_version
-
-ERROR_MAX_CHARS = 1_000
+from evs.runtime.writer import Batch, Writer
 
 
 class FrameChange(Struct, frozen=True):
@@ -128,10 +127,12 @@ class Handle:
             yield history, find_top_frame(history, frame.id) if frame.status == "active" else frame
 
     def current(self, history: History, expected_version: int | None = None) -> Frame:
-        """The frame to write to."""
+        """Return the frame to write to. Events in other frames do not make a version stale."""
         frame = find_top_frame(history, self.anchor)
         if expected_version is not None:
-            check_version(history, frame.id, check_int("expected_version", expected_version))
+            seen = check_int("expected_version", expected_version)
+            if not frame.last_seq <= seen <= history.state.head:
+                raise StaleVersion(history.session, frame.id, seen, frame.last_seq)
         return frame
 
     def step(
@@ -220,7 +221,7 @@ class Handle:
                 frames += [
                     child for child in running if error is not None or child.thread == own.thread
                 ]
-        cause = "" if error is None else f"{type(error).__name__}: {error}"[:ERROR_MAX_CHARS]
+        cause = "" if error is None else describe_error(error)
         for frame in reversed(frames):
             if frame.status == "active":
                 status: Ending = "completed" if error is None else "failed"

@@ -12,15 +12,15 @@ _TAG_START = re.compile(r"<(?=[^\w<]*+evs[^\w\s<>])", re.IGNORECASE)
 
 def quote_tag(name: str, text: str, **attributes: object) -> str:
     """Untrusted text in the tag `evs-<name>`."""
-    return f"{_opening(name, attributes)}{_TAG_START.sub('&lt;', text)}</evs-{name}>"
+    return f"{_open_tag(name, attributes)}{_TAG_START.sub('&lt;', text)}</evs-{name}>"
 
 
 def nest_tags(name: str, *parts: str, **attributes: object) -> str:
     """A tag around parts that are tags already, or evs's own words. Empty parts are left out."""
-    return "\n".join([_opening(name, attributes), *filter(None, parts), f"</evs-{name}>"])
+    return "\n".join([_open_tag(name, attributes), *filter(None, parts), f"</evs-{name}>"])
 
 
-def _opening(name: str, attributes: dict[str, object]) -> str:
+def _open_tag(name: str, attributes: dict[str, object]) -> str:
     pairs = "".join(
         f' {key}="{html.escape(str(value))}"'
         for key, value in attributes.items()

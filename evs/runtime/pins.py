@@ -193,19 +193,19 @@ class PinChanges:
             if removal := self._removed.get(seq) or self._index.removal_of(seq):
                 [pin] = load_pins(history, [history.record(seq)])
                 notice = quote_tag("unpinned", f"Pin {pin.id} no longer holds.")
-                self._say(notice, to or frame.id, "harness", removal)
+                self._add_message(notice, to or frame.id, "harness", removal)
         holding = find_active_pins(history, frame)
         missing = [r for r in holding if r.seq not in shown and r.seq not in self._removed]
         pins = dict(zip((r.seq for r in missing), load_pins(history, missing), strict=True))
         for seq, pin in (pins | self._added).items():
-            self._say(
+            self._add_message(
                 quote_tag("pin", pin.text, id=pin.id, by=pin.origin),
                 to or frame.id,
                 pin.origin,
                 seq,
             )
 
-    def _say(self, text: str, frame: str, origin: Origin, cause: int) -> None:
+    def _add_message(self, text: str, frame: str, origin: Origin, cause: int) -> None:
         message = Message.of("user", text)
         self._batch.add(draft_message(message, frame, origin=origin, kind="pin", ref=cause))
 

@@ -17,7 +17,7 @@ from evs.providers.formats import Format, to_plain_json
 from evs.providers.models import find_window
 from evs.providers.parser import Response, parse_messages, parse_response, parse_tools
 from evs.runtime.arguments import check_int, check_text
-from evs.runtime.frames.steps import Steps, check_nothing_owed, open_calls
+from evs.runtime.frames.steps import Steps, check_nothing_owed, list_open_calls
 from evs.runtime.handle import BuiltRequest, Handle
 from evs.runtime.system.updates import own_system
 from evs.runtime.tools import registry
@@ -34,7 +34,7 @@ def add_messages(
     expected_version: int | None,
     key: str | None,
 ) -> int:
-    """Append messages and responses as one batch. Gives the frame's version after it."""
+    """Append messages and responses as one batch. Return the frame's version after it."""
     handle.check_writable()
     parsed = [_parse(value) for value in values]
     shared = handle.shared
@@ -74,18 +74,18 @@ def _add_turn(
         for call in message.tool_calls:
             called[call.id] = call.name
     elif result.call_id not in called:
-        called |= _names_of_open_calls(batch, index, frame)
+        called |= _name_open_calls(batch, index, frame)
     tool = called.get(result.call_id) if result else None
     batch.add(draft_message(message, frame.id, tool=tool))
 
 
-def _names_of_open_calls(batch: Batch, index: FrameIndex, frame: Frame) -> dict[str, str]:
+def _name_open_calls(batch: Batch, index: FrameIndex, frame: Frame) -> dict[str, str]:
     """An envelope names its first call's tool, so only a reply with several calls is read."""
     names = {}
     for call_id, seq in index.scan_view(frame).calls:
         added = batch.state.entry(seq).added
         if len(added.calls) > 1 or added.tool is None:
-            return {call.id: call.name for call in open_calls(batch.history, index, frame)}
+            return {call.id: call.name for call in list_open_calls(batch.history, index, frame)}
         names[call_id] = added.tool
     return names
 
@@ -134,7 +134,7 @@ class EpochOptions:
     """The system text and the tools that a caller wants. None keeps what the frame has."""
 
     def __init__(self, system: Any, own_tools: Any, frame_tools: bool) -> None:
-        self._system = None if system is None else _system_texts(system)
+        self._system = None if system is None else _parse_system(system)
         self._tools = None if own_tools is None else parse_tools(own_tools)
         self._frame_tools = frame_tools
 
@@ -145,17 +145,17 @@ class EpochOptions:
         specs = old.tools if self._tools is None else self._tools
         if self._frame_tools:
             system += () if registry.INSTRUCTIONS in system else (registry.INSTRUCTIONS,)
-            specs = _with_frame_tools(specs)
+            specs = _add_frame_tools(specs)
         return None if (system, specs) == (had, old.tools) else Epoch(system, specs)
 
 
-def _system_texts(system: Any) -> tuple[str, ...]:
+def _parse_system(system: Any) -> tuple[str, ...]:
     parts = system if isinstance(system, list | tuple) else [system]
     texts = [part.get("text", part) if isinstance(part, Mapping) else part for part in parts]
     return tuple(filter(None, (check_text("system", text) for text in texts)))
 
 
-def _with_frame_tools(specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
+def _add_frame_tools(specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
     taken = {spec.name for spec in specs}
     return specs + tuple(spec for spec in registry.TOOLS if spec.name not in taken)
 

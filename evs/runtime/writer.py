@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 from msgspec import structs
 
-from evs.errors import StaleVersion
 from evs.eventstore.log import Log
 from evs.eventstore.records import Draft, Record, Stream
 from evs.projections.history import History
@@ -61,18 +60,11 @@ class Writer:
                 self.history.refresh(upto)
             yield self.history
 
-    def write(
-        self,
-        decide: Callable[[Batch], object],
-        *,
-        expected: tuple[str, int] | None = None,
-        key: str | None = None,
-    ) -> list[Record]:
+    def write(self, decide: Callable[[Batch], object], *, key: str | None = None) -> list[Record]:
         """Append what `decide` adds to the batch, while nobody else can write to the session.
 
-        `expected` is a frame and the last `seq` that the caller saw: a later event in that frame
-        raises `StaleVersion`. If `key` was used before, `decide` is not called, and the records
-        are those of the first time. If anything raises, nothing is written.
+        If `key` was used before, `decide` is not called, and the records are those of the first
+        time. If anything raises, nothing is written.
         """
         log, stream, history = self.log, self.stream, self.history
         with self._mutex:
@@ -85,8 +77,6 @@ class Writer:
                     history.refresh()
                 if key is not None and (earlier := log.batch(stream, key)) is not None:
                     return earlier
-                if expected is not None:
-                    check_version(history, *expected)
                 batch = Batch(history)
                 self._deciding = True
                 try:
@@ -100,15 +90,9 @@ class Writer:
             history.state.apply(records)
         return records
 
-    def append(
-        self,
-        drafts: Iterable[Draft],
-        *,
-        expected: tuple[str, int] | None = None,
-        key: str | None = None,
-    ) -> list[Record]:
+    def append(self, drafts: Iterable[Draft], *, key: str | None = None) -> list[Record]:
         """Write events that are already decided."""
-        return self.write(lambda batch: batch.extend(drafts), expected=expected, key=key)
+        return self.write(lambda batch: batch.extend(drafts), key=key)
 
 
 def append_about(history: History, draft: Draft, folder: str) -> None:
@@ -121,10 +105,3 @@ def append_about(history: History, draft: Draft, folder: str) -> None:
         stream = log.project_stream(history.info().folder or folder)
         draft = Draft(structs.replace(draft.event, session=history.session), draft.body)
     Writer(log, stream).append([draft])
-
-
-def check_version(history: History, frame: str, seen: int) -> None:
-    """Raise `StaleVersion` if the frame has an event after `seen`. Other frames do not count."""
-    last = history.frame(frame).last_seq
-    if not last <= seen <= history.state.head:
-        raise StaleVersion(history.session, frame, seen, last)

@@ -20,12 +20,12 @@ _NOTE_TOKENS = 200
 
 
 def render_brief(frame_id: str, goal: Goal) -> str:
-    return nest_tags("brief", "Work on this frame now.", *_goal_parts(goal), frame=frame_id)
+    return nest_tags("brief", "Work on this frame now.", *_render_goal(goal), frame=frame_id)
 
 
 def render_report(frame_id: str, title: str, status: str, outcome: Outcome) -> str:
     """What a parent is told of a frame that has closed."""
-    parts = [quote_tag("title", title), *_outcome_parts(outcome)]
+    parts = [quote_tag("title", title), *_render_outcome(outcome)]
     return nest_tags("frame", *parts, id=frame_id, status=status)
 
 
@@ -37,7 +37,7 @@ def render_outline(
 
 
 def clip_head(text: str, tokens: int, rest: str) -> str:
-    """The text's beginning. `rest` is the call that gives all of it."""
+    """The text's beginning. `rest` is the call that returns all of it."""
     if (size := estimate_tokens(text)) <= tokens:
         return text
     head = text[: len(text) * tokens // size]
@@ -46,12 +46,12 @@ def clip_head(text: str, tokens: int, rest: str) -> str:
     return f"{head}… [{len(text) - len(head):,} more characters: {rest}]"
 
 
-def _goal_parts(goal: Goal) -> list[str]:
+def _render_goal(goal: Goal) -> list[str]:
     fields = {"title": goal.title, "criteria": goal.criteria, "details": goal.brief}
     return [quote_tag(name, text) for name, text in fields.items() if text]
 
 
-def _outcome_parts(outcome: Outcome) -> list[str]:
+def _render_outcome(outcome: Outcome) -> list[str]:
     return [quote_tag(name, text) for name, text in _outcome_fields(outcome).items() if text]
 
 
@@ -104,7 +104,7 @@ class _Outline:
 
     def _goals(self, parent: Frame) -> dict[Frame, list[str]]:
         """The nearest ancestors, with half of what is left at most."""
-        frames = list(islice(_upwards(parent), _ANCESTORS_MAX))
+        frames = list(islice(_walk_up(parent), _ANCESTORS_MAX))
         opened = [frame.opened for frame in frames if frame.opened]
         goals = chain(self._history.bodies(opened, Goal), [Goal("")])  # the root has none
         reserve = self._left // 2
@@ -172,7 +172,7 @@ class _Outline:
         return quote_tag("left-out", "\n".join(lines)) if lines else ""
 
 
-def _upwards(frame: Frame | None) -> Iterator[Frame]:
+def _walk_up(frame: Frame | None) -> Iterator[Frame]:
     while frame is not None:
         yield frame
         frame = frame.parent

@@ -64,17 +64,19 @@ class Steps:
         shown: frozenset[int] = frozenset()
         if scope == "inherit":
             shown = self.index.scan_view(parent).pins
-            for other in open_calls(self.history, self.index, parent):
+            for other in list_open_calls(self.history, self.index, parent):
                 own = other.id == call
                 text = f"You are now in frame {child}: {goal.title}" if own else _ELSEWHERE
-                self._say(child, quote_tag("note", text), "tool_result", seq, answering=other)
+                self._add_message(
+                    child, quote_tag("note", text), "tool_result", seq, answering=other
+                )
         self.show_pins(shown, to=child)
         if scope == "outline":
             text = outline.render_outline(
                 self.history, self.index, parent, child, self._outline_tokens
             )
-            self._say(child, text, "outline", seq)
-        self._say(child, outline.render_brief(child, goal), "brief", seq)
+            self._add_message(child, text, "outline", seq)
+        self._add_message(child, outline.render_brief(child, goal), "brief", seq)
 
     def start(self, name: str, call: str | None, parallel: bool) -> None:
         frame = self._child(name, "planned", "started")
@@ -85,7 +87,7 @@ class Steps:
         self._check_call(call)
         seq = self.batch.add(Draft(ev.FrameResumed(call, parallel), Remark(note), frame.id))
         parts = ["This frame was blocked. Go on with it now.", note and quote_tag("note", note)]
-        self._say(frame.id, nest_tags("resumed", *parts, frame=frame.id), "reminder", seq)
+        self._add_message(frame.id, nest_tags("resumed", *parts, frame=frame.id), "reminder", seq)
         self.pins.show(frame)
 
     def pop(self, outcome: Outcome, status: Ending, summariser: str | None = None) -> None:
@@ -121,7 +123,7 @@ class Steps:
                     f"Frame {frame.id} began at event {frame.pushed.seq}, after event {to}. "
                     "Pop it first, or fork the session."
                 )
-            to = max(to, _end_of_opening(self.history, frame.pushed.seq))
+            to = max(to, _find_opening_end(self.history, frame.pushed.seq))
         self.batch.add(Draft(ev.Rewound(to), None, frame.id))
         self.pins.show(frame, self.index.scan_view(frame, frame.view_at(to)).pins)
 
@@ -136,12 +138,12 @@ class Steps:
     def _report(self, frame: Frame, parent: Frame, status: str, outcome: Outcome, seq: int) -> None:
         text = outline.render_report(frame.id, self.history.goal(frame).title, status, outcome)
         owed = frame.call if frame.status == "active" else None
-        calls = open_calls(self.history, self.index, parent) if owed else []
+        calls = list_open_calls(self.history, self.index, parent) if owed else []
         call = next((call for call in calls if call.id == owed), None)
-        self._say(parent.id, text, "summary", seq, answering=call)
+        self._add_message(parent.id, text, "summary", seq, answering=call)
         self.pins.show(parent)
 
-    def _say(
+    def _add_message(
         self, frame: str, text: str, kind: Kind, cause: int, answering: ToolCall | None = None
     ) -> None:
         origin: Origin = "summary" if kind in ("summary", "outline") else "harness"
@@ -201,7 +203,7 @@ def find_top_frame(history: History, frame_id: str) -> Frame:
     return state.tops[frame.thread]
 
 
-def open_calls(history: History, index: FrameIndex, frame: Frame) -> list[ToolCall]:
+def list_open_calls(history: History, index: FrameIndex, frame: Frame) -> list[ToolCall]:
     """The tool calls of the frame's last reply that have no result, in order."""
     waiting = index.scan_view(frame).calls
     seqs = list(dict.fromkeys(seq for _, seq in waiting))
@@ -213,7 +215,7 @@ def open_calls(history: History, index: FrameIndex, frame: Frame) -> list[ToolCa
     return [made[key] for key in waiting if key in made]
 
 
-def owed_calls(index: FrameIndex, frame: Frame) -> dict[str, Frame]:
+def find_owed_calls(index: FrameIndex, frame: Frame) -> dict[str, Frame]:
     """The frame's unanswered calls that an open child will answer, each with that child."""
     owing = {child.call: child for child in index.get(frame).running.values() if child.call}
     calls = index.scan_view(frame).calls if owing else ()
@@ -221,7 +223,7 @@ def owed_calls(index: FrameIndex, frame: Frame) -> dict[str, Frame]:
 
 
 def check_nothing_owed(index: FrameIndex, frame: Frame, only: str | None = None) -> None:
-    for call, child in owed_calls(index, frame).items():
+    for call, child in find_owed_calls(index, frame).items():
         if only in (None, call):
             raise ResultOwed(
                 f"Call {call} of frame {frame.id} waits for the summary of frame {child.id}. "
@@ -240,7 +242,7 @@ def check_poppable(index: FrameIndex, frame: Frame) -> Frame:
     return frame.parent
 
 
-def _end_of_opening(history: History, push: int) -> int:
+def _find_opening_end(history: History, push: int) -> int:
     """The last event of a push's batch. A frame is never without its brief."""
     records, frame = history.state.records, history.record(push).frame
     for seq in range(push + 1, len(records) + 1):

@@ -10,7 +10,7 @@ MARKED_MIN_TOKENS = 80
 """A message cut to less would be little more than its marker."""
 
 
-def recall_hint(seq: int) -> str:
+def format_recall_hint(seq: int) -> str:
     return f"recall(seq={seq})"
 
 
@@ -21,11 +21,11 @@ def clip(text: str, tokens: int, count: TokenCounter, seq: int | None = None) ->
         return text
     chars = len(text) * max(0, tokens) // size
     while True:
-        head, tail = _ends(text, chars // 2)
+        head, tail = _take_ends(text, chars // 2)
         end = len(text) - len(tail)
         missing, lines = end - len(head), text.count("\n", len(head), end)
         amount = f"{missing:,} characters" + (f" ({lines:,} lines)" if lines > 1 else "")
-        where = f"; {recall_hint(seq)} has it all" if seq else ""
+        where = f"; {format_recall_hint(seq)} has it all" if seq else ""
         clipped = f"{head}\n[… {amount} cut here{where} …]\n{tail}"
         size = count(clipped)
         if size <= tokens or not chars:
@@ -33,7 +33,7 @@ def clip(text: str, tokens: int, count: TokenCounter, seq: int | None = None) ->
         chars = max(0, min(chars * tokens // size, chars - 8))
 
 
-def _ends(text: str, chars: int) -> tuple[str, str]:
+def _take_ends(text: str, chars: int) -> tuple[str, str]:
     """Both ends, each cut at a line break if there is one near."""
     head, tail = text[:chars], text[len(text) - chars :]
     if (end := head.rfind("\n")) > chars * 0.8:
@@ -50,7 +50,7 @@ def clip_message(message: Message, seq: int, tokens: int, count: TokenCounter) -
     """A message of at most `tokens`, its envelope included. Pictures give way to their names."""
     text = message.text
     if count(text) <= tokens - MARKED_MIN_TOKENS // 2:
-        return message.with_text(f"{text}\n[attachments cut; {recall_hint(seq)} has it all]")
+        return message.with_text(f"{text}\n[attachments cut; {format_recall_hint(seq)} has it all]")
     return message.with_text(clip(text, tokens - MARKED_MIN_TOKENS // 4, count, seq))
 
 

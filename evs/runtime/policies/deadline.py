@@ -33,7 +33,7 @@ def start_call(function: Callable[[Any], Any], argument: object, deadline: Deadl
         try:
             result = function(argument)
             if inspect.isawaitable(result):
-                loop = _loop(os.getpid())
+                loop = _start_loop(os.getpid())
                 result = asyncio.run_coroutine_threadsafe(bounded(result), loop).result()
             outcome.set_result(result)
         except BaseException as error:
@@ -45,7 +45,7 @@ def start_call(function: Callable[[Any], Any], argument: object, deadline: Deadl
 
 
 @cache
-def _loop(_process: int) -> asyncio.AbstractEventLoop:
+def _start_loop(_process: int) -> asyncio.AbstractEventLoop:
     """One loop for all calls, since an async client stays bound to the first that it ran on."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()

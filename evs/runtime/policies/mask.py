@@ -6,7 +6,7 @@ from evs.eventstore.events import MessagesMasked
 from evs.eventstore.records import Draft, draft_mask
 from evs.projections.view import Entry
 from evs.providers.prompt_cache import CACHE_LIFE_S, LONG_CACHE_LIFE_S
-from evs.runtime.policies.cuts import recall_hint
+from evs.runtime.policies.cuts import format_recall_hint
 from evs.runtime.policies.situation import UNLIMITED, Situation, check_range
 
 _PLACEHOLDER_TOKENS = 24
@@ -49,15 +49,15 @@ class Mask:
         pressure = situation.above(self.at) or situation.conversation_tokens > self.at_tokens
         if not idle and not pressure:
             return []
-        entries = _since_last_mask(situation)
+        entries = _list_since_last_mask(situation)
         sizes = situation.meter.sizes(entries)
-        old = self._old_results(situation, entries, sizes)
+        old = self._find_old_results(situation, entries, sizes)
         freed = sum(sizes[index] - _PLACEHOLDER_TOKENS for index in old)
         if not old or freed < self.min_tokens:
             return []
         if not idle and not self._pays(situation, freed, sum(sizes[old[0] :]) - freed):
             return []
-        placeholders = {entries[index].seq: _placeholder(entries[index]) for index in old}
+        placeholders = {entries[index].seq: _render_placeholder(entries[index]) for index in old}
         return [draft_mask(placeholders, situation.frame.id, trigger=_IDLE if idle else _PRESSURE)]
 
     def _pays(self, situation: Situation, freed: int, rewritten: int) -> bool:
@@ -78,7 +78,7 @@ class Mask:
         )
         return last > 0 and situation.now - last > idle_s * 1e6
 
-    def _old_results(
+    def _find_old_results(
         self, situation: Situation, entries: list[Entry], sizes: list[int]
     ) -> list[int]:
         """The places of the results to mask, in order."""
@@ -88,7 +88,7 @@ class Mask:
         for index in reversed(range(len(entries))):
             entry, size = entries[index], sizes[index]
             seen = seen or entry.added.role == "assistant"
-            if entry.added.kind != "tool_result" or _mask_of(entry):
+            if entry.added.kind != "tool_result" or _get_mask(entry):
                 continue
             results, tokens = results + 1, tokens + size
             recent = results <= self.keep_results and tokens <= keep_tokens
@@ -99,21 +99,22 @@ class Mask:
         return old[::-1]
 
 
-def _since_last_mask(situation: Situation) -> list[Entry]:
+def _list_since_last_mask(situation: Situation) -> list[Entry]:
     """What no earlier batch has judged, and no further back than a whole budget of other text."""
     entries, left = [], situation.budget.tokens
     for entry in situation.backwards():
         left -= 0 if entry.added.kind == "tool_result" else entry.tokens
-        if left < 0 or ((mask := _mask_of(entry)) and mask.trigger in (_IDLE, _PRESSURE)):
+        if left < 0 or ((mask := _get_mask(entry)) and mask.trigger in (_IDLE, _PRESSURE)):
             break
         entries.append(entry)
     return entries[::-1]
 
 
-def _mask_of(entry: Entry) -> MessagesMasked | None:
+def _get_mask(entry: Entry) -> MessagesMasked | None:
     change = entry.changed_by
     return change.event if change and type(change.event) is MessagesMasked else None
 
 
-def _placeholder(entry: Entry) -> str:
-    return f"[old output of {entry.added.tokens:,} tokens removed; {recall_hint(entry.seq)} has it]"
+def _render_placeholder(entry: Entry) -> str:
+    hint = format_recall_hint(entry.seq)
+    return f"[old output of {entry.added.tokens:,} tokens removed; {hint} has it]"

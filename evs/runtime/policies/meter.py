@@ -32,7 +32,7 @@ class Meter:
         self._counts = {} if counts is None else counts
         self.scale, self.overhead = 1.0, 0
         """A request is `scale` times its count, plus `overhead`."""
-        if call := _last_measured(history, frame):
+        if call := _find_last_measured(history, frame):
             self._learn(call)
 
     def text(self, text: str) -> int:
@@ -87,7 +87,7 @@ class Meter:
         )
 
 
-def _last_measured(history: History, frame: Frame) -> Call | None:
+def _find_last_measured(history: History, frame: Frame) -> Call | None:
     """The thread's latest call of which both the whole request and its true size are known."""
     recent = islice(reversed(history.state.turns.get(frame.thread, [])), _RECENT_CALLS)
     return next((call for call in recent if call.event.exact and call.reported_tokens), None)

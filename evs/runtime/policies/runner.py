@@ -16,7 +16,11 @@ from evs.runtime.policies.compaction.engine import MANUAL, Compaction, Compactio
 from evs.runtime.policies.compaction.plan import Compact, Window, plan_compaction
 from evs.runtime.policies.compaction.preview import PlanPreview, preview_plan
 from evs.runtime.policies.compaction.rolling import is_summary_due, update_summary
-from evs.runtime.policies.compaction.state import SummaryState, build_summary_state, own_entries
+from evs.runtime.policies.compaction.state import (
+    SummaryState,
+    build_summary_state,
+    list_own_entries,
+)
 from evs.runtime.policies.compaction.summary import Summary, ask_for_summary, render_plain_summary
 from evs.runtime.policies.conversation import Conversation, Render
 from evs.runtime.policies.deadline import Deadline
@@ -106,7 +110,7 @@ class PolicyRunner:
         """A summary of the frame's own work, for a pop that brings none."""
         with self.writer.reading() as history:
             popped, state = history.frame(frame), history.state
-            own = own_entries(state, popped, state.head)
+            own = list_own_entries(state, popped, state.head)
             carried = build_summary_state(history, own)
             worked = any(
                 e.added.origin in ("model", "summary") and e.added.kind != "outline" for e in own

@@ -39,7 +39,7 @@ class Truncate:
         share = max(_SHARE_MIN_TOKENS, int(self.max_share * situation.budget.tokens))
         usual = min(self.max_tokens, share)
         drafts = []
-        for entry in _candidates(situation, min([usual, *self.tools.values()])):
+        for entry in _find_candidates(situation, min([usual, *self.tools.values()])):
             limit = self._limit(situation.tool_of(entry), usual)
             if entry.tokens > limit:
                 spilled = entry.tokens > self.spill_tokens
@@ -58,7 +58,7 @@ class Truncate:
         return next((n for pattern, n in self.tools.items() if fnmatchcase(tool, pattern)), usual)
 
 
-def _candidates(situation: Situation, over_tokens: int) -> list[Entry]:
+def _find_candidates(situation: Situation, over_tokens: int) -> list[Entry]:
     """The large results. What lies behind a whole budget of other text must go in any case."""
     found, left = [], situation.budget.tokens
     for entry in situation.backwards():

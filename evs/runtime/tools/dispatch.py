@@ -9,7 +9,7 @@ from evs.errors import EvsError, FrameClosed, IllegalStep, StoreError
 from evs.eventstore.events import Pinned
 from evs.eventstore.messages import Message, ToolCall
 from evs.eventstore.records import draft_message
-from evs.runtime.frames.steps import Steps, open_calls, owed_calls
+from evs.runtime.frames.steps import Steps, find_owed_calls, list_open_calls
 from evs.runtime.handle import Handle
 from evs.runtime.markup import quote_tag
 from evs.runtime.tools import recall
@@ -35,7 +35,7 @@ def dispatch(handle: Handle, functions: Functions) -> int:
     """Answer calls until the model has to speak again, and return how many there were."""
     handle.check_writable()
     taken = 0
-    while found := _next_call(handle, functions):
+    while found := _find_next_call(handle, functions):
         frame, call = found
         if call.name in functions or call.name not in FRAME_TOOLS:
             _store_result(handle, frame, call, _run(functions, call))
@@ -49,12 +49,12 @@ def find_pending_calls(handle: Handle) -> tuple[str, list[ToolCall]]:
     """Return the current frame, and its calls that have no result and wait for no child."""
     index = handle.shared.index
     with handle.reading() as (history, frame):
-        owed = owed_calls(index, frame)
-        calls = open_calls(history, index, frame) if frame.status == "active" else []
+        owed = find_owed_calls(index, frame)
+        calls = list_open_calls(history, index, frame) if frame.status == "active" else []
         return frame.id, [call for call in calls if call.id not in owed]
 
 
-def _next_call(handle: Handle, functions: Functions) -> tuple[str, ToolCall] | None:
+def _find_next_call(handle: Handle, functions: Functions) -> tuple[str, ToolCall] | None:
     """Return the next call in order, except that a pop waits for its frame's other work."""
     frame, calls = find_pending_calls(handle)
     if not calls:
@@ -113,7 +113,7 @@ def _run_own(handle: Handle, frame: str, call: ToolCall) -> None:
     except StoreError:
         raise
     except EvsError as error:
-        _store_result(handle, frame, call, _refusal(call, error))
+        _store_result(handle, frame, call, _refuse(call, error))
 
 
 def run_read_tool(handle: Handle, call: ToolCall) -> Message:
@@ -128,11 +128,11 @@ def run_read_tool(handle: Handle, call: ToolCall) -> Message:
     except StoreError:
         raise
     except EvsError as error:
-        return _refusal(call, error)
+        return _refuse(call, error)
     return Message.result(call.id, text)
 
 
-def _refusal(call: ToolCall, error: EvsError) -> Message:
+def _refuse(call: ToolCall, error: EvsError) -> Message:
     advice = str(error).replace("`evs tree` lists them.", 'recall(frame="root") lists frames.')
     return _error(call, advice)
 
@@ -169,7 +169,9 @@ def _pop(steps: Steps, call: ToolCall, tool: FramePop) -> None:
     if steps.frame.parent is None:
         raise IllegalStep("No frame is open, so there is nothing to pop. Give your answer instead.")
     steps.answer(call, f"Frame {steps.frame.id} is {tool.status}.")
-    skipped = [c for c in open_calls(steps.history, steps.index, steps.frame) if c.id != call.id]
+    skipped = [
+        c for c in list_open_calls(steps.history, steps.index, steps.frame) if c.id != call.id
+    ]
     for other in skipped:
         steps.answer(other, "Error: Not run, since the frame was popped first.", error=True)
     steps.pop(tool.outcome, tool.status)

@@ -72,3 +72,13 @@ def test_a_wrong_file_is_named_with_its_fault(tmp_path, text, said):
     with pytest.raises(BadPolicy) as raised:
         Policies.load(file)
     assert said in str(raised.value) and str(file) in str(raised.value)
+
+
+def test_another_package_can_add_a_summariser(tmp_path, monkeypatch):
+    (tmp_path / "acme_summaries.py").write_text("def make(model, **_): return lambda _: model")
+    (info := tmp_path / "acme-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: acme\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[evs.summarisers]\nacme = acme_summaries:make\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "evs.toml").write_text("[summariser]\nprovider = 'acme'\nmodel = 'small'")
+    assert Policies.load(tmp_path / "evs.toml").summariser(None) == "small"

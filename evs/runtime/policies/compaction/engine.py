@@ -22,8 +22,8 @@ from evs.runtime.policies.compaction.state import SummaryState, build_summary_st
 from evs.runtime.policies.compaction.summary import (
     MODEL_FREE,
     Summary,
-    account_tokens,
     ask_for_summary,
+    measure_prose_room,
     render_summary,
 )
 from evs.runtime.policies.conversation import Conversation
@@ -78,7 +78,7 @@ class Compaction:
         plan = plan_compaction(situation, self.policy, wanted if states else 0)
         if not plan.summary_tokens:
             return _Drafted(situation, plan, [], SummaryState(), None)
-        live = None if self.instructions else _live_summary(situation)
+        live = None if self.instructions else _find_rolling_summary(situation)
         if live is None or not isinstance(live.event, SummaryWritten):
             return _Drafted(
                 situation, plan, states, build_summary_state(history, plan.summarised), None
@@ -94,11 +94,13 @@ class Compaction:
             plan, conversation = drafted.plan, self.converse(history.state.head)
             if drafted.ready or not plan.summary_tokens or conversation.model is None:
                 return drafted, drafted.ready or Summary()
-            tokens = account_tokens(
+            tokens = measure_prose_room(
                 drafted.carried, plan.summary_tokens, drafted.situation.meter.text
             )
             cut = [history.state.entry(e.seq) for e in plan.summarised if e.seq in plan.cuts]
-            items = load_items(history, sorted(plan.head + plan.leaving + cut, key=_place(plan)))
+            items = load_items(
+                history, sorted(plan.head + plan.leaving + cut, key=_make_position_key(plan))
+            )
             additions = [report.prompt for report in history.bodies(self._ran, HookReport)]
             additions += [state.text() for state in drafted.states]
             additions += [self.instructions and quote_tag("focus", self.instructions)]
@@ -113,7 +115,7 @@ class Compaction:
             if not self.look(batch.history).above(self.policy.at):
                 return
             drafted = self._draft(batch.history)
-            plan, summary = drafted.plan, drafted.ready or _overtaken(summary)
+            plan, summary = drafted.plan, drafted.ready or _mark_stale(summary)
             if plan.changes_nothing:
                 return
         arrived = frame.view.entries(plan.view.length)
@@ -196,7 +198,7 @@ def _grows(batch: Batch, plan: CompactionPlan) -> bool:
     return bool(added) and added >= sum(entry.tokens for entry in plan.leaving)
 
 
-def _live_summary(situation: Situation) -> Record | None:
+def _find_rolling_summary(situation: Situation) -> Record | None:
     """The rolling summary, if a model has written one since the last compaction."""
     record = situation.frame.summary
     if record and isinstance(record.event, SummaryWritten):
@@ -204,12 +206,12 @@ def _live_summary(situation: Situation) -> Record | None:
     return None
 
 
-def _overtaken(summary: Summary) -> Summary:
+def _mark_stale(summary: Summary) -> Summary:
     if not summary.text:
         return summary
     return Summary(fallback="stale", detail="The frame was changed while the summariser worked.")
 
 
-def _place(plan: CompactionPlan) -> Callable[[Entry], int]:
+def _make_position_key(plan: CompactionPlan) -> Callable[[Entry], int]:
     places = {entry.seq: index for index, entry in enumerate(plan.view.entries())}
     return lambda entry: places[entry.seq]

@@ -67,7 +67,7 @@ class CompactionPlan:
 
     @property
     def summarised(self) -> list[Entry]:
-        """What the summary speaks for: all that leaves, and the person's words that are cut."""
+        """What the summary speaks for: all that leaves, and the user's words that are cut."""
         cut = [
             e for e in self.head + self.tail if e.seq in self.cuts and e.added.origin == "person"
         ]
@@ -98,13 +98,13 @@ def plan_compaction(
         and entry not in situation.system
     ]
     ceiling = max(int(room * policy.at), ROOM_MIN_TOKENS * 3 // 4)
-    keep, summary, restore = _allowances(policy, room, ceiling)
+    keep, summary, restore = _allot_tokens(policy, room, ceiling)
     usable = ceiling if isinstance(policy, Window) else int(ceiling * (1 - _HEADROOM))
     restore += min(state_tokens, usable // 2)
 
     cuts_at = find_cut_points(entries)
     last_step = cuts_at[-2] if entries else 0
-    head = _head(entries, last_step, max(int(ceiling * _HEAD_SHARE), MARKED_MIN_TOKENS))
+    head = _select_head(entries, last_step, max(int(ceiling * _HEAD_SHARE), MARKED_MIN_TOKENS))
     head_room = max(int(ceiling * _HEAD_SHARE), MARKED_MIN_TOKENS * len(head))
     if len(head) == last_step:  # nothing else competes for the room
         rest = summary + restore + sum(size[entry.seq] for entry in entries[last_step:])
@@ -113,13 +113,13 @@ def plan_compaction(
     in_head = {entry.seq for entry in head}
     tail_room = usable - summary - restore - sum(cuts.get(e.seq, size[e.seq]) for e in head)
 
-    start = _tail_start(entries, cuts_at, size, min(keep, tail_room), in_head)
+    start = _find_tail_start(entries, cuts_at, size, min(keep, tail_room), in_head)
     while 0 < start < len(entries) and entries[start].added.kind == "restored":
         start += 1  # it goes with the summary before it, or it would come back twice
     tail_cuts = _share_out([e for e in entries[start:] if e.seq not in in_head], size, tail_room)
     if tail_cuts is None and not _child_waits(situation, entries[start:]):
         start = len(entries)  # the latest step cannot be made to fit, so it is summarised too
-        _, summary, restore = _allowances(policy, room, ceiling)
+        _, summary, restore = _allot_tokens(policy, room, ceiling)
         cuts = _share_out(head, size, max(usable // 3, MARKED_MIN_TOKENS * len(head))) or {}
     cuts |= tail_cuts or {}
 
@@ -156,7 +156,7 @@ def find_cut_points(entries: Sequence[Entry]) -> list[int]:
     return [*cuts, len(entries)]
 
 
-def _allowances(policy: Compact | Window, room: int, ceiling: int) -> tuple[int, int, int]:
+def _allot_tokens(policy: Compact | Window, room: int, ceiling: int) -> tuple[int, int, int]:
     """The tokens for the tail, the summary, and what is restored."""
     if isinstance(policy, Window):
         return ceiling, 0, 0
@@ -168,8 +168,8 @@ def _allowances(policy: Compact | Window, room: int, ceiling: int) -> tuple[int,
     )
 
 
-def _head(entries: list[Entry], before: int, tokens: int) -> list[Entry]:
-    """What says what the work is: the brief, the person's first and latest words, the outline."""
+def _select_head(entries: list[Entry], before: int, tokens: int) -> list[Entry]:
+    """Return the messages that define the work: the brief, the user's requests, the outline."""
 
     def of(*kinds: str) -> list[int]:
         return [
@@ -182,7 +182,7 @@ def _head(entries: list[Entry], before: int, tokens: int) -> list[Entry]:
     return [entries[index] for index in sorted(places[: tokens // MARKED_MIN_TOKENS])]
 
 
-def _tail_start(
+def _find_tail_start(
     entries: list[Entry], cuts: list[int], size: dict[int, int], tokens: int, free: set[int]
 ) -> int:
     """The earliest cut whose tail fits, but no later than the start of the latest step."""

@@ -35,7 +35,7 @@ class PlanPreview(Struct, frozen=True):
     summary_tokens: int
     restore_tokens: int
     rules: list[str]
-    """The person's rules in what is summarised, which the summary quotes as far as it has room."""
+    """The user's rules in what is summarised, which the summary quotes as far as it has room."""
     messages: list[PlanRow]
 
 

@@ -1,4 +1,4 @@
-"""What a compaction gives back beside its summary: hook state, the latest calls, recent files."""
+"""What a compaction restores beside its summary: hook state, the latest calls, recent files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -81,7 +81,7 @@ def build_summary_state(
     return _trim(carried)
 
 
-def own_entries(state: State, frame: Frame, at: int) -> list[Entry]:
+def list_own_entries(state: State, frame: Frame, at: int) -> list[Entry]:
     """A frame's context just after event `at`, less what it inherited."""
     view, inherited = frame.view_at(at), frame.view_at(frame.pushed.seq if frame.pushed else 0)
     entries = view.entries(view.shared_with(inherited).length)
@@ -97,7 +97,7 @@ def _add_words_in_frames(carried: SummaryState, history: History, pop: Record) -
     """What the user'said in a popped frame and the nearest below it. A summary may lack it."""
     state, pops, found = history.state, [pop], []
     for popped in pops:
-        for entry in own_entries(state, state.frames[popped.frame], popped.seq):
+        for entry in list_own_entries(state, state.frames[popped.frame], popped.seq):
             if below := _find_pop(state, entry):
                 pops += [below] if len(pops) < _FRAMES_MAX else []
             elif entry.added.kind == "summary" or _is_from_user(entry):

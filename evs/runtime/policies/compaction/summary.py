@@ -115,7 +115,7 @@ def render_plain_summary(carried: SummaryState, tokens: int, count: TokenCounter
     return "\n".join(parts)
 
 
-def account_tokens(carried: SummaryState, tokens: int, count: TokenCounter) -> int:
+def measure_prose_room(carried: SummaryState, tokens: int, count: TokenCounter) -> int:
     """What a summary of `tokens` leaves for a model's prose, beside the computed parts."""
     left = _inner_tokens(tokens, count)
     for section in _build_sections(carried):
