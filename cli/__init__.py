@@ -2,5 +2,5 @@
 
 `main` lists the commands, `commands` defines them, `views` renders for the terminal and `web` for
 the browser. `options`, `filters`, `store` and `stdin` read the arguments and input that commands
-share; `output` and `progress` print; `reference` generates the command reference.
+share; `output` prints; `reference` generates the command reference.
 """

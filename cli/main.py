@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from evs.errors import EvsError
+
 # For each heading of `evs --help`: a command, where it is in `evs.cli.commands`, and its summary.
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     "Start here": {
@@ -19,8 +21,8 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Read sessions": {
         "sessions": ("sessions:sessions", "List the sessions in the store."),
-        "status": ("status:status", "Show the stack, the live summary and the pressure."),
-        "tree": ("tree:tree", "Show a session's frames."),
+        "status": ("sessions:status", "Show the stack, the live summary and the pressure."),
+        "tree": ("sessions:tree", "Show a session's frames."),
         "search": ("search:search", "Find text, also where it has left the context."),
         "log": ("events:log", "List a session's events."),
         "show": ("events:show", "Show one event, whole."),
@@ -35,7 +37,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "export": ("analysis:export", "Write a Parquet dataset."),
         "sql": ("analysis:sql", "Query the store or a dataset with DuckDB."),
         "simulate": ("simulate:simulate", "Replay sessions under other context policies."),
-        "lint": ("lint:lint", "Name what a provider would refuse in a request."),
+        "lint": ("analysis:lint", "Name what a provider would refuse in a request."),
     },
     "Drive frames": {
         "append": ("frames:append", "Add messages to a session."),
@@ -44,8 +46,8 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "plan": ("frames:plan", "Plan frames for later."),
         "pin": ("pins:pin", "Keep a text in the context, word for word."),
         "unpin": ("pins:unpin", "Remove a pin."),
-        "compact": ("compact:compact", "Bring a context within a budget."),
-        "fork": ("fork:fork", "Start a session from any point of another."),
+        "compact": ("frames:compact", "Bring a context within a budget."),
+        "fork": ("frames:fork", "Start a session from any point of another."),
     },
     "Resume work": {
         "boot": ("handoff:boot", "Print what a fresh agent should load."),
@@ -56,14 +58,14 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "install": ("install:install", "Set evs up in OpenCode or Claude Code."),
         "uninstall": ("install:uninstall", "Remove evs from OpenCode or Claude Code."),
         "doctor": ("install:doctor", "Say what is installed, and whether it works."),
-        "mcp": ("mcp:mcp", "Serve search, recall, pins and frames over MCP."),
-        "completion": ("completion:completion", "Print the shell completion script."),
+        "mcp": ("install:mcp", "Serve search, recall, pins and frames over MCP."),
+        "completion": ("install:completion", "Print the shell completion script."),
     },
     "Look after the store": {
         "verify": ("maintenance:verify", "Check the store, and name what is damaged."),
         "rebuild": ("maintenance:rebuild", "Recreate everything that is derived from events."),
         "copy": ("maintenance:copy", "Copy the whole store to another file or database."),
-        "secrets": ("erase:secrets", "Find likely keys and tokens."),
+        "secrets": ("erase:secrets", "List the detected secrets: keys and tokens."),
         "erase": ("erase:erase", "Redact a text everywhere in the store."),
         "delete": ("erase:delete", "Erase a whole session."),
     },
@@ -104,7 +106,6 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         from evs.cli.output import one_line
-        from evs.errors import EvsError
 
         try:
             return super().invoke(ctx)

@@ -1,5 +1,6 @@
 """The options and arguments that commands share, and opening what they name."""
 
+import inspect
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -8,6 +9,7 @@ import click
 
 from evs._text import parse_number
 from evs.cli import output
+from evs.errors import EvsError
 
 if TYPE_CHECKING:
     from evs.eventstore.log import Log
@@ -47,7 +49,6 @@ def _refuse_semantic(_ctx: click.Context, _: click.Parameter, wanted: bool) -> N
 def _complete_session(ctx: click.Context, _: click.Parameter, typed: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
-    from evs.errors import EvsError
     from evs.eventstore.log import Log
 
     try:
@@ -58,14 +59,30 @@ def _complete_session(ctx: click.Context, _: click.Parameter, typed: str) -> lis
     return ids or [CompletionItem(typed, type="file")]
 
 
-store_option = click.option(
-    "--store",
-    metavar="PATH|URL",
-    expose_value=False,
-    callback=_remember_store,
-    help="The store to use. Also EVS_STORE.",
-)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+class StoreCommand(click.Command):
+    """A command that takes `--store`, and `--json` too if its function has `as_json`."""
+
+    def __init__(self, name: str, callback: Callable[..., Any], **settings: Any) -> None:
+        super().__init__(name, callback=callback, **settings)
+        if "as_json" in inspect.signature(callback).parameters:
+            click.option("--json", "as_json", is_flag=True, help="Print JSON.")(self)
+        click.option(
+            "--store",
+            metavar="PATH|URL",
+            expose_value=False,
+            callback=_remember_store,
+            help="The store to use. Also EVS_STORE.",
+        )(self)
+
+
+class StoreGroup(click.Group):
+    command_class = StoreCommand
+
+
+def command(function: Callable[..., Any]) -> StoreCommand:
+    return click.command(cls=StoreCommand)(function)
+
+
 semantic_option = click.option(
     "--semantic/--no-semantic",
     expose_value=False,
@@ -83,7 +100,7 @@ session_option = click.option(
 )
 
 
-def session_argument(command: F) -> F:
+def session_argument(function: F) -> F:
     """An optional SESSION. It may be given as `--session` too, as the writing commands take it."""
 
     def remember(ctx: click.Context, _: click.Parameter, value: str | None) -> None:
@@ -109,7 +126,7 @@ def session_argument(command: F) -> F:
     argument = click.argument(
         "session", required=False, callback=either, shell_complete=_complete_session
     )
-    return argument(option(command))
+    return argument(option(function))
 
 
 def get_store_location() -> str | None:

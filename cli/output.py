@@ -1,16 +1,24 @@
 """Writing to a terminal or a pipe. Logged text must pass through `safe` or `one_line` first."""
 
+import json
 import os
 import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
-from typing import Any
+from itertools import takewhile
+from operator import eq
+from typing import TYPE_CHECKING, Any
 from unicodedata import combining, east_asian_width
 
 import click
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
 
 PIPE_WIDTH = 120
 PROSE_WIDTH = 100
@@ -18,6 +26,8 @@ PROSE_WIDTH = 100
 # Control characters but for line feed and tab, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+QUIET_FOR_S = 0.5
 
 
 def sanitise(text: str) -> str:
@@ -55,6 +65,11 @@ def count_cells(text: str) -> int:
     )
 
 
+def count_common_chars(one: str, other: str) -> int:
+    """Return the length of the prefix that two texts share."""
+    return sum(takewhile(bool, map(eq, one, other)))
+
+
 def get_width() -> int:
     return shutil.get_terminal_size((PIPE_WIDTH, 24)).columns
 
@@ -86,11 +101,17 @@ def show(lines: Iterable[str]) -> None:
 
 def show_json(value: object) -> None:
     """Print plain values, dataclasses or msgspec structs as JSON."""
-    import json
-
     import msgspec
 
     click.echo(sanitise_json(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=2)))
+
+
+def show_result(value: object, as_json: bool, lines: Iterable[str]) -> None:
+    """Print a command's result as JSON, or else as the lines made of it."""
+    if as_json:
+        show_json(value)
+    else:
+        show(lines)
 
 
 def sanitise_json(text: str) -> bytes:
@@ -142,6 +163,10 @@ def abbreviate(number: float | None) -> str:
     return str(round(number))
 
 
+def format_value(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -156,3 +181,24 @@ def format_time(microseconds: int, pattern: str = "%Y-%m-%d %H:%M") -> str:
 def draw_bar(share: float, columns: int = 20) -> str:
     filled = min(columns, max(round(share * columns), 1 if share > 0 else 0))
     return "█" * filled + "░" * (columns - filled)
+
+
+@contextmanager
+def show_progress(label: str, *, in_bytes: bool = True) -> Iterator[Callable[[int, int], None]]:
+    """A function to call with the bytes done and the total. Only a terminal shows the bar."""
+    begun = time.monotonic()
+    with ExitStack() as stack:
+        bars: list[tuple[Progress, TaskID]] = []
+
+        def advance(done: int, total: int) -> None:
+            if not bars and sys.stderr.isatty() and time.monotonic() - begun > QUIET_FOR_S:
+                from rich.console import Console
+                from rich.progress import DownloadColumn, Progress
+
+                columns = (*Progress.get_default_columns(), *[DownloadColumn()] * in_bytes)
+                bar = Progress(*columns, console=Console(stderr=True), transient=True)
+                bars.append((stack.enter_context(bar), bar.add_task(label, total=total)))
+            for bar, task in bars:
+                bar.update(task, completed=done)
+
+        yield advance

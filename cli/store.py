@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from evs.cli import options, output
-from evs.cli.options import F, frame_option, json_option, session_option, store_option
+from evs.cli.options import F, frame_option, session_option
 
 if TYPE_CHECKING:
     from evs.runtime.session import Session
@@ -20,7 +20,7 @@ new_option = click.option(
 
 
 def session_options(command: F) -> F:
-    return session_option(frame_option(json_option(store_option(command))))
+    return session_option(frame_option(command))
 
 
 def open_session(

@@ -1,14 +1,21 @@
-"""`evs stats`, `evs export` and `evs sql`."""
+"""`evs stats`, `evs export`, `evs sql` and `evs lint`."""
 
 import sys
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from evs._text import decode_text
 from evs.cli import output
 from evs.cli.filters import report_no_match, selection_options, warn_of_damage
-from evs.cli.options import find_stream, json_option, open_log, session_argument, store_option
+from evs.cli.options import (
+    command,
+    find_stream,
+    open_log,
+    session_argument,
+)
+from evs.errors import EvsError
 
 if TYPE_CHECKING:
     from evs.parquet.batches import ContentMode
@@ -20,7 +27,7 @@ raw_option = click.option(
 )
 
 
-@click.command()
+@command
 @session_argument
 @selection_options
 @click.option(
@@ -33,8 +40,6 @@ raw_option = click.option(
     "--top", type=click.IntRange(min=1), default=8, metavar="N", help="How many tools and files."
 )
 @click.option("--no-import", is_flag=True, help="Do not look for new logs first.")
-@json_option
-@store_option
 def stats(
     session: str | None,
     selection: "Selection",
@@ -52,8 +57,6 @@ def stats(
     Example:
       evs stats --project . --since 7d
     """
-    from dataclasses import replace
-
     from evs.cli.views.stats import render
     from evs.projections.stats import compute_stats
     from evs.providers.models import load_model_catalog
@@ -73,15 +76,14 @@ def stats(
 
 def _import_new_logs() -> None:
     from evs.agents.importer.batch import import_default_locations
-    from evs.cli.progress import show_progress
 
-    with show_progress("Importing") as progress:
+    with output.show_progress("Importing") as progress:
         results = import_default_locations(open_log(), parallel=True, progress=progress)
     if failed := sum(result.status == "failed" for result in results):
         output.warn(f"{output.plural(failed, 'log')} could not be read. `evs import` says why.")
 
 
-@click.command()
+@command
 @click.argument("target")
 @selection_options
 @click.option("--no-content", is_flag=True, help="Leave out all free text, titles and paths.")
@@ -89,8 +91,6 @@ def _import_new_logs() -> None:
 @click.option(
     "--table", "tables", metavar="NAME", multiple=True, help="Only this table. May be repeated."
 )
-@json_option
-@store_option
 def export(
     target: str,
     selection: "Selection",
@@ -108,13 +108,12 @@ def export(
     Example:
       evs export out --no-content
     """
-    from evs.cli.progress import show_progress
     from evs.parquet.writer import export_dataset as write
 
     if no_content and unmasked:
         raise click.UsageError("Choose --no-content or --show-secrets.")
     content: ContentMode = "none" if no_content else "raw" if unmasked else "masked"
-    with show_progress("Exporting", in_bytes=False) as progress:
+    with output.show_progress("Exporting", in_bytes=False) as progress:
         done = write(
             open_log(), target, selection, content=content, tables=tables or None, progress=progress
         )
@@ -131,15 +130,13 @@ def export(
         report_no_match(selection)
 
 
-@click.command()
+@command
 @click.argument("query", required=False)
 @click.option("--dataset", "-d", metavar="DIR|URL", help="Query this export, not the store.")
 @selection_options
 @raw_option
 @click.option("--list", "listing", is_flag=True, help="Name the tables and the ready views.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-@json_option
-@store_option
 def sql(
     query: str | None,
     dataset: str | None,
@@ -192,3 +189,50 @@ def _read_query(query: str | None) -> str:
     if not query or not query.strip():
         raise click.UsageError('Give a query, such as "FROM pressure". --list names the tables.')
     return query.encode(errors="replace").decode()
+
+
+@command
+@click.argument("file", type=click.File("rb"), default="-")
+@click.option(
+    "--format",
+    "fmt",
+    type=click.Choice(["anthropic", "openai", "responses"]),
+    help="Whose rules to apply. By default, told from the request.",
+)
+def lint(file: BinaryIO, fmt: Any, as_json: bool) -> None:
+    """Name what a provider would refuse in a request, and where.
+
+    FILE holds one request body, a list of messages, or JSON Lines of requests. Without it,
+    evs reads standard input.
+    Exits with 1 if anything would be refused. Warnings alone exit with 0.
+
+    \b
+    Example:
+      evs lint request.json
+      evs replay --call 41 --format openai | evs lint
+    """
+    from evs.agents.readers.lint import lint_file
+
+    if file.isatty():
+        raise click.UsageError("Name a file, or pipe a request in.")
+    name = getattr(file, "name", "<stdin>")
+    try:
+        results = lint_file(file.read(), fmt)
+    except EvsError as error:
+        raise EvsError(f"{name}: {error}") from None
+    errors = sum(p.severity == "error" for result in results for p in result.problems)
+    if as_json:
+        output.show_json({"valid": not errors, "requests": results})
+    else:
+        output.show(
+            (f"line {result.line}: " if len(results) > 1 else "")
+            + f"{output.bold(output.one_line(p.where, 200))}: {p.severity}: "
+            + f"{output.one_line(p.message, 200)} {output.dim(f'[{p.rule}]')}"
+            for result in results
+            for p in result.problems
+        )
+        formats = " and ".join(sorted({result.format for result in results}))
+        checked = output.plural(len(results), f"{formats} request")
+        output.remark(f"{output.plural(errors, 'error') if errors else 'No errors'} in {checked}.")
+    if errors:
+        raise SystemExit(1)

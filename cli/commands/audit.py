@@ -7,17 +7,16 @@ import click
 from evs.cli import output
 from evs.cli.options import (
     TokenCount,
-    json_option,
+    command,
     open_history,
     semantic_option,
     session_argument,
-    store_option,
 )
 
 _CONDITIONS = ("lost-rule", "lost-request", "unsupported", "unknown")
 
 
-@click.command()
+@command
 @session_argument
 @click.option("--all", "everything", is_flag=True, help="Fold nothing: every loss and summary.")
 @click.option(
@@ -43,8 +42,6 @@ _CONDITIONS = ("lost-rule", "lost-request", "unsupported", "unknown")
 )
 @click.option("--show-secrets", is_flag=True, help="Do not mask secrets in Markdown or HTML.")
 @semantic_option
-@json_option
-@store_option
 def audit(
     session: str | None,
     everything: bool,
@@ -117,7 +114,7 @@ def _check_replaceable(name: str) -> None:
         raise click.UsageError(f"--html would overwrite {name}. Name a new file, or an .html one.")
 
 
-@click.command()
+@command
 @session_argument
 @click.option(
     "--budget",
@@ -128,8 +125,6 @@ def _check_replaceable(name: str) -> None:
     help="The most that the note may take.",
 )
 @click.option("--pin", is_flag=True, help="Also pin the note's rules, so that they stay for good.")
-@json_option
-@store_option
 def remind(session: str | None, budget: int, pin: bool, as_json: bool) -> None:
     """Write a short note that gives the agent back the rules and the working state that it lost.
 

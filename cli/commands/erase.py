@@ -7,17 +7,15 @@ import click
 from evs._text import decode_text
 from evs.cli import output
 from evs.cli.commands.maintenance import open_existing_log
-from evs.cli.options import json_option, store_option
+from evs.cli.options import command
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do it. Without this, only preview.")
 
 
-@click.command()
+@command
 @click.option("--show-secrets", "reveal", is_flag=True, help="Print the secrets themselves.")
-@json_option
-@store_option
 def secrets(reveal: bool, as_json: bool) -> None:
-    """Find likely keys and tokens in all content and kept files. Nothing leaves the machine.
+    """List the detected secrets in all content and kept files. Nothing leaves the machine.
 
     \b
     Example:
@@ -49,13 +47,11 @@ def secrets(reveal: bool, as_json: bool) -> None:
     output.remark("Revoke what is real. Then: `evs erase --secret ID`, or `--secret all`.")
 
 
-@click.command()
+@command
 @click.argument("text", required=False)
 @click.option("--pattern", metavar="REGEX", help="Erase every text that this matches.")
 @click.option("--secret", "ids", multiple=True, metavar="ID|all", help="From `evs secrets`.")
 @yes_option
-@json_option
-@store_option
 def erase(
     text: str | None, pattern: str | None, ids: tuple[str, ...], yes: bool, as_json: bool
 ) -> None:
@@ -101,7 +97,7 @@ def erase(
     _finish(lines, erasure.unreachable, pending=bool(erasure.sessions) and not yes)
 
 
-@click.command()
+@command
 @click.argument("session")
 @click.option(
     "--with-forks/--keep-forks",
@@ -109,8 +105,6 @@ def erase(
     help="Delete its forks too, or keep the part that they share with it.",
 )
 @yes_option
-@json_option
-@store_option
 def delete(session: str, with_forks: bool | None, yes: bool, as_json: bool) -> None:
     """Erase all of a session's content and kept files. This cannot be undone.
 

@@ -1,5 +1,6 @@
 """`evs log` and `evs show`."""
 
+import json
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -7,13 +8,12 @@ import click
 from evs.cli import output
 from evs.cli.filters import limit_option
 from evs.cli.options import (
+    command,
     frame_option,
-    json_option,
     open_frame,
     open_history,
     session_argument,
     session_option,
-    store_option,
 )
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 PREVIEW_MAX_CHARS = 200
 
 
-@click.command()
+@command
 @session_argument
 @click.option(
     "--type",
@@ -33,8 +33,6 @@ PREVIEW_MAX_CHARS = 200
 )
 @frame_option
 @limit_option("Only the latest N; 0 for all.")
-@json_option
-@store_option
 def log(
     session: str | None, types: tuple[str, ...], frame: str | None, limit: int | None, as_json: bool
 ) -> None:
@@ -90,11 +88,9 @@ def _get_fields(struct: object) -> dict[str, Any]:
     return fields
 
 
-@click.command()
+@command
 @click.argument("words", nargs=-1, required=True, metavar="[SESSION] SEQ")
 @session_option
-@json_option
-@store_option
 def show(words: tuple[str, ...], session: str | None, as_json: bool) -> None:
     """Show one event, whole. A message comes in full, even if the model saw it cut or masked.
 
@@ -124,8 +120,6 @@ def show(words: tuple[str, ...], session: str | None, as_json: bool) -> None:
 
 
 def _render_body(body: object) -> list[str]:
-    import json
-
     from evs.cli.views.items import render_message
     from evs.eventstore.messages import Message
 

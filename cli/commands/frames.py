@@ -1,12 +1,22 @@
-"""The commands with which a script drives frames: append, push, pop and plan."""
+"""The commands with which a script drives frames: append, push, pop, plan, compact and fork."""
 
 import os
-from typing import Any, BinaryIO
+import sys
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from evs.cli import output
-from evs.cli.options import F
+from evs.cli import options, output
+from evs.cli.options import (
+    F,
+    TokenCount,
+    command,
+    find_stream,
+    frame_option,
+    open_log,
+    session_argument,
+)
 from evs.cli.store import (
     new_option,
     open_session,
@@ -16,6 +26,10 @@ from evs.cli.store import (
     require_stdin,
     session_options,
 )
+from evs.errors import ReadOnlySession
+
+if TYPE_CHECKING:
+    from evs.runtime.session import Session
 
 _scope_option = click.option(
     "--scope",
@@ -46,7 +60,7 @@ def _write_options(command: F) -> F:
     return expect(key(command))
 
 
-@click.command()
+@command
 @click.argument("text", required=False)
 @click.option(
     "--role",
@@ -91,7 +105,7 @@ def append(
     print_result(opened, as_json, str(version), frame=opened.current.id, version=version)
 
 
-@click.command()
+@command
 @click.argument("title", required=False)
 @click.option("--criteria", "-c", default="", help="How to tell that the frame is done.")
 @click.option("--brief", default="", help="What the frame must know; for --resume, what changed.")
@@ -138,7 +152,7 @@ def push(
     print_result(opened, as_json, inside.frame_id, **_get_fields(inside.info()))
 
 
-@click.command()
+@command
 @click.argument("summary", required=False)
 @click.option(
     "--status",
@@ -177,7 +191,7 @@ def pop(
     print_result(opened, as_json, output.one_line(line, output.get_width()), **_get_fields(closed))
 
 
-@click.command()
+@command
 @click.argument("titles", nargs=-1)
 @click.option("--criteria", "-c", multiple=True, help="Success criteria, one for each title.")
 @_scope_option
@@ -220,3 +234,93 @@ def plan(
 
 def _get_fields(value: Any) -> dict[str, Any]:
     return {name: getattr(value, name) for name in value.__struct_fields__}
+
+
+@command
+@session_argument
+@click.option("--budget", type=TokenCount(), metavar="TOKENS", help="The size to stay within.")
+@click.option("--focus", default="", metavar="TEXT", help="Add to the summariser's prompt.")
+@click.option("--policies", "file", metavar="FILE", help="A TOML file of policies.")
+@click.option("--dry-run", is_flag=True, help="Print the plan. Write nothing and call no model.")
+@frame_option
+def compact(
+    session: str | None,
+    budget: int | None,
+    focus: str,
+    file: str | None,
+    dry_run: bool,
+    frame: str | None,
+    as_json: bool,
+) -> None:
+    """Summarise the older part of a context, keeping its pins, its head and its latest steps.
+
+    An imported session belongs to its agent, so it takes only --dry-run.
+
+    \b
+    Example:
+      evs compact fix-auth --budget 24000 --dry-run
+    """
+    from evs.cli.views import budget as views
+    from evs.runtime.policies import Policies
+    from evs.runtime.policies.runner import compact_session, preview_compaction
+
+    policies = Policies.load(file) if file else Policies()
+    log, stream = open_log(), find_stream(session)
+    if dry_run:
+        plan = preview_compaction(log, stream, policies, frame, budget)
+        return output.show_result(plan, as_json, views.render_plan(plan))
+    try:
+        report = compact_session(log, stream, policies, frame, budget, focus)
+    except ReadOnlySession as error:
+        raise ReadOnlySession(f"{error} --dry-run shows the plan.") from None
+    if report is None:
+        output.remark(views.NOTHING_TO_COMPACT)
+    return output.show_result(report, as_json, views.render_compaction(report) if report else [])
+
+
+@command
+@options.session_argument
+@click.option("--at", metavar="SEQ|TIME", help="The last event to keep. By default, all.")
+@click.option("--call", type=int, metavar="N", help="Keep what went into this call.")
+@click.option("--id", "name", metavar="ID", help="The new session's id.")
+@click.option("--files", is_flag=True, help="Put the files back too, from the snapshot there.")
+@click.option("--yes", "-y", is_flag=True, help="With --files: do it, after the preview.")
+def fork(
+    at: str | None,
+    call: int | None,
+    name: str | None,
+    files: bool,
+    yes: bool,
+    session: str | None,
+    as_json: bool,
+) -> None:
+    """Start a session from any point of another, even an imported one, and print its id.
+
+    \b
+    Example:
+      export EVS_SESSION=$(evs fork fix-auth --call 12)
+    """
+    if at is not None and call is not None:
+        raise click.UsageError("Give --at or --call, not both.")
+    parent = open_session(session, None)
+    if at is not None:
+        seq = options.resolve_point(options.open_history(parent.id), at)
+    else:
+        seq = parent.head if call is None else parent.context(call=call).seq
+    if files and not _restore_files(parent, seq, name, yes):
+        return
+    made = parent.fork(seq, id=name)
+    print_result(made, as_json, made.id, parent=parent.id, at=seq, frame=made.current.id)
+
+
+def _restore_files(parent: "Session", seq: int, name: str | None, yes: bool) -> bool:
+    from evs.cli.views.snapshot import confirm_restore
+    from evs.runtime.workspace.steps import preview_at
+
+    if name and options.open_log().find(name):
+        raise click.ClickException(f"There is a session {name} already. Choose another id.")
+    workspace, history = open_session_workspace(parent), options.open_history(parent.id)
+    planned = preview_at(workspace, history, history.record(seq).seq)
+    # Standard output is for the fork's id.
+    with redirect_stdout(sys.stderr):
+        return not planned.changes or confirm_restore(workspace, planned, yes, as_json=False)

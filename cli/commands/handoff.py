@@ -6,13 +6,14 @@ import click
 
 from evs.cli import output
 from evs.cli.options import (
+    StoreGroup,
     TokenCount,
-    json_option,
+    command,
     open_history,
     open_log,
     session_argument,
-    store_option,
 )
+from evs.cli.store import print_result
 
 dir_option = click.option(
     "--dir",
@@ -22,7 +23,7 @@ dir_option = click.option(
 )
 
 
-@click.command()
+@command
 @session_argument
 @dir_option
 @click.option("--show", "part", metavar="NAME", help="Print one part or one reference, whole.")
@@ -34,8 +35,6 @@ dir_option = click.option(
     show_default=True,
     help="In estimated tokens.",
 )
-@json_option
-@store_option
 def boot(
     session: str | None, folder: Path | None, part: str | None, budget: int, as_json: bool
 ) -> None:
@@ -65,7 +64,7 @@ def boot(
         click.echo(output.sanitise(text))
 
 
-@click.group()
+@click.group(cls=StoreGroup)
 def handoff() -> None:
     """Save a project's working context as plain files, or start a session from them.
 
@@ -80,8 +79,6 @@ def handoff() -> None:
 @dir_option
 @click.option("--logs", is_flag=True, help="Write the whole history too, to logs/.")
 @click.option("--force", is_flag=True, help="Overwrite edits to frames. They are kept as an event.")
-@json_option
-@store_option
 def save(session: str | None, folder: Path | None, logs: bool, force: bool, as_json: bool) -> None:
     """Write the hand-off files, with detected secrets masked. Edits to them are taken in first.
 
@@ -108,8 +105,6 @@ def save(session: str | None, folder: Path | None, logs: bool, force: bool, as_j
 @click.argument("source", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
 @dir_option
 @click.option("--id", "name", metavar="ID", help="The new session's id.")
-@json_option
-@store_option
 def load(source: Path | None, folder: Path | None, name: str | None, as_json: bool) -> None:
     """Start a session from the hand-off files, and print its id.
 
@@ -123,7 +118,4 @@ def load(source: Path | None, folder: Path | None, name: str | None, as_json: bo
 
     chosen = source or folder or find_folder(Path.cwd())
     session = loading.load_handoff(Store(open_log()), chosen, name)
-    if as_json:
-        output.show_json({"session": session.id, "frame": session.current.id})
-    else:
-        click.echo(session.id)
+    print_result(session, as_json, session.id, frame=session.current.id)

@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 
 from evs.cli import output
-from evs.cli.options import find_stream, json_option, open_log, session_argument, store_option
+from evs.cli.options import (
+    StoreCommand,
+    command,
+    find_stream,
+    open_log,
+    session_argument,
+)
 
 if TYPE_CHECKING:
     from evs.agents.importer.batch import Imported
@@ -18,7 +24,7 @@ if TYPE_CHECKING:
 SKIPPED_SHOWN_MAX = 5
 
 
-@click.command("import")
+@click.command("import", cls=StoreCommand)
 @click.argument("paths", nargs=-1, type=click.Path(readable=False, allow_dash=True))
 @click.option("--watch", is_flag=True, help="Keep following the logs as they grow.")
 @click.option(
@@ -29,8 +35,6 @@ SKIPPED_SHOWN_MAX = 5
     show_default=True,
     help="How often --watch looks.",
 )
-@json_option
-@store_option
 def import_(paths: tuple[str, ...], watch: bool, interval: float, as_json: bool) -> None:
     """Import agents' logs: files, folders, globs, or - for standard input.
 
@@ -65,10 +69,9 @@ def import_(paths: tuple[str, ...], watch: bool, interval: float, as_json: bool)
 
 def _import(paths: Sequence[str]) -> "list[Imported]":
     from evs.agents.importer import batch
-    from evs.cli.progress import show_progress
 
     log = open_log()
-    with show_progress("Importing") as progress:
+    with output.show_progress("Importing") as progress:
         if not paths:
             return batch.import_default_locations(log, parallel=True, progress=progress)
         named = [path for path in paths if path != "-"]
@@ -132,12 +135,10 @@ def _watch(paths: Sequence[str], interval: float, first: "list[Imported]", as_js
         return
 
 
-@click.command()
+@command
 @click.argument("session")
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--force", is_flag=True, help="Overwrite files that differ.")
-@json_option
-@store_option
 def source(session: str, folder: Path, force: bool, as_json: bool) -> None:
     """Write a session's original files back, byte for byte.
 
@@ -148,18 +149,16 @@ def source(session: str, folder: Path, force: bool, as_json: bool) -> None:
     from evs.agents.importer.source_files import write_sources
 
     written = write_sources(open_log(), find_stream(session).session, folder, overwrite=force)
-    if as_json:
-        output.show_json([str(path) for path in written])
-    else:
-        output.show(output.one_line(str(path)) for path in written)
+    output.show_result(
+        [str(path) for path in written], as_json, (output.one_line(str(path)) for path in written)
+    )
 
 
-@click.command()
+@command
 @session_argument
 @click.option(
     "--output", "-o", "target", type=click.File("wb"), default="-", help="A file to write."
 )
-@store_option
 def dump(session: str | None, target: BinaryIO) -> None:
     """Write a session as readable JSON Lines, which `evs import` reads back whole.
 

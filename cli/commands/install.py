@@ -1,6 +1,7 @@
-"""`evs install`, `evs uninstall` and `evs doctor`."""
+"""Setting up agents and shells: `evs install`, `uninstall`, `doctor`, `mcp` and `completion`."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -8,7 +9,10 @@ import click
 from evs.agents.install import InstalledFile, InstallOptions
 from evs.agents.plugins import AGENTS, get_installer, run_checks
 from evs.cli import output
-from evs.cli.options import get_store_location, json_option, store_option
+from evs.cli.options import (
+    command,
+    get_store_location,
+)
 
 _SIGNS = {
     "ok": ("✓", "green"),
@@ -23,12 +27,11 @@ project_option = click.option(
 )
 
 
-@click.command()
+@command
 @agent_argument
 @project_option
 @click.option("--boot", is_flag=True, help="Load the project's `evs boot` text in new sessions.")
 @click.option("--no-fold", is_flag=True, help="Leave popped frames in the agent's context.")
-@store_option
 def install(agent: str, project: bool, boot: bool, no_fold: bool) -> None:
     """Set evs up in an agent. Your settings stay, and running it again is safe.
 
@@ -54,10 +57,9 @@ def install(agent: str, project: bool, boot: bool, no_fold: bool) -> None:
         output.remark(getattr(setup, "NEXT_STEPS", f"Start {agent} again to load the plugin."))
 
 
-@click.command()
+@command
 @agent_argument
 @project_option
-@store_option
 def uninstall(agent: str, project: bool) -> None:
     """Remove evs from an agent. The store and its sessions stay.
 
@@ -72,9 +74,7 @@ def uninstall(agent: str, project: bool) -> None:
         output.remark(f"evs is not installed in {agent} for {where}. Try {other} --project.")
 
 
-@click.command()
-@json_option
-@store_option
+@command
 def doctor(as_json: bool) -> None:
     """Say what is installed, and whether it works. Exits with 1 if something does not.
 
@@ -102,3 +102,53 @@ def doctor(as_json: bool) -> None:
 def _show(changes: list[InstalledFile]) -> None:
     done = [change for change in changes if change.action != "unchanged"]
     output.show(f"{change.action:<8}{output.sanitise(str(change.path))}" for change in done)
+
+
+@command
+@click.option(
+    "--project",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Serve the sessions in and below this folder. By default, the current project's.",
+)
+@click.option("--all-projects", is_flag=True, help="Let the client read every project's sessions.")
+@click.option(
+    "--session",
+    "-s",
+    envvar="EVS_SESSION",
+    metavar="ID",
+    help="The session that calls mean by default. Also EVS_SESSION.",
+)
+def mcp(project: Path | None, all_projects: bool, session: str | None) -> None:
+    """Serve search, recall, why, pins and frames over MCP, on standard input and output.
+
+    The client sees the sessions of this project alone, unless you say otherwise.
+
+    \b
+    Example, as the command in a client's settings:
+      evs mcp --project ~/code/shop
+    """
+    if find_spec("mcp") is None:
+        raise click.ClickException(
+            "The MCP server needs the SDK. Install evs with its `mcp` extra."
+        )
+    from evs.agents.mcp.server import ProjectServer
+
+    session = session or os.environ.get("CLAUDE_CODE_SESSION_ID")
+    ProjectServer(get_store_location(), project, all_projects=all_projects, session=session).run()
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the script that completes commands, options and session ids.
+
+    \b
+    Example, in ~/.bashrc:
+      eval "$(evs completion bash)"
+    """
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script is not None
+    click.echo(script(ctx.find_root().command, {}, "evs", "_EVS_COMPLETE").source())

@@ -5,7 +5,12 @@ from typing import TYPE_CHECKING
 import click
 
 from evs.cli import output
-from evs.cli.options import get_store_location, json_option, open_log, store_option
+from evs.cli.options import (
+    command,
+    get_store_location,
+    open_log,
+)
+from evs.errors import StoreError
 
 if TYPE_CHECKING:
     from evs.eventstore.log import Log
@@ -15,7 +20,6 @@ PROBLEMS_SHOWN_MAX = 50
 
 def open_existing_log() -> "Log":
     """The store's log. A mistyped path must not pass for a store that is sound, or clean."""
-    from evs.errors import StoreError
     from evs.eventstore import location
 
     file = location.file_of(location.resolve(get_store_location()))
@@ -24,9 +28,7 @@ def open_existing_log() -> "Log":
     return open_log()
 
 
-@click.command()
-@json_option
-@store_option
+@command
 @click.pass_context
 def verify(ctx: click.Context, as_json: bool) -> None:
     """Check the store, and name what is damaged.
@@ -73,9 +75,7 @@ def verify(ctx: click.Context, as_json: bool) -> None:
     ctx.exit(0 if verdict.ok else 1)
 
 
-@click.command()
-@json_option
-@store_option
+@command
 @click.pass_context
 def rebuild(ctx: click.Context, as_json: bool) -> None:
     """Recreate everything that is derived from events, and the guards against change.
@@ -90,20 +90,16 @@ def rebuild(ctx: click.Context, as_json: bool) -> None:
     from evs.runtime.maintenance.verification import rebuild as rebuild_store
 
     rebuilt = rebuild_store(open_existing_log())
-    if as_json:
-        output.show_json(rebuilt)
-    else:
-        lines = [f"Restored the trigger {name}." for name in rebuilt.guards_restored]
-        output.show([*lines, f"Rebuilt {output.plural(rebuilt.sessions, 'session')}."])
+    lines = [f"Restored the trigger {name}." for name in rebuilt.guards_restored]
+    lines.append(f"Rebuilt {output.plural(rebuilt.sessions, 'session')}.")
+    output.show_result(rebuilt, as_json, lines)
     for session in rebuilt.damaged:
         output.warn(f"Session {session} is damaged, and was left out. Run `evs verify`.")
     ctx.exit(1 if rebuilt.damaged else 0)
 
 
-@click.command()
+@command
 @click.argument("target", metavar="PATH|URL")
-@json_option
-@store_option
 def copy(target: str, as_json: bool) -> None:
     """Copy the whole store to a new file or an empty database.
 
@@ -118,9 +114,5 @@ def copy(target: str, as_json: bool) -> None:
 
     rows = backup.copy_store(open_existing_log(), target)
     name = location.describe(location.resolve(target))
-    if as_json:
-        output.show_json({"target": name, "rows": rows})
-    else:
-        output.show(
-            [output.one_line(f"Copied {output.plural(rows['events'], 'event')} to {name}.")]
-        )
+    line = output.one_line(f"Copied {output.plural(rows['events'], 'event')} to {name}.")
+    output.show_result({"target": name, "rows": rows}, as_json, [line])

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evs.cli import options, output
+from evs.cli.options import command
 from evs.cli.store import new_option, open_session, read_text_argument, session_options
+from evs.errors import NotFound
 
 if TYPE_CHECKING:
     from evs.runtime.pins import Pin, ProjectStream
     from evs.runtime.session import Session
 
 
-@click.command()
+@command
 @click.argument("text", required=False)
 @click.option(
     "--scope",
@@ -45,10 +47,10 @@ def pin(
         made = target.pin(text, scope)
         if (stream := options.open_log().find(target.id)) and stream.writer == "import":
             output.remark("The agent sees a pin only through evs's plugin. `evs doctor` checks it.")
-    _print_pin(made, made.id, as_json)
+    output.show_result(made, as_json, [made.id])
 
 
-@click.command()
+@command
 @click.argument("name", metavar="PIN")
 @session_options
 def unpin(name: str, session: str | None, frame: str | None, as_json: bool) -> None:
@@ -65,13 +67,12 @@ def unpin(name: str, session: str | None, frame: str | None, as_json: bool) -> N
     else:
         project = _project()
         project.unpin(removed := find_pin(project.pins().pins, name))
-    _print_pin(removed, output.one_line(f"{removed.id} removed: {removed.text}", 200), as_json)
+    line = output.one_line(f"{removed.id} removed: {removed.text}", 200)
+    output.show_result(removed, as_json, [line])
 
 
 def _open_if_any(name: str | None, frame: str | None) -> "Session | None":
     """A folder can have pins before it has a session."""
-    from evs.errors import NotFound
-
     try:
         return open_session(name, frame)
     except NotFound:
@@ -84,13 +85,6 @@ def _project() -> "ProjectStream":
     from evs.runtime.pins import ProjectStream
 
     return ProjectStream(options.open_log(), os.getcwd())
-
-
-def _print_pin(shown: "Pin", text: str, as_json: bool) -> None:
-    if as_json:
-        output.show_json(shown)
-    else:
-        click.echo(text)
 
 
 def _list_pins(pins: "list[Pin]", as_json: bool) -> None:

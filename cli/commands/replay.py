@@ -7,12 +7,11 @@ import click
 
 from evs.cli import output
 from evs.cli.options import (
+    command,
     frame_option,
-    json_option,
     open_frame,
     resolve_point,
     session_argument,
-    store_option,
 )
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 REPAIRS_SHOWN_MAX = 5
 
 
-@click.command()
+@command
 @session_argument
 @click.option(
     "--call", "number", type=int, metavar="N", help="What went into call N; -1 is the last."
@@ -43,8 +42,6 @@ REPAIRS_SHOWN_MAX = 5
     type=click.Choice(["anthropic", "openai", "responses"]),
     help="Print that provider's request body.",
 )
-@json_option
-@store_option
 def replay(
     session: str | None,
     number: int | None,

@@ -16,20 +16,20 @@ from evs.cli.filters import (
     warn_of_damage,
 )
 from evs.cli.options import (
+    command,
     frame_option,
-    json_option,
     open_frame,
     open_history,
     open_log,
     session_argument,
-    store_option,
 )
+from evs.errors import NoSuchSession
 
 _ORIGINS = ("person", "model", "tool", "harness", "summary")
 _regex_option = click.option("--regex", "-E", is_flag=True, help="Take it as a regular expression.")
 
 
-@click.command()
+@command
 @click.argument("text")
 @session_argument
 @click.option("--all", "everywhere", is_flag=True, help="Search every session in the store.")
@@ -44,8 +44,6 @@ _regex_option = click.option("--regex", "-E", is_flag=True, help="Take it as a r
 )
 @filter_options(times=True)
 @limit_option("Stop after N messages; 0 for all.  [default: 50, or all with --json]")
-@json_option
-@store_option
 def search(
     text: str,
     session: str | None,
@@ -104,13 +102,11 @@ def search(
         output.remark(f"These are the first {len(hits)}. Use --limit 0 for all.")
 
 
-@click.command()
+@command
 @click.argument("term")
 @session_argument
 @_regex_option
 @frame_option
-@json_option
-@store_option
 def why(term: str, session: str | None, regex: bool, frame: str | None, as_json: bool) -> None:
     """Say when TERM entered the context, what it survived, and what removed it.
 
@@ -126,21 +122,16 @@ def why(term: str, session: str | None, regex: bool, frame: str | None, as_json:
     with _hint_at_quotes():
         history, within = open_frame(session, frame)
     trace = tracing.trace_term(history, term, regex=regex, frame=within)
-    if as_json:
-        output.show_json(trace)
-    else:
-        output.show(render_trace(trace))
+    output.show_result(trace, as_json, render_trace(trace))
 
 
 @contextmanager
 def _hint_at_quotes() -> Iterator[None]:
     """`evs why never push` takes `push` for the session."""
-    from evs.errors import NoSuchSession
-
     try:
         yield
     except NoSuchSession as error:
-        command = click.get_current_context().command_path
+        path = click.get_current_context().command_path
         raise NoSuchSession(
-            f'{error} A phrase goes in quotes, before the session: {command} "never push" [SESSION]'
+            f'{error} A phrase goes in quotes, before the session: {path} "never push" [SESSION]'
         ) from None

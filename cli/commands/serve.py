@@ -1,6 +1,8 @@
 """`evs serve`."""
 
+import os
 import sys
+import threading
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,10 +10,16 @@ from pathlib import Path
 import click
 
 from evs.cli import output
-from evs.cli.options import find_stream, open_log, semantic_option, session_argument, store_option
+from evs.cli.options import (
+    command,
+    find_stream,
+    open_log,
+    semantic_option,
+    session_argument,
+)
 
 
-@click.command()
+@command
 @session_argument
 @click.option(
     "--port",
@@ -31,7 +39,6 @@ from evs.cli.options import find_stream, open_log, semantic_option, session_argu
     help="Import agents' logs as they grow, which is the default.",
 )
 @semantic_option
-@store_option
 def serve(session: str | None, port: int | None, browse: bool | None, follow: bool) -> None:
     """Browse sessions in a web viewer, which only this machine can reach.
 
@@ -61,8 +68,6 @@ def serve(session: str | None, port: int | None, browse: bool | None, follow: bo
 
 
 def _browse(url: str) -> None:
-    import os
-    import threading
     import webbrowser
 
     # With no display, Python would start a text browser in this very terminal.

@@ -1,4 +1,4 @@
-"""`evs sessions`."""
+"""`evs sessions`, `evs status` and `evs tree`."""
 
 import os
 from collections.abc import Sequence
@@ -8,7 +8,17 @@ import click
 
 from evs.cli import output
 from evs.cli.filters import limit_option, report_no_match, selection_options, warn_of_damage
-from evs.cli.options import json_option, open_log, store_option
+from evs.cli.options import (
+    TokenCount,
+    command,
+    frame_option,
+    open_frame,
+    open_history,
+    open_log,
+    resolve_point,
+    session_argument,
+)
+from evs.cli.output import count_common_chars
 
 if TYPE_CHECKING:
     from evs.projections.selection import Selection
@@ -17,11 +27,9 @@ ID_MIN_CHARS = 13
 ID_WHOLE_MAX_CHARS = 20
 
 
-@click.command()
+@command
 @selection_options
 @limit_option("Only the latest N; 0 for all.")
-@json_option
-@store_option
 def sessions(selection: "Selection", limit: int | None, as_json: bool) -> None:
     """List the sessions in the store, the latest first.
 
@@ -64,12 +72,54 @@ def _short_ids(ids: Sequence[str]) -> dict[str, str]:
     ordered = ["", *sorted(ids), ""]
     short = {}
     for before, name, after in zip(ordered, ordered[1:], ordered[2:], strict=False):
-        common = max(_shared_chars(name, before), _shared_chars(name, after))
+        common = max(count_common_chars(name, before), count_common_chars(name, after))
         keep = max(ID_MIN_CHARS, common + 1)
         short[name] = name if len(name) <= ID_WHOLE_MAX_CHARS else name[:keep]
     return short
 
 
-def _shared_chars(one: str, other: str) -> int:
-    differing = (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
+@command
+@session_argument
+@click.option("--budget", type=TokenCount(), metavar="TOKENS", help="By default, the window.")
+@frame_option
+def status(session: str | None, budget: int | None, frame: str | None, as_json: bool) -> None:
+    """Show the stack of frames, the live summary, and how full the context is.
+
+    \b
+    Example:
+      evs status fix-auth --budget 50000
+    """
+    from evs.cli.views.budget import render_status
+    from evs.projections.status import build_status
+    from evs.providers.models import load_model_catalog
+
+    history, within = open_frame(session, frame)
+    found = build_status(history, within or history.state.current, load_model_catalog(), budget)
+    return output.show_json(found) if as_json else output.show(render_status(found, bool(budget)))
+
+
+@command
+@session_argument
+@click.option("--at", metavar="SEQ|TIME", help="The tree as it was at an event or a time.")
+@frame_option
+@click.option("--full", is_flag=True, help="Whole summaries, with criteria, decisions and files.")
+def tree(session: str | None, at: str | None, frame: str | None, full: bool, as_json: bool) -> None:
+    """Show a session's frames, with their status and summaries. Subagents are frames too.
+
+    \b
+    Example:
+      evs tree
+      evs tree fix-auth --full
+    """
+    from evs.cli.views.tree import encode_tree, render_tree
+    from evs.projections.history import History
+    from evs.runtime.workspace.steps import build_tree_with_files
+
+    history = open_history(session)
+    if at is not None:
+        history = History(history.log, history.stream, resolve_point(history, at))
+    nodes = build_tree_with_files(history, history.frame(frame) if frame else None)
+    if as_json:
+        click.echo(output.sanitise_json(encode_tree(nodes)))
+    else:
+        output.show(render_tree(nodes, full=full))

@@ -6,7 +6,12 @@ import click
 
 from evs.cli import output
 from evs.cli.filters import report_no_match, selection_options, warn_of_damage
-from evs.cli.options import find_stream, json_option, open_log, store_option
+from evs.cli.options import (
+    command,
+    find_stream,
+    open_log,
+)
+from evs.errors import BadPolicy
 
 if TYPE_CHECKING:
     from evs.eventstore.records import Stream
@@ -14,7 +19,7 @@ if TYPE_CHECKING:
     from evs.runtime.simulation import Variant
 
 
-@click.command()
+@command
 @click.argument("sessions", nargs=-1, metavar="[SESSION]...")
 @click.option(
     "--session", "-s", "named", multiple=True, metavar="SESSION", help="The same as SESSION."
@@ -39,8 +44,6 @@ if TYPE_CHECKING:
 @click.option("--model-summaries", is_flag=True, help="Charge a model call for each summary.")
 @click.option("--by-session", is_flag=True, help="Give a row for each session, not totals.")
 @click.option("--save", metavar="DIR|URL", help="Also write the rows to this Parquet dataset.")
-@json_option
-@store_option
 def simulate(
     sessions: tuple[str, ...],
     named: tuple[str, ...],
@@ -67,7 +70,6 @@ def simulate(
       evs simulate --all --policy recorded,mask,frames+mask
       evs simulate 5a3b1e00 --policy summary --sweep budget=40k,80k,160k
     """
-    from evs.cli.progress import show_progress
     from evs.cli.views import simulation as views
     from evs.providers.prompt_cache import CACHE_LIFE_S, LONG_CACHE_LIFE_S
     from evs.runtime import simulation
@@ -76,7 +78,7 @@ def simulate(
         policies, (*settings, *[f"budget={budget}"] * (budget is not None)), sweep
     )
     baseline = [v for v in simulation.variants(["recorded"]) if v.policy not in _names(asked)]
-    with show_progress("Simulating", in_bytes=False) as progress:
+    with output.show_progress("Simulating", in_bytes=False) as progress:
         results = list(
             simulation.simulate(
                 open_log(),
@@ -109,7 +111,6 @@ def simulate(
 def _parse_variants(
     policies: tuple[str, ...], settings: tuple[str, ...], sweep: str | None
 ) -> "list[Variant]":
-    from evs.errors import BadPolicy
     from evs.runtime.simulation.variants import DEFAULT_POLICIES, parse_setting_value, variants
 
     names = [name.strip().lower() for given in policies for name in given.split(",")]

@@ -7,7 +7,12 @@ import click
 
 import evs
 from evs.cli import output
-from evs.cli.options import frame_option, json_option, open_history, session_option, store_option
+from evs.cli.options import (
+    StoreGroup,
+    frame_option,
+    open_history,
+    session_option,
+)
 from evs.cli.views.snapshot import (
     confirm_restore,
     render_changes,
@@ -24,7 +29,7 @@ patch_option = click.option("--patch", "-p", is_flag=True, help="Show the change
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do it, after the preview.")
 
 
-@click.group()
+@click.group(cls=StoreGroup)
 def snapshot() -> None:
     """Capture, compare and restore the project's files. Its own git data is never changed.
 
@@ -41,8 +46,6 @@ def _as_json(taken: "Snapshot") -> dict[str, object]:
 @snapshot.command()
 @click.option("--label", "-m", default="", help="A few words for `evs snapshot list`.")
 @click.option("--session", "-s", envvar="EVS_SESSION", help="Note the snapshot in this session.")
-@json_option
-@store_option
 def capture(label: str, session: str | None, as_json: bool) -> None:
     """Take a snapshot, and print its id. Ignored and oversized files are recorded as skipped.
 
@@ -66,8 +69,6 @@ def capture(label: str, session: str | None, as_json: bool) -> None:
 
 
 @snapshot.command("list")
-@json_option
-@store_option
 def list_(as_json: bool) -> None:
     """List the project's snapshots, the latest first.
 
@@ -89,8 +90,6 @@ def list_(as_json: bool) -> None:
 @click.argument("old")
 @click.argument("new", required=False)
 @patch_option
-@json_option
-@store_option
 def diff(old: str, new: str | None, patch: bool, as_json: bool) -> None:
     """Show what changed from snapshot OLD to snapshot NEW, or to the files as they are now.
 
@@ -112,8 +111,6 @@ def diff(old: str, new: str | None, patch: bool, as_json: bool) -> None:
 @click.argument("snapshot_id", metavar="ID")
 @paths_argument
 @patch_option
-@json_option
-@store_option
 def preview(snapshot_id: str, paths: tuple[str, ...], patch: bool, as_json: bool) -> None:
     """Show what restoring a snapshot, or only these PATHS of it, would do.
 
@@ -129,8 +126,6 @@ def preview(snapshot_id: str, paths: tuple[str, ...], patch: bool, as_json: bool
 @click.argument("snapshot_id", metavar="ID")
 @paths_argument
 @yes_option
-@json_option
-@store_option
 def restore(snapshot_id: str, paths: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Put the files back as a snapshot has them. It previews first, and can be undone.
 
@@ -147,8 +142,6 @@ def restore(snapshot_id: str, paths: tuple[str, ...], yes: bool, as_json: bool) 
 @session_option
 @frame_option
 @yes_option
-@json_option
-@store_option
 def undo(session: str | None, frame: str | None, yes: bool, as_json: bool) -> None:
     """Take back the edits of a frame, by default of the last one that failed.
 
@@ -166,8 +159,6 @@ def undo(session: str | None, frame: str | None, yes: bool, as_json: bool) -> No
 
 @snapshot.command()
 @click.option("--keep", type=click.IntRange(min=1), metavar="N", help="Keep only the latest N.")
-@json_option
-@store_option
 def clean(keep: int | None, as_json: bool) -> None:
     """Free disk: pack the snapshots, and drop the oldest beyond --keep or the budget.
 
@@ -178,12 +169,8 @@ def clean(keep: int | None, as_json: bool) -> None:
     workspace = evs.Workspace()
     dropped = [one.id for one in workspace.clean(keep=keep)]
     used = workspace.disk_bytes()
-    if as_json:
-        output.show_json({"dropped": dropped, "disk_bytes": used})
-    else:
-        click.echo(
-            f"Dropped {output.plural(len(dropped), 'snapshot')}; {used / 2**20:.1f} MiB in use."
-        )
+    line = f"Dropped {output.plural(len(dropped), 'snapshot')}; {used / 2**20:.1f} MiB in use."
+    output.show_result({"dropped": dropped, "disk_bytes": used}, as_json, [line])
 
 
 def _absolute(paths: tuple[str, ...]) -> list[str]:

@@ -1,11 +1,13 @@
 """Context items as lines: one each at a glance, or whole."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
 import click
 
 from evs.cli import output
+from evs.cli.output import format_value
 from evs.eventstore.messages import Message, Text, Thinking, ToolCall, block_text
 from evs.projections.context import ContextItem
 
@@ -110,15 +112,7 @@ def format_arguments(call: ToolCall) -> str:
     return " · ".join(map(format_value, first or arguments.values()))
 
 
-def format_value(value: object) -> str:
-    import json
-
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def _render_matches(text: str, term: str, room: int) -> list[str]:
-    import re
-
     pattern = re.compile(re.escape(term), re.IGNORECASE)
     hits = [found for line in text.split("\n") if (found := pattern.search(line))]
     lines = []

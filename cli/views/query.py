@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, time
@@ -81,11 +80,7 @@ def _to_json(value: Any) -> Any:
 def _format_cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}" if abs(value) >= 0.001 or not value else f"{value:.2e}"
-    return "NULL" if value is None else _format_text(value)
-
-
-def _format_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "NULL" if value is None else output.format_value(value)
 
 
 def _format_csv_field(value: Any) -> str:
@@ -95,4 +90,4 @@ def _format_csv_field(value: Any) -> str:
         text = output.sanitise(value)
         runs = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\n"))
         return f"'{text}" if runs else text
-    return output.sanitise(_format_text(value))
+    return output.sanitise(output.format_value(value))

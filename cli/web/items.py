@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import to_builtins
 
 from evs._text import shorten
-from evs.cli.output import abbreviate
-from evs.cli.views.items import format_arguments, format_label, format_value
+from evs.cli.output import abbreviate, format_value
+from evs.cli.views.items import format_arguments, format_label
 from evs.cli.web.chart import Json
 from evs.errors import NotFound
 from evs.eventstore import events as ev

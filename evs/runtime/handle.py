@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from evs.errors import ReadOnlySession, StaleVersion
+from evs.errors import StaleVersion
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import CallInfo, Outcome
 from evs.eventstore.events import Ending, Pinned, PinScope
@@ -111,13 +111,7 @@ class Handle:
         return self.shared.writer.stream.writer == self.owner
 
     def check_writable(self) -> None:
-        if not self.writable:
-            stream = self.shared.writer.stream
-            whose = "was imported" if stream.writer == "import" else f"is the {stream.writer}'s"
-            raise ReadOnlySession(
-                f"Session {stream.session} {whose}, so it cannot be written to. "
-                "Fork it, with `evs fork` or `session.fork()`, and go on in the fork."
-            )
+        self.shared.writer.check_owner(self.owner)
 
     @contextmanager
     def reading(self) -> Iterator[tuple[History, Frame]]:

@@ -24,7 +24,7 @@ from evs.projections.events import Projection, StoredEvent, iter_events, match_t
 from evs.projections.frame_info import FrameInfo, describe_frame
 from evs.projections.render import render_call
 from evs.projections.state import Frame
-from evs.projections.tree import Node, build_tree
+from evs.projections.tree import Node
 from evs.providers.formats import Repair, check_format
 from evs.runtime import request
 from evs.runtime.arguments import (
@@ -151,8 +151,10 @@ class Session:
 
     def tree(self) -> Node:
         """Return this handle's frame, with all below it as `children`."""
+        from evs.runtime.workspace.steps import build_tree_with_files
+
         with self._handle.reading() as (history, _):
-            return build_tree(history, self._own_frame())[0]
+            return build_tree_with_files(history, self._own_frame())[0]
 
     def recall(self, frame: str | None = None, *, seq: int | None = None, page: int = 1) -> str:
         """Return a page of text that may have left the context. Give `frame` or `seq`.

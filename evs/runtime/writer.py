@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from msgspec import structs
 
+from evs.errors import ReadOnlySession
 from evs.eventstore.log import Log
 from evs.eventstore.records import Draft, Record, Stream
 from evs.projections.history import History
@@ -48,6 +49,15 @@ class Writer:
         self.history = History(log, stream, 0 if lazy else None)
         self._mutex = threading.RLock()
         self._deciding = False
+
+    def check_owner(self, owner: str) -> None:
+        """Raise `ReadOnlySession` unless this is the kind of writer that the stream belongs to."""
+        if (actual := self.stream.writer) != owner:
+            whose = "was imported" if actual == "import" else f"is the {actual}'s"
+            raise ReadOnlySession(
+                f"Session {self.stream.session} {whose}, so it cannot be written to. "
+                "Fork it, with `evs fork` or `session.fork()`, and go on in the fork."
+            )
 
     @contextmanager
     def reading(self, upto: int | None = None) -> Iterator[History]:

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from evs.errors import EvsError, FrameClosed
-from evs.eventstore.records import Draft
+from evs.eventstore.log import Log
+from evs.eventstore.records import Draft, Stream
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.context import load_items
 from evs.projections.history import History
@@ -237,3 +238,22 @@ def _log_errors(job: Callable[[Conversation], None], conversation: Conversation)
         job(conversation)
     except EvsError as error:  # such as a store that was closed meanwhile
         logger.warning("Work after a turn was not recorded: %s", error)
+
+
+def compact_session(
+    log: Log, stream: Stream, policies: Policies, frame: str | None, budget: int | None, focus: str
+) -> CompactionReport | None:
+    """Compact a stored session's frame, by default the current one, unless an agent owns it."""
+    writer = Writer(log, stream)
+    writer.check_owner("runtime")
+    chosen = writer.history.frame(frame) if frame else writer.history.state.current
+    return PolicyRunner(policies, writer).compact(chosen.id, budget=budget, instructions=focus)
+
+
+def preview_compaction(
+    log: Log, stream: Stream, policies: Policies, frame: str | None, budget: int | None
+) -> PlanPreview:
+    """Return what `compact_session` would do. Any session will do, an imported one too."""
+    writer = Writer(log, stream)
+    chosen = writer.history.frame(frame) if frame else writer.history.state.current
+    return PolicyRunner(policies, writer).preview(chosen.id, budget=budget)

@@ -11,6 +11,7 @@ from evs.eventstore.records import Draft
 from evs.projections.captures import find_capture, find_frame_snapshots
 from evs.projections.history import History
 from evs.projections.state import Frame
+from evs.projections.tree import Node, build_tree
 from evs.runtime.workspace.workspace import Preview, Workspace
 from evs.runtime.writer import Writer, append_about
 
@@ -44,6 +45,14 @@ def changed_files(history: History) -> dict[str, list[str]]:
                 found = Workspace(history.info().folder or ".").diff(begin, end)
                 changed[frame] = [change.path for change in found.changes]
     return changed
+
+
+def build_tree_with_files(history: History, top: Frame | None = None) -> list[Node]:
+    """Return the nodes of `build_tree`, with `changed_files` where there are snapshots."""
+    nodes, changed = build_tree(history, top), changed_files(history)
+    for node in nodes:
+        node.changed_files = changed.get(node.id)
+    return nodes
 
 
 def preview_undo(workspace: Workspace, history: History, frame: Frame | None) -> Preview:
