@@ -15,8 +15,7 @@ from sqlalchemy import bindparam, func, insert, literal_column, select
 
 from evs.errors import DamagedStore, EvsError, NewerRelease, NotFound, StoreError
 from evs.eventstore import cache, codec, content
-from evs.eventstore.db.database import Database, Row, Statement, Transaction
-from evs.eventstore.db.revision import ensure_revision
+from evs.eventstore.db.database import Database, Row, Statement, Transaction, ensure_revision
 from evs.eventstore.db.schema import batches, events, streams
 from evs.eventstore.events import EVENT_TYPES, ROOT
 from evs.eventstore.limits import LOCK_WAIT_S, NAME_MAX_CHARS

@@ -1,7 +1,9 @@
-"""The frame tree, with each frame's goal, outcome and sizes."""
+"""The frame tree, and one frame by itself, each with its goal, outcome and sizes."""
 
 from collections import Counter
 from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from evs.eventstore.bodies import Outcome
 from evs.eventstore.events import MessageAdded, Scope
@@ -70,3 +72,39 @@ def build_tree(history: History, top: Frame | None = None) -> list[Node]:
         if frame.parent and frame.parent.id in nodes:
             nodes[frame.parent.id].children.append(node)
     return list(nodes.values())
+
+
+class FrameInfo(Struct, frozen=True):
+    id: str
+    title: str
+    criteria: str
+    status: Status
+    scope: Scope
+    parent: str | None
+    depth: int
+    """The root's is 0."""
+    version: int
+    summary: str | None
+    results: str
+    artifacts: tuple[str, ...]
+    decisions: tuple[str, ...]
+    files_read: tuple[str, ...]
+
+
+def describe_frame(history: History, frame: Frame) -> FrameInfo:
+    goal, outcome = history.goal(frame), history.outcome(frame) or Outcome()
+    return FrameInfo(
+        frame.id,
+        goal.title,
+        goal.criteria,
+        frame.status,
+        frame.scope,
+        frame.parent.id if frame.parent else None,
+        frame.depth,
+        frame.last_seq,
+        history.summary(frame),
+        outcome.results,
+        outcome.artifacts,
+        outcome.decisions,
+        outcome.files_read,
+    )

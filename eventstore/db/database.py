@@ -18,9 +18,9 @@ from sqlalchemy import ClauseElement, Connection, Dialect, StaticPool, create_en
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from evs.errors import StoreError
+from evs.errors import NewerRelease, StoreError
 from evs.eventstore import location
-from evs.eventstore.db import errors
+from evs.eventstore.db import errors, schema
 from evs.eventstore.db.connection import (
     ThreadConnection,
     connect_postgresql,
@@ -28,6 +28,7 @@ from evs.eventstore.db.connection import (
     execute_with_retry,
     prepare_file,
 )
+from evs.eventstore.db.errors import ELSEWHERE
 from evs.eventstore.limits import LOCK_WAIT_S
 
 Row = tuple[Any, ...]
@@ -302,3 +303,40 @@ def _advisory_locks(lock: str) -> str:
     )
     shared = f"pg_advisory_xact_lock_shared({whole}), " if own != whole else ""
     return f"SELECT {shared}pg_advisory_xact_lock({own})"
+
+
+def ensure_revision(database: Database) -> None:
+    """Create or upgrade the schema if need be. What is not an evs store is never written to."""
+    found = _read_revision(database)
+    if found == schema.REVISION:
+        return
+    from evs.migrations.upgrade import known_revisions, upgrade
+
+    if found is not None and found not in known_revisions():
+        raise NewerRelease(f"The store {database.name} was written by a newer evs. Upgrade evs.")
+    if database.is_sqlite:
+        database.execute("PRAGMA journal_mode=WAL")
+    with database.exclusive():
+        # Another process may have done it meanwhile.
+        if _read_revision(database) != schema.REVISION:
+            with database.core_connection() as connection:
+                upgrade(connection)
+
+
+def _read_revision(database: Database) -> str | None:
+    if database.is_sqlite:
+        listing = "SELECT name FROM sqlite_master"
+    else:
+        listing = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    names = {name for (name,) in database.execute(listing)}
+    if "evs_version" in names:
+        with suppress(IndexError):
+            return str(database.execute("SELECT version_num FROM evs_version")[0][0])
+    # A server's database may be shared with other programs, as long as no name is.
+    foreign = names if database.is_sqlite else names & {*schema.metadata.tables, "evs_version"}
+    if foreign:
+        raise StoreError(
+            f"{database.name} is not an evs store: it has another program's table "
+            f"{min(foreign)!r}, and was left alone. {ELSEWHERE}"
+        )
+    return None

@@ -1,6 +1,6 @@
 """The column reference, as Markdown: `python -m evs.parquet.reference`."""
 
-from evs.parquet.views import VIEWS
+from evs.parquet.queries import VIEWS
 from evs.projections.dataset.schema import TABLES, VERSION
 
 _OPENING = f"""\

@@ -6,8 +6,9 @@ whenever a reader looks, and wherever an export is killed, each session is there
 
 import hashlib
 import os
+import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,10 +22,8 @@ from pyarrow.fs import FileSystem
 from evs.errors import DamagedStore, EvsError, NewerRelease
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, open_log
-from evs.parquet import plan
 from evs.parquet.batches import BatchReader, ContentMode, SessionVersion
 from evs.parquet.folder import DatasetFolder, Manifest, ManifestEntry
-from evs.parquet.plan import PartRewrite
 from evs.projections.dataset.schema import TABLES, VERSION, Table, select_tables
 from evs.projections.selection import ALL_SESSIONS, Selection
 
@@ -34,9 +33,24 @@ if TYPE_CHECKING:
 ROW_GROUP_MAX_ROWS = 120_000
 ROW_GROUP_MAX_BYTES = 32 << 20
 COPY_BATCH_ROWS = 2_000
+PART_MAX_EVENTS = 250_000
 
 Progress = Callable[[int, int], None]
 """Told how many events are done, and how many there are."""
+
+EMPTY_PART = "month=none/part-00000.parquet"
+"""Stands in while there are no sessions, since a glob without a file is an error in DuckDB."""
+
+Parts = dict[str, dict[str, ManifestEntry]]
+
+
+@dataclass(frozen=True)
+class PartRewrite:
+    part: str
+    kept: frozenset[str]
+    """Sessions whose rows are copied from the part's present files."""
+    fresh: tuple[str, ...]
+    """Sessions whose rows are made from the store."""
 
 
 @dataclass(frozen=True)
@@ -128,15 +142,15 @@ class _Export:
             if s not in damaged
         }
         wanted |= {s: held for part in before.values() for s, held in part.items() if s in damaged}
-        after = plan.assign_parts(before, wanted, self._get_month)
-        changing = plan.plan_rewrites(before, after, self._is_whole)
+        after = assign_parts(before, wanted, self._get_month)
+        changing = plan_rewrites(before, after, self._is_whole)
         self.total_events = sum(wanted[s].events for rewrite in changing for s in rewrite.fresh)
         if changing:
             for rewrite in changing:
                 if rewrite.part in after:
                     self._stage(rewrite)
             self.folder.save(
-                Manifest(VERSION, self.before.content, plan.interim_parts(before, after, changing))
+                Manifest(VERSION, self.before.content, interim_parts(before, after, changing))
             )
             self._publish(changing, after)
             self.folder.save(Manifest(VERSION, self.batches.content, after))
@@ -197,7 +211,7 @@ class _Export:
             if self.progress:
                 self.progress(self.done_events, self.total_events)
 
-    def _publish(self, changing: list[PartRewrite], after: plan.Parts) -> None:
+    def _publish(self, changing: list[PartRewrite], after: Parts) -> None:
         for name, table in TABLES.items():
             last_to_go = []  # a table is never left without a file
             for part in (rewrite.part for rewrite in changing):
@@ -255,3 +269,65 @@ class _PartWriter:
         if self._rows:
             self._file.write_table(pa.Table.from_batches(self._waiting))
         self._waiting, self._rows, self._bytes = [], 0, 0
+
+
+def assign_parts(
+    before: Parts, wanted: Mapping[str, ManifestEntry], month_of: Callable[[str], str]
+) -> Parts:
+    """Give each session a part. It keeps that for good, so no two files ever hold its rows."""
+    parts = {
+        part: {session: wanted[session] for session in held if session in wanted}
+        for part, held in before.items()
+    }
+    placed = {session for held in parts.values() for session in held}
+    sizes = {part: sum(h.events for h in held.values()) for part, held in parts.items()}
+    latest = {part.partition("/")[0]: part for part in sorted(parts)}
+    number = max((int(re.findall(r"\d+", part)[-1]) for part in parts), default=0)
+    for session, held in wanted.items():
+        if session in placed:
+            continue
+        month = f"month={month_of(session)}"
+        part = latest.get(month)
+        if part is None or (sizes[part] and sizes[part] + held.events > PART_MAX_EVENTS):
+            number += 1
+            part = latest[month] = f"{month}/part-{number:05}.parquet"
+            parts[part], sizes[part] = {}, 0
+        parts[part][session] = held
+        sizes[part] += held.events
+    return {part: held for part, held in parts.items() if held} or {EMPTY_PART: {}}
+
+
+def plan_rewrites(
+    before: Parts, after: Parts, is_whole: Callable[[str], bool]
+) -> list[PartRewrite]:
+    """The parts that change, those that give up calls before those that may take them over."""
+    found = []
+    for part in before | after:
+        old, new = before.get(part, {}), after.get(part, {})
+        whole = part in before and is_whole(part)
+        if old != new or not whole or part not in after:
+            kept = frozenset(s for s, held in new.items() if whole and old.get(s) == held)
+            found.append(PartRewrite(part, kept, tuple(s for s in new if s not in kept)))
+
+    def gives_up_calls(rewrite: PartRewrite) -> bool:
+        new = after.get(rewrite.part, {})
+        return any(
+            session not in new or new[session].repeated_calls > held.repeated_calls
+            for session, held in before.get(rewrite.part, {}).items()
+        )
+
+    return sorted(found, key=lambda rewrite: (not gives_up_calls(rewrite), rewrite.part))
+
+
+def interim_parts(before: Parts, after: Parts, changing: list[PartRewrite]) -> Parts:
+    """What is true of the files at every moment of an export, and so after a kill."""
+    parts = dict(before)
+    for rewrite in changing:
+        either = after.get(rewrite.part, {}) | before.get(rewrite.part, {})
+        parts[rewrite.part] = {
+            session: held
+            if session in rewrite.kept
+            else ManifestEntry("", held.events, held.repeated_calls)
+            for session, held in either.items()
+        }
+    return parts

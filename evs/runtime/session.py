@@ -21,10 +21,9 @@ from evs.eventstore.messages import Origin, ToolCall
 from evs.eventstore.records import Record
 from evs.projections.context import Context, context_at, context_of_call
 from evs.projections.events import Projection, StoredEvent, iter_events, match_types
-from evs.projections.frame_info import FrameInfo, describe_frame
 from evs.projections.render import render_call
 from evs.projections.state import Frame
-from evs.projections.tree import Node
+from evs.projections.tree import FrameInfo, Node, describe_frame
 from evs.providers.formats import Repair, check_format
 from evs.runtime import request
 from evs.runtime.arguments import (

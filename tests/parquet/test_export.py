@@ -14,11 +14,10 @@ from evs.eventstore import events as ev
 from evs.eventstore.log import Log
 from evs.eventstore.messages import Message, ToolCall
 from evs.eventstore.records import Draft, draft_message
-from evs.parquet import batches, plan
+from evs.parquet import batches
 from evs.parquet.folder import DatasetFolder
-from evs.parquet.queries import connect_dataset, connect_store
+from evs.parquet.queries import VIEWS, connect_dataset, connect_store
 from evs.parquet.reference import render_reference
-from evs.parquet.views import VIEWS
 from evs.parquet.writer import export_dataset
 from evs.projections.dataset.schema import TABLES
 from evs.projections.selection import Selection
@@ -82,7 +81,7 @@ def test_small_parts_and_batches_give_the_same_rows(log, out, monkeypatch):
     for name in "abcde":
         worked(log, name)
     expected = everything(connect_store(log, content="raw"))
-    monkeypatch.setattr(plan, "PART_MAX_EVENTS", 20)
+    monkeypatch.setattr("evs.parquet.writer.PART_MAX_EVENTS", 20)
     monkeypatch.setattr(batches, "BATCH_MAX_ROWS", 3)
     plainly(log, out)
     assert len(list(out.glob("events/*/*"))) == 3

@@ -22,6 +22,11 @@ LIST_START = re.compile(rb"\s*\[\s*\{")
 _VALUE_START = re.compile(r"[^\s,\[\]]")
 
 
+def stem(name: str) -> str:
+    """A file's name without its folders and all its suffixes."""
+    return name.rpartition("/")[2].partition(".")[0]
+
+
 def records(text: bytes, on_broken: OnBroken) -> Iterator[tuple[int, JsonRecord]]:
     """The objects of a JSON Lines text, with their line numbers.
 

@@ -18,7 +18,7 @@ _AGENTS = {
     "opencode": "opencode.reader:OpenCode",
     "gemini": "gemini.reader:Gemini",
     "openhands": "openhands.reader:OpenHands",
-    "atif": "atif.reader:Atif",
+    "atif": "atif:Atif",
     "stack": "stack:Stack",
 }
 # These accept much, so they are asked last.

@@ -1,7 +1,7 @@
 """What recorded sessions would have cost under other policies, had the agent done the same.
 
 `compare.simulate` is the entry point. It turns each thread into a `script` of actions, adds or
-removes `frames`, and has `replay` run the script under each of the `variants`. `rereads` predicts
+removes frames, and has `replay` run the script under each of the `variants`. `rereads` predicts
 what the agent would fetch again, `cache` what the provider would have cached, and `bill` adds each
 call to the `results`.
 """

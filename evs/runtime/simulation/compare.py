@@ -13,11 +13,10 @@ from evs.projections.reductions import list_reductions
 from evs.providers.models import load_model_catalog
 from evs.runtime.simulation.bill import Bill, Conditions
 from evs.runtime.simulation.cache import CacheSettings
-from evs.runtime.simulation.frames import add_frames, remove_frames
 from evs.runtime.simulation.replay import Replay
 from evs.runtime.simulation.rereads import TermUsage
 from evs.runtime.simulation.results import Result
-from evs.runtime.simulation.script import read_scripts
+from evs.runtime.simulation.script import add_frames, read_scripts, remove_frames
 from evs.runtime.simulation.variants import RECORDED, Variant
 from evs.runtime.store import Store
 

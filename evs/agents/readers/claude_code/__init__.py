@@ -1,1 +1,1 @@
-"""Claude Code's logs: `layout` finds the files, `session` reads them, `conversation` a thread."""
+"""Claude Code's logs: `reader` finds the files, `session` reads them, `conversation` a thread."""

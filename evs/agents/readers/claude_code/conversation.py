@@ -12,12 +12,18 @@ from typing import Any
 from evs.agents.injected import CLAUDE_CODE_CAVEATS
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files
-from evs.agents.readers.claude_code import origins, usage
-from evs.agents.readers.claude_code.mcp_frames import McpFrames
+from evs.agents.readers.claude_code import origins
+from evs.agents.readers.claude_code.calls import (
+    SideCalls,
+    TreePosition,
+    UsageTally,
+    is_unique,
+    key_of,
+    parse_counts,
+)
+from evs.agents.readers.claude_code.frames import McpFrames, Subagents
 from evs.agents.readers.claude_code.origins import Blocks, blocks_of, text_of
 from evs.agents.readers.claude_code.request_records import RequestRecords, parse_blocks
-from evs.agents.readers.claude_code.side_calls import SideCalls, TreePosition
-from evs.agents.readers.claude_code.subagents import Subagents
 from evs.agents.readers.fields import optional_text
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.frame_writer import FrameWriter
@@ -53,7 +59,7 @@ class _Boundary:
 
 
 def _is_zeroed(message: dict[str, Any]) -> bool:
-    return bool(message.get("usage")) and not any(usage.parse_counts(message["usage"]))
+    return bool(message.get("usage")) and not any(parse_counts(message["usage"]))
 
 
 class ClaudeThread:
@@ -65,7 +71,7 @@ class ClaudeThread:
         self.queue = origins.PromptQueue()
         self._seqs_of: dict[str, list[int]] = {}
         self._new_seqs: list[int] = []
-        self._tallies: dict[str, usage.UsageTally] = {}
+        self._tallies: dict[str, UsageTally] = {}
         self._tools: dict[str, tuple[str, TreePosition]] = {}
         self._results: dict[str, int] = {}
         self._boundary: _Boundary | None = None
@@ -155,13 +161,13 @@ class ClaudeThread:
         response = optional_text(message.get("id")) or record["uuid"]
         tally = self._tallies.get(response)
         if tally and self.here.response == response and (
-            usage.is_unique(response) or tally.may_continue(message)
+            is_unique(response) or tally.may_continue(message)
         ):  # fmt: skip
             self._continue_response(blocks)
         else:
             self._move(position)
-            if tally is None or not usage.is_unique(response):
-                tally = self._tallies[response] = usage.UsageTally(self._call(record, response))
+            if tally is None or not is_unique(response):
+                tally = self._tallies[response] = UsageTally(self._call(record, response))
             self.here = TreePosition(self.writer.mark, response)
             if blocks:
                 self._add("assistant", blocks)
@@ -196,7 +202,7 @@ class ClaudeThread:
             optional_text(message.get("model")),
             format="anthropic",
             response=response,
-            key=usage.key_of(record, response),
+            key=key_of(record, response),
             copied=unasked or _is_zeroed(message) or "forkedFrom" in record,
             exact=matched and has_system,
             check=None if checked is None else "matched" if matched else "differed",

@@ -1,16 +1,22 @@
-"""The reader for Claude Code."""
+"""The reader for Claude Code, and where it keeps a session's files."""
 
+import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from evs.agents.readers.base import Files, Reader, Sample, Source
-from evs.agents.readers.claude_code import layout
+from evs.agents.readers.files import COMPRESSED_SUFFIXES, stem
+from evs.agents.readers.headers import HeaderCache
 from evs.agents.readers.transcript import Transcript
 
 _OPENING_TYPES = (
     "ai-title", "api-request-route", "custom-title", "mode", "permission-mode", "queue-operation",
 )  # fmt: skip
 _NAMELESS_TYPES = ("file-history-snapshot", "summary")
+FOLDER_NAME_MAX_CHARS = 200
+# Version 2.0 put subagents beside the sessions, and only their content says whose they are.
+_OWNERS = HeaderCache("agent-*.jsonl*", lambda record: Path(record["sessionId"]).name)
 
 
 class ClaudeCode(Reader):
@@ -32,11 +38,55 @@ class ClaudeCode(Reader):
         return ClaudeSession(files).read()
 
     def sources(self, path: Path) -> Iterator[Source]:
-        main = layout.main_file(path)
-        yield Source.of(main, *layout.side_files(main))
+        main = main_file(path)
+        yield Source.of(main, *side_files(main))
 
     def frame_in(self, path: Path) -> str | None:
-        return layout.stem(path.name).removeprefix("agent-")
+        return stem(path.name).removeprefix("agent-")
 
     def locate(self, home: Path, environ: Mapping[str, str], folder: Path | None) -> Iterable[Path]:
-        return layout.session_logs(home, environ, folder)
+        return session_logs(home, environ, folder)
+
+
+def session_logs(home: Path, environ: Mapping[str, str], folder: Path | None) -> Iterator[Path]:
+    configured = environ.get("CLAUDE_CONFIG_DIR")
+    roots = [Path(configured)] if configured else [home / ".claude", home / ".config" / "claude"]
+    for root in roots:
+        for project in sorted((root / "projects").glob("*/")):
+            if folder is None or _may_be_of(project.name, folder):
+                yield from sorted(project.glob("*.jsonl"))
+
+
+def _may_be_of(project: str, folder: Path) -> bool:
+    """A project is named after its folder, with a hash in place of the end of a long name."""
+    name = re.sub(r"[^a-zA-Z0-9]+", "-", project[:FOLDER_NAME_MAX_CHARS]).rstrip("-")
+    for path in (folder, folder.resolve()):
+        wanted = re.sub(r"[^a-zA-Z0-9]+", "-", str(path)).rstrip("-")
+        if wanted.startswith(name) or name.startswith(wanted):
+            return True
+    return False
+
+
+def main_file(path: Path) -> Path:
+    """The log of the session that a file belongs to, or the file itself if that is gone."""
+    if "subagents" in path.parts[:-1]:
+        session = next(parent.parent for parent in path.parents if parent.name == "subagents")
+    elif path.name.startswith("agent-") and (name := _OWNERS.of(path)):
+        session = path.with_name(name)
+    else:
+        return path
+    logs = (Path(f"{session}.jsonl{suffix}") for suffix in ("", *COMPRESSED_SUFFIXES))
+    return next(filter(Path.is_file, logs), path)
+
+
+def side_files(main: Path) -> list[Path]:
+    """Subagents' logs and descriptions, the summariser's calls and the spilled outputs."""
+    folder, session = main.parent, stem(main.name)
+    found = [
+        Path(parent, name)
+        for kind in ("subagents", "tool-results")
+        for parent, _, names in os.walk(os.path.join(folder, session, kind))
+        for name in names
+    ]
+    found += [path for path, owner in _OWNERS.in_folder(folder).items() if owner == session]
+    return sorted(path for path in found if path != main and path.is_file())

@@ -3,13 +3,12 @@
 from msgspec import structs
 
 from evs.agents.readers.base import Files
+from evs.agents.readers.claude_code.calls import SideCalls, holds_side_calls
 from evs.agents.readers.claude_code.conversation import ClaudeThread, SharedState
-from evs.agents.readers.claude_code.layout import stem
+from evs.agents.readers.claude_code.frames import Subagents
 from evs.agents.readers.claude_code.origins import text_of
-from evs.agents.readers.claude_code.side_calls import SideCalls, holds_side_calls
-from evs.agents.readers.claude_code.subagents import Subagents
 from evs.agents.readers.fields import optional_text
-from evs.agents.readers.files import JsonRecord
+from evs.agents.readers.files import JsonRecord, stem
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.bodies import SessionInfo

@@ -1,1 +1,1 @@
-"""Codex's rollouts: `layout` finds them; `rollout` reads them, with `items` and `calls`."""
+"""Codex's rollouts: `reader` finds them, and `rollout` reads them, with `items`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import copy
+from dataclasses import dataclass
 from itertools import tee
 from typing import Any
 
@@ -9,8 +10,7 @@ from evs.agents.context_diff.diff import pair_equal
 from evs.agents.readers import fields, files
 from evs.agents.readers.base import Files
 from evs.agents.readers.codex import items
-from evs.agents.readers.codex.calls import CallTracker
-from evs.agents.readers.codex.layout import RolloutHeader
+from evs.agents.readers.codex.items import CallTracker
 from evs.agents.readers.fields import optional_text, title_from
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.frame_writer import FrameWriter
@@ -31,6 +31,30 @@ _BOOKKEEPING = frozenset({
 })  # fmt: skip
 # Every other event is an echo of a response item, or is for the screen.
 _EVENTS = ("token_count", "task_started", "task_complete", "turn_aborted", "thread_rolled_back")
+
+
+@dataclass(frozen=True, slots=True)
+class RolloutHeader:
+    thread: str
+    folder: str | None
+    parent: str | None
+    forked_from: str | None
+    is_subagent: bool
+
+    @classmethod
+    def of(cls, record: JsonRecord) -> "RolloutHeader":
+        meta = record.get("payload", record)
+        source = meta.get("source")
+        kind = source.get("subagent") if isinstance(source, dict) else None
+        spawn = (kind.get("thread_spawn") or {}) if isinstance(kind, dict) else {}
+        parent = optional_text(meta.get("parent_thread_id") or spawn.get("parent_thread_id"))
+        folder = optional_text(meta.get("cwd"))
+        forked_from = optional_text(meta.get("forked_from_id"))
+        return cls(str(meta["id"]), folder, parent, forked_from, bool(kind or parent))
+
+    @property
+    def frame_of(self) -> str | None:
+        return None if self.forked_from else self.parent
 
 
 class CodexSession:

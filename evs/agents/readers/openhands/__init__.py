@@ -1,1 +1,1 @@
-"""The OpenHands SDK's folders: `state` loads one, and `conversation` turns it into events."""
+"""The OpenHands SDK's folders: `reader` finds one, and `conversation` turns it into events."""

@@ -6,8 +6,13 @@ from pathlib import Path
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files, Reader, Sample, Source
 from evs.agents.readers.frame_writer import FrameWriter
-from evs.agents.readers.openhands.conversation import OpenHandsThread
-from evs.agents.readers.openhands.state import STATE_FILE, ConversationFiles, event_number, load
+from evs.agents.readers.openhands.conversation import (
+    STATE_FILE,
+    ConversationFiles,
+    OpenHandsThread,
+    event_number,
+    load,
+)
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.bodies import SessionInfo
 

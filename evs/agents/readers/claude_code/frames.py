@@ -1,4 +1,8 @@
-"""Subagents as frames: which file answers which call, and how each one ended."""
+"""A session's frames: its subagents, and those that a model opens with the tools of `evs mcp`.
+
+Claude Code goes on with the same context after a push or a pop over MCP. So such a frame only marks
+a stretch of its conversation: it stands beside the thread, and the messages stay in the thread.
+"""
 
 import re
 from collections.abc import Callable
@@ -7,17 +11,21 @@ from typing import Any
 
 from evs.agents.readers import fields, files
 from evs.agents.readers.base import Files
-from evs.agents.readers.claude_code.layout import stem
 from evs.agents.readers.claude_code.origins import text_of
 from evs.agents.readers.fields import optional_text, title_from
+from evs.agents.readers.files import stem
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
-from evs.eventstore.bodies import Goal
+from evs.eventstore.bodies import Goal, Remark
+from evs.eventstore.events import FrameInvalidated, FramePopped, FramePushed
+from evs.runtime.tools.registry import McpPop, McpPush
 
 # Deeper subagents are still imported, as children of the root.
 NESTING_MAX_LEVELS = 50
 _TOOLS = frozenset({"Task", "Agent"})
 _NOTIFICATION = re.compile(r"<(task-id|status|summary|result)>(.*?)(?:</\1>|\Z)", re.DOTALL)
+_PUSHED = re.compile(r'<evs-pushed frame="(f[0-9a-f]{6})">')
+_POPPED = re.compile(r'<evs-popped status="(completed|failed|blocked)">')
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +38,8 @@ class _SubagentFile:
 
 
 class Subagents:
+    """Which file answers which call, and how each subagent ended."""
+
     """`start` is called with each new subagent's writer, its file, and a brief that this lacks."""
 
     def __init__(
@@ -147,3 +157,46 @@ class Subagents:
             title = optional_text(file.meta.get("description")) or title_from(file.prompt)
             self.transcript.at(file.started)
             self.link(file.agent, None, parent, Goal(title or "Subagent", "", file.prompt))
+
+
+@dataclass(frozen=True, slots=True)
+class _OpenMcpFrame:
+    frame: str
+    seq: int
+
+
+class McpFrames:
+    def __init__(self, writer: FrameWriter) -> None:
+        self._writer = writer
+        self._asked: dict[str, tuple[str, dict[str, Any]]] = {}
+        self._stack: list[_OpenMcpFrame] = []
+        self._used: set[str] = set()
+
+    def called(self, block: dict[str, Any]) -> None:
+        tool = block["name"].rpartition("__")[2]
+        if tool in (McpPush.NAME, McpPop.NAME) and isinstance(block.get("input"), dict):
+            self._asked[block["id"]] = tool, block["input"]
+
+    def answered(self, call: str, answer: str) -> int | None:
+        """Take the step that the server has acknowledged. Returns the event, if it is a pop."""
+        if call not in self._asked:
+            return None
+        tool, given = self._asked.pop(call)
+        add = self._writer.transcript.add
+        if tool == McpPush.NAME and (found := _PUSHED.match(answer)) and found[1] not in self._used:
+            frame, parent = found[1], self._stack[-1].frame if self._stack else self._writer.frame
+            asked = McpPush.salvage(given, title="")
+            goal = Goal(asked.title, asked.criteria)
+            pushed = FramePushed(parent, "inherit", call, parallel=True)
+            self._stack.append(_OpenMcpFrame(frame, add(f"{frame}:push", pushed, goal, frame)))
+            self._used.add(frame)
+        elif tool == McpPop.NAME and (found := _POPPED.match(answer)) and self._stack:
+            frame = self._stack.pop().frame
+            done = McpPop.salvage(given | {"status": found[1]}, summary="")
+            return add(f"{frame}:pop", FramePopped(done.status), done.outcome, frame)
+        return None
+
+    def rewound(self, mark: int) -> None:
+        while self._stack and self._stack[-1].seq > mark:
+            frame, reason = self._stack.pop().frame, Remark("The conversation was rewound.")
+            self._writer.transcript.add(f"{frame}:rewound", FrameInvalidated(), reason, frame)

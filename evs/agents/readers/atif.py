@@ -11,16 +11,25 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from evs.agents.readers import fields
-from evs.agents.readers.atif import steps
 from evs.agents.readers.base import Files, Reader, Sample, Source
-from evs.agents.readers.fields import count, mapping, optional_text, sequence
+from evs.agents.readers.fields import count, mapping, optional_text, sequence, string
 from evs.agents.readers.files import JsonRecord, parse_document
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.transcript import Transcript
 from evs.errors import EvsError, UnreadableLog
 from evs.eventstore import events as ev
-from evs.eventstore.bodies import Epoch, Goal, SessionInfo
-from evs.eventstore.messages import Message, Text
+from evs.eventstore.bodies import Epoch, Goal, SessionInfo, ToolSpec
+from evs.eventstore.messages import (
+    Block,
+    Message,
+    Opaque,
+    Origin,
+    Part,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
 from evs.eventstore.records import Draft, draft_epoch
 from evs.eventstore.source_text import to_utf8
 
@@ -142,7 +151,7 @@ class _Run:
 
     def read(self) -> None:
         opening = self._epoch()
-        copied = steps.count_copied_steps(self.steps)
+        copied = count_copied_steps(self.steps)
         if copied > opening:
             self._add_copied_steps("copied", self.trajectory, self.file, opening, staged=False)
         for number, step in enumerate(self.steps, 1):
@@ -159,13 +168,13 @@ class _Run:
         for step in self.steps:
             match step:
                 case {"source": "system", "message": str(text)} if not (
-                    step.get("observation") or steps.boundary_of(step)
+                    step.get("observation") or boundary_of(step)
                 ):
                     system.append(text)
                 case _:
                     break
         with self.transcript.reading(self.file, 0, self.agent):
-            tools = [steps.tool_of(tool) for tool in sequence(self.agent.get("tool_definitions"))]
+            tools = [tool_of(tool) for tool in sequence(self.agent.get("tool_definitions"))]
         if system or tools:
             self.writer.change(draft_epoch(Epoch(tuple(system), tuple(tools))), key="epoch")
         return len(system)
@@ -180,10 +189,10 @@ class _Run:
         """
         messages = []
         for number, step in enumerate(
-            trajectory["steps"][: steps.count_copied_steps(trajectory["steps"])], 1
+            trajectory["steps"][: count_copied_steps(trajectory["steps"])], 1
         ):
             with self.transcript.reading(file, number, step):
-                messages += steps.messages_of(step) if number > skip else []
+                messages += messages_of(step) if number > skip else []
         prompts = [index for index, (_, origin) in enumerate(messages) if origin == "person"]
         continued = staged or mapping(self.agent.get("extra")).get("continuation_index")
         later = prompts[1:] if continued else []
@@ -200,10 +209,10 @@ class _Run:
         if step["source"] not in ("system", "user", "agent"):
             self.transcript.keep_unknown(self.file, number, step, f"source {step['source']}")
             return
-        if steps.boundary_of(step) == "replace":
+        if boundary_of(step) == "replace":
             self._compact(number, step)
             return
-        messages = steps.messages_of(step)
+        messages = messages_of(step)
         if step["source"] == "agent" and step.get("llm_call_count") != 0:
             self._call(number, step)
         names = {call.id: call.name for message, _ in messages for call in message.tool_calls}
@@ -222,20 +231,18 @@ class _Run:
         key = f"atif:{fields.hash_values(self.identity, number)}"
         calls = count(step.get("llm_call_count"))
         note = f"The step sums up {calls} calls." if calls > 1 else ""
-        usage = steps.usage_of(mapping(step.get("metrics")))
+        usage = usage_of(mapping(step.get("metrics")))
         self.writer.add_call(
             ev.ModelCalled(model, self.purpose, key=key), usage, note, key=str(number)
         )
 
     def _compact(self, number: int, step: JsonRecord) -> None:
         key, following = f"{number}:compact", self.steps[number : number + 1]
-        content = tuple(
-            part for r in steps.results_of(step) for part in steps.content_of(r.get("content"))
-        )
+        content = tuple(part for r in results_of(step) for part in content_of(r.get("content")))
         self._children(step, "summary")
         match following:
             case [{"source": "user", "message": said}] if not content:
-                content, self.absorbed = steps.content_of(said), number + 1
+                content, self.absorbed = content_of(said), number + 1
         items: list[int] = []
         summary = None
         if content:
@@ -262,7 +269,7 @@ class _Run:
         return None
 
     def _children(self, step: JsonRecord, purpose: ev.Purpose) -> None:
-        for result in steps.results_of(step):
+        for result in results_of(step):
             for reference in sequence(result.get("subagent_trajectory_ref")):
                 self._child(reference, optional_text(result.get("source_call_id")), purpose)
 
@@ -287,3 +294,93 @@ class _Run:
             summary = run.last_reply
         writer.pop(summary)
         self.transcript.time = now
+
+
+def boundary_of(step: Any) -> str | None:
+    match step:
+        case {"extra": {"context_management": {"boundary": str(boundary)}}}:
+            return boundary
+    return None
+
+
+def count_copied_steps(steps: list[Any]) -> int:
+    """How many opening steps are context from another run.
+
+    Some exporters also mark their own steps as copied, once a compaction has replaced them.
+    """
+    for index, step in enumerate(steps):
+        if boundary_of(step) == "replace":
+            return 0
+        if not isinstance(step, dict) or not step.get("is_copied_context"):
+            return index
+    return len(steps)
+
+
+def content_of(value: object) -> tuple[Part, ...]:
+    if not isinstance(value, list):
+        return (Text(string(value)),) if value else ()
+    return tuple(map(_part, value))
+
+
+def _part(part: JsonRecord) -> Part:
+    if part["type"] == "text":
+        return Text(string(part.get("text")))
+    if part["type"] == "image":
+        source = mapping(part.get("source"))
+        return fields.attachment(string(source.get("path")), string(source.get("media_type")))
+    return Opaque(string(part["type"]), part)
+
+
+def results_of(step: JsonRecord) -> list[JsonRecord]:
+    return [mapping(result) for result in sequence(mapping(step.get("observation")).get("results"))]
+
+
+def messages_of(step: JsonRecord) -> list[tuple[Message, Origin]]:
+    """What a step adds to the context: its message, its tool results, then other observations."""
+    content = content_of(step.get("message"))
+    calls = [
+        ToolCall(string(call["tool_call_id"]), string(call["function_name"]), call.get("arguments"))
+        for call in sequence(step.get("tool_calls"))
+    ]
+    said: tuple[Message, Origin]
+    if step["source"] == "agent":
+        thought = string(step.get("reasoning_content"))
+        thinking: list[Block] = [Thinking(thought)] if thought else []
+        said = Message("assistant", (*thinking, *content, *calls)), "model"
+    elif step["source"] == "user":
+        said = Message("user", content), "person"
+    else:
+        said = Message("system", content), "harness"
+    found: list[tuple[Message, Origin]] = [said] if said[0].blocks else []
+    waiting = dict.fromkeys(call.id for call in calls)
+    answers: dict[str, tuple[Part, ...]] = {}
+    others: list[tuple[Message, Origin]] = []
+    for result in results_of(step):
+        call = optional_text(result.get("source_call_id")) or (
+            calls[0].id if len(calls) == 1 else ""
+        )
+        if call in waiting:
+            answers[call] = answers.get(call, ()) + content_of(result.get("content"))
+        elif observed := content_of(result.get("content")):
+            origin: Origin = "tool" if step["source"] == "agent" else "harness"
+            others.append((Message("user", observed), origin))
+    found += [(Message("tool", (ToolResult(c, parts),)), "tool") for c, parts in answers.items()]
+    return found + others
+
+
+def usage_of(metrics: JsonRecord) -> ev.UsageReported | None:
+    if metrics.get("prompt_tokens") is None and metrics.get("completion_tokens") is None:
+        return None
+    extra = mapping(metrics.get("extra"))
+    read = count(metrics.get("cached_tokens"))
+    uncached = max(0, count(metrics.get("prompt_tokens")) - read)
+    written = min(uncached, count(extra.get("cache_creation_input_tokens")))
+    output, cost = count(metrics.get("completion_tokens")), fields.cost(metrics.get("cost_usd"))
+    reasoning = count(extra.get("reasoning_tokens"))
+    return ev.UsageReported(0, uncached - written, read, written, output, reasoning, cost=cost)
+
+
+def tool_of(definition: JsonRecord) -> ToolSpec:
+    function = mapping(definition.get("function")) or definition
+    schema = mapping(function.get("parameters") or function.get("input_schema")) or None
+    return ToolSpec(string(function["name"]), string(function.get("description")), schema)

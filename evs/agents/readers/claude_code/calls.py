@@ -1,17 +1,78 @@
-"""Calls that the main log never shows: the summariser's, and other uses of the same context."""
+"""Calls and their usage. A response is logged over several lines, and each repeats its figures.
+
+Side calls are those that the main log never shows: the summariser's, and other uses of the same
+context.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from evs.agents.readers import fields
 from evs.agents.readers.base import Files
-from evs.agents.readers.claude_code import usage
-from evs.agents.readers.fields import optional_text
+from evs.agents.readers.fields import call_key, optional_text
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.transcript import Transcript
-from evs.eventstore.events import ROOT, ModelCalled, Purpose
+from evs.eventstore.events import ROOT, ModelCalled, Purpose, UsageReported
 
+# Providers' ids are long and random. Short ones come from mocks, proxies and redaction.
+_UNIQUE_ID_MIN_CHARS = 20
 _PREFIXES = ("agent-acompact-", "agent-aprompt_suggestion-")
+
+
+def is_unique(response: str) -> bool:
+    return len(response) >= _UNIQUE_ID_MIN_CHARS and "REDACTED" not in response
+
+
+def key_of(record: JsonRecord, response: str) -> str:
+    """Forks repeat a response's id and its first line's uuid, or say which uuid it had."""
+    if is_unique(response):
+        return call_key(response)
+    return call_key(response, (record.get("forkedFrom") or {}).get("messageUuid", record["uuid"]))
+
+
+def parse_counts(usage: dict[str, Any]) -> tuple[int, ...]:
+    """In the order of `UsageReported`'s fields."""
+    return (
+        fields.count(usage.get("input_tokens")),
+        fields.count(usage.get("cache_read_input_tokens")),
+        fields.count(usage.get("cache_creation_input_tokens")),
+        fields.count(usage.get("output_tokens")),
+        fields.count((usage.get("output_tokens_details") or {}).get("thinking_tokens")),
+        fields.count((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")),
+    )
+
+
+@dataclass(slots=True)
+class UsageTally:
+    """The largest figures that a call's lines have given so far."""
+
+    call: int
+    figures: tuple[int, ...] = ()
+    finished: bool = False
+    _last: object = None
+
+    def update(self, message: dict[str, Any]) -> UsageReported | None:
+        """A new report, if this line says more than those before it."""
+        usage, finished = message.get("usage"), self.finished or bool(message.get("stop_reason"))
+        if not usage or (usage == self._last and finished == self.finished):
+            return None
+        self._last = usage
+        figures = parse_counts(usage)
+        if self.figures:
+            figures = tuple(map(max, figures, self.figures))
+        if (figures, finished) == (self.figures, self.finished):
+            return None
+        self.figures, self.finished = figures, finished
+        uncached, read, written, output, reasoning, hour = figures
+        return UsageReported(
+            self.call, uncached, read, written, output, reasoning, hour, None, not finished
+        )
+
+    def may_continue(self, message: dict[str, Any]) -> bool:
+        """Whether a line with this call's id has its prompt's size too."""
+        usage = message.get("usage")
+        return not usage or not self.figures or parse_counts(usage)[:3] == self.figures[:3]
 
 
 def holds_side_calls(name: str) -> bool:
@@ -69,15 +130,15 @@ class SideCalls:
             runs = (sent.get("from") or {}).get("runs", ())
             ends = [run["last"] for run in runs if run.get("agentId") != record.get("agentId")]
             source, model, anchor = str(data.get("source")), sent.get("model"), ends and ends[-1]
-            key = usage.key_of(record, "")
+            key = key_of(record, "")
         elif record["type"] == "assistant" and not isinstance(root, dict):
             line = record["message"]
             source, model, anchor = name.rpartition("/")[2], line.get("model"), root
             response = line["id"]
-            key = roots.setdefault(f"call {response}", usage.key_of(record, response))
+            key = roots.setdefault(f"call {response}", key_of(record, response))
         else:
             return
-        usage.parse_counts(line.get("usage") or {})  # a malformed line is reported here
+        parse_counts(line.get("usage") or {})  # a malformed line is reported here
         if model != "<synthetic>":
             purpose: Purpose = (
                 "summary" if "compact" in source else "title" if "title" in source else "other"
@@ -104,7 +165,7 @@ class SideCalls:
         saw = position.mark if position else 0
         called = ModelCalled(call.model, call.purpose, saw, format="anthropic", key=call.key)
         time, transcript.time = transcript.time, call.time
-        tally = usage.UsageTally(transcript.add(call.key, called, None, frame))
+        tally = UsageTally(transcript.add(call.key, called, None, frame))
         for line in call.lines:
             if report := tally.update(line):
                 transcript.add(call.key, report, None, frame)
