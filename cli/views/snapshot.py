@@ -17,7 +17,7 @@ _ACTIONS = {"added": "create", "deleted": "delete", "modified": "overwrite", "mo
 
 def confirm_restore(workspace: "Workspace", planned: "Preview", yes: bool, as_json: bool) -> bool:
     """Show the preview, and restore if the user agrees. Says whether they did."""
-    from evs.runtime.workspace.pending import check_saved_preview, discard_preview
+    from evs.runtime.workspace.workspace import check_saved_preview, discard_preview
 
     if yes:
         check_saved_preview(workspace, planned)
@@ -43,7 +43,7 @@ def confirm_restore(workspace: "Workspace", planned: "Preview", yes: bool, as_js
 
 
 def show_preview(workspace: "Workspace", planned: "Preview", as_json: bool) -> None:
-    from evs.runtime.workspace.pending import save_preview
+    from evs.runtime.workspace.workspace import save_preview
 
     save_preview(workspace, planned)
     if as_json:

@@ -29,7 +29,7 @@ from evs.runtime.policies.hooks import run_hooks
 from evs.runtime.policies.meter import Counts, Meter
 from evs.runtime.policies.policies import DEFAULT_LAYERS, Layer, Policies
 from evs.runtime.policies.situation import UNLIMITED, Budget, Situation, ViewPrefix
-from evs.runtime.system.updates import read_sources, sync_drafts
+from evs.runtime.system.updates import draft_updates, read_sources
 from evs.runtime.writer import Batch, Writer
 
 logger = logging.getLogger("evs")
@@ -176,7 +176,9 @@ class PolicyRunner:
 
     def _sync_sources(self, frame: str, readings: dict[str, Any], batch: Batch) -> None:
         batch.extend(
-            sync_drafts(batch.history, batch.history.frame(frame), self.policies.sources, readings)
+            draft_updates(
+                batch.history, batch.history.frame(frame), self.policies.sources, readings
+            )
         )
 
     def _prepare_compaction(

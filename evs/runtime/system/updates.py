@@ -74,7 +74,7 @@ def reconcile(
     return [change for change in changes if change]
 
 
-def sync_drafts(
+def draft_updates(
     history: History, frame: Frame, sources: Sequence[Source[Any]], readings: Mapping[str, Any]
 ) -> list[Draft]:
     """The events that bring the frame up to these readings. They must be the next ones written."""

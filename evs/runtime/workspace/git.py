@@ -43,7 +43,7 @@ class Git:
         return os.fsdecode(self(*arguments, given=given)).removesuffix("\n")
 
     def start(self, *arguments: str) -> "subprocess.Popen[bytes]":
-        """Begin a command, to run it beside others. `finish` returns its output."""
+        """Begin a command, to run it beside others. `read_output` returns its output."""
         # A git hook that runs evs has GIT_DIR and GIT_INDEX_FILE set to the user's own.
         inherited = {
             name: value

@@ -5,9 +5,9 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from evs._files import data_folder, lock_folder, replace_file
 from evs._project import find_project_root
@@ -84,6 +84,7 @@ class Workspace:
         self._data = data_folder().resolve()
         name = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:24]
         self._home = self._data / "snapshots" / name
+        self._preview_file = self._home / "preview.json"
         self._repository = self._home / "objects.git"
         self._git = Git.own(self._repository, self.root)
         self._snapshots = SnapshotStore(self._git, self._repository)
@@ -163,7 +164,7 @@ class Workspace:
             )
             undo, _ = self._capture(synced, f"before restoring {target.id}")
             found = changes.compare(self._git, undo.files, target.files, preview.paths, False)
-            refuse_unseen(found.changes, preview.changes)
+            _refuse_unseen(found.changes, preview.changes)
             try:
                 changes.apply(self._git, found.changes)
             except (OSError, WorkspaceError) as error:
@@ -182,11 +183,6 @@ class Workspace:
 
     def disk_bytes(self) -> int:
         return self._snapshots.disk_bytes()
-
-    @property
-    def preview_file(self) -> Path:
-        """Where the command line keeps a preview until it is confirmed."""
-        return self._home / "preview.json"
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -286,7 +282,31 @@ class Workspace:
         return inside
 
 
-def refuse_unseen(planned: Sequence[FileChange], previewed: Sequence[FileChange]) -> None:
+def save_preview(workspace: Workspace, preview: Preview) -> None:
+    """Keep the preview that the user was shown, until a later command confirms it."""
+    replace_file(workspace._preview_file, codec.encode(structs.replace(preview, patch="")), 0o600)
+
+
+def check_saved_preview(workspace: Workspace, planned: Preview) -> None:
+    """Refuse if a file that the last preview of this snapshot covered has changed since."""
+    try:
+        shown = codec.decode(workspace._preview_file.read_bytes(), Preview)
+    except (FileNotFoundError, ValueError):
+        return
+    if shown.snapshot == planned.snapshot:
+        covered = [
+            change
+            for change in planned.changes
+            if any(map(PurePosixPath(change.path).is_relative_to, shown.paths or ["."]))
+        ]
+        _refuse_unseen(covered, shown.changes)
+
+
+def discard_preview(workspace: Workspace) -> None:
+    workspace._preview_file.unlink(missing_ok=True)
+
+
+def _refuse_unseen(planned: Sequence[FileChange], previewed: Sequence[FileChange]) -> None:
     """Raise `FileChanged` if a restore would now do anything that the preview did not show."""
     if unseen := sorted(change.path for change in set(planned) - set(previewed)):
         more = f" and {len(unseen) - 1} more" if len(unseen) > 1 else ""

@@ -171,7 +171,7 @@ def test_what_is_erased_or_deleted_leaves_an_open_page(page, site, run):
     run("erase", "swordfish1234", "--yes")
     expect(page.locator("main")).not_to_contain_text("swordfish")
     run("delete", "s", "--yes")
-    expect(page.locator(".notice")).to_contain_text("no session s")
+    expect(page.locator(".notice")).to_contain_text("Session s was deleted")
 
 
 def test_empty_and_error_states_say_what_to_do(page, site, log):
