@@ -65,9 +65,9 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "verify": ("maintenance:verify", "Check the store, and name what is damaged."),
         "rebuild": ("maintenance:rebuild", "Recreate everything that is derived from events."),
         "copy": ("maintenance:copy", "Copy the whole store to another file or database."),
-        "secrets": ("erase:secrets", "List the detected secrets: keys and tokens."),
-        "erase": ("erase:erase", "Redact a text everywhere in the store."),
-        "delete": ("erase:delete", "Erase a whole session."),
+        "secrets": ("maintenance:secrets", "List the detected secrets: keys and tokens."),
+        "erase": ("maintenance:erase", "Redact a text everywhere in the store."),
+        "delete": ("maintenance:delete", "Erase a whole session."),
     },
 }
 _BY_NAME = {name: entry for group in COMMANDS.values() for name, entry in group.items()}

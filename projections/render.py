@@ -18,13 +18,11 @@ from evs.projections.context import Context, context_of_call
 from evs.projections.history import History
 from evs.projections.stale_reasoning import find_orphaned_items, find_stale_thinking
 from evs.projections.state import Call
-from evs.providers import cache_control, verbatim
-from evs.providers.adapter import SURROGATE, MessageAdapter, wrap_system_message
-from evs.providers.anthropic import as_blocks
-from evs.providers.cache_control import CacheTtl
+from evs.providers import anthropic, verbatim
+from evs.providers.adapter import SURROGATE, MessageAdapter, render_tools, wrap_system_message
+from evs.providers.anthropic import CacheTtl, as_blocks
 from evs.providers.formats import Format, Json, Repair, check_format, to_plain_json
 from evs.providers.repair import AssistantTurn, ToolCallMatcher
-from evs.providers.tools import render_tools
 
 CONTINUE = "Continue."
 OPENING = "[The conversation so far follows.]"
@@ -107,9 +105,9 @@ def _build(
     tools = render_tools(epoch.tools, fmt, repairs)
     body = _copy_encodable(params | verbatim.assemble(fmt, system, tools, written), repairs)
     if fmt == "anthropic" and cache and "cache_control" not in params:
-        cache_control.place_breakpoints(body, cache)
+        anthropic.place_breakpoints(body, cache)
     elif fmt == "anthropic":
-        cache_control.limit_breakpoints(body)
+        anthropic.limit_breakpoints(body)
     return Request(body, tuple(repairs), CallInfo(params, {"cache": cache}))
 
 

@@ -112,10 +112,10 @@ def load(source: Path | None, folder: Path | None, name: str | None, as_json: bo
     Example:
       export EVS_SESSION=$(evs handoff load)
     """
-    from evs.runtime.handoff import load as loading
     from evs.runtime.handoff.folder import find_folder
+    from evs.runtime.handoff.save import load_handoff
     from evs.runtime.store import Store
 
     chosen = source or folder or find_folder(Path.cwd())
-    session = loading.load_handoff(Store(open_log()), chosen, name)
+    session = load_handoff(Store(open_log()), chosen, name)
     print_result(session, as_json, session.id, frame=session.current.id)

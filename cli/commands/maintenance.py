@@ -1,9 +1,11 @@
-"""`evs verify`, `evs rebuild` and `evs copy`."""
+"""Looking after the store: `evs verify`, `rebuild`, `copy`, `secrets`, `erase` and `delete`."""
 
+import sys
 from typing import TYPE_CHECKING
 
 import click
 
+from evs._text import decode_text
 from evs.cli import output
 from evs.cli.options import (
     command,
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from evs.eventstore.log import Log
 
 PROBLEMS_SHOWN_MAX = 50
+
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do it. Without this, only preview.")
 
 
 def open_existing_log() -> "Log":
@@ -116,3 +120,148 @@ def copy(target: str, as_json: bool) -> None:
     name = location.describe(location.resolve(target))
     line = output.one_line(f"Copied {output.plural(rows['events'], 'event')} to {name}.")
     output.show_result({"target": name, "rows": rows}, as_json, [line])
+
+
+@command
+@click.option("--show-secrets", "reveal", is_flag=True, help="Print the secrets themselves.")
+def secrets(reveal: bool, as_json: bool) -> None:
+    """List the detected secrets in all content and kept files. Nothing leaves the machine.
+
+    \b
+    Example:
+      evs secrets
+      evs erase --secret 3fa1b2 --yes
+    """
+    from evs.runtime.maintenance import search
+
+    found = search.list_secrets(open_existing_log())
+    shown = {
+        secret.id: secret.text if reveal else search.preview_secret(secret.text) for secret in found
+    }
+    if as_json:
+        output.show_json(
+            [{"id": s.id, "rule": s.rule, "text": shown[s.id], "places": s.places} for s in found]
+        )
+        return
+    if not found:
+        output.remark("No secret was detected.")
+        return
+    rows = []
+    for secret in found:
+        first = secret.places[0] if secret.places else None
+        where = f"{first.session} {first.file or f'event {first.seq}'}" if first else "-"
+        rows.append((secret.id, secret.rule, shown[secret.id], len(secret.places), where))
+    output.show(
+        output.format_table(("id", "kind", "secret", "places", "first in"), rows, right="places")
+    )
+    output.remark("Revoke what is real. Then: `evs erase --secret ID`, or `--secret all`.")
+
+
+@command
+@click.argument("text", required=False)
+@click.option("--pattern", metavar="REGEX", help="Erase every text that this matches.")
+@click.option("--secret", "ids", multiple=True, metavar="ID|all", help="From `evs secrets`.")
+@yes_option
+def erase(
+    text: str | None, pattern: str | None, ids: tuple[str, ...], yes: bool, as_json: bool
+) -> None:
+    """Redact a text everywhere in the store. This cannot be undone.
+
+    With `-` or no TEXT it is read from standard input, which keeps it out of the shell's history.
+    Replay keeps working, and importing the same logs again does not bring the text back.
+
+    \b
+    Example:
+      evs erase --pattern 'acme_[0-9a-f]{32}'
+      evs erase --yes < key.txt
+    """
+    from evs.runtime.maintenance import search
+    from evs.runtime.maintenance.erasure import erase as erase_texts
+
+    if (text is not None) + (pattern is not None) + bool(ids) > 1:
+        raise click.UsageError("Give only one of TEXT, --pattern and --secret.")
+    log = open_existing_log()
+    if pattern is not None:
+        texts = search.find_matches(log, pattern)
+    elif ids:
+        texts = search.select_secrets(log, ids)
+    else:
+        texts = {_read_secret() if text is None or text == "-" else text}
+    erasure = erase_texts(log, texts, confirmed=yes)
+    if as_json:
+        output.show_json(erasure)
+        return
+    if not erasure.sessions:
+        lines = ["Nothing in the store's content or kept files matches."]
+    else:
+        rows = [(t.session, t.events, t.files, t.example) for t in erasure.sessions]
+        lines = output.format_table(
+            ("session", "events", "files", "for example"), rows, "events,files"
+        )
+        what = f"{output.plural(len(texts), 'text')} from {output.plural(len(rows), 'session')}"
+        lines += ["", f"Erased {what}." if yes else f"This would erase {what}."]
+        if pattern is not None or ids:
+            lines += [
+                f"  {output.one_line(search.preview_secret(found))}" for found in sorted(texts)
+            ]
+    _finish(lines, erasure.unreachable, pending=bool(erasure.sessions) and not yes)
+
+
+@command
+@click.argument("session")
+@click.option(
+    "--with-forks/--keep-forks",
+    default=None,
+    help="Delete its forks too, or keep the part that they share with it.",
+)
+@yes_option
+def delete(session: str, with_forks: bool | None, yes: bool, as_json: bool) -> None:
+    """Erase all of a session's content and kept files. This cannot be undone.
+
+    A tombstone keeps the session out of listings, exports and later imports.
+
+    \b
+    Example:
+      evs delete 7c1e --yes
+    """
+    from evs.agents.lookup import find_session_ref
+    from evs.runtime.maintenance.erasure import delete as delete_session
+
+    log = open_existing_log()
+    stream, frame = log.find(session), None
+    if stream is None:
+        stream, frame = find_session_ref(log, session, output.warn)
+    if frame:
+        raise click.ClickException(
+            output.one_line(
+                f"{session} is only a frame of session {stream.session}. "
+                "Name that to delete the whole, or use `evs erase` for a text."
+            )
+        )
+    name = stream.session
+    deletion = delete_session(log, name, confirmed=yes, with_forks=with_forks)
+    if as_json:
+        output.show_json(deletion)
+        return
+    texts, files = output.plural(deletion.contents, "text"), output.plural(deletion.files, "file")
+    verb = "Deleted" if yes else "This would delete"
+    lines = [f"{verb} {', '.join(deletion.sessions)}: {texts} and {files}."]
+    if deletion.forks and not with_forks:
+        choice = " Choose --with-forks or --keep-forks." if with_forks is None else ""
+        lines.append(f"Forks that need it: {', '.join(deletion.forks)}.{choice}")
+    if deletion.shared:
+        lines.append(f"Kept for other sessions: {output.plural(deletion.shared, 'text')}.")
+    _finish(list(map(output.one_line, lines)), deletion.unreachable, pending=not yes)
+
+
+def _read_secret() -> str:
+    if sys.stdin.isatty():
+        return str(click.prompt("Text to erase", hide_input=True, err=True))
+    return decode_text(sys.stdin.buffer.read(), "The text to erase").strip()
+
+
+def _finish(lines: list[str], unreachable: list[str], *, pending: bool) -> None:
+    copies = [f"  {output.one_line(copy)}" for copy in unreachable]
+    output.show([*lines, "", output.bold("Out of reach:"), *copies])
+    if pending:
+        output.remark("Nothing was changed. Add --yes to go ahead.")

@@ -10,7 +10,7 @@ from evs.cli import output
 from evs.cli.output import abbreviate, bold, dim, one_line, plural
 from evs.projections.status import SessionStatus
 from evs.runtime.policies import CompactionReport
-from evs.runtime.policies.compaction.preview import PlanPreview, PlanRow
+from evs.runtime.policies.compaction.plan import PlanPreview, PlanRow
 
 NOTHING_TO_COMPACT = "Nothing to compact: the context would be no smaller."
 

@@ -1,8 +1,8 @@
 """What model vendors define: wire formats, streams, valid requests, prices and windows.
 
-`anthropic`, `chat` and `responses` convert one format each, on top of `formats` and `tools`.
+`anthropic`, `chat` and `responses` convert one format each, on top of `formats`.
 `parser`, `requests` and `streams` read messages, request bodies and responses in any of them.
-`adapter`, `repair` and `cache_control` make a request valid, and `lint` checks one. `verbatim`
+`adapter` and `repair` make a request valid, and `lint` checks one. `verbatim`
 reproduces a request that another program built. `models`, `price_list` and `prompt_cache` hold
 windows, prices and cache lifetimes.
 """

@@ -1,10 +1,11 @@
-"""One message at a time, made fit for a provider: only what it takes, and nothing blank."""
+"""Messages and tool definitions made fit for a provider: only what it takes, and nothing blank."""
 
 import re
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from evs.eventstore.bodies import ToolSpec
 from evs.eventstore.messages import (
     Block,
     Document,
@@ -18,7 +19,20 @@ from evs.eventstore.messages import (
     ToolResult,
     block_text,
 )
-from evs.providers.formats import FIELD, JOINED, Format, Repair, RepairKind, get_mark, omit_keys
+from evs.providers.formats import (
+    FIELD,
+    JOINED,
+    Format,
+    Json,
+    Repair,
+    RepairKind,
+    check_format,
+    get_mark,
+    omit_keys,
+    to_plain_json,
+)
+from evs.providers.parser import parse_tools
+from evs.providers.repair import sanitise_tool_name
 
 SYSTEM_TAG = "system-update"
 NO_OUTPUT = "(no output)"
@@ -26,6 +40,8 @@ NO_OUTPUT = "(no output)"
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _TAG_START = re.compile(rf"<(?=\s{{0,20}}/?\s{{0,20}}{SYSTEM_TAG})", re.IGNORECASE)
 SURROGATE = re.compile("[\ud800-\udfff]")
+
+_FREE_TEXT: Json = {"type": "object", "properties": {"input": {"type": "string"}}}
 
 
 class MessageAdapter:
@@ -143,3 +159,52 @@ def _drop_id(block: Block) -> Block:
     if isinstance(block, Opaque | Thinking) or not block.extra or FIELD in block.extra:
         return block
     return replace(block, extra=omit_keys(block.extra, "id") or None)
+
+
+def render_tools(
+    tools: Iterable[ToolSpec], fmt: str, repairs: list[Repair] | None = None
+) -> list[Json]:
+    """Definitions for a request. Another provider's built-in tools are left out."""
+    fmt = check_format(fmt)
+    repairs = [] if repairs is None else repairs
+    written: dict[str, Json] = {}
+    for tool in _flatten(tools, fmt):
+        name = sanitise_tool_name(tool.name)
+        # Several built-in tools of one type, such as MCP servers, can stand side by side.
+        key = f"{name} {len(written)}" if _get_type(tool) == tool.name else name
+        if key in written:
+            repairs.append(Repair("tool_dropped", None, f"a second tool named {name} was left out"))
+        elif tool.provider == fmt and tool.raw is not None and name == tool.name:
+            written[key] = to_plain_json(tool.raw)
+        elif _get_type(tool) in (None, "function", "custom"):
+            written[key] = _translate(tool, name, fmt)
+            if name != tool.name:
+                repairs.append(
+                    Repair("name_changed", None, f"tool {tool.name!r} is sent as {name}")
+                )
+        else:
+            repairs.append(Repair("tool_dropped", None, f"{name} is another provider's own tool"))
+    return list(written.values())
+
+
+def _get_type(tool: ToolSpec) -> object:
+    return tool.raw.get("type") if tool.raw else None
+
+
+def _flatten(tools: Iterable[ToolSpec], fmt: str) -> Iterator[ToolSpec]:
+    for tool in tools:
+        if _get_type(tool) == "namespace" and tool.provider != fmt and tool.raw:
+            yield from parse_tools(tool.raw.get("tools") or [], "responses")
+        else:
+            yield tool
+
+
+def _translate(tool: ToolSpec, name: str, fmt: str) -> Json:
+    given = tool.schema or (_FREE_TEXT if _get_type(tool) == "custom" else {"properties": {}})
+    schema = to_plain_json(given) | {"type": "object"}
+    about = {"name": name} | ({"description": tool.description} if tool.description else {})
+    if fmt == "anthropic":
+        return about | {"input_schema": schema}
+    if fmt == "openai":
+        return {"type": "function", "function": about | {"parameters": schema}}
+    return {"type": "function"} | about | {"parameters": schema, "strict": False}

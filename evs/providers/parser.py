@@ -25,17 +25,6 @@ from evs.providers.formats import (
     to_plain_json,
 )
 
-__all__ = [
-    "MalformedMessage",
-    "ProviderUsage",
-    "Response",
-    "detect_format",
-    "parse_messages",
-    "parse_response",
-    "parse_tools",
-    "parse_usage",
-]
-
 _PLAIN_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _ROLES: dict[str, Role] = _PLAIN_ROLES | {"developer": "system", "tool": "tool", "function": "user"}
 _READERS = {

@@ -8,7 +8,7 @@ from evs.errors import MalformedMessage
 from evs.eventstore import codec
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.messages import Message
-from evs.providers.cache_control import remove_breakpoints
+from evs.providers.anthropic import remove_breakpoints
 from evs.providers.formats import Format, Json, require_objects
 from evs.providers.parser import detect_format, parse_messages, parse_tools
 from evs.providers.verbatim import MESSAGES_FIELD, SYSTEM_FIELD

@@ -228,8 +228,7 @@ class Session:
             MalformedMessage: It is in no provider's form.
             ResultOwed: A tool call still waits for an open frame's summary.
         """
-        origin = origin and check_choice("origin", origin, Origin)
-        return request.add_messages(self._handle, (message,), origin, expected_version, key)
+        return self.extend([message], origin=origin, expected_version=expected_version, key=key)
 
     def extend(
         self,

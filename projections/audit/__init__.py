@@ -1,7 +1,7 @@
 """What each reduction of a context took away, and what that cost. It needs no model or network.
 
 `auditor` follows each fact through the reductions and fills the structs of `report`. `facts`
-extracts what to follow, `verdicts` and `claims` judge it, and `sizes` and `rework` measure the
+extracts what to follow, `verdicts` and `claims` judge it, and `rework` measures the
 cost. `context_index`, `passages`, `matcher` and `contradictions` find a statement in what remained;
 `sentences`, `grammar`, `terms` and `cues` parse text for them. `gate` and `note` use the result.
 """

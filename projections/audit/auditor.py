@@ -5,6 +5,7 @@ summary leaves in its turn, the fact is judged again. So a rewind, which drops t
 drops its verdicts, and no reduction looks further back than its own context.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -12,16 +13,30 @@ from msgspec import structs
 
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Outcome
-from evs.projections.audit import sizes
+from evs.eventstore.events import ROOT, ContextCompacted
 from evs.projections.audit.claims import ClaimChecker
 from evs.projections.audit.context_index import ContextIndex, IndexedText, SessionIndex
 from evs.projections.audit.facts import SessionFacts, SourceFact, extract_errors
-from evs.projections.audit.report import STATEMENTS, WORKING_STATE, Audit, Fact, ReductionReport
+from evs.projections.audit.report import (
+    STATEMENTS,
+    WORKING_STATE,
+    Audit,
+    Fact,
+    ReductionReport,
+    Replaced,
+)
 from evs.projections.audit.rework import find_narrowing_push, measure_rework, sum_rework
 from evs.projections.audit.verdicts import Judgement, judge, judge_again
+from evs.projections.calibration import count_unaccounted
 from evs.projections.history import History
-from evs.projections.reductions import find_epoch_after, measure_reductions, number_reductions
-from evs.projections.state import Frame, Reduction
+from evs.projections.reductions import (
+    ReductionSize,
+    find_epoch_after,
+    find_next_call,
+    measure_reductions,
+    number_reductions,
+)
+from evs.projections.state import Frame, Reduction, State
 from evs.projections.view import EMPTY, Entry, View
 
 # Bounds that keep an audit linear in its log. Past them a statement is still in `Audit.missing`.
@@ -91,9 +106,7 @@ class Auditor:
         if summary and kind in ("compaction", "pop") and self._speaks_to_user(reduction):
             facts += self._claims.unsupported(summary, summary_seq, record.seq - 1)
         size = self._sizes[record.seq]
-        return sizes.build_reduction_report(
-            self._state, reduction, number, size, left, summary, facts
-        )
+        return _build_reduction_report(self._state, reduction, number, size, left, summary, facts)
 
     def _diff_entries(self, reduction: Reduction) -> tuple[list[Entry], list[Entry]]:
         if reduction.kind == "push":  # the whole of the parent's context, which need not be walked
@@ -293,3 +306,52 @@ def _deduplicate(facts: list[_TrackedFact]) -> list[_TrackedFact]:
 def _rank_fact(fact: Fact) -> tuple[float, ...]:
     rank = _RANK[fact.kind] if fact.standing or fact.kind != "request" else len(_RANK)
     return rank, fact.change is None, -fact.weight, -fact.seq
+
+
+def _build_reduction_report(
+    state: State,
+    reduction: Reduction,
+    number: int,
+    size: ReductionSize,
+    left: list[Entry],
+    summary: str | None,
+    facts: list[Fact],
+) -> ReductionReport:
+    record, call = reduction.record, find_next_call(state, reduction)
+    prompt = call.reported_tokens if call and call.frame is reduction.frame else None
+    unaccounted = None
+    if call and prompt:
+        unaccounted = count_unaccounted(prompt, call.estimated_tokens, call.event.exact)
+    return ReductionReport(
+        seq=record.seq,
+        kind=reduction.kind,
+        number=number,
+        trigger=reduction.trigger,
+        time=record.time,
+        frame=record.frame,
+        main_thread=state.frames[record.frame].thread == ROOT,
+        call=call.number if call else None,
+        tokens_before=size.before,
+        tokens_after=size.after,
+        before_reported=size.reported,
+        after_reported=size.reported,
+        next_prompt_tokens=prompt,
+        unaccounted_tokens=unaccounted,
+        summary=summary,
+        opaque=isinstance(record.event, ContextCompacted) and record.event.opaque,
+        replaced=_replaced(reduction, left),
+        facts=facts,
+    )
+
+
+def _replaced(reduction: Reduction, left: list[Entry]) -> Replaced:
+    if reduction.kind == "push":
+        return Replaced(reduction.before.length, reduction.before.tokens)
+    categories: Counter[str] = Counter()
+    for entry in left:
+        categories[entry.category] += entry.tokens
+    seqs = [entry.seq for entry in left]
+    sizes = dict(categories.most_common())
+    return Replaced(
+        len(left), categories.total(), sizes, min(seqs, default=None), max(seqs, default=None)
+    )

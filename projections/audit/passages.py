@@ -39,10 +39,6 @@ class Passage:
         """The stems and senses of `nearby`."""
         return set().union(*(near.keys for near in self.nearby))
 
-    @property
-    def is_prose(self) -> bool:
-        return sum(map(self.said.text.count, "{}();=/`_")) * 12 < len(self.said.text)
-
     @cached_property
     def under_rules(self) -> bool:
         return any(cue.search(self.heading) for cue in (cues.RULE_HEADING, cues.SETTLED_HEADING))

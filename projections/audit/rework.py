@@ -95,14 +95,10 @@ def _get_line_range(step: ToolStep) -> tuple[int, int]:
 
 
 def _overlaps(one: ToolStep, other: ToolStep) -> bool:
-    return (
-        _get_line_range(one)[0] < _get_line_range(other)[1]
-        and _get_line_range(other)[0] < _get_line_range(one)[1]
-    )
+    (start, end), (other_start, other_end) = _get_line_range(one), _get_line_range(other)
+    return start < other_end and other_start < end
 
 
 def _covers(outer: ToolStep, inner: ToolStep) -> bool:
-    return (
-        _get_line_range(outer)[0] <= _get_line_range(inner)[0]
-        and _get_line_range(inner)[1] <= _get_line_range(outer)[1]
-    )
+    (start, end), (inner_start, inner_end) = _get_line_range(outer), _get_line_range(inner)
+    return start <= inner_start and inner_end <= end

@@ -1,7 +1,7 @@
 """Small policies that keep a context within its budget. What each decides is an event.
 
-`policies` has the settings, `config` reads them from TOML, and `runner` applies them to a session.
-The layers are `truncate`, `mask` and `compaction`; each sees a `situation`, sized by the `meter`.
+`policies` has the settings and reads them from TOML, and `runner` applies them to a session.
+The layers are `truncate`, `mask` and `compaction`; each sees a `situation`.
 `conversation` asks a model, and `hooks` runs the user's code, both within a `deadline`.
 """
 

@@ -9,13 +9,13 @@ from msgspec import structs
 from evs.errors import Unanswered
 from evs.eventstore.bodies import CallInfo
 from evs.eventstore.events import ModelCalled
-from evs.eventstore.messages import Message, Text, Thinking
+from evs.eventstore.messages import Message, Text
 from evs.eventstore.records import Draft
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.context import Context, ContextItem, context_at
 from evs.providers.parser import parse_response
 from evs.runtime.markup import quote_tag
-from evs.runtime.policies.cuts import clip
+from evs.runtime.policies.cuts import clip, get_visible_text
 from evs.runtime.policies.deadline import Deadline, describe_error, get_name, start_call
 from evs.runtime.writer import Batch, Writer
 
@@ -216,8 +216,7 @@ def _split_transcript(items: Sequence[ContextItem], part_tokens: int) -> list[st
 def _render_item(item: ContextItem, tokens: int) -> str:
     if item.message is None:
         return ""
-    blocks = tuple(block for block in item.message.blocks if type(block) is not Thinking)
-    text = Message(item.role, blocks).text
+    text = get_visible_text(item.message)
     if item.kind in ("tool_result", "tool_call"):
         tokens = min(tokens, _OUTPUT_MAX_TOKENS)
     speaker = {"person": "user", "model": "assistant"}.get(item.origin, item.origin)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from evs.eventstore.messages import Message
+from evs.eventstore.messages import Message, Thinking
 
 TokenCounter = Callable[[str], int]
 
@@ -63,3 +63,8 @@ def take_lines(texts: Iterable[str], tokens: int, count: TokenCounter) -> list[s
             break
         taken.append(text)
     return taken
+
+
+def get_visible_text(message: Message) -> str:
+    """Leave out reasoning, which must not reach a model other than the one that wrote it."""
+    return Message(message.role, tuple(b for b in message.blocks if type(b) is not Thinking)).text

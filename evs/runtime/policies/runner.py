@@ -14,8 +14,13 @@ from evs.eventstore.tokens import estimate_tokens
 from evs.projections.context import load_items
 from evs.projections.history import History
 from evs.runtime.policies.compaction.engine import MANUAL, Compaction, CompactionReport
-from evs.runtime.policies.compaction.plan import Compact, Window, plan_compaction
-from evs.runtime.policies.compaction.preview import PlanPreview, preview_plan
+from evs.runtime.policies.compaction.plan import (
+    Compact,
+    PlanPreview,
+    Window,
+    plan_compaction,
+    preview_plan,
+)
 from evs.runtime.policies.compaction.rolling import is_summary_due, update_summary
 from evs.runtime.policies.compaction.state import (
     SummaryState,
@@ -26,9 +31,8 @@ from evs.runtime.policies.compaction.summary import Summary, ask_for_summary, re
 from evs.runtime.policies.conversation import Conversation, Render
 from evs.runtime.policies.deadline import Deadline
 from evs.runtime.policies.hooks import run_hooks
-from evs.runtime.policies.meter import Counts, Meter
 from evs.runtime.policies.policies import DEFAULT_LAYERS, Layer, Policies
-from evs.runtime.policies.situation import UNLIMITED, Budget, Situation, ViewPrefix
+from evs.runtime.policies.situation import UNLIMITED, Budget, Counts, Meter, Situation, ViewPrefix
 from evs.runtime.system.updates import draft_updates, read_sources
 from evs.runtime.writer import Batch, Writer
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from evs.errors import IllegalStep, NotFound
 from evs.eventstore.events import MessageAdded
-from evs.eventstore.messages import Message, Thinking
 from evs.projections.history import History
 from evs.projections.search import SearchHit, SearchQuery, search
 from evs.projections.state import Frame
 from evs.runtime.arguments import check_int, check_text
 from evs.runtime.markup import nest_tags, quote_tag
+from evs.runtime.policies.cuts import get_visible_text
 
 PAGE_CHARS = 8_000
 PAGE_HITS = 20
@@ -30,7 +30,7 @@ def recall(
         event = history.record(check_int("seq", seq)).event
         if not isinstance(event, MessageAdded):
             raise NotFound(f"Event {seq} is no message, but {event.TYPE}.")
-        text, what = _visible_text(history.originals([seq])[0]), f"seq={seq}"
+        text, what = get_visible_text(history.originals([seq])[0]), f"seq={seq}"
     pages = count_pages(len(text), PAGE_CHARS, page)
     shown = quote_tag("recalled", text[(page - 1) * PAGE_CHARS :][:PAGE_CHARS], page=page, of=pages)
     return shown + (f"\nNext: recall({what}, page={page + 1})" if page < pages else "")
@@ -104,9 +104,4 @@ def _render_log(history: History, frame: Frame) -> Iterator[str]:
         if record.event.kind not in ("outline", "pin", "thinking")
     ]
     for (seq, added), message in zip(own, history.originals([s for s, _ in own]), strict=True):
-        yield f"\n[seq {seq}, {added.origin}]\n{_visible_text(message)}"
-
-
-def _visible_text(message: Message) -> str:
-    """Leave out reasoning, which must not reach a model other than the one that wrote it."""
-    return Message(message.role, tuple(b for b in message.blocks if type(b) is not Thinking)).text
+        yield f"\n[seq {seq}, {added.origin}]\n{get_visible_text(message)}"

@@ -16,8 +16,7 @@ from evs.eventstore import codec
 from evs.eventstore.limits import MIB
 from evs.runtime.workspace import changes
 from evs.runtime.workspace.changes import Difference, FileChange, FileTree
-from evs.runtime.workspace.first_index import borrow_index
-from evs.runtime.workspace.git import Git, create_repository
+from evs.runtime.workspace.git import Git, borrow_index, create_repository
 from evs.runtime.workspace.scan import Scan, TreeManifest, scan_files
 from evs.runtime.workspace.snapshots import Snapshot, SnapshotStore
 

@@ -2,9 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
+from msgspec import Struct
+
+from evs._text import shorten
 from evs.eventstore.bodies import Epoch
+from evs.projections.context import load_items
+from evs.projections.history import History
 from evs.projections.view import Entry, View
+from evs.runtime.policies.compaction.state import build_summary_state
 from evs.runtime.policies.cuts import MARKED_MIN_TOKENS
 from evs.runtime.policies.situation import ROOM_MIN_TOKENS, UNLIMITED, Situation, check_range
 from evs.runtime.system.updates import build_next_epoch, is_update
@@ -13,6 +20,9 @@ _SUMMARY_MIN_TOKENS = 100
 # However large the latest step is, a compaction leaves this much of its own threshold free.
 _HEADROOM = 0.1
 _HEAD_SHARE = 0.2
+
+Fate = Literal["pinned", "head", "summarised", "tail", "dropped"]
+_TEXT_MAX_CHARS = 200
 
 
 @dataclass(frozen=True)
@@ -211,3 +221,57 @@ def _child_waits(situation: Situation, step: list[Entry]) -> bool:
     """Whether an open frame's summary will answer one of these calls, which must then stay."""
     calls = {call for entry in step for call in entry.added.calls}
     return any(c.status == "active" and c.call in calls for c in situation.frame.children)
+
+
+class PlanRow(Struct, frozen=True):
+    seq: int
+    fate: Fate
+    kind: str
+    origin: str
+    tokens: int
+    cut_to: int | None
+    text: str
+    """Its beginning."""
+
+
+class PlanPreview(Struct, frozen=True):
+    session: str
+    frame: str
+    changes: bool
+    tokens_before: int
+    tokens_after: int
+    """At most. All sizes are estimates."""
+    summary_tokens: int
+    restore_tokens: int
+    rules: list[str]
+    """The user's rules in what is summarised, which the summary quotes as far as it has room."""
+    messages: list[PlanRow]
+
+
+def preview_plan(history: History, frame: str, plan: CompactionPlan) -> PlanPreview:
+    parts: dict[Fate, list[int]] = {
+        "pinned": [entry.seq for entry in plan.pins],
+        "head": [entry.seq for entry in plan.head],
+        "summarised": [entry.seq for entry in plan.leaving],
+        "tail": [entry.seq for entry in plan.tail],
+    }
+    fates = {seq: fate for fate, seqs in parts.items() for seq in seqs}
+    rows = [
+        PlanRow(
+            item.seq, fates.get(item.seq, "dropped"), item.kind, item.origin, item.tokens,
+            plan.cuts.get(item.seq), shorten(item.text, _TEXT_MAX_CHARS),
+        )
+        for item in load_items(history, plan.view.entries())
+    ]  # fmt: skip
+    changes = not plan.changes_nothing
+    return PlanPreview(
+        history.session,
+        frame,
+        changes,
+        plan.tokens_before,
+        plan.tokens_after if changes else plan.tokens_before,
+        plan.summary_tokens,
+        plan.restore_tokens,
+        list(build_summary_state(history, plan.summarised).rules),
+        rows,
+    )
