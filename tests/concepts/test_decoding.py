@@ -5,7 +5,7 @@ import pytest
 import evs
 from evs.errors import EvsError
 from evs.providers.models import load_model_catalog
-from evs.runtime.system.builtin import instruction_file
+from evs.runtime.system.sources import instruction_file
 
 TEXT = "Nettoie les données."
 

@@ -23,8 +23,7 @@ from evs.runtime.policies.hooks import Hook
 from evs.runtime.policies.mask import Mask
 from evs.runtime.policies.situation import UNLIMITED, Situation, Tokenizer, check_range
 from evs.runtime.policies.truncate import Truncate
-from evs.runtime.system import builtin
-from evs.runtime.system.sources import Source
+from evs.runtime.system.sources import Source, current_date, git_state, instruction_file
 
 DEFAULT_LAYERS = (Truncate(), Mask(), Compact())
 
@@ -135,11 +134,9 @@ class _PolicyFile(Struct, forbid_unknown_fields=True):
 
 def _read_settings(file: _PolicyFile, folder: Path) -> dict[str, Any]:
     system, hooks = file.system, file.hooks
-    sources: list[Any] = [
-        builtin.instruction_file(folder / Path(n).expanduser()) for n in system.files
-    ]
-    sources += [builtin.current_date()] if system.date else []
-    sources += [builtin.git_state(folder)] if system.git else []
+    sources: list[Any] = [instruction_file(folder / Path(n).expanduser()) for n in system.files]
+    sources += [current_date()] if system.date else []
+    sources += [git_state(folder)] if system.git else []
     settings = {
         "budget": file.budget,
         "layers": _build_layers(file),

@@ -319,6 +319,8 @@ def test_a_session_shows_undoes_and_forks_its_frames_edits(repository, run):
     write("src/b.py", "mended by hand")
     changed = [child["changed_files"] for child in run.json("tree", "work")["children"]]
     assert changed == [["good.txt"], ["a.txt", "src/b.py"]]
+    with evs.open() as store:
+        assert [node.changed_files for node in store.session("work").tree().children] == changed
     assert (
         run.json("replay", "work", "--at", middle)["snapshot"] == evs.Workspace().snapshots()[1].id
     )
