@@ -8,11 +8,12 @@ import os
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, insert, select, update
 
-from evs.errors import DamagedStore
+from evs.errors import DamagedStore, EvsError, NotFound
 from evs.eventstore import content
 from evs.eventstore.db.database import Row, Statement
 from evs.eventstore.db.schema import sources, stamps
@@ -160,3 +161,25 @@ def put_fingerprint(log: Log, origin: str, fingerprint: Fingerprint) -> None:
     with log.locked(fingerprint.session):
         log.database.run(_REMOVE_FINGERPRINT, os.fsencode(origin))
         log.database.run(_ADD_FINGERPRINT, os.fsencode(origin), *fingerprint)
+
+
+def write_sources(log: Log, session: str, folder: Path, *, overwrite: bool = False) -> list[Path]:
+    """Write every kept file below `folder`, or none if one would replace something else."""
+    kept = load_files(log, session)
+    if not kept.files:
+        raise NotFound(f"Session {session} was not imported from files. Use `evs dump`.")
+    files = {_below(folder, name): data for name, data in kept.files.items()}
+    for path, data in files.items():
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise EvsError(f"{path} leads out of {folder} through a link. Choose another folder.")
+        if not overwrite and path.exists() and path.read_bytes() != data:
+            raise EvsError(f"{path} exists and differs. Choose another folder, or pass --force.")
+    for path, data in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+        path.write_bytes(data)
+    return list(files)
+
+
+def _below(folder: Path, name: str) -> Path:
+    return folder.joinpath(*(part for part in name.split("/") if part not in ("", ".", "..")))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from evs.agents.gate import audit_session as audit_session
     from evs.agents.importer.batch import import_logs as import_logs
     from evs.agents.importer.session import Imported as Imported
-    from evs.agents.recording.client import record as record
+    from evs.agents.recording import record as record
     from evs.eventstore.messages import Message as Message
     from evs.eventstore.messages import ToolCall as ToolCall
     from evs.parquet.queries import connect as connect
@@ -73,7 +73,7 @@ if not TYPE_CHECKING:
         "agents.gate": "assert_remembers audit_session",
         "agents.importer.batch": "import_logs",
         "agents.importer.session": "Imported",
-        "agents.recording.client": "record",
+        "agents.recording": "record",
         "eventstore.messages": "Message ToolCall",
         "parquet.queries": "connect",
         "parquet.writer": "Exported export",

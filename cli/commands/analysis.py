@@ -211,7 +211,7 @@ def lint(file: BinaryIO, fmt: Any, as_json: bool) -> None:
       evs lint request.json
       evs replay --call 41 --format openai | evs lint
     """
-    from evs.agents.readers.lint import lint_file
+    from evs.agents.readers.requests import lint_file
 
     if file.isatty():
         raise click.UsageError("Name a file, or pipe a request in.")

@@ -146,7 +146,7 @@ def source(session: str, folder: Path, force: bool, as_json: bool) -> None:
     Example, after the agent has deleted its log:
       evs source 6113e919 restored/
     """
-    from evs.agents.importer.source_files import write_sources
+    from evs.eventstore.imports import write_sources
 
     written = write_sources(open_log(), find_stream(session).session, folder, overwrite=force)
     output.show_result(

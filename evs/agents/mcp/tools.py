@@ -7,7 +7,7 @@ from pathlib import Path
 from evs._project import find_project_root, is_in_project, list_project_folders
 from evs.agents.importer.batch import import_default_locations, import_paths
 from evs.agents.lookup import find_stored_session
-from evs.agents.readers.claude_code.reader import session_logs
+from evs.agents.readers.claude_code.reader import ClaudeCode
 from evs.errors import IllegalStep, NotFound
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
@@ -172,7 +172,7 @@ class McpTools:
 
     def _running(self, name: str) -> Sessions:
         """A session of Claude Code's, brought up to date without reading the project's others."""
-        logs = session_logs(Path.home(), os.environ, self.folder)
+        logs = ClaudeCode().locate(Path.home(), os.environ, self.folder)
         if not import_paths(self.log, [path for path in logs if path.stem == name]):
             return []
         stream = self.log.find(name)

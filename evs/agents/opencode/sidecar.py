@@ -12,8 +12,9 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from evs.agents.opencode import children, compaction, edits, intake, tools
-from evs.agents.opencode.chat import OpenCodeChat, PendingRequest, id_of
+from evs.agents.opencode import compaction, intake, tools
+from evs.agents.opencode.chat import OpenCodeChat, PendingRequest, adopt, id_of, reopen
+from evs.agents.opencode.intake import follow_changes, follow_undo
 from evs.agents.opencode.outgoing import outgoing
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.opencode.messages import time_of
@@ -30,6 +31,7 @@ from evs.runtime.handle import Handle
 from evs.runtime.policies import Policies
 from evs.runtime.pool import SessionPool
 from evs.runtime.tools.dispatch import run_read_tool
+from evs.runtime.tools.registry import FramePush
 
 LOCK_WAIT_S = 3.0
 CHATS_KEPT = 64
@@ -63,17 +65,17 @@ class Sidecar:
     def record(self, chat: OpenCodeChat, messages: list[JsonRecord], whole: bool) -> None:
         """Catch up outside a request. `whole` says that these are all of the messages."""
         if whole:
-            edits.follow_undo(chat, messages)
+            follow_undo(chat, messages)
         intake.record_messages(chat, intake.drop_unfinished(messages))
         chat.compared.clear()
 
     def request(self, chat: OpenCodeChat, messages: list[JsonRecord]) -> JsonRecord:
         """What to send in place of OpenCode's messages."""
-        children.reopen(chat)
-        edits.follow_undo(chat, messages)
+        reopen(chat)
+        follow_undo(chat, messages)
         intake.record_messages(chat, messages)
         chat.handle.step(Steps.show_pins)
-        edits.follow_changes(chat, messages)
+        follow_changes(chat, messages)
         chat.sent = PendingRequest(chat.history.state.head, set(map(id_of, messages)))
         return {"messages": outgoing(chat, chat.frame.view.entries(), messages)}
 
@@ -86,7 +88,7 @@ class Sidecar:
             chat.sent.saw, chat.sent.window = chat.history.state.head, window or None
 
     def compacting(self, chat: OpenCodeChat) -> JsonRecord:
-        children.reopen(chat)
+        reopen(chat)
         return {"context": compaction.extend_summary_prompt(chat)}
 
     def summarise(self, chat: OpenCodeChat, messages: list[JsonRecord]) -> JsonRecord:
@@ -95,7 +97,10 @@ class Sidecar:
         return {"messages": outgoing(chat, compaction.select_for_summary(chat, messages), messages)}
 
     def push(self, chat: OpenCodeChat, child: str, call: str, args: JsonRecord) -> None:
-        children.push(chat, child, call, args)
+        """Push a `frame_run` call's frame. Its session exists already, so nothing is refused."""
+        tool = FramePush.salvage(args, title="Subtask")
+        goal, scope = tool.goal, tool.scope
+        chat.handle.step(lambda s: s.push(goal, scope, call, True, child, call_logged=False))
 
     def read(self, chat: OpenCodeChat, tool: str, args: JsonRecord) -> JsonRecord:
         return {"text": run_read_tool(chat.handle, ToolCall("", tool, args)).text}
@@ -108,7 +113,7 @@ class Sidecar:
         elif chat is None:
             parent = self._chat(sessions[:-1])
             if session["id"] not in parent.history.state.frames:
-                children.adopt(parent, session)
+                adopt(parent, session)
             chat = OpenCodeChat(parent.handle.at(session["id"]))
         chat.history.refresh()
         self._chats[session["id"]] = chat

@@ -2,34 +2,33 @@
 
 from collections.abc import Iterator
 from functools import cache
-from importlib import import_module
+from itertools import chain
 
 from evs.agents.readers.base import Reader, Sample
+from evs.agents.readers.claude_code.reader import ClaudeCode
+from evs.agents.readers.portable import Portable
 from evs.agents.readers.transcript import SHAPE_ERRORS
 from evs.errors import EvsError, UnknownLogFormat
 
 ENTRY_POINT_GROUP = "evs.readers"
 
-_AGENTS = {
-    "evs": "portable:Portable",
-    "claude-code": "claude_code.reader:ClaudeCode",
-    "pi": "pi:Pi",
-    "codex": "codex.reader:Codex",
-    "opencode": "opencode.reader:OpenCode",
-    "gemini": "gemini.reader:Gemini",
-    "openhands": "openhands.reader:OpenHands",
-    "atif": "atif:Atif",
-    "stack": "stack:Stack",
-}
-# These accept much, so they are asked last.
-_GENERAL = {"requests": "requests:Requests", "messages": "messages:MessageList"}
+
+def _agent_readers() -> Iterator[Reader]:
+    yield from (Portable(), ClaudeCode())
+    # Claude Code's hooks run while the agent waits, and never get this far.
+    from evs.agents.readers import atif, pi, stack
+    from evs.agents.readers.codex.reader import Codex
+    from evs.agents.readers.gemini.reader import Gemini
+    from evs.agents.readers.opencode.reader import OpenCode
+    from evs.agents.readers.openhands.reader import OpenHands
+
+    yield from (pi.Pi(), Codex(), OpenCode(), Gemini(), OpenHands(), atif.Atif(), stack.Stack())
 
 
-@cache
-def _load_built_in(name: str) -> Reader:
-    module, attribute = (_AGENTS | _GENERAL)[name].split(":")
-    reader: Reader = getattr(import_module(f"evs.agents.readers.{module}"), attribute)()
-    return reader
+def _general_readers() -> Iterator[Reader]:
+    from evs.agents.readers import messages, requests
+
+    yield from (requests.Requests(), messages.MessageList())
 
 
 @cache
@@ -48,16 +47,15 @@ def _load_plugins() -> list[Reader]:
 
 
 def readers() -> Iterator[Reader]:
-    """Every reader, in the order in which they are asked. Each loads only when it is reached."""
-    yield from map(_load_built_in, _AGENTS)
+    """Every reader, in the order in which they are asked. The general ones accept much."""
+    yield from _agent_readers()
     yield from _load_plugins()
-    yield from map(_load_built_in, _GENERAL)
+    yield from _general_readers()
 
 
 def find_reader(name: str) -> Reader | None:
-    if name in _AGENTS or name in _GENERAL:
-        return _load_built_in(name)
-    return next((reader for reader in _load_plugins() if reader.name == name), None)
+    found = next((r for r in chain(_agent_readers(), _general_readers()) if r.name == name), None)
+    return found or next((reader for reader in _load_plugins() if reader.name == name), None)
 
 
 def detect(sample: Sample) -> Reader:

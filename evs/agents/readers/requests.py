@@ -6,15 +6,26 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from msgspec import Struct
+
+from evs.agents.readers import files
 from evs.agents.readers.base import Files, Reader, Sample
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.request_tracker import Exchange, RequestTracker
 from evs.agents.readers.transcript import Transcript, parse_time
+from evs.errors import UnreadableLog
 from evs.eventstore import codec
 from evs.eventstore.bodies import SessionInfo
+from evs.eventstore.source_text import to_utf8
 from evs.providers.formats import Format, Json
+from evs.providers.lint import LintProblem, lint
 from evs.providers.parser import Response, parse_response
-from evs.providers.requests import detect_path_format, is_request, parse_request
+from evs.providers.requests import (
+    detect_path_format,
+    detect_request_format,
+    is_request,
+    parse_request,
+)
 from evs.providers.streams import parse_wire_response
 
 _BODY_FIELDS = ("body", "request", "request_body", "payload")
@@ -146,3 +157,33 @@ def session_id(wrapper: JsonRecord | None, body: Json) -> str:
             break
     # A tool that sorts keys, such as `jq -S`, must not make it another session.
     return "chat-" + hashlib.sha256(json.dumps(opening, sort_keys=True).encode()).hexdigest()[:12]
+
+
+class LintResult(Struct, frozen=True):
+    line: int
+    format: Format
+    problems: list[LintProblem]
+
+
+def lint_file(data: bytes, fmt: Format | None = None) -> list[LintResult]:
+    """Check one body, a bare list of messages, or JSON Lines of requests."""
+    text = to_utf8(data)
+    if not text.strip():
+        raise UnreadableLog("it is empty. Give a request body as JSON.")
+    records: list[tuple[int, Json]] = []
+    if text.lstrip().startswith(b"{"):
+        records = list(files.records(text.rstrip() + b"\n", _refuse))
+    if not records:
+        records = [(1, {"input" if fmt == "responses" else "messages": files.parse_document(text)})]
+    results = []
+    for line, record in records:
+        body, path = find_request(record) or (record, "")
+        if not body.keys() & {"messages", "input", "previous_response_id"}:
+            raise UnreadableLog(f"line {line} is no request: it has no `messages` and no `input`.")
+        found = fmt or detect_path_format(path) or detect_request_format(body)
+        results.append(LintResult(line, found, lint(body, found)))
+    return results
+
+
+def _refuse(line: int, text: bytes, problem: str) -> None:
+    raise UnreadableLog(f"line {line} is {problem}.")

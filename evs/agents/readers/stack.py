@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files, Reader, Sample
@@ -22,11 +23,7 @@ from evs.eventstore.limits import FRAME_MAX_DEPTH
 from evs.eventstore.messages import Message
 
 _SIGNATURE = re.compile(rb'"(rootFrameIDs|successCriteriaCompacted)"\s*:')
-_ENDINGS: dict[str, ev.Ending] = {
-    "completed": "completed",
-    "failed": "failed",
-    "blocked": "blocked",
-}
+_ENDINGS: dict[str, ev.Ending] = {ending: ending for ending in get_args(ev.Ending)}
 _STATUSES = ("planned", "in_progress", "invalidated", *_ENDINGS)
 
 

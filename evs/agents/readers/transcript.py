@@ -4,7 +4,6 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from types import TracebackType
 from typing import Any
 
 from evs.agents.readers import files
@@ -152,12 +151,7 @@ class _RecordGuard:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if not isinstance(error, SHAPE_ERRORS):
             return False
         problem = f"a field is missing or has the wrong type ({type(error).__name__}: {error})"

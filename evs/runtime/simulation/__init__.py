@@ -2,8 +2,8 @@
 
 `compare.simulate` is the entry point. It turns each thread into a `script` of actions, adds or
 removes frames, and has `replay` run the script under each of the `variants`. `rereads` predicts
-what the agent would fetch again, `cache` what the provider would have cached, and `bill` adds each
-call to the `results`.
+what the agent would fetch again. `bill` predicts what the provider would have cached, and adds
+each call to the `results`.
 """
 
 from evs.eventstore.log import Log

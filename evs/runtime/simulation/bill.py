@@ -1,18 +1,203 @@
 """Send one thread's prompts through the cache, price them, and add them to a result."""
 
+import re
 from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import Self
 
-from evs.eventstore.events import ROOT, UsageReported
+from evs.eventstore.bodies import CallInfo
+from evs.eventstore.events import ROOT, SessionStarted, UsageReported
+from evs.eventstore.messages import Thinking
 from evs.projections.calibration import Calibration
-from evs.projections.state import epoch_tokens
+from evs.projections.history import History
+from evs.projections.state import Frame, epoch_tokens
+from evs.projections.view import View
 from evs.providers.models import ModelCatalog
-from evs.runtime.simulation.cache import CacheSettings, Prompt, PromptCache
+from evs.providers.prompt_cache import (
+    CACHE_LIFE_S,
+    LONG_CACHE_LIFE_S,
+    NO_WRITE_CHARGE,
+    CacheRules,
+    get_cache_rules,
+)
 from evs.runtime.simulation.results import Prediction, Result
-from evs.runtime.simulation.script import CallAction, ThreadScript
+from evs.runtime.simulation.script import CallAction, MessageAction, ThreadScript
 
+# Anthropic looks for an entry this far before a request's breakpoint.
+_LOOKBACK_MESSAGES = 20
+# OpenAI caches any prefix, in steps of this size.
+_BLOCK_TOKENS = 128
+# On a subscription, Claude Code asks for an hour on its main thread. This is the first release
+# that has been seen to. The log does not say how the user paid.
+_CLAUDE_CODE_LONG_CACHE = [2, 1, 25]
+
+_Opening = tuple[str | None, int]
+"""A model, and a checksum of the system text and tools."""
 UNKNOWN_WINDOW_TOKENS = 200_000
+
+
+@dataclass(frozen=True)
+class CacheSettings:
+    """How an agent uses the cache, from what is known of it and never from reported usage."""
+
+    life_s: int = CACHE_LIFE_S
+    stock_tokens: int = 0
+    """System text that every session of the agent sends, and that is therefore always cached."""
+    thinking: frozenset[CallAction] = frozenset()
+    """The calls that were made with thinking switched on."""
+
+    @classmethod
+    def infer(cls, history: History, thread: ThreadScript, life_s: int | None) -> Self:
+        """`life_s` is what the user says, if anything."""
+        first = thread.calls[0].call
+        stock = getattr(first.epoch.event, "system_tokens", 0) if first.epoch else 0
+        long = history.body(first.record, CallInfo).rendering.get("cache") == "1h" or (
+            history.agent == "claude-code"
+            and thread.id == ROOT
+            and _parse_agent_version(history) >= _CLAUDE_CODE_LONG_CACHE
+        )
+        usual = LONG_CACHE_LIFE_S if long else CACHE_LIFE_S
+        return cls(
+            life_s or usual, stock if history.agent == "codex" else 0, _find_thinking_calls(thread)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    frame: Frame
+    view: View
+    tokens: int
+    opening_tokens: int
+    """The system text and the tools, which come before the messages."""
+
+
+@dataclass(slots=True)
+class _CachedPrompt:
+    prompt: Prompt
+    used: int
+    earlier: "_CachedPrompt | None"
+    """The longest request before it that is a prefix of it."""
+
+
+class PromptCache:
+    """One thread's cache. It never looks at what a provider reported."""
+
+    def __init__(self, models: ModelCatalog, settings: CacheSettings) -> None:
+        self._models, self._settings = models, settings
+        self._latest: dict[tuple[Frame, _Opening, bool], _CachedPrompt] = {}
+        self._openings: dict[_Opening, int] = {}
+
+    def predict_usage(self, called: CallAction, prompt: Prompt, output: int) -> UsageReported:
+        """What a provider would report for this prompt, at the time and to the model of a call."""
+        model, time = called.call.event.model, called.sent
+        rules = get_cache_rules(model)
+        if prompt.tokens < rules.min_tokens:
+            return UsageReported(0, input=prompt.tokens, output=output)
+        key, thinking = (model, called.opening), called in self._settings.thinking
+        explicit = self._charges_for_writes(called)
+        warm = key in self._openings and self._is_alive(self._openings[key], time, rules)
+        opening = prompt.opening_tokens if warm else self._settings.stock_tokens
+        last = self._find_last(prompt.frame, key, thinking)
+        read, earlier = self._find_longest_hit(last, prompt, time, explicit, rules)
+        read = min(prompt.tokens, max(read, opening))
+        read = 0 if read < rules.min_tokens else read
+        self._latest[prompt.frame, key, thinking] = _CachedPrompt(
+            prompt, called.call.record.time, earlier
+        )
+        self._openings[key] = called.call.record.time
+        if not explicit:
+            read -= read % _BLOCK_TOKENS
+            return UsageReported(0, input=prompt.tokens - read, cache_read=read, output=output)
+        written = prompt.tokens - read
+        long = written if self._settings.life_s > CACHE_LIFE_S else 0
+        return UsageReported(0, 0, read, written, output, cache_write_1h=long)
+
+    def _find_longest_hit(
+        self,
+        last: _CachedPrompt | None,
+        prompt: Prompt,
+        time: int,
+        explicit: bool,
+        rules: CacheRules,
+    ) -> tuple[int, _CachedPrompt | None]:
+        """The tokens that can be read, and the latest request that the prompt begins with."""
+        if last is None or not self._is_alive(last.used, time, rules):
+            return 0, None
+        before = last.prompt
+        shared = prompt.view.shared_with(before.view)
+        if rules.sheds_thinking:
+            shared = _before_shed_thinking(shared, prompt.view)
+        entry: _CachedPrompt | None = last
+        while entry and entry.prompt.view.length > shared.length:
+            entry = entry.earlier
+        if entry is not last and not explicit:
+            talk = before.tokens - before.opening_tokens
+            return before.opening_tokens + talk * shared.tokens // max(before.view.tokens, 1), entry
+        if entry is None or not self._is_alive(entry.used, time, rules):
+            return 0, None
+        if entry is not last and prompt.view.length - entry.prompt.view.length > _LOOKBACK_MESSAGES:
+            return 0, entry
+        entry.used = time
+        return entry.prompt.tokens, entry
+
+    def _find_last(self, frame: Frame, key: _Opening, thinking: bool) -> _CachedPrompt | None:
+        while not (entry := self._latest.get((frame, key, thinking))):
+            if frame.scope != "inherit" or not frame.parent:
+                break
+            frame = frame.parent
+        return entry
+
+    def _is_alive(self, used: int, time: int, rules: CacheRules) -> bool:
+        return not (used and time) or time - used <= (self._settings.life_s + rules.grace_s) * 1e6
+
+    def _charges_for_writes(self, called: CallAction) -> bool:
+        model = called.call.event.model
+        if called.call.event.provider in NO_WRITE_CHARGE:
+            return False
+        prices = self._models.prices(model, called.sent)
+        return prices.cache_write > prices.input if prices else "claude" in (model or "").lower()
+
+
+def _find_thinking_calls(thread: ThreadScript) -> frozenset[CallAction]:
+    """Logs seldom hold the switch. With it on, though, a turn's first reply begins by thinking."""
+    found: set[CallAction] = set()
+    on, new_turn = False, True
+    for action, following in pairwise([*thread.actions, None]):
+        if type(action) is MessageAction:
+            new_turn |= action.entry.added.origin == "person"
+        elif (
+            type(action) is CallAction
+            and get_cache_rules(action.call.event.model).thinks_on_request
+        ):
+            if (
+                new_turn
+                and type(following) is MessageAction
+                and following.message.role == "assistant"
+            ):
+                on, new_turn = any(type(b) is Thinking for b in following.message.blocks), False
+            if on:
+                found.add(action)
+    return frozenset(found)
+
+
+def _parse_agent_version(history: History) -> list[int]:
+    start = history.state.records[0].event
+    text = start.agent_version if isinstance(start, SessionStarted) else None
+    return [int(part) for part in re.findall(r"\d{1,9}", text or "")[:3]]
+
+
+def _before_shed_thinking(shared: View, view: View) -> View:
+    """What is left of a cached prefix if `view` starts a new turn after it."""
+    if not any(entry.added.origin == "person" for entry in view.entries(shared.length)):
+        return shared
+    kept = place = shared
+    while place.length and place.last.added.origin != "person":
+        if place.last.added.kind == "thinking":
+            kept = place.earlier
+        place = place.earlier
+    return kept
 
 
 @dataclass(frozen=True)

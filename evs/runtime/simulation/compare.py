@@ -11,8 +11,7 @@ from evs.projections.catalog import find_repeated_calls
 from evs.projections.history import History
 from evs.projections.reductions import list_reductions
 from evs.providers.models import load_model_catalog
-from evs.runtime.simulation.bill import Bill, Conditions
-from evs.runtime.simulation.cache import CacheSettings
+from evs.runtime.simulation.bill import Bill, CacheSettings, Conditions
 from evs.runtime.simulation.replay import Replay
 from evs.runtime.simulation.rereads import TermUsage
 from evs.runtime.simulation.results import Result

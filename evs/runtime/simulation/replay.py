@@ -13,8 +13,7 @@ from evs.projections.state import Frame, epoch_tokens
 from evs.projections.view import View
 from evs.runtime.policies import Policies
 from evs.runtime.session import Session
-from evs.runtime.simulation.bill import Bill
-from evs.runtime.simulation.cache import Prompt
+from evs.runtime.simulation.bill import Bill, Prompt
 from evs.runtime.simulation.rereads import ContextTerms, Reread, TermUsage
 from evs.runtime.simulation.script import (
     Action,

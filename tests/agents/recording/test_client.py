@@ -10,8 +10,7 @@ import anthropic
 import openai
 import pytest
 
-from evs.agents.recording import recorder
-from evs.agents.recording.client import record
+from evs.agents.recording import Recorder, record
 from evs.errors import NotAClient
 from evs.projections.history import History
 from evs.projections.render import render_call
@@ -130,11 +129,9 @@ def test_a_broken_store_gives_one_warning_and_the_agent_carries_on(tmp_path, cap
 
 
 def test_a_locked_store_is_written_once_it_is_free(log, home, caplog, monkeypatch):
-    monkeypatch.setattr(recorder, "WAIT_S", 0.05)
-    submitted, submit = [], recorder.Recorder.submit
-    monkeypatch.setattr(
-        recorder.Recorder, "submit", lambda self, c: submitted.append(c) or submit(self, c)
-    )
+    monkeypatch.setattr("evs.agents.recording.WAIT_S", 0.05)
+    submitted, submit = [], Recorder.submit
+    monkeypatch.setattr(Recorder, "submit", lambda self, c: submitted.append(c) or submit(self, c))
     log.sessions()
     holder = sqlite3.connect(home / "evs.db", isolation_level=None)
     holder.execute("BEGIN IMMEDIATE")

@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from evs.agents.readers.base import Files, Reader, Sample, Source
+from evs.agents.readers.base import Files, HeaderCache, Reader, Sample, Source
 from evs.agents.readers.files import COMPRESSED_SUFFIXES, stem
-from evs.agents.readers.headers import HeaderCache
 from evs.agents.readers.transcript import Transcript
 
 _OPENING_TYPES = (
@@ -45,16 +44,12 @@ class ClaudeCode(Reader):
         return stem(path.name).removeprefix("agent-")
 
     def locate(self, home: Path, environ: Mapping[str, str], folder: Path | None) -> Iterable[Path]:
-        return session_logs(home, environ, folder)
-
-
-def session_logs(home: Path, environ: Mapping[str, str], folder: Path | None) -> Iterator[Path]:
-    configured = environ.get("CLAUDE_CONFIG_DIR")
-    roots = [Path(configured)] if configured else [home / ".claude", home / ".config" / "claude"]
-    for root in roots:
-        for project in sorted((root / "projects").glob("*/")):
-            if folder is None or _may_be_of(project.name, folder):
-                yield from sorted(project.glob("*.jsonl"))
+        configured = environ.get("CLAUDE_CONFIG_DIR")
+        usual = [home / ".claude", home / ".config" / "claude"]
+        for root in [Path(configured)] if configured else usual:
+            for project in sorted((root / "projects").glob("*/")):
+                if folder is None or _may_be_of(project.name, folder):
+                    yield from sorted(project.glob("*.jsonl"))
 
 
 def _may_be_of(project: str, folder: Path) -> bool:

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, timedelta
 from pathlib import Path
 
-from evs.agents.readers.base import Files, Reader, Sample, Source
+from evs.agents.readers.base import Files, HeaderCache, Reader, Sample, Source
 from evs.agents.readers.codex.rollout import CodexSession, RolloutHeader
-from evs.agents.readers.headers import HeaderCache
 from evs.agents.readers.transcript import Transcript
 
 FAMILY_MAX_DAYS = 7
@@ -47,9 +46,7 @@ class Codex(Reader):
         for name in ("sessions", "archived_sessions"):
             for path in sorted((root / name).rglob(_PATTERN)):
                 header = header_of(path) if folder else None
-                if not (folder and header and header.folder) or _related(
-                    Path(header.folder), folder
-                ):
+                if not (folder and header and header.folder) or _related(header.folder, folder):
                     yield path
 
 
@@ -58,7 +55,8 @@ def _is_bare_header(record: Mapping[str, object]) -> bool:
     return record.keys() - {"git"} == {"id", "timestamp", "instructions"}
 
 
-def _related(one: Path, other: Path) -> bool:
+def _related(logged: str, other: Path) -> bool:
+    one = Path(logged)
     return any(one.is_relative_to(p) or p.is_relative_to(one) for p in (other, other.resolve()))
 
 
