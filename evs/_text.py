@@ -1,12 +1,10 @@
 """Decode bytes as text, shorten text, and parse numbers in it."""
 
-import json
-import math
 import re
 
 from evs.errors import UndecodableText
 
-_CANDIDATES = {"utf-8": ["utf-8", "cp1252"], "utf-8-sig": ["utf-8"]}
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # A quotation mark ends a word, or compact JSON would be one word.
 _LONG_WORD = re.compile(r"[!#-~]{12,}")
 _NUMBER = re.compile(r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})([km]?)")
@@ -14,7 +12,9 @@ _UNITS = {"": 1, "k": 1_000, "m": 1_000_000}
 
 
 def decode_text(data: bytes, name: object) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte order mark, or else Windows-1252.
+    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252.
+
+    Without a byte order mark, UTF-16 is recognised from about five Latin characters on.
 
     Args:
         data: A whole file or record. Its line ends are kept.
@@ -23,28 +23,17 @@ def decode_text(data: bytes, name: object) -> str:
     Raises:
         UndecodableText: The data is in none of these encodings.
     """
-    from charset_normalizer import from_bytes
+    from chardet import detect
 
-    # The sample is as small as can be, so that validity decides and not how the text looks:
-    # by its looks, valid UTF-8 that is rich in symbols is taken for another encoding.
-    form = json.detect_encoding(data)
-    match = from_bytes(
-        data,
-        steps=1,
-        chunk_size=1,
-        threshold=math.inf,
-        cp_isolation=_CANDIDATES.get(form, [form]),
-        preemptive_behaviour=False,
-    ).best()
-    if match is None or (match.encoding == "cp1252" and _is_damaged_utf8(data)):
-        raise UndecodableText(f"{name} is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(match)
-
-
-def _is_damaged_utf8(data: bytes) -> bool:
-    """Windows-1252 accepts almost any bytes, and would garble a whole text for one stray byte."""
-    valid = data.decode("utf-8", "ignore")
-    return len(valid) - len(valid.encode("ascii", "ignore")) > len(data) - len(valid.encode())
+    found = detect(
+        data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding="utf-8"
+    )
+    try:
+        return data.decode(found["encoding"] or "utf-8")  # None: it has control characters
+    except UnicodeDecodeError:
+        raise UndecodableText(
+            f"{name} is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
+        ) from None
 
 
 def normalise_newlines(text: str) -> str:
