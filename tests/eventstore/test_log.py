@@ -27,7 +27,7 @@ from evs.eventstore.log import PAGE_ROWS, Log
 from evs.eventstore.messages import Message, Text
 from evs.eventstore.records import Draft, draft_message
 from evs.projections.history import History
-from evs.runtime.writer import Writer
+from evs.runtime.store import Store
 from tests.support.postgres import is_server, sql
 from tests.support.stores import said, texts
 
@@ -98,21 +98,27 @@ def test_a_transaction_in_which_a_statement_failed_does_not_pass_for_committed(l
     assert texts(log, "s") == []
 
 
+def append_expecting(log, session, text, version, frame=ROOT):
+    handle = Store(log).session(session, frame=frame)
+    return handle.append({"role": "user", "content": text}, expected_version=version)
+
+
 def test_a_stale_writer_is_refused_but_only_for_its_own_frame(log):
-    stream = log.start("s", [Draft(FramePushed(ROOT), Goal("child"), "f1")])
+    stream = log.start("s", [Draft(FramePushed(ROOT, parallel=True), Goal("child"), "f1")])
     log.append(stream, [said("sibling")])
-    Writer(log, stream).append([said("mine", "f1")], expected=("f1", 1))
+    append_expecting(log, "s", "mine", 1, "f1")
     with pytest.raises(StaleVersion, match="f1 of session s is at version 3, not 1"):
-        Writer(log, stream).append([said("late", "f1")], expected=("f1", 1))
+        append_expecting(log, "s", "late", 1, "f1")
     with pytest.raises(StaleVersion):
-        Writer(log, stream).append([said("from the future")], expected=(ROOT, 9))
+        append_expecting(log, "s", "from the future", 9)
     assert texts(log, "s") == ["sibling", "mine"]
 
 
 def test_clocks_do_not_decide_who_may_write(log):
-    early, late = said("second"), said("first")
-    early.time, late.time = 1, 2_000_000_000_000_000
-    Writer(log, log.start("s", [late])).append([early], expected=(ROOT, 1))
+    late = said("first")
+    late.time = 4_000_000_000_000_000
+    log.start("s", [late])
+    append_expecting(log, "s", "second", 1)
     assert texts(log, "s") == ["first", "second"]
 
 
@@ -121,7 +127,7 @@ def test_of_many_writers_who_saw_one_version_exactly_one_wins(log):
 
     def attempt(number):
         with suppress(StaleVersion):
-            return Writer(log, stream).append([said(str(number))], expected=(ROOT, 1))
+            return append_expecting(log, "s", str(number), 1)
 
     with ThreadPoolExecutor(8) as pool:
         assert len(list(filter(None, pool.map(attempt, range(8))))) == 1
@@ -145,7 +151,7 @@ def test_a_fork_copies_nothing_and_goes_its_own_way(log, location):
     assert [texts(log, name) for name in "pcg"] == [list("abcf"), list("abd"), list("ae")]
     assert sql(location, "SELECT count(*) FROM events") == [(6,)]
     with pytest.raises(StaleVersion):
-        Writer(log, child).append([said("x")], expected=(ROOT, 1))
+        append_expecting(log, "c", "x", 1)
     with pytest.raises(NotFound):
         log.start("late", [], parent=parent, at=9)
 
