@@ -43,9 +43,9 @@ if TYPE_CHECKING:
     from evs.runtime.store import Store as Store
     from evs.runtime.tools.registry import INSTRUCTIONS as INSTRUCTIONS
     from evs.runtime.tools.registry import tool_definitions as tool_definitions
-    from evs.runtime.workspace.changes import Difference as Difference
-    from evs.runtime.workspace.changes import FileChange as FileChange
-    from evs.runtime.workspace.changes import FileVersion as FileVersion
+    from evs.runtime.workspace.snapshots import Difference as Difference
+    from evs.runtime.workspace.snapshots import FileChange as FileChange
+    from evs.runtime.workspace.snapshots import FileVersion as FileVersion
     from evs.runtime.workspace.snapshots import Snapshot as Snapshot
     from evs.runtime.workspace.workspace import Preview as Preview
     from evs.runtime.workspace.workspace import Restored as Restored
@@ -88,8 +88,7 @@ if not TYPE_CHECKING:
         "runtime.session": "Session",
         "runtime.store": "Store",
         "runtime.tools.registry": "INSTRUCTIONS tool_definitions",
-        "runtime.workspace.changes": "Difference FileChange FileVersion",
-        "runtime.workspace.snapshots": "Snapshot",
+        "runtime.workspace.snapshots": "Difference FileChange FileVersion Snapshot",
         "runtime.workspace.workspace": "Preview Restored Workspace",
     }
     _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

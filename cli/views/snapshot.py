@@ -8,7 +8,7 @@ import click
 from evs.cli import output
 
 if TYPE_CHECKING:
-    from evs.runtime.workspace.changes import FileChange
+    from evs.runtime.workspace.snapshots import FileChange
     from evs.runtime.workspace.workspace import Preview, Workspace
 
 _COLOURS = {"added": "green", "deleted": "red", "modified": "yellow", "mode": "cyan"}

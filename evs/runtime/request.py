@@ -5,7 +5,7 @@ from typing import Any
 
 from evs.errors import IllegalStep, MalformedMessage, NoValidRequest
 from evs.eventstore import codec
-from evs.eventstore.bodies import CallInfo, Epoch, ToolSpec
+from evs.eventstore.bodies import CallInfo, Epoch
 from evs.eventstore.events import ModelCalled
 from evs.eventstore.messages import Message, Origin, ToolResult
 from evs.eventstore.records import Draft, draft_epoch, draft_message
@@ -145,7 +145,8 @@ class EpochOptions:
         specs = old.tools if self._tools is None else self._tools
         if self._frame_tools:
             system += () if registry.INSTRUCTIONS in system else (registry.INSTRUCTIONS,)
-            specs = _add_frame_tools(specs)
+            taken = {spec.name for spec in specs}
+            specs += tuple(spec for spec in registry.TOOLS if spec.name not in taken)
         return None if (system, specs) == (had, old.tools) else Epoch(system, specs)
 
 
@@ -153,11 +154,6 @@ def _parse_system(system: Any) -> tuple[str, ...]:
     parts = system if isinstance(system, list | tuple) else [system]
     texts = [part.get("text", part) if isinstance(part, Mapping) else part for part in parts]
     return tuple(filter(None, (check_text("system", text) for text in texts)))
-
-
-def _add_frame_tools(specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
-    taken = {spec.name for spec in specs}
-    return specs + tuple(spec for spec in registry.TOOLS if spec.name not in taken)
 
 
 def build_request(

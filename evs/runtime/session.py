@@ -35,10 +35,10 @@ from evs.runtime.arguments import (
     parse_outcome,
     parse_plan,
 )
-from evs.runtime.handle import FrameChange, Handle
+from evs.runtime.frames.steps import Steps
+from evs.runtime.handle import FrameChange, Handle, SessionPool
 from evs.runtime.pins import Pin
 from evs.runtime.policies import CompactionReport
-from evs.runtime.pool import SessionPool
 from evs.runtime.tools import dispatch, recall
 
 if TYPE_CHECKING:
@@ -355,10 +355,7 @@ class Session:
             LimitExceeded: The frames would nest too deeply.
         """
         goal, scope = parse_goal(title, criteria, brief), check_choice("scope", scope, Scope)
-        step = self._handle.step
-        return self._enter(
-            step(lambda s: s.push(goal, scope, call, parallel), expected_version, key)
-        )
+        return self._enter(lambda s: s.push(goal, scope, call, parallel), expected_version, key)
 
     def pop(
         self,
@@ -446,8 +443,8 @@ class Session:
         Raises:
             IllegalStep: It is not planned, or not a child of the current frame.
         """
-        frame, step = check_text("frame", frame, required=True), self._handle.step
-        return self._enter(step(lambda s: s.start(frame, call, parallel), expected_version, key))
+        frame = check_text("frame", frame, required=True)
+        return self._enter(lambda s: s.start(frame, call, parallel), expected_version, key)
 
     def resume(
         self,
@@ -471,10 +468,7 @@ class Session:
             IllegalStep: It is not blocked, or not a child of the current frame.
         """
         frame, note = check_text("frame", frame, required=True), check_text("note", note)
-        step = self._handle.step
-        return self._enter(
-            step(lambda s: s.resume(frame, note, call, parallel), expected_version, key)
-        )
+        return self._enter(lambda s: s.resume(frame, note, call, parallel), expected_version, key)
 
     def invalidate(
         self,
@@ -531,10 +525,8 @@ class Session:
             scope: Where it holds: the current `frame` and below, the `session` or the `project`.
             origin: Whose words they are. The default is the user's.
         """
-        text, scope = (
-            check_text("text", text, required=True),
-            check_choice("scope", scope, PinScope),
-        )
+        text = check_text("text", text, required=True)
+        scope = check_choice("scope", scope, PinScope)
         return self._handle.pin(text, scope, check_choice("origin", origin, Origin))
 
     def unpin(self, pin: Pin | str) -> Pin:
@@ -583,7 +575,8 @@ class Session:
         self._handle.step(lambda steps: steps.rewind(to), expected_version, key)
         self._handle.shared.unanswered.pop(frame, None)
 
-    def _enter(self, records: list[Record]) -> "Session":
+    def _enter(self, take: Callable[[Steps], None], seen: int | None, key: str | None) -> "Session":
+        records = self._handle.step(take, seen, key)
         entered = [r for r in records if isinstance(r.event, FramePushed | FrameResumed)]
         return Session(self.store, self._pool, self._handle.at(_first_of_step(entered).frame))
 

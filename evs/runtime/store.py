@@ -9,8 +9,8 @@ from evs.eventstore.location import Location
 from evs.eventstore.log import Log
 from evs.runtime.arguments import check_int
 from evs.runtime.frames.outline import OUTLINE_MIN_TOKENS, OUTLINE_TOKENS
+from evs.runtime.handle import SessionPool
 from evs.runtime.policies import Policies
-from evs.runtime.pool import SessionPool
 from evs.runtime.session import Session
 
 

@@ -13,7 +13,7 @@ from evs.projections.state import Frame
 from evs.projections.view import EMPTY, Entry
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.pins import PinChanges
-from evs.runtime.policies.compaction.restore import HookState, load_hook_states
+from evs.runtime.policies.compaction.engine import HookState, load_hook_states
 from evs.runtime.policies.conversation import Conversation
 from evs.runtime.policies.hooks import run_hooks
 from evs.runtime.writer import Batch

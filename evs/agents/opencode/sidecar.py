@@ -27,9 +27,8 @@ from evs.eventstore.log import Log
 from evs.eventstore.messages import Message, ToolCall
 from evs.eventstore.records import Draft, draft_epoch, draft_message
 from evs.runtime.frames.steps import Steps
-from evs.runtime.handle import Handle
+from evs.runtime.handle import Handle, SessionPool
 from evs.runtime.policies import Policies
-from evs.runtime.pool import SessionPool
 from evs.runtime.tools.dispatch import run_read_tool
 from evs.runtime.tools.registry import FramePush
 

@@ -1,7 +1,7 @@
 """Small policies that keep a context within its budget. What each decides is an event.
 
 `policies` has the settings and reads them from TOML, and `runner` applies them to a session.
-The layers are `truncate`, `mask` and `compaction`; each sees a `situation`.
+The layers are in `layers` and `compaction`; each sees a `situation`.
 `conversation` asks a model, and `hooks` runs the user's code, both within a `deadline`.
 """
 
@@ -11,13 +11,12 @@ from evs.projections.state import Frame
 from evs.projections.view import Entry
 from evs.runtime.policies.compaction.engine import CompactionReport
 from evs.runtime.policies.compaction.plan import Compact, Window
-from evs.runtime.policies.compaction.rolling import RollingSummary
+from evs.runtime.policies.compaction.summary import RollingSummary
 from evs.runtime.policies.conversation import Conversation, SummaryRequest
 from evs.runtime.policies.hooks import HookResult
-from evs.runtime.policies.mask import Mask
+from evs.runtime.policies.layers import Mask, Truncate
 from evs.runtime.policies.policies import Layer, Policies
 from evs.runtime.policies.situation import Situation
-from evs.runtime.policies.truncate import Truncate
 
 __all__ = [
     "BadPolicy",

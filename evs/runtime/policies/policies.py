@@ -17,12 +17,11 @@ from evs.eventstore.limits import MIB
 from evs.eventstore.log import now
 from evs.eventstore.records import Draft
 from evs.runtime.policies.compaction.plan import Compact, Window
-from evs.runtime.policies.compaction.rolling import RollingSummary
+from evs.runtime.policies.compaction.summary import RollingSummary
 from evs.runtime.policies.conversation import Summariser
 from evs.runtime.policies.hooks import Hook
-from evs.runtime.policies.mask import Mask
+from evs.runtime.policies.layers import Mask, Truncate
 from evs.runtime.policies.situation import UNLIMITED, Situation, Tokenizer, check_range
-from evs.runtime.policies.truncate import Truncate
 from evs.runtime.system.sources import Source, current_date, git_state, instruction_file
 
 DEFAULT_LAYERS = (Truncate(), Mask(), Compact())

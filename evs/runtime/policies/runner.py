@@ -21,13 +21,18 @@ from evs.runtime.policies.compaction.plan import (
     plan_compaction,
     preview_plan,
 )
-from evs.runtime.policies.compaction.rolling import is_summary_due, update_summary
 from evs.runtime.policies.compaction.state import (
     SummaryState,
     build_summary_state,
     list_own_entries,
 )
-from evs.runtime.policies.compaction.summary import Summary, ask_for_summary, render_plain_summary
+from evs.runtime.policies.compaction.summary import (
+    Summary,
+    ask_for_summary,
+    is_summary_due,
+    render_plain_summary,
+    update_summary,
+)
 from evs.runtime.policies.conversation import Conversation, Render
 from evs.runtime.policies.deadline import Deadline
 from evs.runtime.policies.hooks import run_hooks

@@ -14,11 +14,17 @@ from evs._project import find_project_root
 from evs.errors import FileChanged, WorkspaceError
 from evs.eventstore import codec
 from evs.eventstore.limits import MIB
-from evs.runtime.workspace import changes
-from evs.runtime.workspace.changes import Difference, FileChange, FileTree
 from evs.runtime.workspace.git import Git, borrow_index, create_repository
 from evs.runtime.workspace.scan import Scan, TreeManifest, scan_files
-from evs.runtime.workspace.snapshots import Snapshot, SnapshotStore
+from evs.runtime.workspace.snapshots import (
+    Difference,
+    FileChange,
+    FileTree,
+    Snapshot,
+    SnapshotStore,
+    apply,
+    compare,
+)
 
 FILE_MAX_MIB = 10
 BUDGET_MIB = 1024
@@ -120,9 +126,9 @@ class Workspace:
         """
         before, within = self._snapshots.get(old).files, self._to_git_paths(paths)
         if new is not None:
-            return changes.compare(self._git, before, self._snapshots.get(new).files, within, patch)
+            return compare(self._git, before, self._snapshots.get(new).files, within, patch)
         with self._locked(), self._stage_current() as (git, now):
-            return changes.compare(git, before, now, within, patch)
+            return compare(git, before, now, within, patch)
 
     def preview(self, snapshot: str, paths: Paths = (), *, patch: bool = False) -> Preview:
         """Return what restoring a snapshot would do.
@@ -137,7 +143,7 @@ class Workspace:
         """
         target, within = self._snapshots.get(snapshot), self._to_git_paths(paths)
         with self._locked(), self._stage_current() as (git, now):
-            found = changes.compare(git, now, target.files, within, patch)
+            found = compare(git, now, target.files, within, patch)
             for path in within:
                 if why := target.files.manifest.why_skipped(path) or now.manifest.why_skipped(path):
                     found.skipped[path] = why
@@ -162,10 +168,10 @@ class Workspace:
                 GIT_CONFIG_COUNT="1", GIT_CONFIG_KEY_0="core.fsync", GIT_CONFIG_VALUE_0="all"
             )
             undo, _ = self._capture(synced, f"before restoring {target.id}")
-            found = changes.compare(self._git, undo.files, target.files, preview.paths, False)
+            found = compare(self._git, undo.files, target.files, preview.paths, False)
             _refuse_unseen(found.changes, preview.changes)
             try:
-                changes.apply(self._git, found.changes)
+                apply(self._git, found.changes)
             except (OSError, WorkspaceError) as error:
                 kind = type(error) if isinstance(error, WorkspaceError) else WorkspaceError
                 raise kind(f"{error} Snapshot {undo.id} has the files as they were.") from error

@@ -1,23 +1,18 @@
-"""Carry out a compaction: plan, run the hooks, summarise, then record it all in one batch."""
+"""Carry out a compaction: plan, run hooks, summarise, restore recent work, record it all."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from evs.eventstore.bodies import HookReport, Remark
-from evs.eventstore.events import ContextCompacted, MessageAdded, SummaryWritten
+from evs.eventstore.events import ContextCompacted, HookRan, MessageAdded, SummaryWritten
 from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, Record, draft_epoch, draft_message, draft_truncation
+from evs.projections.activity import parse_activity
 from evs.projections.context import load_items
 from evs.projections.history import History
 from evs.projections.view import Entry
-from evs.runtime.markup import quote_tag
+from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.policies.compaction.plan import Compact, CompactionPlan, Window, plan_compaction
-from evs.runtime.policies.compaction.restore import (
-    HookState,
-    load_hook_states,
-    render_hook_states,
-    render_recent_work,
-)
 from evs.runtime.policies.compaction.state import SummaryState, build_summary_state
 from evs.runtime.policies.compaction.summary import (
     MODEL_FREE,
@@ -27,11 +22,78 @@ from evs.runtime.policies.compaction.summary import (
     render_summary,
 )
 from evs.runtime.policies.conversation import Conversation
-from evs.runtime.policies.cuts import clip_message
+from evs.runtime.policies.cuts import (
+    MARKED_MIN_TOKENS,
+    TokenCounter,
+    clip,
+    clip_message,
+    take_lines,
+)
 from evs.runtime.policies.situation import Situation
 from evs.runtime.writer import Batch, Writer
 
+_FILES_MAX = 5
 MANUAL = "manual"
+
+
+@dataclass(frozen=True)
+class HookState:
+    seq: int
+    name: str
+    state: str
+
+    def text(self, state: str | None = None) -> str:
+        return quote_tag("state", self.state if state is None else state, hook=self.name)
+
+
+def load_hook_states(
+    history: History, entries: Sequence[Entry], ran: Sequence[Record]
+) -> list[HookState]:
+    """Each hook's latest state. For one that has not answered this time, the one before stands."""
+    refs = (e.added.ref for e in entries if e.added.kind == "restored")
+    records = [*(history.record(ref) for ref in refs if ref), *ran]
+    records = [r for r in records if type(r.event) is HookRan and r.event.outcome == "ok"]
+    latest = {
+        report.name: HookState(record.seq, report.name, report.state)
+        for record, report in zip(records, history.bodies(records, HookReport), strict=True)
+    }
+    return [state for state in latest.values() if state.state.strip()]
+
+
+def render_hook_states(
+    states: Sequence[HookState], tokens: int, count: TokenCounter
+) -> dict[int, str]:
+    """By the `seq` of each report: its state whole if there is room, and marked as cut if not."""
+    texts = {}
+    for done, state in enumerate(sorted(states, key=lambda state: len(state.state))):
+        each = tokens // (len(states) - done) - count(state.text("")) - MARKED_MIN_TOKENS // 8
+        texts[state.seq] = state.text(clip(state.state, each, count))
+        tokens -= count(texts[state.seq]) + MARKED_MIN_TOKENS // 8
+    return dict(sorted(texts.items()))
+
+
+def render_recent_work(
+    history: History, carried: SummaryState, tail: Sequence[Entry], tokens: int, count: TokenCounter
+) -> str:
+    """Files come from the log as they were last read, and only if no later call touches them."""
+    left = tokens - count(nest_tags("restored")) - MARKED_MIN_TOKENS // 8
+    heading = "The last tool calls before the messages below:"
+    room = left // 2 - count(quote_tag("calls", heading))
+    calls = take_lines(reversed(carried.calls), room, count)[::-1]
+    parts = [quote_tag("calls", "\n".join([heading, *calls]))] if calls else []
+    left -= sum(map(count, parts))
+
+    replies = history.originals([entry.seq for entry in tail if entry.added.calls])
+    later = [parse_activity(call) for reply in replies for call in reply.tool_calls]
+    touched = {path for done in later for path in done.reads + done.edits}
+    current = [(path, seq) for path, seq in carried.files.items() if seq and path not in touched]
+    for path, seq in reversed(current[-_FILES_MAX:]):
+        if history.state.entry(seq).tokens < left:
+            text = quote_tag("file", history.originals([seq])[0].text, path=path, read_at=seq)
+            if count(text) < left:
+                parts.append(text)
+                left -= count(text) + 1
+    return nest_tags("restored", *parts) if parts else ""
 
 
 @dataclass(frozen=True)
@@ -98,9 +160,9 @@ class Compaction:
                 drafted.carried, plan.summary_tokens, drafted.situation.meter.text
             )
             cut = [history.state.entry(e.seq) for e in plan.summarised if e.seq in plan.cuts]
-            items = load_items(
-                history, sorted(plan.head + plan.leaving + cut, key=_make_position_key(plan))
-            )
+            places = {entry.seq: index for index, entry in enumerate(plan.view.entries())}
+            told = sorted(plan.head + plan.leaving + cut, key=lambda entry: places[entry.seq])
+            items = load_items(history, told)
             additions = [report.prompt for report in history.bodies(self._ran, HookReport)]
             additions += [state.text() for state in drafted.states]
             additions += [self.instructions and quote_tag("focus", self.instructions)]
@@ -210,8 +272,3 @@ def _mark_stale(summary: Summary) -> Summary:
     if not summary.text:
         return summary
     return Summary(fallback="stale", detail="The frame was changed while the summariser worked.")
-
-
-def _make_position_key(plan: CompactionPlan) -> Callable[[Entry], int]:
-    places = {entry.seq: index for index, entry in enumerate(plan.view.entries())}
-    return lambda entry: places[entry.seq]
