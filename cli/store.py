@@ -27,7 +27,7 @@ def open_session(
     name: str | None, frame: str | None, *, start: bool = False, new: bool = False
 ) -> "Session":
     """The session that is named. With `start`, a name that means no session begins one."""
-    from evs.runtime.store import Store
+    from evs.runtime.session import Store
 
     log = options.open_log()
     if not (start and name and (new or _is_whole_id(name))):

@@ -15,7 +15,7 @@ FILLER = "█"
 TEXT_MIN_CHARS = 4
 ESCAPE_MAX_LEVELS = 4
 
-Span = tuple[int, int]
+CharRange = tuple[int, int]
 
 FILLED = re.compile(f"{FILLER}+")
 _HEX = "[0-9a-fA-F]"
@@ -66,7 +66,7 @@ class Redactor:
             return redacted
         return value
 
-    def _spans(self, text: str, levels: int = ESCAPE_MAX_LEVELS) -> list[Span]:
+    def _spans(self, text: str, levels: int = ESCAPE_MAX_LEVELS) -> list[CharRange]:
         spans = [(at, at + len(known)) for known in self._texts for at in _find_all(known, text)]
         if not levels or "\\" not in text:
             return spans
@@ -121,7 +121,7 @@ def _character(escape: re.Match[str]) -> str:
     return chr(int(code, 16)) if code else _CONTROLS.get(single, single)
 
 
-def _before_unescaping(text: str, spans: list[Span]) -> list[Span]:
+def _before_unescaping(text: str, spans: list[CharRange]) -> list[CharRange]:
     places, shifts = [], [0]
     for escape in _ESCAPE.finditer(text):
         places.append(escape.start() - shifts[-1])
@@ -145,7 +145,7 @@ def _is_escaped(text: str, index: int) -> bool:
     return (index - start) % 2 == 1
 
 
-def _fill(text: str, spans: list[Span]) -> str:
+def _fill(text: str, spans: list[CharRange]) -> str:
     pieces, done = [], 0
     for start, end in sorted(spans):
         if end > done:

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from evs.runtime.policies import CompactionReport as CompactionReport
     from evs.runtime.policies import Policies as Policies
     from evs.runtime.session import Session as Session
-    from evs.runtime.store import Store as Store
+    from evs.runtime.session import Store as Store
     from evs.runtime.tools.registry import INSTRUCTIONS as INSTRUCTIONS
     from evs.runtime.tools.registry import tool_definitions as tool_definitions
     from evs.runtime.workspace.snapshots import Difference as Difference
@@ -61,7 +61,7 @@ def open(location: "str | os.PathLike[str] | None" = None) -> "Store":
     Raises:
         StoreError: If it cannot be opened, is no store of evs's, or is from a newer release.
     """
-    from evs.runtime.store import Store
+    from evs.runtime.session import Store
 
     return Store(location)
 
@@ -85,8 +85,7 @@ if not TYPE_CHECKING:
         "runtime.handle": "FrameChange",
         "runtime.pins": "Pin",
         "runtime.policies": "CompactionReport Policies",
-        "runtime.session": "Session",
-        "runtime.store": "Store",
+        "runtime.session": "Session Store",
         "runtime.tools.registry": "INSTRUCTIONS tool_definitions",
         "runtime.workspace.snapshots": "Difference FileChange FileVersion Snapshot",
         "runtime.workspace.workspace": "Preview Restored Workspace",

@@ -114,7 +114,7 @@ def load(source: Path | None, folder: Path | None, name: str | None, as_json: bo
     """
     from evs.runtime.handoff.folder import find_folder
     from evs.runtime.handoff.save import load_handoff
-    from evs.runtime.store import Store
+    from evs.runtime.session import Store
 
     chosen = source or folder or find_folder(Path.cwd())
     session = load_handoff(Store(open_log()), chosen, name)

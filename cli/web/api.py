@@ -11,7 +11,7 @@ from evs.cli.views.replay import describe_fidelity
 from evs.cli.views.stats import CATEGORIES
 from evs.cli.web import findings
 from evs.cli.web import items as lines
-from evs.cli.web.chart import Json, build_chart, describe_miss, get_sizes
+from evs.cli.web.chart import build_chart, describe_miss, get_sizes
 from evs.cli.web.session_cache import CachedSession, SessionCache
 from evs.errors import NotFound, StoreError
 from evs.eventstore.bodies import CallInfo, Epoch
@@ -30,6 +30,7 @@ from evs.projections.stats import CallStats, usage_by_session
 from evs.projections.status import build_status
 from evs.projections.tree import build_tree
 from evs.projections.view import EMPTY
+from evs.providers.formats import Json
 from evs.providers.models import load_model_catalog
 
 Count = Annotated[int, Meta(ge=0, le=1 << 32)]

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import sub
-from typing import Any, get_args
+from typing import get_args
 
 from evs.cli.views.stats import CATEGORIES, CAUSES
 from evs.eventstore import events as ev
@@ -14,8 +14,7 @@ from evs.projections.history import History
 from evs.projections.reductions import number_reductions
 from evs.projections.state import Frame
 from evs.projections.view import Category
-
-Json = dict[str, Any]
+from evs.providers.formats import Json
 
 # From the bottom of the stack up: what changes least comes first.
 LAYERS = ("unaccounted", *get_args(Category))

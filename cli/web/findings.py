@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from evs.cli.views import audit_text as words
-from evs.cli.web.chart import Json
 from evs.projections.audit import Audit, Fact, ReductionReport, build_reminder
 from evs.projections.audit.report import STATEMENTS
 from evs.projections.calls import CallRow
+from evs.providers.formats import Json
 
 _VERDICTS = ("lost", "unsupported", "unknown", "reworded", "kept")
 

@@ -7,7 +7,6 @@ from msgspec import to_builtins
 from evs._text import shorten
 from evs.cli.output import abbreviate, format_value
 from evs.cli.views.items import format_arguments, format_label
-from evs.cli.web.chart import Json
 from evs.errors import NotFound
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Epoch
@@ -18,6 +17,7 @@ from evs.projections.context import ContextItem, load_items
 from evs.projections.history import History
 from evs.projections.state import Frame, epoch_tokens
 from evs.projections.view import Entry
+from evs.providers.formats import Json
 
 PAGE_ITEMS = 50
 PREVIEW_MAX_CHARS = 400

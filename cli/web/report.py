@@ -15,13 +15,14 @@ from evs._secrets import Secret, find_secrets, mask_all
 from evs.cli.output import count_common_chars
 from evs.cli.views.audit_markdown import render_markdown
 from evs.cli.web import STATIC, findings
-from evs.cli.web.chart import Json, build_chart
+from evs.cli.web.chart import build_chart
 from evs.eventstore.events import MessageAdded
 from evs.projections.audit import Audit, ReductionReport
 from evs.projections.calls import iter_call_rows
 from evs.projections.catalog import summarise_session
 from evs.projections.history import History
 from evs.projections.search import iter_texts
+from evs.providers.formats import Json
 from evs.providers.models import load_model_catalog
 
 # Each comes after those that it imports. They share one scope here, so no name may repeat.

@@ -20,10 +20,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evs.cli.web import STATIC
 from evs.cli.web.api import ENDPOINTS
-from evs.cli.web.chart import Json
 from evs.cli.web.session_cache import SessionCache
 from evs.errors import EvsError, NotFound, StoreError
 from evs.eventstore import codec
+from evs.providers.formats import Json
 
 LOOPBACK = "127.0.0.1"
 USUAL_PORT = 7387

@@ -10,8 +10,7 @@ from evs.eventstore.log import open_log
 from evs.projections.audit import Audit, audit
 from evs.projections.audit.gate import find_failures
 from evs.projections.history import History
-from evs.runtime.session import Session
-from evs.runtime.store import Store
+from evs.runtime.session import Session, Store
 
 Subject = Session | str | os.PathLike[str]
 

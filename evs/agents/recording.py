@@ -30,7 +30,7 @@ from evs.eventstore.records import Draft, Stream
 from evs.providers.formats import Format, Json
 from evs.providers.requests import detect_path_format, parse_request
 from evs.providers.streams import parse_wire_response
-from evs.runtime.store import Store
+from evs.runtime.session import Store
 from evs.runtime.writer import Batch, Writer
 
 AGENT = "python"

@@ -23,7 +23,7 @@ from evs.projections.dataset.schema import CATEGORY_COLUMNS, TABLES, select_tabl
 from evs.projections.selection import ALL_SESSIONS, Selection
 
 if TYPE_CHECKING:
-    from evs.runtime.store import Store
+    from evs.runtime.session import Store
 
 RESULT_BATCH_ROWS = 2_000
 

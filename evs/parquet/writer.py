@@ -28,14 +28,14 @@ from evs.projections.dataset.schema import TABLES, VERSION, Table, select_tables
 from evs.projections.selection import ALL_SESSIONS, Selection
 
 if TYPE_CHECKING:
-    from evs.runtime.store import Store
+    from evs.runtime.session import Store
 
 ROW_GROUP_MAX_ROWS = 120_000
 ROW_GROUP_MAX_BYTES = 32 << 20
 COPY_BATCH_ROWS = 2_000
 PART_MAX_EVENTS = 250_000
 
-Progress = Callable[[int, int], None]
+ExportProgress = Callable[[int, int], None]
 """Told how many events are done, and how many there are."""
 
 EMPTY_PART = "month=none/part-00000.parquet"
@@ -91,7 +91,7 @@ def export_dataset(
     content: ContentMode = "masked",
     tables: Iterable[str] | None = None,
     filesystem: FileSystem | None = None,
-    progress: Progress | None = None,
+    progress: ExportProgress | None = None,
 ) -> Exported:
     """Make `target` hold the selected sessions and tables, writing only what has changed."""
     batches = BatchReader(log, select_tables(tables), content)
@@ -110,7 +110,7 @@ class _Export:
         folder: DatasetFolder,
         batches: BatchReader,
         selection: Selection,
-        progress: Progress | None,
+        progress: ExportProgress | None,
     ) -> None:
         self.folder, self.batches, self.log = folder, batches, batches.log
         self.progress = progress

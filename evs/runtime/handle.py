@@ -34,8 +34,7 @@ from evs.runtime.frames.outline import OUTLINE_TOKENS
 from evs.runtime.frames.steps import Steps, check_poppable, find_top_frame
 from evs.runtime.pins import Pin, ProjectPins, ProjectStream, find_active_pins, find_pin, load_pins
 from evs.runtime.policies import Policies
-from evs.runtime.policies.conversation import ForkedRequest, Render
-from evs.runtime.policies.deadline import describe_error
+from evs.runtime.policies.conversation import ForkedRequest, Render, describe_error
 from evs.runtime.policies.runner import PolicyRunner
 from evs.runtime.writer import Batch, Writer
 

@@ -24,7 +24,7 @@ def remind(history: History, budget_tokens: int, *, pin: bool = False) -> Remind
     note, full = build_reminder(report, budget_tokens), build_reminder(report, None)
     rules = find_quoted_rules(report, note)
     if pin and rules:
-        from evs.runtime.store import Store  # slow to load, and needed only to write
+        from evs.runtime.session import Store  # slow to load, and needed only to write
 
         session = Store(history.log).session(history.session)
         pinned = {each.text for each in session.pins()}

@@ -1,12 +1,15 @@
-"""`Session`: what an agent holds in place of a list of messages."""
+"""`Session`, which an agent holds in place of a list of messages, and the `Store` of them."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from evs.errors import EvsError, IllegalStep, MalformedMessage
 from evs.eventstore.events import (
+    ROOT,
     Ending,
     FrameInvalidated,
     FramePlanned,
@@ -16,6 +19,7 @@ from evs.eventstore.events import (
     PinScope,
     Scope,
 )
+from evs.eventstore.location import Location
 from evs.eventstore.log import Log
 from evs.eventstore.messages import Origin, ToolCall
 from evs.eventstore.records import Record
@@ -35,20 +39,17 @@ from evs.runtime.arguments import (
     parse_outcome,
     parse_plan,
 )
+from evs.runtime.frames.outline import OUTLINE_MIN_TOKENS, OUTLINE_TOKENS
 from evs.runtime.frames.steps import Steps
 from evs.runtime.handle import FrameChange, Handle, SessionPool
 from evs.runtime.pins import Pin
-from evs.runtime.policies import CompactionReport
+from evs.runtime.policies import CompactionReport, Policies
 from evs.runtime.tools import dispatch, recall
 
 if TYPE_CHECKING:
     from evs.runtime.workspace.workspace import Workspace
 
 P = TypeVar("P", bound=Projection)
-
-
-class _LogOwner(Protocol):
-    log: Log
 
 
 class Session:
@@ -60,13 +61,13 @@ class Session:
     `FrameClosed`, `ReadOnlySession` or `StoreError`, and `IllegalStep` for a wrong argument.
     """
 
-    __slots__ = ("__weakref__", "_handle", "_pool", "repairs", "store")
+    __slots__ = ("__weakref__", "_handle", "repairs", "store")
 
-    def __init__(self, store: _LogOwner, pool: SessionPool, handle: Handle) -> None:
+    def __init__(self, store: "Store", handle: Handle) -> None:
         self.store = store
         self.repairs: tuple[Repair, ...] = ()
         """What was repaired to make this handle's last request valid."""
-        self._pool, self._handle = pool, handle
+        self._handle = handle
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r} from frame {self.frame_id}>"
@@ -557,7 +558,7 @@ class Session:
             IllegalStep: The id is taken.
         """
         at = self.head if at is None else check_int("at", at)
-        return Session(self.store, self._pool, self._pool.fork(self._handle, at, id))
+        return Session(self.store, self.store._pool.fork(self._handle, at, id))
 
     def rewind(
         self, to: int, *, expected_version: int | None = None, key: str | None = None
@@ -578,7 +579,7 @@ class Session:
     def _enter(self, take: Callable[[Steps], None], seen: int | None, key: str | None) -> "Session":
         records = self._handle.step(take, seen, key)
         entered = [r for r in records if isinstance(r.event, FramePushed | FrameResumed)]
-        return Session(self.store, self._pool, self._handle.at(_first_of_step(entered).frame))
+        return Session(self.store, self._handle.at(_first_of_step(entered).frame))
 
     def _own_frame(self) -> Frame | None:
         """None for the root's handle, which stands for the whole main thread."""
@@ -590,3 +591,62 @@ def _first_of_step(records: list[Record]) -> Record:
     if not records:
         raise IllegalStep("This key was used for a step of another kind. Give each step its own.")
     return records[0]
+
+
+class Store:
+    """The sessions in one database. A store may be shared between threads."""
+
+    def __init__(self, location: Location | Log = None) -> None:
+        """Open a store, as `evs.open` does.
+
+        Args:
+            location: A path or a URL, or an open `Log`, which stays the caller's to close.
+        """
+        self._owns_log = not isinstance(location, Log)
+        self.log = location if isinstance(location, Log) else Log(location)
+        self._pool = SessionPool(self.log)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Store {self.log.database.name}>"
+
+    def close(self) -> None:
+        """Wait for the policies' background work, then close the database."""
+        self._pool.drain()
+        if self._owns_log:
+            self.log.close()
+
+    def sessions(self) -> list[str]:
+        """Return the ids of all sessions, the oldest first."""
+        return [stream.session for stream in sorted(self.log.sessions(), key=lambda s: s.id)]
+
+    def session(
+        self,
+        id: str | None = None,
+        *,
+        frame: str = ROOT,
+        policies: Policies | str | os.PathLike[str] | None = None,
+        folder: str | os.PathLike[str] | None = None,
+        outline_tokens: int = OUTLINE_TOKENS,
+    ) -> Session:
+        """Open a session, or start it if it is new.
+
+        Args:
+            id: Its id. Without one, an id is made up.
+            frame: The frame to return a handle on, as another process needs for a parallel one.
+            policies: How the context is kept within a budget, or the path of a TOML file.
+            folder: A new session's folder. The default is the current one.
+            outline_tokens: The most that a frame's outline may take.
+
+        Raises:
+            BadPolicy: The policies file cannot be read or is wrong.
+            NotFound: There is no such frame, or the session was deleted.
+        """
+        check_int("outline_tokens", outline_tokens, least=OUTLINE_MIN_TOKENS)
+        handle = self._pool.open(id, frame=frame, policies=policies, folder=folder)
+        return Session(self, replace(handle, outline_tokens=outline_tokens))

@@ -2,7 +2,7 @@ import pytest
 
 from evs.agents.gate import assert_remembers, audit_session
 from evs.agents.sample import write_sample
-from evs.runtime.store import Store
+from evs.runtime.session import Store
 from tests.support.requirements import session_logs
 from tests.support.session_builder import DialogueBuilder
 

@@ -27,7 +27,7 @@ from evs.eventstore.log import PAGE_ROWS, Log
 from evs.eventstore.messages import Message, Text
 from evs.eventstore.records import Draft, draft_message
 from evs.projections.history import History
-from evs.runtime.store import Store
+from evs.runtime.session import Store
 from tests.support.postgres import is_server, sql
 from tests.support.stores import said, texts
 

@@ -8,7 +8,7 @@ from evs.eventstore.log import Log
 from evs.eventstore.messages import Message, Text, ToolCall
 from evs.projections.history import History
 from evs.runtime.policies import Compact, Policies
-from evs.runtime.store import Store
+from evs.runtime.session import Store
 from tests.support.request_checker import problems
 
 _ids = itertools.count(1)

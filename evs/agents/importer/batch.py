@@ -20,11 +20,11 @@ from evs.eventstore.location import Location
 from evs.eventstore.log import Log, gc_paused, open_log
 
 if TYPE_CHECKING:
-    from evs.runtime.store import Store
+    from evs.runtime.session import Store
 
 __all__ = ["Imported", "import_bytes", "import_default_locations", "import_logs", "import_paths"]
 
-Progress = Callable[[int, int], None]
+ImportProgress = Callable[[int, int], None]
 """Told how many bytes are done, and how many there are."""
 
 PARALLEL_FROM_BYTES = 4 * MIB
@@ -47,7 +47,7 @@ def import_paths(
     paths: Iterable[str | os.PathLike[str]],
     *,
     parallel: bool = False,
-    progress: Progress | None = None,
+    progress: ImportProgress | None = None,
 ) -> list[Imported]:
     """Import files, folders and globs. A file that fails is reported and stops no other.
 
@@ -61,7 +61,7 @@ def import_default_locations(
     folder: Path | None = None,
     *,
     parallel: bool = False,
-    progress: Progress | None = None,
+    progress: ImportProgress | None = None,
 ) -> list[Imported]:
     """Import every agent's logs from where it keeps them, or at least those of one project."""
     return _import(log, SessionFinder(log).in_usual_places(folder), parallel, progress)
@@ -87,7 +87,10 @@ def import_bytes(log: Log, data: bytes, name: str = PIPED_NAME) -> Imported:
 
 
 def _import(
-    log: Log, found: Iterable[ImportJob | RejectedFile], parallel: bool, progress: Progress | None
+    log: Log,
+    found: Iterable[ImportJob | RejectedFile],
+    parallel: bool,
+    progress: ImportProgress | None,
 ) -> list[Imported]:
     results: list[Imported] = []
     waiting: dict[int, ImportJob] = {}

@@ -19,8 +19,7 @@ from evs.projections.tree import build_tree
 from evs.projections.why import trace_term
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.pins import Pin, ProjectStream, find_pin
-from evs.runtime.session import Session
-from evs.runtime.store import Store
+from evs.runtime.session import Session, Store
 from evs.runtime.tools import recall, registry
 
 LOCK_WAIT_S = 5

@@ -14,8 +14,7 @@ from evs.projections.view import EMPTY, Entry
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.pins import PinChanges
 from evs.runtime.policies.compaction.engine import HookState, load_hook_states
-from evs.runtime.policies.conversation import Conversation
-from evs.runtime.policies.hooks import run_hooks
+from evs.runtime.policies.conversation import Conversation, run_hooks
 from evs.runtime.writer import Batch
 
 HOOKS_WAIT_MAX_S = 30.0

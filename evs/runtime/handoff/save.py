@@ -31,8 +31,7 @@ from evs.runtime.handoff.markdown import (
     to_sections,
 )
 from evs.runtime.handoff.model import Handoff, Memory
-from evs.runtime.session import Session
-from evs.runtime.store import Store
+from evs.runtime.session import Session, Store
 
 _FRAMES = ("stack", "planned")
 PAGE_MESSAGES = 1000

@@ -2,7 +2,7 @@
 
 `policies` has the settings and reads them from TOML, and `runner` applies them to a session.
 The layers are in `layers` and `compaction`; each sees a `situation`.
-`conversation` asks a model, and `hooks` runs the user's code, both within a `deadline`.
+`conversation` asks a model and runs the user's hooks, both within a deadline.
 """
 
 from evs.errors import BadPolicy, BudgetTooSmall
@@ -12,8 +12,7 @@ from evs.projections.view import Entry
 from evs.runtime.policies.compaction.engine import CompactionReport
 from evs.runtime.policies.compaction.plan import Compact, Window
 from evs.runtime.policies.compaction.summary import RollingSummary
-from evs.runtime.policies.conversation import Conversation, SummaryRequest
-from evs.runtime.policies.hooks import HookResult
+from evs.runtime.policies.conversation import Conversation, HookResult, SummaryRequest
 from evs.runtime.policies.layers import Mask, Truncate
 from evs.runtime.policies.policies import Layer, Policies
 from evs.runtime.policies.situation import Situation

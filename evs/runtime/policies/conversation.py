@@ -1,14 +1,23 @@
-"""Put a question to a model about a frame's conversation, leaving that conversation as it is."""
+"""Give a frame's conversation to the user's summariser or hooks, within a deadline."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+import contextvars
+import inspect
+import logging
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from typing import Any, Literal
 
 from msgspec import structs
 
 from evs.errors import Unanswered
-from evs.eventstore.bodies import CallInfo
-from evs.eventstore.events import ModelCalled
+from evs.eventstore.bodies import CallInfo, HookReport
+from evs.eventstore.events import HookRan, ModelCalled
 from evs.eventstore.messages import Message, Text
 from evs.eventstore.records import Draft
 from evs.eventstore.tokens import estimate_tokens
@@ -16,7 +25,6 @@ from evs.projections.context import Context, ContextItem, context_at
 from evs.providers.parser import parse_response
 from evs.runtime.markup import quote_tag
 from evs.runtime.policies.cuts import clip, get_visible_text
-from evs.runtime.policies.deadline import Deadline, describe_error, get_name, start_call
 from evs.runtime.writer import Batch, Writer
 
 ForkedRequest = tuple[str, dict[str, Any]]
@@ -29,6 +37,60 @@ _PART_MIN_TOKENS = 200
 _OUTPUT_MAX_TOKENS = 1_000
 _CUT_OFF = {"max_tokens", "length", "max_output_tokens", "model_context_window_exceeded",
             "incomplete", "refusal", "content_filter"}  # fmt: skip
+logger = logging.getLogger("evs")
+
+Stage = Literal["pre_compaction", "post_turn"]
+
+REPORT_MAX_CHARS = 1_000_000
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._end = time.monotonic() + seconds
+
+    @property
+    def left_s(self) -> float:
+        return max(0.0, self._end - time.monotonic())
+
+
+def start_call(function: Callable[[Any], Any], argument: object, deadline: Deadline) -> Future[Any]:
+    """Run it on a thread that does not keep the process alive. A late coroutine is cancelled."""
+    outcome: Future[Any] = Future()
+
+    async def bounded(result: Awaitable[Any]) -> Any:
+        return await asyncio.wait_for(result, deadline.left_s)
+
+    def run() -> None:
+        try:
+            result = function(argument)
+            if inspect.isawaitable(result):
+                loop = _start_loop(os.getpid())
+                result = asyncio.run_coroutine_threadsafe(bounded(result), loop).result()
+            outcome.set_result(result)
+        except BaseException as error:
+            failure = error if isinstance(error, Exception) else RuntimeError(repr(error))
+            outcome.set_exception(failure)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return outcome
+
+
+@cache
+def _start_loop(_process: int) -> asyncio.AbstractEventLoop:
+    """One loop for all calls, since an async client stays bound to the first that it ran on."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def get_name(function: object) -> str:
+    name = getattr(function, "name", None) or getattr(function, "__name__", None)
+    return str(name or type(function).__name__)
+
+
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:1_000]
 
 
 @dataclass
@@ -221,3 +283,51 @@ def _render_item(item: ContextItem, tokens: int) -> str:
         tokens = min(tokens, _OUTPUT_MAX_TOKENS)
     speaker = {"person": "user", "model": "assistant"}.get(item.origin, item.origin)
     return text and quote_tag(speaker, clip(text, tokens - 20, estimate_tokens))
+
+
+@dataclass(frozen=True)
+class HookResult:
+    prompt: str = ""
+    """Added at the end of the summariser's prompt."""
+    state: str | Mapping[str, object] = ""
+    """Recorded, shown to the summariser, and given back word for word after the compaction."""
+
+
+Hook = Callable[[Conversation], Any]
+"""Sync or async. It returns a `HookResult`, or just the state, or None."""
+
+
+def run_hooks(
+    hooks: Sequence[Hook], stage: Stage, conversation: Conversation, timeout_s: float
+) -> list[Draft]:
+    """Run them side by side, and return a `HookRan` for each. One that fails stops nothing."""
+    deadline = Deadline(timeout_s)
+    running = [start_call(hook, conversation, deadline) for hook in hooks]
+    names = [get_name(hook) for hook in hooks]
+    drafts = []
+    for index, future in enumerate(running):
+        earlier = names[:index].count(names[index])
+        name = f"{names[index]} {earlier + 1}" if earlier else names[index]
+        try:
+            event, report = HookRan(stage), _report(name, future.result(deadline.left_s))
+        except TimeoutError:
+            event = HookRan(stage, "timed_out")
+            report = HookReport(name, error=f"No answer in {timeout_s:g} s.")
+        except Exception as error:
+            event, report = HookRan(stage, "failed"), HookReport(name, error=describe_error(error))
+        if report.error:
+            logger.warning("Hook %s did not finish: %s", name, report.error)
+        drafts.append(Draft(event, report, conversation.frame))
+    return drafts
+
+
+def _report(name: str, returned: Any) -> HookReport:
+    result = returned if isinstance(returned, HookResult) else HookResult(state=returned or "")
+    state = result.state
+    if isinstance(state, Mapping):
+        state = "\n".join(f"{key}: {value}" for key, value in state.items())
+    if not isinstance(state, str) or not isinstance(result.prompt, str):
+        raise TypeError("a hook returns a HookResult, a string, a mapping or None")
+    if len(state) + len(result.prompt) > REPORT_MAX_CHARS:
+        raise ValueError(f"a hook may return at most {REPORT_MAX_CHARS:,} characters")
+    return HookReport(name, result.prompt, state)

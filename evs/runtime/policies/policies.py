@@ -18,8 +18,7 @@ from evs.eventstore.log import now
 from evs.eventstore.records import Draft
 from evs.runtime.policies.compaction.plan import Compact, Window
 from evs.runtime.policies.compaction.summary import RollingSummary
-from evs.runtime.policies.conversation import Summariser
-from evs.runtime.policies.hooks import Hook
+from evs.runtime.policies.conversation import Hook, Summariser
 from evs.runtime.policies.layers import Mask, Truncate
 from evs.runtime.policies.situation import UNLIMITED, Situation, Tokenizer, check_range
 from evs.runtime.system.sources import Source, current_date, git_state, instruction_file

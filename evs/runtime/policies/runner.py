@@ -33,9 +33,7 @@ from evs.runtime.policies.compaction.summary import (
     render_plain_summary,
     update_summary,
 )
-from evs.runtime.policies.conversation import Conversation, Render
-from evs.runtime.policies.deadline import Deadline
-from evs.runtime.policies.hooks import run_hooks
+from evs.runtime.policies.conversation import Conversation, Deadline, Render, run_hooks
 from evs.runtime.policies.policies import DEFAULT_LAYERS, Layer, Policies
 from evs.runtime.policies.situation import UNLIMITED, Budget, Counts, Meter, Situation, ViewPrefix
 from evs.runtime.system.updates import draft_updates, read_sources

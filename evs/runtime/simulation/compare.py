@@ -11,13 +11,13 @@ from evs.projections.catalog import find_repeated_calls
 from evs.projections.history import History
 from evs.projections.reductions import list_reductions
 from evs.providers.models import load_model_catalog
+from evs.runtime.session import Store
 from evs.runtime.simulation.bill import Bill, CacheSettings, Conditions
 from evs.runtime.simulation.replay import Replay
 from evs.runtime.simulation.rereads import TermUsage
 from evs.runtime.simulation.results import Result
 from evs.runtime.simulation.script import add_frames, read_scripts, remove_frames
 from evs.runtime.simulation.variants import RECORDED, Variant
-from evs.runtime.store import Store
 
 
 def simulate(

@@ -12,7 +12,7 @@ from evs.eventstore.tokens import BYTES_PER_TOKEN
 from evs.projections.state import Frame, epoch_tokens
 from evs.projections.view import View
 from evs.runtime.policies import Policies
-from evs.runtime.session import Session
+from evs.runtime.session import Session, Store
 from evs.runtime.simulation.bill import Bill, Prompt
 from evs.runtime.simulation.rereads import ContextTerms, Reread, TermUsage
 from evs.runtime.simulation.script import (
@@ -24,7 +24,6 @@ from evs.runtime.simulation.script import (
     PushAction,
 )
 from evs.runtime.simulation.variants import Variant
-from evs.runtime.store import Store
 from evs.runtime.tools import registry
 
 

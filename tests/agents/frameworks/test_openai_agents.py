@@ -1,7 +1,7 @@
 import asyncio
 
 from evs.agents.frameworks.openai_agents import AgentsSession
-from evs.runtime.store import Store
+from evs.runtime.session import Store
 
 ITEMS = [
     {"role": "user", "content": "Fix it."},

@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from evs.agents.mcp.server import ProjectServer
-from evs.runtime.store import Store
+from evs.runtime.session import Store
 from tests.support.claude_code_logs import SESSION, Records
 
 

@@ -9,7 +9,7 @@ from evs.agents.importer.batch import import_paths
 from evs.eventstore.events import ROOT, MessageAdded
 from evs.eventstore.log import Log
 from evs.projections.history import History
-from evs.runtime.store import Store
+from evs.runtime.session import Store
 from tests.support.request_checker import problems
 from tests.support.requirements import session_logs
 
