@@ -1,6 +1,6 @@
 """Shorten a text to a size, saying what is missing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from evs.eventstore.messages import Message, Thinking
 
@@ -52,17 +52,6 @@ def clip_message(message: Message, seq: int, tokens: int, count: TokenCounter) -
     if count(text) <= tokens - MARKED_MIN_TOKENS // 2:
         return message.with_text(f"{text}\n[attachments cut; {format_recall_hint(seq)} has it all]")
     return message.with_text(clip(text, tokens - MARKED_MIN_TOKENS // 4, count, seq))
-
-
-def take_lines(texts: Iterable[str], tokens: int, count: TokenCounter) -> list[str]:
-    """As many of the first texts as fit, one to a line."""
-    taken = []
-    for text in texts:
-        tokens -= count(text) + 1
-        if tokens < 0:
-            break
-        taken.append(text)
-    return taken
 
 
 def get_visible_text(message: Message) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from evs.errors import EvsError, FrameClosed
 from evs.eventstore.log import Log
-from evs.eventstore.records import Draft, Stream
+from evs.eventstore.records import Stream
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.context import load_items
 from evs.projections.history import History
@@ -196,22 +196,14 @@ class PolicyRunner:
         look: Callable[[History], Situation],
         render: Render | None,
     ) -> Compaction:
-        def hooks(conversation: Conversation) -> list[Draft]:
-            stage = self.policies.pre_compaction
-            return run_hooks(stage, "pre_compaction", conversation, self.policies.hook_timeout_s)
-
+        given, timeout_s = self.policies.pre_compaction, self.policies.hook_timeout_s
+        hooks = partial(run_hooks, given, "pre_compaction", timeout_s=timeout_s)
         converse = partial(self._open_conversation, frame, render)
         return Compaction(self.writer, policy, trigger, look, converse, hooks)
 
     def _open_conversation(self, frame: str, render: Render | None, seq: int) -> Conversation:
-        return Conversation(
-            self.writer,
-            frame,
-            seq,
-            render,
-            self.policies.summariser,
-            self.policies.summary_timeout_s,
-        )
+        summariser, timeout_s = self.policies.summariser, self.policies.summary_timeout_s
+        return Conversation(self.writer, frame, seq, render, summariser, timeout_s)
 
     def _run_post_turn(self, conversation: Conversation) -> None:
         ran = run_hooks(

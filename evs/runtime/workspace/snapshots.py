@@ -19,6 +19,8 @@ from evs.runtime.workspace.scan import TreeManifest
 
 ID_CHARS = 12
 _REFS = "refs/snapshots/"
+_Status = Literal["added", "deleted", "modified", "mode"]
+_STATUSES: dict[str, _Status] = {"A": "added", "D": "deleted"}
 
 
 class FileVersion(Struct, frozen=True):
@@ -28,7 +30,7 @@ class FileVersion(Struct, frozen=True):
 
 class FileChange(Struct, frozen=True):
     path: str
-    status: Literal["added", "deleted", "modified", "mode"]
+    status: _Status
     old: FileVersion | None
     new: FileVersion | None
     lines_added: int | None = 0
@@ -58,16 +60,13 @@ def compare(
     total = len(fields) // 3
     found = {}
     for index, counts in enumerate(fields[2 * total :]):
-        old_mode, new_mode, old_blob, new_blob, _ = fields[2 * index][1:].split()
+        old_mode, new_mode, old_blob, new_blob, letter = fields[2 * index][1:].split()
         path = fields[2 * index + 1]
-        before, after = (
-            _make_version(old, path, old_mode, old_blob),
-            _make_version(new, path, new_mode, new_blob),
-        )
+        before = _make_version(old, path, old_mode, old_blob)
+        after = _make_version(new, path, new_mode, new_blob)
+        status = _STATUSES.get(letter, "mode" if old_blob == new_blob else "modified")
         added, removed = (int(n) if n.isdigit() else None for n in counts.split("\t")[:2])
-        found[path] = FileChange(
-            path, _classify_change(before, after), before, after, added, removed
-        )
+        found[path] = FileChange(path, status, before, after, added, removed)
     for change in _find_mode_changes(git, old, new, paths):
         found.setdefault(change.path, change)
 
@@ -80,14 +79,6 @@ def compare(
 def _make_version(files: FileTree, path: str, git_mode: str, blob: str) -> FileVersion | None:
     mode = int(git_mode, 8)
     return FileVersion(blob, files.manifest.mode(path, mode)) if mode else None
-
-
-def _classify_change(
-    old: FileVersion | None, new: FileVersion | None
-) -> Literal["added", "deleted", "modified", "mode"]:
-    if old is None or new is None:
-        return "added" if old is None else "deleted"
-    return "mode" if old.blob == new.blob else "modified"
 
 
 def _find_mode_changes(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from evs.eventstore.bodies import HookReport, Remark
 from evs.eventstore.events import ContextCompacted, HookRan, MessageAdded, SummaryWritten
@@ -27,7 +28,6 @@ from evs.runtime.policies.cuts import (
     TokenCounter,
     clip,
     clip_message,
-    take_lines,
 )
 from evs.runtime.policies.situation import Situation
 from evs.runtime.writer import Batch, Writer
@@ -79,7 +79,8 @@ def render_recent_work(
     left = tokens - count(nest_tags("restored")) - MARKED_MIN_TOKENS // 8
     heading = "The last tool calls before the messages below:"
     room = left // 2 - count(quote_tag("calls", heading))
-    calls = take_lines(reversed(carried.calls), room, count)[::-1]
+    totals = accumulate(count(call) + 1 for call in reversed(carried.calls))
+    calls = carried.calls[sum(total > room for total in totals) :]
     parts = [quote_tag("calls", "\n".join([heading, *calls]))] if calls else []
     left -= sum(map(count, parts))
 
@@ -140,14 +141,14 @@ class Compaction:
         plan = plan_compaction(situation, self.policy, wanted if states else 0)
         if not plan.summary_tokens:
             return _Drafted(situation, plan, [], SummaryState(), None)
-        live = None if self.instructions else _find_rolling_summary(situation)
-        if live is None or not isinstance(live.event, SummaryWritten):
-            return _Drafted(
-                situation, plan, states, build_summary_state(history, plan.summarised), None
-            )
-        carried = build_summary_state(history, plan.summarised, live.event.upto)
+        live = None if self.instructions else situation.frame.summary
+        written = live.event if live else None
+        if not live or not isinstance(written, SummaryWritten) or written.summariser == MODEL_FREE:
+            carried = build_summary_state(history, plan.summarised)
+            return _Drafted(situation, plan, states, carried, None)
+        carried = build_summary_state(history, plan.summarised, written.upto)
         carried.account = history.body(live, Remark).text
-        rolling = Summary(summariser=f"{live.event.summariser} (rolling)")
+        rolling = Summary(summariser=f"{written.summariser} (rolling)")
         return _Drafted(situation, plan, states, carried, rolling)
 
     def _summarise(self) -> "tuple[_Drafted, Summary]":
@@ -258,14 +259,6 @@ def _grows(batch: Batch, plan: CompactionPlan) -> bool:
     staged = (draft.event for draft in batch.drafts)
     added = sum(e.tokens for e in staged if isinstance(e, MessageAdded) and e.ref is None)
     return bool(added) and added >= sum(entry.tokens for entry in plan.leaving)
-
-
-def _find_rolling_summary(situation: Situation) -> Record | None:
-    """The rolling summary, if a model has written one since the last compaction."""
-    record = situation.frame.summary
-    if record and isinstance(record.event, SummaryWritten):
-        return None if record.event.summariser == MODEL_FREE else record
-    return None
 
 
 def _mark_stale(summary: Summary) -> Summary:

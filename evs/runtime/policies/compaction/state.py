@@ -94,7 +94,7 @@ def _find_pop(state: State, entry: Entry) -> Record | None:
 
 
 def _add_words_in_frames(carried: SummaryState, history: History, pop: Record) -> None:
-    """What the user'said in a popped frame and the nearest below it. A summary may lack it."""
+    """What the user said in a popped frame and the nearest below it. A summary may lack it."""
     state, pops, found = history.state, [pop], []
     for popped in pops:
         for entry in list_own_entries(state, state.frames[popped.frame], popped.seq):
