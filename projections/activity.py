@@ -68,6 +68,22 @@ _PAGERS = frozenset({"cat", "head", "tail", "nl", "less", "more", "bat", "sed", 
 _FILE_WORDS = re.compile(rf"\b(?:{'|'.join(_PAGERS)}|tee)\b|>")
 _SED_RANGE = re.compile(r"\bsed -n ['\"]?(\d{1,9}),(\d{1,9})p")
 _SHELL_PARSE_MAX_CHARS = 2_000
+_COMMENT_OR_CONTINUATION = re.compile(r"^[ \t]*#.*|\\\n", re.MULTILINE)
+_BEFORE_PROGRAM = re.compile(
+    r"\w+=.*|-.*|[\d.]+[smh]?|[!{]|sudo|env|time|timeout|nice|nohup|exec|xargs|npx|uvx|bunx"
+    r"|if|then|elif|else|while|until|do",
+    re.DOTALL,
+)
+_PROGRAM = re.compile(r"(?:[\w.~/+-]*/)?[A-Za-z][\w.+-]{0,40}", re.ASCII)
+_EVERYDAY_PROGRAMS = _PAGERS | {
+    "awk", "base64", "basename", "bash", "break", "case", "cd", "chmod", "cmp", "comm", "command",
+    "continue", "cp", "cut", "date", "df", "diff", "dirname", "done", "du", "echo", "esac", "eval",
+    "exit", "export", "false", "fi", "file", "find", "for", "git", "grep", "kill", "ln", "local",
+    "ls", "lsof", "mkdir", "mktemp", "mv", "od", "paste", "pgrep", "pkill", "popd", "printf", "ps",
+    "pushd", "pwd", "read", "readlink", "realpath", "return", "rg", "rm", "rmdir", "seq", "set",
+    "sh", "sleep", "sort", "source", "stat", "tee", "test", "touch", "tr", "trap", "tree", "true",
+    "type", "uniq", "unset", "wait", "wc", "which", "xxd", "zsh",
+}  # fmt: skip
 
 
 def parse_activity(call: ToolCall) -> Activity:
@@ -101,6 +117,20 @@ def searchable_text(message: Message) -> str:
         else block_text(block)
         for block in message.blocks
     )
+
+
+def list_programs(command: str) -> list[str]:
+    """Return the programs that a command line starts, without those that every shell has."""
+    if "<<" in command:  # what follows the first line is a here-document
+        command = command.partition("\n")[0]
+    if len(command) > _SHELL_PARSE_MAX_CHARS:
+        return []
+    names = []
+    for words in _simple_commands(_COMMENT_OR_CONTINUATION.sub(" ", command)):
+        name = next((word for word in words if not _BEFORE_PROGRAM.fullmatch(word)), "")
+        if _PROGRAM.fullmatch(name) and name.rpartition("/")[2] not in _EVERYDAY_PROGRAMS:
+            names.append(name.rpartition("/")[2])
+    return list(dict.fromkeys(names))
 
 
 def fold_todos(activities: Iterable[Activity]) -> list[Todo]:
