@@ -10,12 +10,12 @@ from evs.eventstore.log import Log
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.history import History
 from evs.projections.selection import list_project_sessions
+from evs.runtime.cuts import clip
 from evs.runtime.handoff import folder as files
 from evs.runtime.handoff.extract import extract_handoff, load_checkpoint, mask_handoff
 from evs.runtime.handoff.markdown import render_bullet, to_sections
 from evs.runtime.handoff.model import Handoff, extract_title
 from evs.runtime.markup import quote_tag
-from evs.runtime.policies.cuts import clip
 
 # Estimates run low on paths and code, so this leaves room under 2,000 real tokens.
 BOOT_TOKENS = 1500

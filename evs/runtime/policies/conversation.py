@@ -23,8 +23,8 @@ from evs.eventstore.records import Draft
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.context import Context, ContextItem, context_at
 from evs.providers.parser import parse_response
+from evs.runtime.cuts import clip, get_visible_text
 from evs.runtime.markup import quote_tag
-from evs.runtime.policies.cuts import clip, get_visible_text
 from evs.runtime.writer import Batch, Writer
 
 ForkedRequest = tuple[str, dict[str, Any]]

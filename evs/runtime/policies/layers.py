@@ -10,7 +10,7 @@ from evs.eventstore.records import Draft, draft_mask, draft_truncation
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.view import Entry
 from evs.providers.prompt_cache import CACHE_LIFE_S, LONG_CACHE_LIFE_S
-from evs.runtime.policies.cuts import MARKED_MIN_TOKENS, clip_message, format_recall_hint
+from evs.runtime.cuts import MARKED_MIN_TOKENS, clip_message, format_recall_hint
 from evs.runtime.policies.situation import UNLIMITED, Situation, check_range
 
 _SHARE_MIN_TOKENS = 500

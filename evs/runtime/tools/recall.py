@@ -8,8 +8,8 @@ from evs.projections.history import History
 from evs.projections.search import SearchHit, SearchQuery, search
 from evs.projections.state import Frame
 from evs.runtime.arguments import check_int, check_text
+from evs.runtime.cuts import get_visible_text
 from evs.runtime.markup import nest_tags, quote_tag
-from evs.runtime.policies.cuts import get_visible_text
 
 PAGE_CHARS = 8_000
 PAGE_HITS = 20

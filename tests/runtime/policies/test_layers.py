@@ -12,8 +12,8 @@ from evs.eventstore.events import MessagesMasked, OutputTruncated
 from evs.eventstore.log import now
 from evs.eventstore.messages import Image, Message, ToolCall, ToolResult
 from evs.eventstore.tokens import estimate_tokens
+from evs.runtime.cuts import clip
 from evs.runtime.policies import Mask, Policies, Truncate, Window, draft_mask
-from evs.runtime.policies.cuts import clip
 from tests.support.agent_loop import (  # fmt: skip
     ask,
     compacting,

@@ -12,6 +12,12 @@ from evs.projections.activity import parse_activity
 from evs.projections.context import load_items
 from evs.projections.history import History
 from evs.projections.view import Entry
+from evs.runtime.cuts import (
+    MARKED_MIN_TOKENS,
+    TokenCounter,
+    clip,
+    clip_message,
+)
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.policies.compaction.plan import Compact, CompactionPlan, Window, plan_compaction
 from evs.runtime.policies.compaction.state import SummaryState, build_summary_state
@@ -23,12 +29,6 @@ from evs.runtime.policies.compaction.summary import (
     render_summary,
 )
 from evs.runtime.policies.conversation import Conversation
-from evs.runtime.policies.cuts import (
-    MARKED_MIN_TOKENS,
-    TokenCounter,
-    clip,
-    clip_message,
-)
 from evs.runtime.policies.situation import Situation
 from evs.runtime.writer import Batch, Writer
 

@@ -11,8 +11,8 @@ from evs.eventstore.bodies import Epoch
 from evs.projections.context import load_items
 from evs.projections.history import History
 from evs.projections.view import Entry, View
+from evs.runtime.cuts import MARKED_MIN_TOKENS
 from evs.runtime.policies.compaction.state import build_summary_state
-from evs.runtime.policies.cuts import MARKED_MIN_TOKENS
 from evs.runtime.policies.situation import ROOM_MIN_TOKENS, UNLIMITED, Situation, check_range
 from evs.runtime.system.updates import build_next_epoch, is_update
 

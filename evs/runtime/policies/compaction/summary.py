@@ -13,10 +13,10 @@ from evs.eventstore.records import Draft
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.context import ContextItem, load_items
 from evs.projections.state import Frame
+from evs.runtime.cuts import MARKED_MIN_TOKENS, TokenCounter, clip
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.policies.compaction.state import SummaryState, build_summary_state, rank_by_weight
 from evs.runtime.policies.conversation import Conversation
-from evs.runtime.policies.cuts import MARKED_MIN_TOKENS, TokenCounter, clip
 from evs.runtime.policies.situation import UNLIMITED, check_range
 from evs.runtime.writer import Batch, Writer
 
