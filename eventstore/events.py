@@ -163,6 +163,8 @@ class MessageAdded(Event, frozen=True):
     """The event that it speaks for: a pin, a pop, a system change, a hook's report."""
     external: str | None = None
     """Its id in the agent that a plugin records."""
+    quotes_user: bool = False
+    """A tool result or injected text whose body has `user_text`, such as a rejection's reason."""
 
 
 class ModelCalled(Event, frozen=True):

@@ -99,12 +99,21 @@ class ToolResult(_Block, frozen=True, tag="tool_result"):
 Block = Text | Thinking | Image | Document | Opaque | ToolCall | ToolResult
 
 
+class UserText(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Words that the user wrote, and the model's question if they answer one."""
+
+    text: str
+    question: str = ""
+
+
 class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     role: Role
     blocks: tuple[Block, ...] = ()
     provider: str | None = None
     """The wire format that `extra` and the signatures belong to: anthropic, openai, responses…"""
     extra: Extra = None
+    user_text: tuple[UserText, ...] | None = None
+    """The user's part, where the agent has mixed it with text of its own. It is never sent."""
 
     @classmethod
     def of(cls, role: Role, text: str) -> "Message":
@@ -144,7 +153,7 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
         result = self.tool_result
         assert result is not None, "only a tool result answers a call"
         block = ToolResult(call_id, result.content, result.is_error, result.extra)
-        return Message(self.role, (block,), self.provider, self.extra)
+        return Message(self.role, (block,), self.provider, self.extra, self.user_text)
 
 
 def block_text(block: Block) -> str:

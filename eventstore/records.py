@@ -116,6 +116,7 @@ def draft_message(
         staged,
         ref,
         external,
+        quotes_user=bool(message.user_text) and kind in ("tool_result", "reminder"),
     )
     return Draft(event, message.answering("") if result else message, frame)
 
