@@ -2,7 +2,7 @@
 
 A frame keeps the replies that pushed and popped it, with all their results, so its summary stays
 where the model wrote it and no call loses its result. The replies between them go. What the
-user said meanwhile stays.
+user said meanwhile stays, and so does the reply that each such message answers.
 """
 
 from collections.abc import Iterable, Sequence
@@ -70,6 +70,7 @@ def find_messages_inside(
 ) -> set[int]:
     """The replies and results strictly between the two calls of any span.
 
+    A reply that the user answered is not among them: "the second one" needs its question.
     A push that is not among the rows went with a compaction, so its frame holds their beginning.
     """
     exchange_of: dict[str, int] = {}
@@ -92,7 +93,22 @@ def find_messages_inside(
         index
         for index, (row, exchange) in enumerate(zip(rows, exchanges, strict=True))
         if exchange in inside and (row["role"] == "assistant" or row["answers"])
-    }
+    } - _find_answered_replies(rows)
+
+
+def _find_answered_replies(rows: Sequence[PluginMessage]) -> set[int]:
+    """The rows without calls that end a turn, where a prompt follows."""
+    answered: set[int] = set()
+    reply: list[int] = []
+    for index, row in enumerate(rows):
+        if row["calls"] or row["answers"]:
+            reply = []
+        elif row["role"] == "assistant":
+            reply.append(index)
+        elif row["role"] == "user":
+            answered.update(reply)
+            reply = []
+    return answered
 
 
 def _find_popped_spans(live: LiveSession) -> list[tuple[str, str]]:
@@ -111,6 +127,8 @@ def _find_popped_spans(live: LiveSession) -> list[tuple[str, str]]:
 
 def _to_plugin_message(entry: Entry) -> PluginMessage:
     added = entry.added
+    # The plugin is given no row for a reminder.
+    role = "system" if added.kind in ("reminder", "restored") else added.role
     return PluginMessage(
-        role=added.role, text="", calls=added.calls, answers=[*filter(None, [added.answers])]
+        role=role, text="", calls=added.calls, answers=[*filter(None, [added.answers])]
     )

@@ -126,6 +126,8 @@ def _find_new_drafts(
     cannot be reached by appending.
     """
     records = log.read(stream)
+    if not _has_messages(drafts) and _has_messages(records):
+        return "shorter"  # a stub with the session's id, such as a title filed in another folder
     keys = [None] * stream.base + log.source_keys(stream)
     stored = {key or str(r.seq): r for key, r in zip(keys, records, strict=True)}
 
@@ -153,6 +155,10 @@ def _find_new_drafts(
     if len(known) < len(records):
         return "different" if new else "shorter"
     return new
+
+
+def _has_messages(events: Sequence[Draft | Record]) -> bool:
+    return any(isinstance(each.event, ev.MessageAdded) for each in events)
 
 
 def _is_ordered(event: ev.Event) -> bool:

@@ -135,7 +135,8 @@ def test_marked_frames_can_be_recalled_and_change_no_context(records, log, tmp_p
     ("story", "spans", "gone"),
     [
         ("you +p -p +a -a +q -q said", ["pq"], "+a -a"),
-        ("you +p -p +a -a said you said +q -q", ["pq"], "+a -a said"),
+        ("you +p -p +a -a asked you said +b -b +q -q", ["pq"], "+a -a said +b -b"),
+        ("you +p -p said +a -a you +q -q", ["pq"], "said +a -a"),
         ("you +a +p +b -a -p -b +c -c +d +q -d -q", ["pq"], "+c -c"),
         ("you +p +a -p +b -a -b +q -q", ["pq"], ""),
         ("you +p +r -p -r +a -a +s -s +q -q", ["rs", "pq"], "+a -a +s -s"),
@@ -145,7 +146,7 @@ def test_marked_frames_can_be_recalled_and_change_no_context(records, log, tmp_p
     ],
 )
 def test_only_whole_exchanges_inside_a_frame_are_folded(story, spans, gone):
-    """`+a` is a call, `-a` its result, `you` the person and `said` the model."""
+    """`+a` is a call, `-a` its result, `you` the person and any other word the model."""
     words = story.split()
     rows = [
         {

@@ -305,6 +305,15 @@ def test_a_continued_file_is_named_by_its_own_records(cc, log, tmp_path):
     assert [call.event.copied for call in history.turns()] == [True, False]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_stub_with_the_same_id_does_not_hide_the_log(cc, log, tmp_path, order):
+    stub = Records()
+    stub.aside("custom-title", customTitle="Fix")
+    for path in [cc.write(tmp_path / "repo"), stub.write(tmp_path / "worktree")][::order]:
+        history = imported(log, path)
+    assert texts(history) == ["go"]
+
+
 def test_locate_honours_the_variable_and_narrows_by_folder(cc, tmp_path):
     mine = cc.write(tmp_path / "projects" / "-home-me-my-app")
     other = cc.write(tmp_path / "projects" / "-srv-other")
