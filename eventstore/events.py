@@ -90,6 +90,19 @@ class RecordKept(Event, frozen=True):
     line: int = 0
 
 
+class GapFound(Event, frozen=True):
+    """From here on the frame's context is not fully known. The body says why, in a sentence.
+
+    The reason is `parent` if the log that this one continues is missing, `history` if the model had
+    other earlier messages that the log lacks, and `change` for an edit that the log does not show.
+    """
+
+    TYPE = "session.gap_found"
+    BODY = bodies.Remark
+    NEEDS_BODY = False
+    reason: Literal["parent", "history", "change"]
+
+
 # Frames. These events are written in the frame that they are about.
 
 
@@ -190,6 +203,10 @@ class ModelCalled(Event, frozen=True):
     """How the replayed messages compare with the hashes that the agent logged, if it did."""
     provider: str | None = None
     """Who served the model, where the agent says so: its maker, or a gateway."""
+    stop: str | None = None
+    """Why the reply ended, in the provider's word: `end_turn`, `max_tokens`, `incomplete`."""
+    guessed: bool = False
+    """Its thread or purpose was inferred from its text, since no id or header gave it."""
 
 
 class UsageReported(Event, frozen=True):
@@ -210,6 +227,10 @@ class UsageReported(Event, frozen=True):
     cost: float | None = None
     partial: bool = False
     """The final output count was never logged, so `output` is a lower bound."""
+    tier: str | None = None
+    """The price tier, such as `fast`, `priority`, `flex` or `batch`. None is the standard one."""
+    searches: int = 0
+    """Web searches that the provider ran, and charges for."""
 
     @property
     def prompt(self) -> int:

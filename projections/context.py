@@ -11,6 +11,7 @@ from evs.eventstore.events import EpochStarted
 from evs.eventstore.messages import Message, Origin, Role
 from evs.eventstore.records import Record, tools_text
 from evs.projections.calibration import count_unaccounted
+from evs.projections.gaps import Gap, find_open_gaps
 from evs.projections.history import History
 from evs.projections.state import Call, Frame
 from evs.projections.view import Category, Entry, View
@@ -66,6 +67,10 @@ class Context(Struct, frozen=True):
     """The prompt's size as the provider counted it."""
     last_unaccounted_tokens: int | None = None
     """Between calls: what the log did not account for in the frame's call before."""
+    gaps: tuple[Gap, ...] = ()
+    """Why the model may have seen something else. With any, it is not `exact`."""
+    guessed: bool = False
+    """The call's thread was inferred from its text."""
 
     @property
     def tokens(self) -> int:
@@ -93,6 +98,8 @@ class Context(Struct, frozen=True):
             "exact": self.exact,
             "check": self.check,
             "note": self.note,
+            "gaps": [structs.asdict(gap) for gap in self.gaps],
+            "guessed": self.guessed,
             "model": self.model,
             "window": self.window,
             "reported_tokens": self.reported_tokens,
@@ -115,10 +122,17 @@ def replay_context(
     calls = (each for each in history.state.calls.values() if each.event.model == context.model)
     peak = max((each.reported_tokens or 0 for each in calls), default=0)
     return structs.replace(
-        context,
+        mark_gaps(history, context, call),
         call=history.turns(frame).index(call) + 1 if call else None,
         window=context.window or models.window(context.model, peak, time),
     )
+
+
+def mark_gaps(history: History, context: Context, call: Call | None = None) -> Context:
+    """Return a context with the reasons why it is not fully known. Give its call if it has one."""
+    seq = call.record.seq if call else context.seq
+    gaps = tuple(find_open_gaps(history, history.state.frames[context.frame], seq))
+    return structs.replace(context, exact=False, gaps=gaps) if gaps else context
 
 
 def context_at(history: History, at: int | None = None, frame: Frame | None = None) -> Context:
@@ -168,6 +182,7 @@ def context_of_call(history: History, call: Call) -> Context:
         model=event.model,
         window=event.window,
         reported_tokens=call.reported_tokens,
+        guessed=event.guessed,
     )
 
 

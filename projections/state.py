@@ -143,6 +143,9 @@ class State:
         """The pins in force, by `seq`."""
         self.described: list[Record] = []
         """The starts and descriptions of the session; a fork has more than one start."""
+        self.gap_marks: list[Record] = []
+        """The source records that were not understood, and the gaps that a writer found."""
+        self.rewinds: list[Record] = []
         self.tops = {ROOT: self.root}
         """The innermost open frame of each thread."""
         self._top_seqs, self._top_frames = [0], [self.root]
@@ -276,6 +279,7 @@ class State:
             case ev.ContextRewritten() as rewritten:
                 frame._set_view(seq, self._rearrange(frame.view, rewritten.keep, rewritten.items))
             case ev.Rewound() as rewound:
+                self.rewinds.append(record)
                 frame._set_view(seq, frame.view_at(rewound.to))
                 frame._set_epoch(seq, frame.epoch_at(rewound.to) or frame.epoch)
                 frame.settling = None
@@ -302,6 +306,8 @@ class State:
                 self.pins.pop(unpinned.pin, None)
             case ev.SessionStarted() | ev.SessionDescribed():
                 self.described.append(record)
+            case ev.RecordKept() | ev.GapFound():
+                self.gap_marks.append(record)
 
     def _call(self, record: Record, event: ModelCalled, frame: Frame) -> None:
         if event.saw is None:

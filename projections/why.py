@@ -9,6 +9,7 @@ from msgspec import Struct
 from evs.eventstore import events as ev
 from evs.eventstore.records import Record
 from evs.projections.activity import searchable_text
+from evs.projections.gaps import Gap, find_open_gaps
 from evs.projections.history import History
 from evs.projections.reductions import EDIT_KINDS, OUTPUT_NAMES, number_reductions
 from evs.projections.search import compile_pattern, iter_texts, make_excerpt
@@ -51,6 +52,8 @@ class TermTrace(Struct, frozen=True):
     """How many messages of the session hold it, those of subagents included."""
     opaque: bool
     """It left at a compaction whose summary cannot be read, and may live on in that."""
+    gaps: list[Gap] = []
+    """Why the context may differ from the log, and so from all of the above."""
 
     @property
     def reason(self) -> str:
@@ -94,6 +97,7 @@ def trace_term(
         [turn for turn in turns if turn.change == "survived"],
         len(holders.excerpts),
         isinstance(last, ev.ContextCompacted) and last.opaque,
+        find_open_gaps(history, frame),
     )
 
 

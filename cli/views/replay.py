@@ -10,6 +10,7 @@ from evs.cli.views.items import COLOURS, format_heading, render_items
 from evs.projections.calls import CallRow
 from evs.projections.captures import Capture
 from evs.projections.context import Context, ContextItem
+from evs.projections.gaps import join_gaps
 from evs.projections.history import History
 from evs.projections.state import Frame
 from evs.projections.timeline import ContextDiff, TimelineMark, TimelineStep
@@ -47,7 +48,8 @@ def render_header(
     yield ""
     yield from _render_pressure(context)
     yield ""
-    yield dim("\n".join(output.wrap(describe_fidelity(context))))
+    fidelity = "\n".join(output.wrap(describe_fidelity(context)))
+    yield click.style(fidelity, fg="yellow") if context.gaps else dim(fidelity)
 
 
 def _render_pressure(context: Context) -> Iterator[str]:
@@ -78,7 +80,10 @@ def _draw_gauge(share: float, columns: int) -> str:
 
 def describe_fidelity(context: Context) -> str:
     """How exact a replay is, in words."""
-    if context.check == "differed":
+    if context.gaps:
+        words = f"Not exact: the model may have seen something else. {join_gaps(context.gaps)}"
+        words = one_line(words)
+    elif context.check == "differed":
         words = "Not exact: the messages differ from the hashes that the agent logged."
     elif context.exact:
         words = "Exact: the log holds the whole request."
@@ -93,6 +98,8 @@ def describe_fidelity(context: Context) -> str:
         words += (
             f" About {abbreviate(context.unaccounted_tokens)} tokens are not accounted for{basis}."
         )
+    if context.guessed:
+        words += " Its thread is a guess: the request named none."
     if context.note:
         words += f" {one_line(context.note, 300)}"
     return f"{words} Sizes of items are estimates."

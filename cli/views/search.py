@@ -16,6 +16,7 @@ from evs.cli.output import (
     plural,
     sanitise,
 )
+from evs.cli.views.gaps import render_gaps
 from evs.projections.search import SearchHit
 from evs.projections.why import TermChange, TermTrace
 
@@ -55,7 +56,11 @@ def _highlight(hit: SearchHit, room: int) -> str:
 
 def render_trace(trace: TermTrace) -> Iterator[str]:
     term = f'"{one_line(trace.term, 60)}"'
-    if trace.in_context:
+    if trace.gaps:
+        fate = "is in the context" if trace.in_context else f"is absent: {one_line(trace.reason)}"
+        yield bold(f"As far as the log shows, {term} {fate}.")
+        yield from render_gaps(trace.gaps)
+    elif trace.in_context:
         yield click.style(f"{term} is in the context.", fg="green", bold=True)
     else:
         yield bold(f"{term} is not in the context: {one_line(trace.reason)}.")

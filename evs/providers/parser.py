@@ -7,7 +7,7 @@ fresh from a JSON decoder whose format is known: it is then neither copied nor i
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from evs.errors import MalformedMessage
 from evs.eventstore.bodies import ToolSpec
@@ -45,6 +45,8 @@ _FORMAT_OF_PART: dict[str, Format] = {
 _ITEM_ENDINGS = (
     "_call", "_output", "_request", "_response", "_tools", "_reference", "reasoning", "compaction",
 )  # fmt: skip
+_STANDARD_TIERS = ("standard", "default", "auto", "on_demand")
+_TIER_MAX_CHARS = 32
 
 
 class ProviderUsage(Struct, frozen=True):
@@ -56,6 +58,8 @@ class ProviderUsage(Struct, frozen=True):
     output: int = 0
     reasoning: int = 0
     cache_write_1h: int = 0
+    tier: str | None = None
+    searches: int = 0
 
     def reported(self, call: int, cost: float | None = None) -> UsageReported:
         """Return the event that reports these figures for the `ModelCalled` with that `seq`."""
@@ -165,7 +169,12 @@ def _read_response(data: Json) -> Response | None:
     model, name, stop = (
         v if type(v) is str else None for v in (data.get("model"), data.get("id"), stop)
     )
-    return Response(fmt, messages, model, name, parse_usage(data.get("usage")), stop)
+    usage = parse_usage(data.get("usage"))
+    if usage and fmt != "anthropic":  # OpenAI gives these beside the usage
+        searches = sum(map(is_billed_search, data["output"])) if fmt == "responses" else 0
+        tier = usage.tier or parse_tier(data.get("service_tier"))
+        usage = structs.replace(usage, tier=tier, searches=searches)
+    return Response(fmt, messages, model, name, usage, stop)
 
 
 def _drop_reply_fields(message: Json) -> Json:
@@ -191,7 +200,22 @@ def parse_usage(usage: Any) -> ProviderUsage | None:
     if "prompt_tokens" in usage or "input_tokens_details" in usage:
         fresh = max(0, fresh - read - written)
     hour = _count(usage.get("cache_creation"), "ephemeral_1h_input_tokens")
-    return ProviderUsage(fresh, read, written, output, reasoning, hour)
+    tier = parse_tier(usage.get("speed")) or parse_tier(usage.get("service_tier"))
+    searches = _count(usage.get("server_tool_use"), "web_search_requests")
+    return ProviderUsage(fresh, read, written, output, reasoning, hour, tier, searches)
+
+
+def parse_tier(value: object) -> str | None:
+    """Return a `speed` or a `service_tier` as `UsageReported.tier`: None for the standard one."""
+    named = type(value) is str and value.isidentifier() and len(value) <= _TIER_MAX_CHARS
+    return str(value).lower() if named and value not in _STANDARD_TIERS else None
+
+
+def is_billed_search(item: Json) -> bool:
+    """Return whether a Responses item is a web search. Opening a page that it found is free."""
+    action = item.get("action")
+    searched = type(action) is not dict or action.get("type", "search") == "search"
+    return item.get("type") == "web_search_call" and searched
 
 
 def _count(counts: Any, name: str) -> int:

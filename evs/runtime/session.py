@@ -23,7 +23,7 @@ from evs.eventstore.location import Location
 from evs.eventstore.log import Log
 from evs.eventstore.messages import Origin, ToolCall
 from evs.eventstore.records import Record
-from evs.projections.context import Context, context_at, context_of_call
+from evs.projections.context import Context, context_at, context_of_call, mark_gaps
 from evs.projections.events import Projection, StoredEvent, iter_events, match_types
 from evs.projections.render import render_call
 from evs.projections.state import Frame
@@ -128,11 +128,12 @@ class Session:
         if at is not None:
             at = check_int("at", at)
             with self._handle.shared.writer.reading(at or None) as history:
-                return context_at(history, at, self._own_frame())
+                return mark_gaps(history, context_at(history, at, self._own_frame()))
         with self._handle.reading() as (history, frame):
             if call is None:
-                return context_at(history, frame=frame)
-            return context_of_call(history, history.call(call, self._own_frame()))
+                return mark_gaps(history, context_at(history, frame=frame))
+            made = history.call(call, self._own_frame())
+            return mark_gaps(history, context_of_call(history, made), made)
 
     def replay(self, call: int, fmt: str | None = None) -> dict[str, Any]:
         """Return the request body that was built for a model call.
