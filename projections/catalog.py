@@ -113,7 +113,7 @@ def _load_entries(
         return _CatalogEntry(summarise_session(history), keys.tobytes(), frames)
 
     chosen = log.sessions() if streams is None else streams
-    return log.derive("catalog.3", _CatalogEntry, chosen, compute, on_damage)
+    return log.derive("catalog.4", _CatalogEntry, chosen, compute, on_damage)
 
 
 def summarise_session(history: History) -> SessionSummary:
@@ -155,7 +155,10 @@ def _find_first_request(history: History) -> str:
                 break
             if turns and record.seq < turns[0].record.seq:
                 task = record.seq
-    return history.originals([task])[0].text.strip() if task else ""
+    if task is None:
+        return ""
+    (message,) = history.originals([task])
+    return (message.user_text[0].text if message.user_text else message.text).strip()
 
 
 def _list_own_calls(history: History) -> list[Call]:

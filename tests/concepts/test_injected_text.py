@@ -2,7 +2,7 @@
 
 import pytest
 
-from evs.agents.context_diff.heuristics import is_injected_message
+from evs.agents.readers.any_agent import is_injected
 from evs.agents.readers.codex.items import origin_of
 from evs.eventstore.messages import Message
 
@@ -11,8 +11,8 @@ from evs.eventstore.messages import Message
 def test_a_rollout_and_a_raw_request_agree_on_codexs_tags(tag):
     message = Message.of("user", f"<{tag}>Always run the linter.</{tag}>")
     assert origin_of({"type": "message"}, message) == "harness"
-    assert is_injected_message(message)
+    assert is_injected(message)
 
 
 def test_a_prompt_that_only_opens_with_such_a_tag_is_the_users():
-    assert not is_injected_message(Message.of("user", "<image>\nWhat is in this picture?"))
+    assert not is_injected(Message.of("user", "<image>\nWhat is in this picture?"))

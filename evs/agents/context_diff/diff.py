@@ -1,12 +1,11 @@
 """The diff of two message lists: which message is which, and the events that record a change."""
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import msgspec
 
-from evs.agents.context_diff import heuristics
 from evs.eventstore.events import ROOT, ContextRewritten
 from evs.eventstore.messages import Block, Message, Opaque, Text, Thinking, ToolCall, ToolResult
 from evs.eventstore.records import Draft, draft_mask, draft_truncation
@@ -108,9 +107,17 @@ def _said(block: Block) -> Hashable:
 
 
 def align_messages(
-    old: Sequence[ContextMessage], new: Sequence[Message], identities: Sequence[Hashable]
+    old: Sequence[ContextMessage],
+    new: Sequence[Message],
+    identities: Sequence[Hashable],
+    *,
+    is_injected: Callable[[Message], bool],
+    is_summary: Callable[[Message], bool],
 ) -> list[int | None]:
-    """For each new message, the place of the old one that it is, whole or shortened."""
+    """For each new message, the place of the old one that it is, whole or shortened.
+
+    `is_injected` and `is_summary` rule out old and new messages as the two ends of a shortening.
+    """
     # Equal messages, such as "ok" or a placeholder, are matched in order.
     sources = pair_equal((held.identity for held in old), identities, forward=True)
     free = set(range(len(old))).difference(sources)
@@ -122,7 +129,9 @@ def align_messages(
         source = by_call.get(calls) if (calls := _calls(message)) else None
         if not calls and before is not None and _stays_in_step(before + 1, index, sources, old):
             source = before + 1
-        if source in free and source is not None and _shortens(old[source].message, message):
+        if source is None or source not in free or is_injected(old[source].message):
+            continue
+        if _shortens(old[source].message, message, is_summary):
             sources[index] = source
             free.remove(source)
     return sources
@@ -143,8 +152,8 @@ def _calls(message: Message) -> tuple[str, ...]:
     return tuple(call.id for call in message.tool_calls)
 
 
-def _shortens(before: Message, after: Message) -> bool:
-    if before.role != after.role or heuristics.is_injected_message(before):
+def _shortens(before: Message, after: Message, is_summary: Callable[[Message], bool]) -> bool:
+    if before.role != after.role:
         return False
     if get_mark(before.extra, JOINED) != get_mark(after.extra, JOINED):
         return False
@@ -152,7 +161,7 @@ def _shortens(before: Message, after: Message) -> bool:
         return len(after.text) < max(len(before.text), PLACEHOLDER_MAX_CHARS)
     if only_lost_thinking(before, after):
         return True
-    if len(after.text) >= len(before.text) or heuristics.reads_as_summary(after):
+    if len(after.text) >= len(before.text) or is_summary(after):
         return False
     return bool(after.tool_calls) or after.role == "user" or is_truncation(before.text, after.text)
 

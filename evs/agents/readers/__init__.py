@@ -1,7 +1,9 @@
 """One reader per log format. A reader turns records into events and has no database access.
 
 `registry` lists the readers. They share `files` (JSON records), `fields` (checked values) and
-`frame_writer`. The names here are what another package needs to add a reader.
+`frame_writer`. Each knows the text that its agent injects, and `any_agent` asks them all. For raw
+requests, `mirror` keeps a frame equal to the latest one, with `heuristics` for what only wording
+can tell. The names here are what another package needs to add a reader.
 """
 
 from evs.agents.readers.base import Files, Reader, Sample, Source

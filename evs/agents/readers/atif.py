@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from evs.agents.readers import fields
+from evs.agents.readers import any_agent, fields
 from evs.agents.readers.base import Files, Reader, Sample, Source
 from evs.agents.readers.fields import count, mapping, optional_text, sequence, string
 from evs.agents.readers.files import JsonRecord, parse_document
@@ -39,6 +39,7 @@ _REFERENCE = re.compile(rb'"(trajectory_path|continued_trajectory_ref)"\s*:\s*"(
 
 class Atif(Reader):
     name = "atif"
+    version = 2
 
     def detect(self, sample: Sample) -> bool:
         return fields.opens_with(sample, {"schema_version", "steps"}, _SIGNATURE) and all(
@@ -348,7 +349,8 @@ def messages_of(step: JsonRecord) -> list[tuple[Message, Origin]]:
         thinking: list[Block] = [Thinking(thought)] if thought else []
         said = Message("assistant", (*thinking, *content, *calls)), "model"
     elif step["source"] == "user":
-        said = Message("user", content), "person"
+        prompt, author = any_agent.attribute(Message("user", content))
+        said = prompt, author or "person"
     else:
         said = Message("system", content), "harness"
     found: list[tuple[Message, Origin]] = [said] if said[0].blocks else []

@@ -6,7 +6,7 @@ Such a file does not list its calls. Each reply is taken as one call that saw al
 import re
 from typing import Any
 
-from evs.agents.context_diff import heuristics
+from evs.agents.readers import any_agent, heuristics
 from evs.agents.readers import files as reading
 from evs.agents.readers.base import Files, Reader, Sample
 from evs.agents.readers.fields import call_key, optional_text, title_from
@@ -16,7 +16,7 @@ from evs.agents.readers.transcript import Transcript
 from evs.errors import UnreadableLog
 from evs.eventstore.bodies import CallInfo, Epoch, SessionInfo
 from evs.eventstore.events import ModelCalled, SessionStarted
-from evs.eventstore.messages import Message, Origin
+from evs.eventstore.messages import Message, Origin, ToolCall
 from evs.eventstore.records import draft_epoch
 from evs.providers.formats import Json, omit_keys
 from evs.providers.parser import Response, parse_messages, parse_response, parse_usage
@@ -84,7 +84,7 @@ class _MessageListParser:
         self.model = optional_text(holder.get("model"))
         self.epoch = Epoch()
         self.messages: list[Message] = []
-        self.tools: dict[str, str] = {}
+        self.calls: dict[str, ToolCall] = {}
         self.titled = False
         self.runs_commands = False
         """Its commands are fenced text, and their output comes back under the user role."""
@@ -120,8 +120,11 @@ class _MessageListParser:
         if messages and self._begins_reply(messages[0]):
             self._call(response, extra.get("response") or item, messages)
         for message in messages:
-            self.tools |= {call.id: call.name for call in message.tool_calls}
-            self.writer.add_message(message, **self._details(message))
+            self.calls |= {call.id: call for call in message.tool_calls}
+            call = self.calls.get(result.call_id) if (result := message.tool_result) else None
+            marked, origin = any_agent.attribute(message, call)
+            details = self._details(marked, origin) if origin else {"tool": call and call.name}
+            self.writer.add_message(marked, **details)
             self.messages.append(message)
 
     def _begins_reply(self, message: Message) -> bool:
@@ -139,19 +142,16 @@ class _MessageListParser:
         if usage:
             self.writer.note(usage.reported(seq))
 
-    def _details(self, message: Message) -> dict[str, Any]:
-        if result := message.tool_result:
-            return {"tool": self.tools.get(result.call_id)}
-        if message.role != "user":
-            return {}
+    def _details(self, message: Message, origin: Origin) -> dict[str, Any]:
+        """What a user-role message is, given what its tags say."""
         if self.messages and _COMMAND.search(self.messages[-1].text):
             self.runs_commands |= message.text.startswith(_OBSERVATION)
             if self.runs_commands and self.messages[-1].role == "assistant":
                 return {"origin": "tool", "tool": "bash"}
-        origin: Origin = "harness" if heuristics.is_injected_message(message) else "person"
         if origin == "person" and heuristics.presents_summary(message.text):
             origin = "summary"
         if origin == "person" and not self.titled:
             self.titled = True
-            self.writer.describe(SessionInfo(title=title_from(message.text)))
+            typed = message.user_text[0].text if message.user_text else message.text
+            self.writer.describe(SessionInfo(title=title_from(typed)))
         return {"origin": origin}

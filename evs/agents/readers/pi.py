@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from evs.agents.readers import fields
+from evs.agents.readers.authorship import attribute_prompt, strip_elements
 from evs.agents.readers.base import Files, Reader, Sample
 from evs.agents.readers.fields import call_key, optional_text
 from evs.agents.readers.files import JsonRecord
@@ -25,11 +26,13 @@ _FORMATS = {
     "openai-codex-responses": "responses",
     "azure-openai-responses": "responses",
 }
+_EXPANSIONS = ('<skill name="', '<file name="')
 _UNANSWERED = "No result provided"
 
 
 class Pi(Reader):
     name = "pi"
+    version = 2
 
     def detect(self, sample: Sample) -> bool:
         return any(r.get("type") == "session" and "id" in r and "cwd" in r for r in sample.records)
@@ -148,7 +151,9 @@ class _PiParser:
             case "toolResult":
                 self._result(message)
             case "user":
-                self._say(m.Message("user", _parts(message["content"])))
+                prompt = m.Message("user", _parts(message["content"]))
+                prompt, origin = attribute_prompt(prompt, extract_typed)
+                self._say(prompt, origin=origin)
             case "bashExecution":
                 shown = m.Message.of("user", _shell_text(message))
                 if message.get("excludeFromContext"):
@@ -240,6 +245,11 @@ class _PiParser:
         self.writer.change(Draft(ContextCompacted(items, summary=summary, reported_before=before)))
         if not kept:
             self.tip.unanswered = ()
+
+
+def extract_typed(text: str) -> str:
+    """Return a prompt without the skills and files that pi has put before it."""
+    return strip_elements(text, "skill|file") if text.startswith(_EXPANSIONS) else text
 
 
 def _parts(content: Any) -> tuple[m.Part, ...]:

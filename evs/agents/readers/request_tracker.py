@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from evs.agents.context_diff import heuristics
 from evs.agents.context_diff.diff import identity
-from evs.agents.context_diff.mirror import AddDraft, ContextMirror
+from evs.agents.readers import any_agent, heuristics
 from evs.agents.readers.fields import call_key, optional_text, title_from
+from evs.agents.readers.mirror import AddDraft, ContextMirror
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Epoch, Goal, Outcome, SessionInfo
 from evs.eventstore.messages import Message, Text
@@ -129,7 +129,7 @@ class RequestTracker:
         roles = {
             said: message.role
             for said, message in zip(identities, messages, strict=True)
-            if not heuristics.is_injected_message(message)
+            if not any_agent.is_injected(message)
         }
         answered = "assistant" in roles.values()
         best, most = None, (0, False)
@@ -263,7 +263,7 @@ def _alike(one: Epoch, other: Epoch) -> bool:
 
 
 def _prompt(messages: Sequence[Message]) -> str:
-    asked = (m.text for m in messages if m.role == "user" and not heuristics.is_injected_message(m))
+    asked = (m.text for m in messages if m.role == "user" and not any_agent.is_injected(m))
     return next(asked, "")
 
 

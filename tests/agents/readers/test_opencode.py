@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 from evs.agents.importer.batch import import_default_locations, import_paths
-from evs.agents.readers.opencode.messages import COMPACTION_QUESTION, INTERRUPTED, PRUNED
+from evs.agents.readers.opencode.messages import INTERRUPTED, PRUNED
+from evs.agents.readers.opencode.user_text import COMPACTION_QUESTION
 from evs.eventstore import imports
 from evs.eventstore.events import OutputTruncated
 from evs.eventstore.messages import Text, Thinking

@@ -9,7 +9,6 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from evs.agents.injected import CLAUDE_CODE_CAVEATS
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files
 from evs.agents.readers.claude_code import origins
@@ -24,6 +23,7 @@ from evs.agents.readers.claude_code.calls import (
 from evs.agents.readers.claude_code.frames import McpFrames, Subagents
 from evs.agents.readers.claude_code.origins import Blocks, blocks_of, text_of
 from evs.agents.readers.claude_code.request_records import RequestRecords, parse_blocks
+from evs.agents.readers.claude_code.user_text import CAVEATS
 from evs.agents.readers.fields import optional_text
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.frame_writer import FrameWriter
@@ -127,8 +127,20 @@ class ClaudeThread:
             self.requests.epoch = None
         self.here = position if join and position.has_calls else TreePosition(self.writer.mark)
 
-    def _add(self, role: str, blocks: Blocks, *, staged: bool = False, **details: Any) -> int:
+    def _add(
+        self,
+        role: str,
+        blocks: Blocks,
+        record: JsonRecord | None = None,
+        *,
+        staged: bool = False,
+        **details: Any,
+    ) -> int:
+        """Add a message. Only one that comes with its user `record` can quote the user."""
         message = parse_blocks(role, blocks)
+        if record is not None:
+            origin, tool = details.get("origin", "person"), details.get("tool") or ""
+            message = origins.mark_authorship(message, origin, record, tool)
         seq = self.writer.add_message(message, staged=staged or bool(self._boundary), **details)
         if self._boundary:
             self._boundary.items.append(seq)
@@ -245,7 +257,7 @@ class ClaudeThread:
             position = self.here  # 1.0 logs one caveat, and hangs every later command off it
         self._move(position, join=origin == "tool" or bool(record.get("isMeta")))
         if origin == "harness" and not self.here.has_calls:
-            self.here.is_caveat = first.get("text", "").startswith(CLAUDE_CODE_CAVEATS)
+            self.here.is_caveat = first.get("text", "").startswith(CAVEATS)
         self._add_runs(runs, record)
 
     def _position_of_result(self, call: str, parent: TreePosition) -> TreePosition:
@@ -260,9 +272,9 @@ class ClaudeThread:
                 self._result(blocks[0], record or {})
             elif origin == "harness":
                 pop = self.shared.subagents.notified(blocks[0].get("text", ""))
-                self._add("user", blocks, origin=origin, ref=pop)
+                self._add("user", blocks, record or {}, origin=origin, ref=pop)
             else:
-                self._add("user", blocks)
+                self._add("user", blocks, record or {})
 
     def _result(self, block: dict[str, Any], record: JsonRecord) -> None:
         call, content = block["tool_use_id"], block.get("content")
@@ -271,7 +283,7 @@ class ClaudeThread:
         stub = content if isinstance(content, str) else text_of(content)
         pop = pop or self.mcp_frames.answered(call, stub)
         if not stub.startswith("<persisted-output>"):
-            self._results[call] = self._add("user", [block], tool=tool, ref=pop)
+            self._results[call] = self._add("user", [block], record, tool=tool, ref=pop)
             return
         named = _SPILL_NAME.search(stub, 0, 5000)
         spill = self.shared.spills.get(named[1]) if named else None
@@ -289,7 +301,7 @@ class ClaudeThread:
         self._move(position, join=True)
         kind = record["attachment"]["type"]
         if kind == "queued_command":
-            self._add_runs(runs)
+            self._add_runs(runs, record["attachment"])
             self.requests.queued.update(self._new_seqs)
             return True
         role = "system" if record.get("renderedRole") == "system" else "user"
@@ -314,7 +326,7 @@ class ClaudeThread:
             self._microcompact(record["microcompactMetadata"])
         elif kind == "local_command":
             self._move(position)
-            self._add("user", blocks_of(record["content"]), origin="harness")
+            self._add("user", blocks_of(record["content"]), record, origin="harness")
         return True  # every other system record is a notice for the screen
 
     def _compact(self) -> None:

@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evs.agents.injected import is_from_claude_code
+from msgspec import structs
+
+from evs.agents.readers.authorship import attribute_prompt, mark_user_text
+from evs.agents.readers.claude_code import user_text
 from evs.agents.readers.files import JsonRecord
-from evs.eventstore.messages import Origin
+from evs.eventstore.messages import Message, Origin
 
 Blocks = list[dict[str, Any]]
 
@@ -73,11 +76,10 @@ def split_by_origin(blocks: Blocks, typed: bool) -> Iterator[tuple[Origin, Block
     """A user record's blocks in runs of one origin. Each tool result stands alone."""
     run: Blocks = []
     previous: Origin = "tool"
-    typed = typed and not any(block.get("type") == "tool_result" for block in blocks)
     for block in blocks:
         kind = block.get("type")
         origin: Origin = "tool" if kind == "tool_result" else "person" if typed else "harness"
-        if origin == "person" and kind == "text" and is_from_claude_code(block["text"]):
+        if origin == "person" and kind == "text" and _is_injected(block["text"]):
             origin = "harness"
         if run and (origin != previous or origin != "person"):
             yield previous, run
@@ -86,6 +88,29 @@ def split_by_origin(blocks: Blocks, typed: bool) -> Iterator[tuple[Origin, Block
         previous = origin
     if run:
         yield previous, run
+
+
+def _is_injected(text: str) -> bool:
+    return bool(text) and not user_text.extract_typed(text)
+
+
+def mark_authorship(
+    message: Message, origin: Origin, record: JsonRecord, tool: str = ""
+) -> Message:
+    """Return one run of a user record, with the user's part set apart where it is mixed."""
+    if result := message.tool_result:
+        return mark_user_text(message, user_text.find_in_result(result, tool, record))
+    if origin == "person":
+        feedback = user_text.find_plan_feedback(message.text, record)
+        if feedback is not None:
+            return structs.replace(message, user_text=tuple(feedback))
+        return attribute_prompt(message, user_text.extract_typed)[0]
+    # The model can call a slash command too, and a skill's or a hook's text can spell one.
+    return (
+        mark_user_text(message, user_text.find_wrapped(message.text))
+        if is_typed(record)
+        else message
+    )
 
 
 class PromptQueue:
@@ -100,7 +125,7 @@ class PromptQueue:
         operation, waiting = record.get("operation"), self._waiting
         if operation == "enqueue":
             blocks = blocks_of(record["content"]) if record.get("content") else []
-            if not is_from_claude_code(text_of(blocks)):  # notifications leave it without a trace
+            if not _is_injected(text_of(blocks)):  # notifications leave it without a trace
                 waiting.append(blocks)
         elif operation == "popAll":
             waiting.clear()

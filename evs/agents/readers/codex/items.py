@@ -11,8 +11,9 @@ from typing import Any
 
 from msgspec import structs
 
-from evs.agents.injected import is_from_codex
 from evs.agents.readers import fields
+from evs.agents.readers.authorship import attribute_prompt
+from evs.agents.readers.codex.user_text import extract_typed
 from evs.agents.readers.fields import call_key
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.frame_writer import FrameWriter
@@ -41,7 +42,7 @@ def message_of(item: JsonRecord) -> Message:
         if texts:
             return Message("user", tuple(texts))
     (message,) = parse_messages(item, "responses")
-    return message
+    return attribute_prompt(message, extract_typed)[0] if message.role == "user" else message
 
 
 def origin_of(item: JsonRecord, message: Message) -> Origin:
@@ -52,8 +53,7 @@ def origin_of(item: JsonRecord, message: Message) -> Origin:
     texts = [block.text for block in message.blocks if type(block) is Text]
     if texts and texts[0].startswith(_SUMMARY_OPENING):
         return "summary"
-    typed = len(texts) < len(message.blocks) or not all(map(is_from_codex, texts))
-    return "person" if typed else "harness"
+    return attribute_prompt(message, extract_typed)[1]
 
 
 def is_encrypted(message: Message) -> bool:

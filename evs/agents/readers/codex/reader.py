@@ -22,6 +22,7 @@ _HEADERS = HeaderCache(_PATTERN, RolloutHeader.of)
 
 class Codex(Reader):
     name = "codex"
+    version = 2
 
     def detect(self, sample: Sample) -> bool:
         return any(

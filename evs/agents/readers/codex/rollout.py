@@ -8,8 +8,9 @@ from typing import Any
 
 from evs.agents.context_diff.diff import pair_equal
 from evs.agents.readers import fields, files
+from evs.agents.readers.authorship import mark_user_text
 from evs.agents.readers.base import Files
-from evs.agents.readers.codex import items
+from evs.agents.readers.codex import items, user_text
 from evs.agents.readers.codex.items import CallTracker
 from evs.agents.readers.fields import optional_text, title_from
 from evs.agents.readers.files import JsonRecord
@@ -240,6 +241,8 @@ class Rollout:
         call, text = self._tools.get(message.tool_result.call_id), message.text
         tool = call.name if call else None
         pop = self._report_subagents(text) if tool in ("wait", "wait_agent") else None
+        if call:
+            message = mark_user_text(message, user_text.find_answers(call, text))
         seq = self.writer.add_message(message, tool=tool, ref=pop)
         if items.was_cut(text):
             self.writer.change(draft_truncation(seq, message, whole=False))

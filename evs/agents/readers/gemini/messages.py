@@ -2,11 +2,13 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 from evs.agents.readers import fields
+from evs.agents.readers.authorship import mark_user_text
 from evs.agents.readers.fields import count, mapping, sequence, string
 from evs.agents.readers.files import JsonRecord
 from evs.eventstore.events import UsageReported
@@ -19,6 +21,7 @@ from evs.eventstore.messages import (
     Thinking,
     ToolCall,
     ToolResult,
+    UserText,
 )
 
 NOTICES = ("info", "error", "warning")
@@ -32,6 +35,7 @@ _ADDED_TEXT = (
     "Here is a summary of changes in the user's editor context",
     "System: ",
 )
+_PLAN_REJECTION = "Plan rejected. User feedback: "
 _REFERENCED_FILES = "--- Content from referenced files ---"
 _SLASH_COMMAND = re.compile(r"/[a-z][\w:-]*(\s|\Z)")
 
@@ -143,7 +147,12 @@ def _logged_result(call: JsonRecord) -> GeminiMessage:
     others = [_block(part) for part in parts if "functionResponse" not in part]
     # After a rewrite each call holds the responses of its whole batch.
     own = [response for response in responses if response.get("id") == call.get("id")] or responses
-    response = {**(own[0] if own else {}), "id": _id(call), "name": call["name"]}
+    response = {
+        **(own[0] if own else {}),
+        "id": _id(call),
+        "name": call["name"],
+        "args": call.get("args"),
+    }
     return _result(response, others, failed=call.get("status") in ("error", "cancelled"))
 
 
@@ -158,4 +167,20 @@ def _result(
         content.append(Text(json.dumps(value, ensure_ascii=False, sort_keys=True)))
     content += [*map(_block, _parts(response.get("parts"))), *(more or ())]
     result = ToolResult(_id(response), tuple(content), failed or "error" in value)
-    return GeminiMessage(Message("tool", (result,)), "tool", tool=string(response.get("name")))
+    message, tool = Message("tool", (result,)), string(response.get("name"))
+    found = _find_user_text(tool, response.get("args"), message)
+    return GeminiMessage(mark_user_text(message, found), "tool", tool=tool)
+
+
+def _find_user_text(tool: str, arguments: Any, result: Message) -> list[UserText]:
+    """The answers to `ask_user`, which it gives by position, or the reason for rejecting a plan."""
+    if tool == "exit_plan_mode" and result.text.startswith(_PLAN_REJECTION):
+        feedback = result.text.removeprefix(_PLAN_REJECTION)
+        return [UserText(feedback.rsplit("\n\nThe plan is stored at:", 1)[0])]
+    if tool == "ask_user":
+        with suppress(ValueError, KeyError, TypeError, AttributeError):  # it was dismissed
+            asked = enumerate(mapping(arguments).get("questions", ()))
+            questions = {str(index): string(each["question"]) for index, each in asked}
+            answers = json.loads(result.text)["answers"].items()
+            return [UserText(string(text), questions.get(key, "")) for key, text in answers]
+    return []

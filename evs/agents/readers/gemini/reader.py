@@ -28,6 +28,7 @@ _PATHS_TRIED = 300
 
 class Gemini(Reader):
     name = "gemini"
+    version = 2
 
     def detect(self, sample: Sample) -> bool:
         return fields.opens_with(sample, {"sessionId", "projectHash"}, _SIGNATURE)

@@ -9,8 +9,14 @@ from itertools import groupby
 from typing import Any
 
 from evs.agents.readers import fields
+from evs.agents.readers.authorship import mark_user_text
 from evs.agents.readers.fields import count, mapping, sequence, string
 from evs.agents.readers.files import JsonRecord
+from evs.agents.readers.opencode.user_text import (
+    COMPACTION_QUESTION,
+    SUBTASK_NOTICE,
+    find_in_result,
+)
 from evs.agents.readers.transcript import parse_time
 from evs.eventstore.events import UsageReported
 from evs.eventstore.messages import (
@@ -25,8 +31,6 @@ from evs.eventstore.messages import (
 )
 
 # OpenCode sends these in place of parts, and does not log them.
-COMPACTION_QUESTION = "What did we do so far?"
-SUBTASK_NOTICE = "The following tool was executed by the user"
 INTERRUPTED = "[Tool execution was interrupted]"
 PRUNED = "[Old tool result content cleared]"
 
@@ -184,8 +188,14 @@ def _reply(info: JsonRecord, parts: list[JsonRecord]) -> list[OpenCodeMessage]:
     reply = Message("assistant", tuple(blocks), "anthropic" if signed else None)
     return [
         OpenCodeMessage(reply, "summary" if is_summary(info) else "model", sent),
-        *(OpenCodeMessage(_result(part), "tool", sent, part) for part in tools),
+        *(OpenCodeMessage(_attribute_result(part), "tool", sent, part) for part in tools),
     ]
+
+
+def _attribute_result(part: JsonRecord) -> Message:
+    message = _result(part)
+    assert message.tool_result is not None
+    return mark_user_text(message, find_in_result(message.tool_result, string(part["tool"])))
 
 
 def _result(part: JsonRecord) -> Message:

@@ -16,6 +16,7 @@ from evs.errors import UnreadableLog
 
 class OpenCode(Reader):
     name = "opencode"
+    version = 2
     portable_side_files = True
 
     def detect(self, sample: Sample) -> bool:

@@ -1,6 +1,7 @@
 """OpenHands events as the messages that the SDK sends for them."""
 
 from evs.agents.readers import fields
+from evs.agents.readers.authorship import mark_user_text
 from evs.agents.readers.fields import mapping, optional_text, sequence, string
 from evs.agents.readers.files import JsonRecord
 from evs.eventstore.bodies import Epoch, ToolSpec
@@ -14,6 +15,7 @@ from evs.eventstore.messages import (
     Thinking,
     ToolCall,
     ToolResult,
+    UserText,
 )
 
 RESULT_KINDS = ("ObservationEvent", "UserRejectObservation", "AgentErrorEvent")
@@ -95,10 +97,19 @@ def result(event: JsonRecord) -> tuple[Message, Message]:
         content = (*_observed(observation), *_content(event.get("extended_content")))
     limit = _TERMINAL_MAX_CHARS if observation.get("kind") in _TERMINAL_KINDS else _TEXT_MAX_CHARS
     shown = tuple(_clipped(part, limit) for part in content)
+    reason = _find_rejection_reason(event)
     return (
-        Message("tool", (ToolResult(call, content, failed),)),
-        Message("tool", (ToolResult(call, shown, failed),)),
+        mark_user_text(Message("tool", (ToolResult(call, content, failed),)), reason),
+        mark_user_text(Message("tool", (ToolResult(call, shown, failed),)), reason),
     )
+
+
+def _find_rejection_reason(event: JsonRecord) -> list[UserText]:
+    """A hook can reject an action too, and a user who gives no reason gets a stock one."""
+    if event["kind"] != "UserRejectObservation" or event.get("rejection_source", "user") != "user":
+        return []
+    reason = string(event.get("rejection_reason"))
+    return [] if reason.startswith("User rejected the action") else [UserText(reason)]
 
 
 def _observed(observation: JsonRecord) -> tuple[Part, ...]:

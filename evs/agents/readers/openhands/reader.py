@@ -21,6 +21,7 @@ _SUBAGENTS = "subagents"
 
 class OpenHands(Reader):
     name = "openhands"
+    version = 2
 
     def detect(self, sample: Sample) -> bool:
         if len(sample.records) != 1:

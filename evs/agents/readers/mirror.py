@@ -8,11 +8,12 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from evs.agents.context_diff import diff, heuristics
+from evs.agents.context_diff import diff
 from evs.agents.context_diff.diff import ContextMessage, identity
+from evs.agents.readers import any_agent, heuristics
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.events import ROOT, ContextCompacted, ContextRewritten, Kind
-from evs.eventstore.messages import Message, Origin, Thinking
+from evs.eventstore.messages import Message, Origin, Thinking, ToolCall
 from evs.eventstore.records import Draft, draft_epoch, draft_message
 from evs.projections.history import History
 from evs.projections.state import Frame
@@ -35,7 +36,7 @@ class ContextMirror:
     held: list[ContextMessage] = field(default_factory=list)
     expected_summary: str | None = None
     """Set after a summariser's call: its reply, or an empty text if that is not known."""
-    _tools: dict[str, str] = field(default_factory=dict)
+    _calls: dict[str, ToolCall] = field(default_factory=dict)
 
     @classmethod
     def of(cls, history: History, frame: Frame) -> "ContextMirror":
@@ -49,7 +50,7 @@ class ContextMirror:
             entries, history.messages(entries), originals, strict=True
         ):
             mirror.held.append(ContextMessage(entry.seq, message, identity(message), whole))
-            mirror._tools |= {call.id: call.name for call in message.tool_calls}
+            mirror._calls |= {call.id: call for call in message.tool_calls}
         return mirror
 
     @property
@@ -77,7 +78,13 @@ class ContextMirror:
             self.append(add, messages[keep:])
             return
         old, new = self.held[keep:], messages[keep:]
-        sources = diff.align_messages(old, new, identities[keep:])
+        sources = diff.align_messages(
+            old,
+            new,
+            identities[keep:],
+            is_injected=any_agent.is_injected,
+            is_summary=heuristics.reads_as_summary,
+        )
         self._shorten(add, old, new, sources)
         self._arrange(add, keep, old, new, sources)
 
@@ -90,15 +97,17 @@ class ContextMirror:
         self, add: AddDraft, message: Message, origin: Origin | None = None, *, staged: bool = False
     ) -> ContextMessage:
         kind: Kind | None = None
-        if origin is None and message.role == "user":
-            origin = "harness" if heuristics.is_injected_message(message) else self.prompt_origin
-            if origin == "harness" and not heuristics.is_injected_message(message):
-                kind = "brief"
-        self._tools |= {call.id: call.name for call in message.tool_calls}
+        self._calls |= {call.id: call for call in message.tool_calls}
         result = message.tool_result
-        tool = self._tools.get(result.call_id) if result else None
+        call = self._calls.get(result.call_id) if result else None
+        marked = message
+        if origin is None:
+            marked, origin = any_agent.attribute(message, call)
+            if origin == "person" and self.prompt_origin != "person":
+                origin, kind = self.prompt_origin, "brief"
+        tool = call.name if call else None
         draft = draft_message(
-            message, self.frame, origin=origin, kind=kind, tool=tool, staged=staged
+            marked, self.frame, origin=origin, kind=kind, tool=tool, staged=staged
         )
         return ContextMessage(add(draft), message, identity(message), message)
 
@@ -175,7 +184,7 @@ class ContextMirror:
             lambda index: heuristics.reads_as_summary(new[index]),
             lambda index: (
                 (self.expected_summary is not None or (lost > 1 and index < last_kept))
-                and not (new[index].role == "user" and heuristics.is_injected_message(new[index]))
+                and not (new[index].role == "user" and any_agent.is_injected(new[index]))
             ),
         ]
         return next((index for test in tests for index in candidates if test(index)), None)
@@ -183,4 +192,4 @@ class ContextMirror:
 
 def _is_substance(message: Message) -> bool:
     thinking = all(type(block) is Thinking for block in message.blocks)
-    return not thinking and not heuristics.is_injected_message(message)
+    return not thinking and not any_agent.is_injected(message)

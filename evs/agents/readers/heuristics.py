@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from evs.agents.injected import is_from_any_agent
+from evs.agents.readers import any_agent
 from evs.eventstore.events import Purpose
 from evs.eventstore.messages import Block, Message, Text
 from evs.providers.formats import CONTENT, JOINED
@@ -37,15 +37,8 @@ _ASKS_FOR_TITLE = re.compile(
 )
 
 
-def is_injected_message(message: Message) -> bool:
-    """Whether a program, and no user, wrote this system or user message."""
-    if message.role != "user":
-        return message.role == "system"
-    return bool(message.blocks) and all(map(_is_injected, message.blocks))
-
-
 def _is_injected(block: Block) -> bool:
-    return type(block) is Text and is_from_any_agent(block.text)
+    return type(block) is Text and any_agent.is_injected(Message("user", (block,)))
 
 
 def split_injected(sent: ParsedRequest) -> list[Message]:
@@ -69,7 +62,7 @@ def _pieces(message: Message) -> Iterator[Message]:
 def reads_as_summary(message: Message) -> bool:
     if message.role == "tool" or message.tool_calls:
         return False
-    if message.role == "user" and is_injected_message(message):
+    if message.role == "user" and any_agent.is_injected(message):
         return False
     return bool(_SUMMARY.search(message.text[:400]))
 
