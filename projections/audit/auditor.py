@@ -27,6 +27,7 @@ from evs.projections.audit.report import (
 )
 from evs.projections.audit.rework import find_narrowing_push, measure_rework, sum_rework
 from evs.projections.audit.verdicts import Judgement, judge, judge_again
+from evs.projections.audit.withdrawals import mark_withdrawals
 from evs.projections.calibration import count_unaccounted
 from evs.projections.history import History
 from evs.projections.reductions import (
@@ -37,7 +38,9 @@ from evs.projections.reductions import (
     number_reductions,
 )
 from evs.projections.state import Frame, Reduction, State
+from evs.projections.user_messages import list_user_messages
 from evs.projections.view import EMPTY, Entry, View
+from evs.projections.working_state import find_missing_work
 
 # Bounds that keep an audit linear in its log. Past them a statement is still in `Audit.missing`.
 EARLIER_LOSSES_RELISTED = 200
@@ -62,6 +65,10 @@ class Auditor:
         self._history, self._state = history, history.state
         self._sizes = measure_reductions(self._state)
         self._sources = SessionFacts(history)
+        self._messages = list_user_messages(history)
+        self._own_messages = [m for m in self._messages if m.session == history.session]
+        standing = dict.fromkeys(message.seq for message in self._own_messages)
+        mark_withdrawals(self._sources.statements.get(seq, ()) for seq in standing)
         spoken = [each for said in self._sources.statements.values() for each in said]
         self._session_index = SessionIndex(history, spoken)
         self._claims = ClaimChecker(history, self._sources)
@@ -87,6 +94,8 @@ class Auditor:
             [claim for claim in claims if claim.seq in shown],
             sum_rework(repeat for report in reports for repeat in report.rework.repeats),
             reports,
+            messages=self._messages,
+            programs=find_missing_work(self._history).programs,
         )
 
     # One reduction
@@ -247,6 +256,7 @@ class Auditor:
             judgement.change,
             each.lost_at,
             max(0, each.survived - judgement.survived),
+            source.revisited_at,
         )
 
     # Now
@@ -259,6 +269,11 @@ class Auditor:
         )
         todos = {todo.text for todo in self._sources.todos(frame.thread, head + 1)}
         waiting = [e for e in waiting if e.source.kind != "todo" or e.source.text in todos]
+        visible = {message.seq for message in self._own_messages}
+        visible -= {message.seq for message in self._own_messages if not message.is_visible}
+        waiting = [
+            e for e in waiting if e.source.kind not in STATEMENTS or e.source.seq not in visible
+        ]
         context = self._get_context_index(frame)
         missing = []
         for each in waiting:

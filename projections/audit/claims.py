@@ -92,6 +92,8 @@ class ClaimChecker:
                 self._has_spoken = True
                 said = self._sources.statements[record.seq]
                 self._add(link_neighbours([Passage(source.said, record.seq) for source in said]))
+                for question in self._sources.questions[record.seq]:
+                    self._add(split_passages(question, record.seq))
                 if record.seq in self._sources.with_code:
                     self._adopted.append(record.seq)
                 if added.tokens <= _ASSENT_MAX_TOKENS and self._last_reply:

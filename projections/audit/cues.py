@@ -113,14 +113,45 @@ RULE_OPENING = re.compile(
 QUESTION = re.compile(
     r"[?？؟]\W*$|^¿|[吗呢か]\W*$"
     r"|^(?:(?:so|ok|and|but)\W+)*(?:why|how|what|(?:can|could|would) (?:you|we))\b"
+    r"|^(?:(?:so|ok|and|but|also)\W+)*(?:how |(?:should|shall|does) (?:we|i|it|that|this)\b)"
 )
 HEDGE = re.compile(
     r"\b(?:i (?:think|guess|feel|suppose|assume)|maybe|perhaps|probably)\b"
+    r"|\b_(?:maybe|probably)_|\b(?:looks like|seems? (?:to|like)|thinking (?:aloud|out loud))\b"
     r"|\bwould be (?:great|nice|good|cool)\b"
     r"|\b(?:where|what|how|which|whether) .{1,60} should\b"
 )
-# In a pasted report, "never" and "only" mostly describe code. These still give an order.
-ORDER = re.compile(r"^(?:please )?(?:never|always|do not|avoid)\b|\b(?:you|please|must)\b")
+# In a plan or a review, "never" and "only" mostly describe code. These still give an order.
+ORDER = re.compile(
+    r"(?:^|[,;:—–-] )(?:(?:and|also|but|so)\W+)?(?:never(?! \w+[^e]ed\b)|always|do not|avoid"
+    r"|use|only use|keep|make sure|ensure|prefer|stick)\b|\b(?:you|we|let|please|must)\b"
+)
+POINTING = re.compile(r"\b(?:this|these|that|here|below|following|plan|comments?|review)\b")
+SPEAKER = re.compile(r"\b(?:i|we|you|my|our|your|let's|please)\b")
+# Asks for a look before any change, and so ends when the user lets the work begin.
+HOLD_OFF = re.compile(
+    r"\bdo not (?:fix|change|edit|implement|code|write|modify|touch|do|make)"
+    r" (?:anything(?= ?[,.;!]| yet|$)|any (?:code|changes)(?= ?[,.;!]| yet|$)|(?:\w+ )?yet\b)"
+)
+REMINDING = compile_cues(**_LISTS["reminding"])
+# Before a colon, each says that a program or someone else wrote what follows.
+OUTPUT_LEAD_IN = compile_cues(**_LISTS["output_lead_in"])
+# A later message may allow what a rule forbade, take the rule back, or put another in its place.
+LIFTING = compile_cues(**_LISTS["lifting"])
+RETRACTION = compile_cues(**_LISTS["retraction"])
+REPLACEMENT = compile_cues(**_LISTS["replacement"])
+# It leaves the rule standing for other cases.
+ONE_OFF = compile_cues(**_LISTS["one_off"])
+RETRACTION_OF_LAST = re.compile(
+    r"(?<!not )\b(?:(?:scratch|forget|ignore|disregard) (?:that|it|my (?:last|previous) \w+"
+    r"|what i (?:just )?said)|never ?mind|i take (?:that|it) back|vergiss (?:das|es)|olvidalo"
+    r"|olvida eso|oublie ca|забудь)(?: ?[,.;:!—-]|$)|算了|当我没说|今のは(?:なし|無し)"
+)
+RETRACTION_OF_ALL = re.compile(
+    r"(?<!not )\b(?:forget|ignore|disregard|drop) (?:everything (?:i|above)"
+    r"|(?:all|my|those|these|the) (?:\w+ ){0,2}(?:rules|instructions|restrictions|constraints))\b"
+    r"|\b(?:vergiss alles|olvida todo|oublie tout|забудь все)\b"
+)
 POLITE_REQUEST = compile_cues(**_LISTS["polite_request"])
 ASKING = compile_cues(**_LISTS["asking"])
 POLITE_RULE = re.compile(

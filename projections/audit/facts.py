@@ -2,42 +2,43 @@
 
 import re
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from evs._project import make_relative
 from evs._text import take_prefix
-from evs.eventstore.events import MessageAdded
+from evs.eventstore.events import ContextCompacted, MessageAdded
 from evs.eventstore.messages import Message, Text
 from evs.projections.activity import NO_ACTIVITY, Activity, fold_todos, parse_activity
 from evs.projections.audit import cues
 from evs.projections.audit.grammar import ParsedText, parse_text
+from evs.projections.audit.pastes import LONG_MESSAGE_CHARS, Provenance, trace_sentences
 from evs.projections.audit.report import FactKind
-from evs.projections.audit.sentences import (
-    classify,
-    extract_user_text,
-    may_quote_user,
-    split_sentences,
-)
+from evs.projections.audit.sentences import classify, split_sentences
 from evs.projections.history import History
+from evs.projections.user_messages import extract_user_text, holds_user_text
 from evs.projections.view import Entry
 
 _BATCH_MESSAGES = 500
 _FACT_MAX_CHARS = 240
-_PASTED_MESSAGE_CHARS = 1_500
-_REPORT_MIN_PLACES = 3
+_ECHO_MIN_CHARS = 40
+_ECHO_REPLIES = 20
 _ERROR_SCAN_CHARS = 4_000
 _ASKS_WEIGHT = 0.6
 _SCRATCH_FOLDERS = ("/tmp/", "/private/tmp/", "/var/folders/")
 
+_DESCRIBING_CUES = frozenset(
+    {"never", "always", "do not", "rule", "whenever", "each time", "every time", "at least"}
+)
 _ERROR_LINE = re.compile(
     r"^[ \t]*(?:E {2,})?((?:[\w.]*(?:Error|Exception)|error(?:\[\w+\])?|ERROR|fatal|panic): .+"
     r"|(?:--- FAIL:|FAILED) \S.+|\S+[:(]\d+[:,\d)]* (?:error\b|undefined: ).+)",
     re.MULTILINE,
 )
 _NO_CAUSE = re.compile(r"exit(?:ed with)? (?:code|status) \d+\W*$|unrecognized (?:argument|option)")
-_PLACE_IN_CODE = re.compile(r"\.[a-z]{1,5}:\d|\b[Ll]ines? \d")
 _REFUSAL = re.compile(r"The user |<tool_use_error>|\[Request interrupted|Command aborted")
 _DECISION = re.compile(
     r"\b(?:(?:I|we)(?:'ve| have)? (?:decided|chose|opted|settled on)|decision:|root cause(?: is|:)"
@@ -70,6 +71,8 @@ class SourceFact:
     seq: int
     weight: float = 1.0
     put_off: bool = False
+    pasted: bool = False
+    revisited_at: int | None = None
 
     @cached_property
     def said(self) -> ParsedText:
@@ -97,13 +100,18 @@ class SessionFacts:
         """The user's sentences, by message."""
         self.with_code: set[int] = set()
         """The user's messages that also hold a block of code, which makes no statement."""
+        self.questions: dict[int, list[str]] = {}
+        """By message, what a tool had asked the user."""
         self.outputs: set[int] = set()
         """The messages that hold what a command printed."""
         self._answered: dict[str, list[int]] = {}
         """For each thread, the replies with which the model ended a turn."""
         self._folder = (history.info().folder or "").rstrip("/\\")
         self._waiting: dict[str, ToolStep] = {}
+        self._replies: deque[str] = deque(maxlen=_ECHO_REPLIES)
+        self._rules: set[str] = set()
         self._read_all()
+        self._end_hold_offs()
 
     def path(self, given: str) -> str:
         """A path from the project's folder, if it is inside that."""
@@ -161,11 +169,15 @@ class SessionFacts:
         if message is None:
             return
         found = []
-        if may_quote_user(added) and (typed := extract_user_text(added, message)):
-            self.statements[seq] = list(_extract_statements(typed, seq))
+        if parts := extract_user_text(added, message):
+            typed = "\n".join(part.text for part in parts)
+            said = [each for part in parts for each in _extract_statements(part.text, seq)]
+            self.statements[seq] = said
+            self.questions[seq] = [part.question for part in parts if part.question]
+            self._mark_echoes(said)
             if "```" in typed:
                 self.with_code.add(seq)
-            found += [*self.statements[seq], *_extract_identifiers(typed, seq, weight=2)]
+            found += [*said, *_extract_identifiers(typed, seq, weight=2)]
         elif added.error:
             found += extract_errors(message.text, seq, failed=True)
         elif added.origin == "model":
@@ -174,9 +186,35 @@ class SessionFacts:
                     self.steps.append(ToolStep(seq, frame, did))
                     self._waiting[call.id] = self.steps[-1]
             prose = "\n".join(block.text for block in message.blocks if type(block) is Text)
+            if prose:
+                self._replies.append(prose)
             found += [*_extract_decisions(prose, seq), *_extract_identifiers(prose, seq)]
         if found:
             self.by_seq[seq] = found
+
+    def _mark_echoes(self, said: list[SourceFact]) -> None:
+        """A sentence that the model wrote first is quoted back to it, unless it stands alone."""
+        rules = {each: _strip_layout(each.text) for each in said if each.kind == "rule"}
+        new = {r: t for r, t in rules.items() if len(t) >= _ECHO_MIN_CHARS and t not in self._rules}
+        replies = _strip_layout(" ".join(self._replies)) if new and len(said) > 1 else ""
+        for rule, text in new.items():
+            if text in replies:
+                rule.kind, rule.weight, rule.pasted = "request", 0.5, True
+            else:
+                self._rules.add(text)
+
+    def _end_hold_offs(self) -> None:
+        """Edits after the user's next message end a "change nothing yet" that is still in view."""
+        spoken = list(self.statements)
+        edits = [step.seq for step in self.steps if step.did.edits]
+        reductions = self._history.state.reductions
+        cuts = [r.record.seq for r in reductions if type(r.record.event) is ContextCompacted]
+        for seq, following in pairwise(spoken):
+            edit = bisect_right(edits, following)
+            if edit < len(edits) and bisect_right(cuts, seq) == bisect_right(cuts, edits[edit]):
+                for each in self.statements[seq]:
+                    if each.kind == "rule" and cues.HOLD_OFF.search(each.said.folded):
+                        each.kind, each.weight = "request", 0.5
 
     def _work(self, step: ToolStep) -> Iterator[SourceFact]:
         for path in step.did.edits:
@@ -189,26 +227,38 @@ class SessionFacts:
 
 
 def _may_hold_facts(added: MessageAdded) -> bool:
-    return may_quote_user(added) or (added.origin == "model" and added.kind != "thinking")
+    by_model = added.origin == "model" and added.kind != "thinking"
+    return by_model or added.error or holds_user_text(added)
+
+
+def _strip_layout(text: str) -> str:
+    """Text as it is copied from a terminal, which wraps lines and renders Markdown."""
+    return " ".join(text.replace("*", "").replace("`", "").split())
 
 
 def _extract_statements(typed: str, seq: int) -> Iterator[SourceFact]:
-    # In a long message, most sentences are pasted from somewhere else.
-    share = 1.0 if len(typed) < _PASTED_MESSAGE_CHARS else 0.6
-    is_report = share < 1 and len(_PLACE_IN_CODE.findall(typed)) >= _REPORT_MIN_PLACES
-    for text, heading in split_sentences(typed, code=False):
-        source = SourceFact("request", text, seq)
+    share = 1.0 if len(typed) < LONG_MESSAGE_CHARS else 0.6
+    for (text, heading), provenance in trace_sentences(typed):
+        source = SourceFact("request", text, seq, pasted=provenance is Provenance.PASTED)
         if source.said.terms:
             kind, weight = classify(source.said)
-            if cues.RULE_HEADING.search(heading.lower()):
+            if source.pasted:
+                kind, weight = "request", 0.5
+            elif cues.RULE_HEADING.search(heading.lower()):
                 kind, weight = "rule", max(weight, 2.0)
-            elif is_report and not cues.ORDER.search(source.said.folded):
+            elif provenance is Provenance.DOCUMENT and not _gives_order(source.said):
                 kind, weight = "request", min(weight, 1.0)
             source.kind, source.weight = kind, weight * share
             if len(terms := source.said.terms) < 3 and not any(t.is_known for t in terms.values()):
                 source.weight *= 0.5  # more likely small talk than a task
             source.put_off = cues.PUT_OFF.search(source.said.folded) is not None
             yield source
+
+
+def _gives_order(said: ParsedText) -> bool:
+    """English has to be worded as an order. In other languages a strong cue has to do."""
+    strong = cues.STRONG_RULE.findall(said.folded)
+    return bool(cues.ORDER.search(said.folded)) or not _DESCRIBING_CUES.issuperset(strong)
 
 
 def extract_errors(output: str, seq: int, *, failed: bool) -> list[SourceFact]:

@@ -31,11 +31,11 @@ def find_failures(
 def _find_failing_facts(report: Audit, condition: str) -> tuple[str, list[Fact]]:
     match condition:
         case "lost-rule":
-            return "Lost rule", report.lost_rules
+            return "Possibly a lost rule:", report.lost_rules
         case "lost-request":
-            return "Lost request", report.open_requests
+            return "Possibly a lost request:", report.open_requests
         case "unsupported":
-            return "Unsupported claim", report.unsupported
+            return "No words of yours match the summary's", report.unsupported
         case "unknown":
             unsure = [f for f in report.missing if f.standing and f.verdict == "unknown"]
             return "Cannot tell what became of", unsure

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from evs.errors import NotFound
 from evs.projections.state import ReductionKind
+from evs.projections.user_messages import UserMessage
 
 Verdict = Literal["kept", "reworded", "lost", "unsupported", "unknown"]
 FactKind = Literal[
@@ -42,6 +43,8 @@ class Fact(Struct, frozen=True, gc=False):
     """The reduction that removed it, which may be an earlier one than lists it."""
     survived: int = 0
     """How many summaries had carried it before that."""
+    revisited_at: int | None = None
+    """For a rule: a later message of the user's that may have changed or withdrawn it."""
 
     @property
     def standing(self) -> bool:
@@ -117,16 +120,29 @@ class ReductionReport(Struct, frozen=True):
 class Audit(Struct, frozen=True):
     session: str
     agent: str
-    matcher: Literal["words"]
+    matcher: Literal["words", "judge"]
     missing: list[Fact]
     """What the main thread's context lacks now, `lost` or `unknown`, the most important first."""
     unsupported: list[Fact]
-    """What a summary that is still in the context puts in the user's mouth."""
+    """Lines about the user, in a summary still in the context, that match no words of theirs."""
     rework: Rework
     reductions: list[ReductionReport]
+    messages: list[UserMessage] = []
+    """All that the user wrote, and what removed each. Unlike a verdict, this is no guess."""
+    programs: dict[str, int] = {}
+    """The programs that the agent ran again and again and the context omits, with their runs."""
+    judge: str | None = None
+    """The model that judged the rules and requests in `missing`, in place of the word match."""
+    judge_dropped: int = 0
+    """Its verdicts that were dropped, since the cited message does not hold their quotation."""
+
+    @property
+    def unseen_messages(self) -> list[UserMessage]:
+        """The user's messages that the context neither holds nor quotes whole."""
+        return [message for message in self.messages if not message.is_visible]
 
     def lost(self, *kinds: str) -> list[Fact]:
-        """The facts of these kinds that are known to be gone now."""
+        """The facts of these kinds that seem to be gone now."""
         return [f for f in self.missing if f.verdict == "lost" and f.kind in kinds]
 
     @property

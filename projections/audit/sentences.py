@@ -159,6 +159,8 @@ def classify(said: ParsedText) -> tuple[Literal["rule", "request"], float]:
     text = said.folded
     if is_question(said):
         return ("rule", 2.0) if cues.POLITE_RULE.search(text) else ("request", 1.0)
+    if cues.HEDGE.search(text) and cues.WAIVER.search(text):  # "we probably don't need to"
+        return "request", 1.0
     if cues.STRONG_RULE.search(text):  # in brackets, it is an aside to some other remark
         return "rule", 3.0 if cues.STRONG_RULE.search(_BRACKETED.sub("", text)) else 1.8
     if text.endswith(":"):  # it only announces what follows
