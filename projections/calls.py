@@ -13,7 +13,7 @@ from evs.projections.context import count_epoch
 from evs.projections.reductions import EDIT_KINDS, EditKind
 from evs.projections.state import Call, Frame, State
 from evs.projections.view import EMPTY, Category, View
-from evs.providers.models import ModelCatalog
+from evs.providers.models import Cost, ModelCatalog
 from evs.providers.prompt_cache import CACHE_LIFE_S, CACHE_MIN_TOKENS, get_cache_life_s
 
 MissCause = EditKind | Literal["first", "uncached", "model", "idle", "system", "request", "unknown"]
@@ -41,6 +41,7 @@ class CallRow(Struct, gc=False):
     """Since the call before it on its thread."""
     cost: float | None = None
     cost_source: str | None = None
+    cost_at_least: bool = False
     miss_cause: MissCause | None = None
     missed_tokens: int = 0
     """Tokens that a warm cache and an unchanged context would have read."""
@@ -83,6 +84,13 @@ class _FrameTotals:
                     self.tools[entry.added.tool or "unknown"] += sign * entry.tokens
         if left:
             self.categories, self.tools = +self.categories, +self.tools
+
+
+def price_call(call: Call, models: ModelCatalog) -> Cost:
+    """Return what a call cost, at the prices of its day, provider and tier."""
+    if call.usage is None:
+        return Cost()
+    return models.cost(call.event.model, call.usage, call.record.time, call.event.provider)
 
 
 def iter_call_rows(state: State, models: ModelCatalog) -> Iterator[CallRow]:
@@ -141,7 +149,7 @@ class _CallRows:
             idle_s,
         )
         if usage:
-            row.cost, row.cost_source = self.models.cost(event.model, usage, time)
+            row.cost, row.cost_source, row.cost_at_least = price_call(call, self.models)
             if reported and event.purpose == "turn":
                 self._explain_miss(row, usage, totals)
                 totals.cached, totals.life_s = call, get_cache_life_s(usage, totals.life_s)
@@ -168,8 +176,9 @@ class _CallRows:
             return
         row.miss_cause = self._find_cause(row.call, totals.cached, totals.life_s)
         row.missed_tokens = missed
-        if prices := self.models.prices(row.model, row.time, usage.prompt):
-            fresh = prices.cost(usage) * 1e6 - usage.output * prices.output
+        provider = row.call.event.provider
+        if prices := self.models.prices(row.model, row.time, usage.prompt, provider, usage.tier):
+            fresh = prices.token_cost(usage) * 1e6 - usage.output * prices.output
             fresh -= usage.cache_read * prices.cache_read
             paid = fresh / (usage.input + usage.cache_write)
             row.miss_cost = missed * max(0.0, paid - prices.cache_read) / 1e6

@@ -22,7 +22,7 @@ from evs.projections.history import History
 from evs.projections.reductions import list_reductions, measure_reductions
 from evs.projections.selection import ALL_SESSIONS, Selection, local_day
 from evs.projections.spans import find_result_paths, iter_spans
-from evs.projections.usage import Usage
+from evs.projections.usage import Usage, find_omissions
 from evs.providers.models import ModelCatalog
 
 Period = Literal["day", "week", "month"]
@@ -62,6 +62,7 @@ class CallStats(Usage, kw_only=True):
         fields = structs.asdict(self) | self.known_tokens()
         del fields["prompt_tokens"], fields["pressure_sum"], fields["pressure_calls"]
         return fields | {
+            "cost_at_least": self.cost_at_least,
             "mean_pressure": self.mean_pressure,
             "peak_pressure": self.peak_pressure if self.pressure_calls else None,
         }
@@ -201,7 +202,7 @@ def _load_breakdowns(
     named: dict[str, list[Stream]] = defaultdict(list)
     for stream in streams:
         inputs = (models.version, time.tzname, time.timezone, sorted(repeated.get(stream.id, ())))
-        named[f"stats.3.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
+        named[f"stats.4.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
     for name, some in named.items():
         yield from log.derive(name, dict[date, Breakdown], some, compute, on_damage)
 
@@ -217,6 +218,8 @@ class _DailyBreakdowns:
         for row in iter_call_rows(state, models):
             if row.seq > base and row.seq not in repeated:
                 self._add_call(row)
+        for record in find_omissions(history, repeated):
+            self._get_day(record.time).total.add_omission(record)
         self._add_compactions()
         self._add_results()
 
@@ -269,7 +272,7 @@ def _day_of_minute(minute: int, _zone: int) -> date:
 
 def _measure_call(row: CallRow) -> CallStats:
     usage = CallStats()
-    usage.add_call(row.call.usage, row.cost)
+    usage.add_call(row.call.usage, row.cost, row.cost_at_least)
     if row.number and (pressure := row.pressure) is not None:
         usage.pressure_sum = usage.peak_pressure = pressure
         usage.pressure_calls = 1

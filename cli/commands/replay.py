@@ -91,7 +91,7 @@ def replay(
             before = point_at(history, resolve_point(history, from_, within), within)
         else:
             before = call_before(history, after.seq, within)
-        _show_diff(history, before, after, within, grep, full, as_json)
+        _show_diff(history, before, after, call, within, grep, full, as_json)
     else:
         _show_context(history, call, seq, within, grep, full, as_json)
 
@@ -137,34 +137,41 @@ def _show_diff(
     history: "History",
     before: "ContextPoint",
     after: "ContextPoint",
+    call: "Call | None",
     frame: "Frame | None",
     grep: str | None,
     full: bool,
     as_json: bool,
 ) -> None:
+    from evs.cli.views.gaps import render_gaps
     from evs.cli.views.replay import render_diff
+    from evs.projections.gaps import find_open_gaps
     from evs.projections.timeline import diff_contexts
 
     change = diff_contexts(history, before, after, frame)
     change = replace(
         change, left=_grep_items(change.left, grep), entered=_grep_items(change.entered, grep)
     )
+    gaps = find_open_gaps(history, frame, call.record.seq if call else after.seq)
     if as_json:
-        output.show_json({"session": history.session, **change.to_json()})
+        output.show_json({"session": history.session, **change.to_json(), "gaps": gaps})
     else:
-        output.show(render_diff(history, change, full=full, grep=grep))
+        output.show([*render_diff(history, change, full=full, grep=grep), *render_gaps(gaps)])
 
 
 def _show_timeline(history: "History", frame: "Frame | None", as_json: bool) -> None:
+    from evs.cli.views.gaps import render_gaps
     from evs.cli.views.replay import render_timeline
     from evs.projections.calls import iter_call_rows
+    from evs.projections.gaps import find_gaps
     from evs.projections.timeline import build_timeline
     from evs.providers.models import load_model_catalog
 
     steps = build_timeline(history, frame)
     rows = {row.seq: row for row in iter_call_rows(history.state, load_model_catalog())}
+    gaps = find_gaps(history)
     if not as_json:
-        output.show(render_timeline(history, steps, rows))
+        output.show([*render_timeline(history, steps, rows), *render_gaps(gaps)])
         return
     shown = (
         "seq",
@@ -182,13 +189,14 @@ def _show_timeline(history: "History", frame: "Frame | None", as_json: bool) -> 
         for number, call in enumerate(history.turns(frame), 1)
     ]
     marks = [asdict(mark) for step in steps for mark in step.marks]
-    output.show_json({"session": history.session, "calls": calls, "marks": marks})
+    output.show_json({"session": history.session, "calls": calls, "marks": marks, "gaps": gaps})
 
 
 def _show_request(
     history: "History", call: "Call | None", seq: int | None, frame: "Frame | None", name: str
 ) -> None:
     from evs.projections.context import context_at
+    from evs.projections.gaps import find_open_gaps
     from evs.projections.render import render_call, render_replay
 
     if call:
@@ -196,6 +204,9 @@ def _show_request(
     else:
         request = render_replay(history, context_at(history, seq, frame), name)
     output.show_json(request.body)
+    frame, seq = (call.frame, call.record.seq) if call else (frame, seq)
+    for gap in find_open_gaps(history, frame, seq):
+        output.remark(f"The model may have seen something else. {gap.text}")
     if request.repairs:
         output.remark(f"{output.plural(len(request.repairs), 'repair')} made the request valid:")
         for repair in request.repairs[:REPAIRS_SHOWN_MAX]:

@@ -14,6 +14,7 @@ from evs.cli.output import (
     plural,
 )
 from evs.projections.stats import Breakdown, CallStats, ResultLoad, Stats, rank_loads
+from evs.projections.usage import Usage
 
 CATEGORIES = {
     "system": "system text",
@@ -76,14 +77,28 @@ def _render_headline(stats: Stats) -> Iterator[str]:
         yield (
             f"{abbreviate(total.prompt_tokens)} prompt tokens "
             f"({_format_cached(total)} from the cache) "
-            f"and {abbreviate(total.output_tokens)} output, as reported"
+            f"and {'at least ' * bool(total.partial_output_calls)}"
+            f"{abbreviate(total.output_tokens)} output, as reported"
         )
-    if total.calls:
-        unknown = f", and {plural(total.unpriced_calls, 'call')} of unknown cost"
-        known = (
-            f"{format_dollars(total.cost)} at API prices{unknown if total.unpriced_calls else ''}"
-        )
-        yield "The cost is unknown." if total.cost is None else known
+    if total.cost_at_least:
+        yield f"At least {format_dollars(total.cost)} at API prices. That leaves out:"
+        yield from (dim(f"  {part}") for part in _list_omissions(total))
+    elif total.cost is not None:
+        yield f"{format_dollars(total.cost)} at API prices"
+    elif total.calls:
+        yield "The cost is unknown."
+
+
+def _list_omissions(total: Usage) -> list[str]:
+    cut = total.partial_output_calls
+    parts = (
+        (total.unpriced_calls, "call", "{} of unknown cost"),
+        (cut, "call", "some output of {}, for which the log has no final count"),
+        (total.partly_priced_calls - cut, "call", "a fee or a surcharge of unknown price, in {}"),
+        (total.unlogged_calls, "time", "summarisers and subagents whose calls are not logged ({})"),
+        (total.unread_records, "record", "any call in {} that evs could not read"),
+    )
+    return [text.format(plural(count, noun)) for count, noun, text in parts if count > 0]
 
 
 def _render_periods(stats: Stats) -> list[str]:
@@ -91,7 +106,7 @@ def _render_periods(stats: Stats) -> list[str]:
         (
             f"{day:%Y-%m}" if stats.period == "month" else day,
             f"{usage.calls:,}",
-            _format_cost(usage.cost, usage.unpriced_calls),
+            _format_cost(usage),
             usage.compactions or "-",
             abbreviate(usage.peak_prompt_tokens or None),
             _format_percent(usage.mean_pressure),
@@ -162,7 +177,7 @@ def _render_misses(parts: Breakdown) -> list[str]:
             cause,
             f"{m.calls:,}",
             abbreviate(m.input_tokens),
-            _format_cost(m.cost, m.unpriced_calls),
+            _format_cost(m),
             CAUSES[cause],
         )
         for cause, m in sorted(parts.misses.items(), key=lambda pair: -pair[1].input_tokens)
@@ -173,11 +188,11 @@ def _render_misses(parts: Breakdown) -> list[str]:
 def _render_models(parts: Breakdown) -> list[str]:
     rows: Iterable[Sequence[str]] = [
         (
-            _format_cost(usage.cost, usage.unpriced_calls),
+            _format_cost(usage),
             f"{usage.calls:,}",
             abbreviate(usage.prompt_tokens or None),
             _format_cached(usage),
-            abbreviate(usage.output_tokens or None),
+            "≥" * bool(usage.partial_output_calls) + abbreviate(usage.output_tokens or None),
             model,
         )
         for model, usage in sorted(parts.models.items(), key=lambda pair: -(pair[1].cost or 0))
@@ -196,9 +211,8 @@ def _format_percent(share: float | None, digits: int = 0) -> str:
     return "?" if share is None else f"{share:.{digits}%}"
 
 
-def _format_cost(cost: float | None, unpriced_calls: int) -> str:
-    """A cost that leaves some calls out is a lower bound."""
-    return ("≥" if unpriced_calls and cost is not None else "") + format_dollars(cost)
+def _format_cost(usage: Usage) -> str:
+    return "≥" * usage.cost_at_least + format_dollars(usage.cost)
 
 
 def format_dollars(amount: float | None) -> str:

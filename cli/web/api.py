@@ -22,7 +22,8 @@ from evs.projections import why as tracing
 from evs.projections.audit import build_reminder
 from evs.projections.calibration import count_unaccounted
 from evs.projections.catalog import list_sessions, summarise_session
-from evs.projections.context import Context, count_categories
+from evs.projections.context import Context, count_categories, mark_gaps
+from evs.projections.gaps import find_open_gaps
 from evs.projections.history import History
 from evs.projections.reductions import list_reductions
 from evs.projections.state import Call, Frame
@@ -59,7 +60,8 @@ def sessions(served: SessionCache) -> Json:
     listed = []
     for summary in list_sessions(served.log, note):
         usage = usages.get(summary.id, CallStats()).to_json()
-        extra = {name: usage[name] for name in ("cost", "unpriced_calls", "peak_pressure")}
+        shown = ("cost", "unpriced_calls", "cost_at_least", "peak_pressure")
+        extra = {name: usage[name] for name in shown}
         listed.append(structs.asdict(summary) | extra)
     return {"sessions": listed, "damaged": damaged}
 
@@ -68,7 +70,7 @@ def session(served: SessionCache, session: str) -> Json:
     with served.open(session) as opened:
         history = opened.history
         return structs.asdict(summarise_session(history)) | {
-            **findings.sum_calls(opened.rows.values(), history.stream.base),
+            **findings.sum_calls(history, opened.rows.values()),
             "reductions": len(list_reductions(history.state)),
             "status": build_status(history, history.state.current, load_model_catalog()),
         }
@@ -229,13 +231,17 @@ def _describe_call(opened: CachedSession, made: Call) -> Json:
     note = opened.history.body(made.record, CallInfo).note
     # The sentence depends on what the log holds of the request, and not on its text.
     epoch = Epoch() if made.epoch else None
-    outline = Context("", "", 0, [], epoch, exact=event.exact, check=event.check, note=note)
+    outline = Context("", made.frame.id, 0, [], epoch, exact=event.exact, check=event.check)
+    outline = structs.replace(outline, note=note, guessed=event.guessed)
+    outline = mark_gaps(opened.history, outline, made)
     copied = ("seq", "time", "model", "prompt_tokens", "reported", "window", "cost")
     return {name: getattr(row, name) for name in copied} | {
         "sizes": get_sizes(row),
         "cache_read_tokens": made.usage.cache_read if made.usage else None,
         "miss": describe_miss(row),
+        "cost_at_least": row.cost_at_least,
         "fidelity": describe_fidelity(outline),
+        "gaps": outline.gaps,
     }
 
 
@@ -249,6 +255,7 @@ def _describe_now(history: History, frame: Frame) -> Json:
         "model": status.model,
         "prompt_tokens": status.tokens,
         "reported": False,
+        "gaps": find_open_gaps(history, frame),
         "window": status.limit,
         "sizes": {name: tokens for name, tokens in sizes if tokens},
     }

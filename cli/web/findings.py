@@ -8,19 +8,26 @@ from evs.cli.views import audit_text as words
 from evs.projections.audit import Audit, Fact, ReductionReport, build_reminder
 from evs.projections.audit.report import STATEMENTS
 from evs.projections.calls import CallRow
+from evs.projections.history import History
+from evs.projections.usage import Usage, find_omissions
 from evs.providers.formats import Json
 
 _VERDICTS = ("lost", "unsupported", "unknown", "reworded", "kept")
 
 
-def sum_calls(rows: Iterable[CallRow], base: int) -> Json:
-    """The cost and the peak of the calls after `base`, up to which a fork's are its parent's."""
-    own = [row for row in rows if row.seq > base]
-    costs = [row.cost for row in own if row.cost is not None]
+def sum_calls(history: History, rows: Iterable[CallRow]) -> Json:
+    """The cost and the peak of the calls that are not those of a fork's parent."""
+    own = [row for row in rows if row.seq > history.stream.base]
+    usage = Usage()
+    for row in own:
+        usage.add_call(row.call.usage, row.cost, row.cost_at_least)
+    for record in find_omissions(history):
+        usage.add_omission(record)
     pressures = [row.pressure for row in own if row.number and row.pressure is not None]
     return {
-        "cost": sum(costs) if costs else None,
-        "unpriced_calls": len(own) - len(costs),
+        "cost": usage.cost,
+        "unpriced_calls": usage.unpriced_calls,
+        "cost_at_least": usage.cost_at_least,
         "peak_pressure": max(pressures, default=None),
     }
 

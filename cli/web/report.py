@@ -26,7 +26,10 @@ from evs.providers.formats import Json
 from evs.providers.models import load_model_catalog
 
 # Each comes after those that it imports. They share one scope here, so no name may repeat.
-_MODULES = ("format.js", "dom.js", "flame.js", "chart.js", "heading.js", "findings.js", "report.js")
+_MODULES = (
+    "format.js", "dom.js", "gaps.js", "flame.js", "chart.js", "heading.js", "findings.js",
+    "report.js",
+)  # fmt: skip
 _STYLES = ("vendor/uPlot.min.css", "base.css", "chart.css", "views.css")
 _MODULE_SYNTAX = re.compile(r"^(?:import [^;]*;\n|export )", re.MULTILINE)
 
@@ -84,7 +87,7 @@ def _build_data(history: History, report: Audit, only: ReductionReport | None) -
     ]
     return {
         "session": msgspec.structs.asdict(summary)
-        | findings.sum_calls(rows, history.stream.base)
+        | findings.sum_calls(history, rows)
         | {"folder": summary.folder and PurePath(summary.folder).name},
         "chart": build_chart(history, rows, history.state.root),
         "audit": findings.build_overview(report),

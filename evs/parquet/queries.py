@@ -57,7 +57,8 @@ VIEWS = {
         SELECT time::DATE AS day, model, count(*) AS calls, sum(prompt_tokens) AS prompt_tokens,
             sum(cache_read_tokens) AS cache_read_tokens, sum(output_tokens) AS output_tokens,
             max(pressure) AS peak_pressure, sum(cost) AS cost,
-            count(*) - count(cost) AS unpriced_calls
+            count(*) - count(cost) AS unpriced_calls,
+            bool_or(cost_at_least OR cost IS NULL) AS cost_at_least
         FROM calls GROUP BY ALL ORDER BY day, model
         """,
     ),

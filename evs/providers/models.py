@@ -5,12 +5,13 @@ The listed figures are those that ship in `genai-prices`. The user's are in the 
 """
 
 import os
+import re
 import zlib
 from datetime import date
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -20,17 +21,30 @@ from evs._text import decode_text
 from evs.errors import EvsError, LimitExceeded
 from evs.eventstore.events import UsageReported
 from evs.providers import price_list
-from evs.providers.price_list import ModelListing, Prices, PriceTier, to_microseconds
+from evs.providers.price_list import ModelListing, Prices, Tariff, to_microseconds
 
 OVERRIDES_MAX_BYTES = 1 << 20
-# Past their standard window, providers offer a million tokens.
 LONG_WINDOW_TOKENS = 1_000_000
+_HAS_LONG_WINDOW = re.compile(r"(sonnet|opus)-4|4(\W\d)?-(sonnet|opus)", re.IGNORECASE)
+_DISCOUNT_TIERS = ("flex", "batch")
+
+CostSource = Literal["override", "logged", "listed"]
 
 _Price = Annotated[float, Meta(ge=0, le=1e6)]
 
 
+class Cost(NamedTuple):
+    """What a call cost, in US dollars. The amount is None if it is not known."""
+
+    amount: float | None = None
+    source: CostSource | None = None
+    at_least: bool = False
+    """It leaves out part of the output, a fee or the surcharge of a tier."""
+
+
 class _Override(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
+    tier: str | None = None
     since: date | None = None
     above: Annotated[int, Meta(ge=0)] = 0
     window: Annotated[int, Meta(gt=0, le=10**12)] | None = None
@@ -39,19 +53,21 @@ class _Override(Struct, frozen=True, forbid_unknown_fields=True):
     cache_read: _Price | None = None
     cache_write: _Price | None = None
     cache_write_1h: _Price | None = None
+    search: _Price | None = None
 
     def __post_init__(self) -> None:
-        prices = (self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h)
+        prices = (self.input, self.output, *self._other_prices())
         if None in prices[:2] and any(price is not None for price in prices):
             raise ValueError("prices need both `input` and `output`")
 
-    def tariff(self) -> PriceTier | None:
+    def tariff(self) -> Tariff | None:
         if self.input is None or self.output is None:
             return None
-        prices = Prices.filled(
-            self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h
-        )
-        return PriceTier(prices, to_microseconds(self.since), self.above)
+        prices = Prices.filled(self.input, self.output, *self._other_prices())
+        return Tariff(prices, to_microseconds(self.since), self.above)
+
+    def _other_prices(self) -> tuple[float | None, float | None, float | None, float | None]:
+        return self.cache_read, self.cache_write, self.cache_write_1h, self.search
 
 
 class _Overrides(Struct, forbid_unknown_fields=True):
@@ -63,7 +79,7 @@ class ModelCatalog:
 
     def __init__(self, overrides: tuple[_Override, ...] = ()) -> None:
         self._overrides = sorted(overrides, key=lambda o: (to_microseconds(o.since), o.above))
-        self._own: dict[str, ModelListing] = {}
+        self._own: dict[tuple[str, str | None], ModelListing] = {}
 
     @property
     def version(self) -> str:
@@ -71,43 +87,65 @@ class ModelCatalog:
         return f"{price_list.get_version()}-{zlib.crc32(msgspec.json.encode(self._overrides)):08x}"
 
     def window(self, model: str | None, prompt_tokens: int = 0, time: int = 0) -> int | None:
-        """The window in tokens. A prompt that it could not hold shows a larger one was in use."""
-        if not model:
-            return None
-        window = self._users(model).window(time) or price_list.find_listing(model).window(time)
-        if window is None or prompt_tokens <= window:
-            return window
-        return -(-prompt_tokens // LONG_WINDOW_TOKENS) * LONG_WINDOW_TOKENS
+        """Return the room for a prompt, in tokens.
 
-    def prices(self, model: str | None, time: int = 0, prompt_tokens: int = 0) -> Prices | None:
-        """The prices for a request of this size at this time. None if the model is unknown."""
+        For a model with a long-context option, a prompt that would not fit shows that it was on.
+        """
         if not model:
             return None
-        own = self._users(model).prices(time, prompt_tokens)
-        return own or price_list.find_listing(model).prices(time, prompt_tokens)
+        if own := self._users(model, None).window(time):
+            return own
+        window = price_list.find_listing(model).window(time)
+        if window and prompt_tokens > window and _HAS_LONG_WINDOW.search(model):
+            return max(window, LONG_WINDOW_TOKENS)
+        return window
+
+    def prices(
+        self,
+        model: str | None,
+        time: int = 0,
+        prompt_tokens: int = 0,
+        provider: str | None = None,
+        tier: str | None = None,
+    ) -> Prices | None:
+        """Return the prices for a request of this size at this time. None if they are unknown."""
+        if not model:
+            return None
+        own = self._users(model, tier).prices(time, prompt_tokens)
+        return own or price_list.find_listing(model, provider, tier).prices(time, prompt_tokens)
 
     def cost(
-        self, model: str | None, usage: UsageReported, time: int = 0
-    ) -> tuple[float, str] | tuple[None, None]:
-        """A call's cost in US dollars, and its source: `override`, `logged` or `listed`.
+        self, model: str | None, usage: UsageReported, time: int = 0, provider: str | None = None
+    ) -> Cost:
+        """Return a call's cost.
 
         Agents log a cost of 0 for a model that they have no price for, so that says nothing.
         """
-        if model and (own := self._users(model).prices(time, usage.prompt)):
-            return own.cost(usage), "override"
+        tier, size = usage.tier, usage.prompt
+        if model and (own := self._users(model, tier).prices(time, size)):
+            return _price(usage, own, "override")
+        if model and tier and (own := self._users(model, None).prices(time, size)):
+            # The user's price, at the multiple that the list has for the tier.
+            base = price_list.find_listing(model, provider).prices(time, size)
+            listed = price_list.find_listing(model, provider, tier).prices(time, size)
+            if base and base.input and listed:
+                return _price(usage, own.scale(listed.input / base.input), "override")
+            return _price_below_tier(usage, own, "override")
         if usage.cost:
-            return usage.cost, "logged"
-        listed = self.prices(model, time, usage.prompt)
-        return (listed.cost(usage), "listed") if listed else (None, None)
+            return Cost(usage.cost, "logged", usage.partial)
+        if listed := self.prices(model, time, size, provider, tier):
+            return _price(usage, listed, "listed")
+        return _price_below_tier(usage, self.prices(model, time, size, provider), "listed")
 
-    def _users(self, model: str) -> ModelListing:
-        if model not in self._own:
+    def _users(self, model: str, tier: str | None) -> ModelListing:
+        if (model, tier) not in self._own:
             matches = [
                 override
                 for override in self._overrides
-                if override.name == model or fnmatchcase(model.lower(), override.name.lower())
+                if override.tier == tier
+                and (override.name == model or fnmatchcase(model.lower(), override.name.lower()))
             ]
-            self._own[model] = ModelListing(
+            self._own[model, tier] = ModelListing(
                 tuple(
                     (to_microseconds(match.since), match.window)
                     for match in matches
@@ -115,7 +153,19 @@ class ModelCatalog:
                 ),
                 tuple(tariff for match in matches if (tariff := match.tariff())),
             )
-        return self._own[model]
+        return self._own[model, tier]
+
+
+def _price(usage: UsageReported, prices: Prices, source: CostSource) -> Cost:
+    lacks_fee = usage.searches > 0 and prices.search is None
+    return Cost(prices.cost(usage), source, usage.partial or lacks_fee)
+
+
+def _price_below_tier(usage: UsageReported, standard: Prices | None, source: CostSource) -> Cost:
+    """Price a call in an unlisted tier. The standard prices bound it, unless it is cheaper."""
+    if standard is None or usage.tier in _DISCOUNT_TIERS:
+        return Cost()
+    return Cost(standard.cost(usage), source, at_least=True)
 
 
 def load_model_catalog() -> ModelCatalog:

@@ -9,14 +9,15 @@ from evs.eventstore.bodies import Outcome
 from evs.eventstore.events import ContextCompacted, FramePopped, MessageAdded, UsageReported
 from evs.eventstore.records import Record
 from evs.projections.audit import audit
-from evs.projections.calls import iter_call_rows
+from evs.projections.calls import iter_call_rows, price_call
 from evs.projections.catalog import summarise_session
 from evs.projections.dataset.schema import CATEGORY_COLUMNS
+from evs.projections.gaps import Gap, find_gaps, map_call_gaps
 from evs.projections.history import History
 from evs.projections.reductions import list_reductions, measure_reductions
 from evs.projections.spans import BODIES_AT_ONCE, find_result_paths, iter_spans
 from evs.projections.state import Call, Frame, Reduction
-from evs.projections.usage import Usage
+from evs.projections.usage import Usage, find_omissions
 from evs.projections.view import Entry
 from evs.providers.models import ModelCatalog
 
@@ -39,6 +40,10 @@ class SessionRows:
     def _calls(self) -> list[Call]:
         return [call for seq, call in self._state.calls.items() if self._owns(seq)]
 
+    @cached_property
+    def _gaps(self) -> list[Gap]:
+        return find_gaps(self._history)
+
     def _owns(self, call_seq: int) -> bool:
         return call_seq > self._base and call_seq not in self._repeated
 
@@ -47,8 +52,10 @@ class SessionRows:
         parent = history.stream.parent
         usage = Usage()
         for call in self._calls:
-            cost = call.usage and self._models.cost(call.event.model, call.usage, call.record.time)
-            usage.add_call(call.usage, cost[0] if cost else None)
+            cost = price_call(call, self._models)
+            usage.add_call(call.usage, cost.amount, cost.at_least)
+        for record in find_omissions(history, self._repeated):
+            usage.add_omission(record)
         tokens = usage.known_tokens() | {"peak_prompt_tokens": summary.peak_prompt_tokens}
         yield (
             self._session,
@@ -68,6 +75,8 @@ class SessionRows:
             *tokens.values(),
             usage.cost,
             usage.unpriced_calls,
+            usage.cost_at_least,
+            len(self._gaps),
         )
 
     def frames(self) -> Iterator[TableRow]:
@@ -140,11 +149,11 @@ class SessionRows:
         yield records, entries
 
     def calls(self) -> Iterator[TableRow]:
-        agent = self._history.agent
+        agent, gaps = self._history.agent, map_call_gaps(self._state, self._gaps)
         for row in iter_call_rows(self._state, self._models):
             if not self._owns(row.seq):
                 continue
-            frame = row.call.frame
+            frame, usage, gap = row.call.frame, row.call.usage, gaps.get(row.seq)
             yield (
                 self._session,
                 row.seq,
@@ -170,6 +179,12 @@ class SessionRows:
                 row.miss_cause,
                 row.missed_tokens,
                 row.miss_cost,
+                row.cost_at_least,
+                row.call.event.provider,
+                usage and usage.tier,
+                usage and usage.searches,
+                row.call.event.exact and gap is None,
+                gap and gap.kind,
             )
 
     def spans(self) -> Iterator[TableRow]:
@@ -222,6 +237,10 @@ class SessionRows:
             return
         for reduction in audit(self._history).reductions:
             if reduction.seq > self._base:
+                frame = self._state.frames[reduction.frame]
+                gap = next(
+                    (g.kind for g in self._gaps if g.reaches(frame, reduction.seq - 1)), None
+                )
                 for fact in reduction.facts:
                     yield (
                         self._session,
@@ -233,6 +252,7 @@ class SessionRows:
                         fact.survived,
                         fact.standing,
                         fact.text,
+                        gap,
                     )
 
 

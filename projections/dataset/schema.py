@@ -9,7 +9,7 @@ import pyarrow as pa
 from evs.errors import EvsError
 from evs.projections.view import Category
 
-VERSION = 2
+VERSION = 3
 """Raised when a column or its meaning changes. An export then rewrites everything."""
 
 _TYPES = {
@@ -96,6 +96,12 @@ SESSIONS = _table(
     ("peak_prompt_tokens", "integer", "Reported: the largest prompt."),
     ("cost", "real", "US dollars, over the calls whose cost is known. Null if none is."),
     ("unpriced_calls", "integer", "Calls of unknown cost."),
+    (
+        "cost_at_least",
+        "boolean",
+        "`cost` leaves out calls, output or fees: it is a lower bound.",
+    ),
+    ("gaps", "integer", "Reasons why a context in it is not fully known; `evs audit` lists them."),
 )
 
 EVENTS = _table(
@@ -176,6 +182,12 @@ CALLS = _table(
     ("miss_cause", "text", "Why the cache missed, such as `idle`. Null if it did not."),
     ("missed_tokens", "integer", "Tokens that a warm cache would have read."),
     ("miss_cost", "real", "What they cost beyond the price of reading them."),
+    ("cost_at_least", "boolean", "`cost` leaves out output, a fee or a tier's surcharge."),
+    ("provider", "text", "Who served the model, if the log says."),
+    ("tier", "text", "The price tier, such as `fast` or `flex`. Null for the standard one."),
+    ("searches", "integer", "Reported: web searches that the provider ran."),
+    ("exact", "boolean", "The log holds the whole request, and has no gap that concerns it."),
+    ("gap", "text", "Why its context is not fully known, such as `unknown_record` or `drop`."),
 )
 
 SPANS = _table(
@@ -222,6 +234,7 @@ FACTS = _table(
     ("survived", "integer", "How many summaries had carried it before."),
     ("standing", "boolean", "It is a rule, or a request that was still open."),
     ("text", "content", "Its original wording."),
+    ("gap", "text", "Why the context that was judged is not fully known, as in `calls`."),
 )
 
 TABLES = {

@@ -45,7 +45,10 @@ def test_an_unknown_cost_is_never_shown_as_zero(run, log):
     assert "$" not in text
     assert "homemade\\x1b[2J" in text
     worked(log, "known")
-    assert "$0.02 at API prices, and 1 call of unknown cost" in run("stats").stdout
+    assert (
+        "At least $0.02 at API prices. That leaves out:\n  1 call of unknown cost"
+        in run("stats").stdout
+    )
 
 
 def test_stats_reads_again_only_what_has_grown(run, log, monkeypatch):

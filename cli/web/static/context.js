@@ -4,6 +4,7 @@ import { address, get, linksOf, remember } from "./api.js";
 import { Chart, swatch } from "./chart.js";
 import { card, dotted, fill, h, notice } from "./dom.js";
 import { capital, clock, count, money, percent, plural, when, whole } from "./format.js";
+import { gapsAlert } from "./gaps.js";
 import { itemList } from "./items.js";
 import { sessionTop } from "./session.js";
 
@@ -73,7 +74,7 @@ function makeUp(point) {
         dotted(
           point.reported ? "Reported total" : "Estimated",
           cached,
-          point.cost != null && money(point.cost),
+          point.cost != null && money(point.cost, point.cost_at_least),
         ),
       ),
       miss && h("p.fine.missed", `Cache miss of ${count(miss.tokens)} tokens: ${miss.why}.`),
@@ -104,6 +105,7 @@ function seen(session, thread, point, reductions, open) {
   return card(
     call ? `What the model saw at call ${whole(call)}` : "What the model would see now",
     dotted(stack.length > 0 && stack, plural(context.total, "item"), "newest first"),
+    gapsAlert(point.gaps),
     context.total ? null : notice("The context is empty"),
     left.total > 0 && [
       h("h3.band.left", dotted(changes(left, "left"), ...causes)),

@@ -21,9 +21,9 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const projectOf = (folder) => folder?.split(/[\\/]/).filter(Boolean).pop() ?? "";
 
 // Where some calls have no price, the known cost is only a lower bound.
-export function money(cost, unpricedCalls = 0) {
+export function money(cost, atLeast = false) {
   if (cost == null) return "–";
-  return `${unpricedCalls ? "≥ " : ""}$${cost.toFixed(cost > 0 && cost < 0.1 ? 3 : 2)}`;
+  return `${atLeast ? "≥ " : ""}$${cost.toFixed(cost > 0 && cost < 0.1 ? 3 : 2)}`;
 }
 
 export function when(microseconds, style = { dateStyle: "medium", timeStyle: "short" }) {

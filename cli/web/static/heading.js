@@ -38,7 +38,7 @@ export function heading(session, badge) {
       figure("calls in all", whole(session.calls), "Those of subagents and summarisers included"),
       figure("peak", peak, "The largest prompt, as a share of the window where that is known"),
       figure(session.compactions === 1 ? "compaction" : "compactions", whole(session.compactions)),
-      figure("cost", money(session.cost, session.unpriced_calls)),
+      figure("cost", money(session.cost, session.cost_at_least)),
     ),
   );
 }

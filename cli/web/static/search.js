@@ -3,6 +3,7 @@
 import { address, get, linksOf } from "./api.js";
 import { card, dotted, h, listOf, notice } from "./dom.js";
 import { capital, plural, when } from "./format.js";
+import { gapsAlert } from "./gaps.js";
 import { sessionTop } from "./session.js";
 
 const REDUCTIONS = ["compaction", "mask", "truncation", "pop", "push"];
@@ -28,12 +29,13 @@ function story(trace, links) {
     );
   };
   const verdict = trace.in_context
-    ? "It is in the context now."
+    ? `It is in the context now${trace.gaps.length ? ", as far as the log shows" : ""}.`
     : `Not in the context: ${trace.reason}.`;
   return card(
     "Why",
     null,
     h(`p.verdict.${trace.in_context ? "entered" : "left"}`, verdict),
+    gapsAlert(trace.gaps),
     listOf("ol", turns, turnRow, 20),
   );
 }

@@ -53,7 +53,7 @@ function row(session) {
     whole(session.calls),
     pressure(session),
     compactions ? whole(compactions) : h("span.muted", "–"),
-    money(session.cost, session.unpriced_calls),
+    money(session.cost, session.cost_at_least),
   ];
   return h(
     "tr",

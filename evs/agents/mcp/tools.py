@@ -66,7 +66,10 @@ class McpTools:
             for turn in trace.history[-LISTED_MAX:]
         ]
         now = "It is in the context." if trace.in_context else f"It is absent: {trace.reason}."
-        return "\n".join([now, *turns])
+        if trace.gaps:
+            now = f"That is not fully known. By the log alone: {now}"
+        gaps = [quote_tag("gap", gap.text, at=gap.seq) for gap in trace.gaps]
+        return "\n".join([now, *gaps, *turns])
 
     def list_sessions(self, _call: registry.McpSessions) -> str:
         known = self._in_reach()
