@@ -16,7 +16,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "replay": ("replay:replay", "Show what the model saw, now or at any call."),
         "audit": ("audit:audit", "Show what got compacted, and which of your rules went with it."),
         "why": ("search:why", "Say when a term entered the context, and what removed it."),
-        "remind": ("audit:remind", "Write a note that gives the agent back what it lost."),
+        "remind": ("remind:remind", "Write a note that gives the agent back what it lost."),
         "serve": ("serve:serve", "Browse sessions in a web viewer."),
     },
     "Read sessions": {

@@ -1,4 +1,4 @@
-"""`evs audit` and `evs remind`."""
+"""`evs audit`."""
 
 from pathlib import Path
 
@@ -6,7 +6,6 @@ import click
 
 from evs.cli import output
 from evs.cli.options import (
-    TokenCount,
     command,
     open_history,
     semantic_option,
@@ -112,40 +111,3 @@ def _check_replaceable(name: str) -> None:
     path = Path(name)
     if path.is_file() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm"):
         raise click.UsageError(f"--html would overwrite {name}. Name a new file, or an .html one.")
-
-
-@command
-@session_argument
-@click.option(
-    "--budget",
-    type=TokenCount(),
-    default=500,
-    show_default=True,
-    metavar="TOKENS",
-    help="The most that the note may take.",
-)
-@click.option("--pin", is_flag=True, help="Also pin the note's rules, so that they stay for good.")
-def remind(session: str | None, budget: int, pin: bool, as_json: bool) -> None:
-    """Write a short note that gives the agent back the rules and the working state that it lost.
-
-    \b
-    Example:
-      evs remind --budget 300 | pbcopy
-      evs remind --pin
-    """
-    from evs.runtime import reminder
-
-    note = reminder.remind(open_history(session), budget, pin=pin)
-    if as_json:
-        output.show_json(note)
-        return
-    output.show([output.sanitise(note.text)])
-    if note.rules_left_out:
-        output.remark(f"{output.plural(note.rules_left_out, 'rule')} did not fit. Raise --budget.")
-    elif not note.full_tokens:
-        output.remark("There is nothing to give back.")
-    elif not note.text:
-        output.remark("Nothing fits. Raise --budget.")
-    if pin:
-        rules = output.plural(len(note.pinned), "rule")
-        output.remark(f"Pinned {rules}. `evs pin` lists the pins.")

@@ -15,7 +15,9 @@ from evs.runtime.policies.compaction.plan import PlanPreview, PlanRow
 NOTHING_TO_COMPACT = "Nothing to compact: the context would be no smaller."
 
 _STACK_MAX_LEVELS = 12
-_OWN_TAG = re.compile(r"</?evs-(?:summary|account|rules|said|notes|errors|edited|read)>")
+_OWN_TAG = re.compile(
+    r"</?evs-(?:summary|account|rules|said|notes|errors|edited|read|history|work|user|you-asked)>"
+)
 
 
 def render_status(status: SessionStatus, has_budget: bool) -> list[str]:
@@ -77,9 +79,6 @@ def render_plan(plan: PlanPreview) -> list[str]:
         "",
         *output.format_table(headings, rows, "messages,tokens"),
     ]
-    if plan.rules:
-        rules = [f"  - {one_line(rule, output.get_width() - 4)}" for rule in plan.rules]
-        lines += ["", bold("Rules that the summary would quote, as far as it has room"), *rules]
     return [*lines, "", dim("Nothing was written.")]
 
 
@@ -112,6 +111,8 @@ def _format_fallback(reason: str, detail: str) -> str:
 
 
 def _indent(text: str) -> list[str]:
+    text = text.replace("<evs-user>", "- ").replace("<evs-you-asked>", "(Asked: ")
+    text = text.replace("</evs-you-asked>", ")\n")
     lines = output.sanitise(_OWN_TAG.sub("", text)).strip().split("\n")
     width = max(40, output.get_width())
     return [

@@ -8,11 +8,23 @@ import html
 import re
 
 _TAG_START = re.compile(r"<(?=[^\w<]*+evs[^\w\s<>])", re.IGNORECASE)
+# The first release wrote the user's words into summaries under the last two names.
+_USER_WORDS = re.compile(r"<evs-(history|rules|said)>.*?</evs-\1>\n?", re.DOTALL)
+
+
+def escape_tags(text: str) -> str:
+    """Untrusted text, safe to put among tags."""
+    return _TAG_START.sub("&lt;", text)
+
+
+def remove_note(summary: str) -> str:
+    """A summary without the user's messages, which must not be cut off from the later ones."""
+    return _USER_WORDS.sub("", summary) if summary.startswith("<evs-summary>") else summary
 
 
 def quote_tag(name: str, text: str, **attributes: object) -> str:
     """Untrusted text in the tag `evs-<name>`."""
-    return f"{_open_tag(name, attributes)}{_TAG_START.sub('&lt;', text)}</evs-{name}>"
+    return f"{_open_tag(name, attributes)}{escape_tags(text)}</evs-{name}>"
 
 
 def nest_tags(name: str, *parts: str, **attributes: object) -> str:

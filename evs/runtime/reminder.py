@@ -1,41 +1,41 @@
-"""The note that returns what a context has lost, and pinning the rules in it."""
+"""`evs remind`: the note for a session, and on request, pins for what looks like a lost rule."""
 
 from msgspec import Struct
 
 from evs.eventstore.tokens import estimate_tokens
-from evs.projections.audit import audit, build_reminder
-from evs.projections.audit.note import find_quoted_rules
 from evs.projections.history import History
+from evs.runtime.note import build_note
 
 
 class Reminder(Struct, frozen=True):
     session: str
     text: str
-    pinned: list[str]
     tokens: int
+    messages: int
+    """How many of the user's messages the note quotes."""
+    messages_cut: int
+    messages_left_out: int
     rules_left_out: int
-    full_tokens: int
-    """The size that the note would have with no budget."""
+    """The same as `messages_left_out`, since any message may hold a rule."""
+    pinned: list[str]
+    pin_ids: list[str]
 
 
 def remind(history: History, budget_tokens: int, *, pin: bool = False) -> Reminder:
-    """Build a session's note. With `pin`, pin each of its rules that is not pinned yet."""
-    report = audit(history)
-    note, full = build_reminder(report, budget_tokens), build_reminder(report, None)
-    rules = find_quoted_rules(report, note)
-    if pin and rules:
-        from evs.runtime.session import Store  # slow to load, and needed only to write
+    """Build a session's note. With `pin`, also pin the sentences that seem to be lost rules."""
+    note, pins = build_note(history, budget_tokens), {}
+    if pin:
+        from evs.runtime.rule_pins import pin_lost_rules  # slow to load
 
-        session = Store(history.log).session(history.session)
-        pinned = {each.text for each in session.pins()}
-        for rule in rules:
-            if rule not in pinned:
-                session.pin(rule)
+        pins = {each.id: each.text for each in pin_lost_rules(history)}
     return Reminder(
         session=history.session,
-        text=note,
-        pinned=rules if pin else [],
-        tokens=estimate_tokens(note),
-        rules_left_out=len(find_quoted_rules(report, full)) - len(rules),
-        full_tokens=estimate_tokens(full),
+        text=note.text,
+        tokens=estimate_tokens(note.text),
+        messages=len(note.quoted),
+        messages_cut=note.cut,
+        messages_left_out=len(note.left_out),
+        rules_left_out=len(note.left_out),
+        pinned=list(pins.values()),
+        pin_ids=list(pins),
     )

@@ -47,7 +47,7 @@ def test_a_dry_run_prints_the_plan_that_is_then_carried_out(run, session):
     head = session.head
     shown = run("compact", "fix-auth", "--budget", 8000, "--dry-run").stdout
     plan = run.json("compact", "fix-auth", "--budget", 8000, "--dry-run")
-    assert "summarise" in shown and RULE in shown and "\x1b" not in shown and session.head == head
+    assert "summarise" in shown and "\x1b" not in shown and session.head == head
     report = run.json("compact", "-s", "fix-auth", "--budget", 8000)
     kept = [row["seq"] for row in plan["messages"] if row["fate"] != "summarised"]
     assert sorted(i.seq for i in session.context().items if i.seq <= head) == sorted(kept)

@@ -8,7 +8,7 @@ from evs.eventstore.tokens import MESSAGE_OVERHEAD_TOKENS, estimate_tokens
 from evs.projections.frame_index import FrameIndex
 from evs.projections.history import History
 from evs.projections.state import Frame
-from evs.runtime.markup import nest_tags, quote_tag
+from evs.runtime.markup import nest_tags, quote_tag, remove_note
 
 OUTLINE_TOKENS = 3_000
 OUTLINE_MIN_TOKENS = 1_000
@@ -118,7 +118,8 @@ class _Outline:
 
     def _progress(self, frame: Frame, ancestors: Iterable[Frame]) -> list[str]:
         """An ancestor's summary, its finished children in order, and those still to come."""
-        parts = self._clipped(frame, summary=self._history.summary(frame) or "", share=5)
+        summary = remove_note(self._history.summary(frame) or "")
+        parts = self._clipped(frame, summary=summary, share=5)
         if parts and not self._fits(parts[0]):
             parts = []
             self._incomplete.append(frame)

@@ -10,18 +10,30 @@ from evs.eventstore.log import Log
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.history import History
 from evs.projections.selection import list_project_sessions
+from evs.projections.user_messages import Removal, UserMessage
 from evs.runtime.cuts import clip
 from evs.runtime.handoff import folder as files
-from evs.runtime.handoff.extract import extract_handoff, load_checkpoint, mask_handoff
+from evs.runtime.handoff.extract import (
+    extract_handoff,
+    list_exchanges,
+    load_checkpoint,
+    mask_handoff,
+)
 from evs.runtime.handoff.markdown import render_bullet, to_sections
-from evs.runtime.handoff.model import Handoff, extract_title
-from evs.runtime.markup import quote_tag
+from evs.runtime.handoff.model import Exchange, Handoff, Memory, extract_title
+from evs.runtime.markup import escape_tags, nest_tags
+from evs.runtime.note import NoteWriter
 
 # Estimates run low on paths and code, so this leaves room under 2,000 real tokens.
 BOOT_TOKENS = 1500
 BOOT_MIN_TOKENS = 400
 
 _OPENING = "Where earlier work on this project stands. Go on from here."
+_RECALL = "Read them with `evs boot --show goal` and `evs boot --show requests`."
+_NOTE_SHARE = 0.45
+# A shorter request, such as "yes, do it", leans on an earlier one.
+_TASK_MIN_CHARS = 50
+_TASK_MAX_MESSAGES = 3
 
 
 class _Part(NamedTuple):
@@ -41,8 +53,9 @@ _PARTS = {
     "next_step": _Part("Next step", 0.04, 0.04),
     "identity": _Part("Identity", 0.12, 0.12),
     "notes": _Part("Notes from people", 0.06, 0.06),
-    "rules": _Part("The user's rules", 0.09, 0.05),
-    "goal": _Part("First request", 0.06, 0.06),
+    "rules": _Part(
+        "Rules listed in the hand-off files (the user's later words override them)", 0.09, 0.05
+    ),
     "todo": _Part("To do", 0.04, 0.03, latest_first=False),
     "planned": _Part("Planned frames", 0.03, 0.03, latest_first=False),
     "references": _Part("References", 0.04, 0.03),
@@ -88,8 +101,11 @@ def build_boot_text(source: History | Handoff | Path, budget_tokens: int = BOOT_
         source = read_handoff(source)
     items = _list_items(source)
     # The closing line can name every part, so its room is set aside first.
-    frame = _wrap([_describe_omissions(dict.fromkeys(items, "100 more"))])
-    shown = _fit(items, max(budget_tokens, BOOT_MIN_TOKENS) - estimate_tokens(frame))
+    room = max(budget_tokens, BOOT_MIN_TOKENS) - estimate_tokens(
+        _wrap([], "", dict.fromkeys(items, "100 more"))
+    )
+    reserve = _write_note(source.memory, len(items.get("task", ())), int(room * _NOTE_SHARE))
+    shown = _fit(items, room, room - estimate_tokens(reserve))
     blocks, missing = [], {}
     for name, texts in items.items():
         if lines := shown[name]:
@@ -97,12 +113,14 @@ def build_boot_text(source: History | Handoff | Path, budget_tokens: int = BOOT_
         if lines != texts:
             more = len(texts) - len(lines)
             missing[name] = f"{more} more" if more and len(texts) > 1 else "in full"
-    return _wrap([*blocks, _describe_omissions(missing)])
+    left = max(budget_tokens, BOOT_MIN_TOKENS) - estimate_tokens(_wrap(blocks, "", missing)) - 1
+    return _wrap(blocks, _write_note(source.memory, len(shown.get("task", ())), left), missing)
 
 
 def render_part(handoff: Handoff, name: str) -> str:
     """A part of the boot text with nothing left out, or a reference."""
-    items = _list_items(handoff)
+    sections = to_sections(handoff.memory)
+    items = _list_items(handoff) | {key: sections[key] for key in ("goal", "requests")}
     if name in items:
         return "\n".join(map(render_bullet, items[name]))
     if (reference := name.removeprefix("refs/").removesuffix(".md")) in handoff.references:
@@ -112,7 +130,7 @@ def render_part(handoff: Handoff, name: str) -> str:
 
 def _list_items(handoff: Handoff) -> dict[str, list[str]]:
     found = to_sections(handoff.memory)
-    found["task"] = found["requests"] or found.pop("goal")
+    found["task"] = _list_task(handoff.memory)
     found["identity"] = [handoff.identity] if handoff.identity else []
     found["references"] = [
         f"{name}: {extract_title(text)}" for name, text in handoff.references.items()
@@ -124,11 +142,37 @@ def _list_items(handoff: Handoff) -> dict[str, list[str]]:
     }
 
 
-def _fit(items: dict[str, list[str]], budget: int) -> dict[str, list[str]]:
-    """Each part gets its share, then the more important ones get what is left."""
+def _list_said(memory: Memory) -> list[Exchange]:
+    """The user's messages as far back as the hand-off has them without a gap."""
+    has_goal = memory.goal.strip() and not memory.requests_left_out
+    return [*([Exchange("", memory.goal)] if has_goal else []), *list_exchanges(memory)]
+
+
+def _list_task(memory: Memory) -> list[str]:
+    """The latest message and, if it is short, those back to one that can state a task."""
+    latest = _list_said(memory)[-_TASK_MAX_MESSAGES:]
+    long = [i for i, each in enumerate(latest) if len(each.answer) >= _TASK_MIN_CHARS]
+    return [
+        each.answer + (f"\n(The agent had asked: {each.question})" if each.question else "")
+        for each in latest[long[-1] if long else -1 :]
+    ]
+
+
+def _write_note(memory: Memory, in_task: int, tokens: int) -> str:
+    """The note with all messages but the latest `in_task`, which the boot text leads with."""
+    said, gone = _list_said(memory), Removal(0, "fork")
+    messages = [
+        UserMessage("", 0, 0, "", each.answer, each.question, gone if back > in_task else None)
+        for back, each in zip(range(len(said), 0, -1), said, strict=True)
+    ]
+    unlisted = memory.requests_left_out and memory.requests_left_out + 1
+    return NoteWriter("", recall=_RECALL, unlisted=unlisted).write(messages, tokens).text
+
+
+def _fit(items: dict[str, list[str]], budget: int, left: int) -> dict[str, list[str]]:
+    """Within `left`, each part gets its share of `budget`, then the first ones get the rest."""
     shown: dict[str, list[str]] = {name: [] for name in items}
     waiting = {name: texts[:budget][::-1] for name, texts in items.items()}
-    left = budget
     for rounds in (1, 2, 4, 100):
         for name, texts in waiting.items():
             part = _PARTS[name]
@@ -162,5 +206,6 @@ def _describe_omissions(missing: dict[str, str]) -> str:
     return f"Left out: {parts}. Get a part or a reference with `evs boot --show NAME`."
 
 
-def _wrap(blocks: list[str]) -> str:
-    return quote_tag("boot", "\n" + "\n\n".join([_OPENING, *filter(None, blocks)]) + "\n")
+def _wrap(blocks: list[str], note: str, missing: dict[str, str]) -> str:
+    text = escape_tags("\n\n".join([_OPENING, *blocks]))
+    return nest_tags("boot", text + "\n", note, _describe_omissions(missing))

@@ -2,32 +2,35 @@
 
 import re
 import zlib
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from msgspec import Struct, structs
 
-from evs._secrets import mask_all
+from evs._project import make_relative
+from evs._secrets import mask_all, mask_secrets
 from evs._text import take_prefix
 from evs.eventstore import codec
 from evs.eventstore.bodies import Note
 from evs.eventstore.events import ROOT, MessageAdded, NoteRecorded
 from evs.eventstore.log import project_name
 from evs.eventstore.records import Draft, Record
-from evs.projections.audit.facts import SessionFacts
-from evs.projections.audit.sentences import extract_user_text
 from evs.projections.history import History
 from evs.projections.state import Frame
-from evs.runtime.handoff.model import Handoff, KeptPin, Memory, Task
+from evs.projections.user_messages import list_user_messages
+from evs.projections.working_state import load_working_state
+from evs.runtime.cuts import clip
+from evs.runtime.handoff.model import Exchange, Handoff, KeptPin, Memory, Task
+from evs.runtime.markup import remove_note
 from evs.runtime.pins import ProjectStream, find_active_pins, load_pins
 from evs.runtime.writer import append_about
 
-REQUESTS_KEPT = 3
-# A shorter request, such as "yes, do it", leans on an earlier one.
-TASK_MIN_CHARS = 50
+REQUESTS_MAX = 200
+REQUESTS_MAX_CHARS = 50_000
+OLDER_REQUEST_MAX_CHARS = 4_000
 LIST_MAX_ITEMS = 60
 TEXT_MAX_CHARS = 20_000
-# A long message is mostly pasted, and the audit weighs its sentences below this.
-RULE_MIN_WEIGHT = 1.5
 
 _NOTE = "handoff"
 
@@ -63,25 +66,16 @@ def load_checkpoint(history: History, folder: str) -> Checkpoint:
 def extract_handoff(history: History, given: Checkpoint) -> Handoff:
     """The session's working context, with detected secrets masked."""
     old, after, state = given.handoff.memory, given.at, history.state
-    sources = SessionFacts(history)
+    work = load_working_state(history, after=after)
     stack = state.current.stack()
     requests = _extract_requests(history, after)
-    goal = old.goal or (requests.pop(0) if requests else "")
+    goal = old.goal or (requests.pop(0).answer if requests else "")
+    said = [*list_exchanges(old), *requests]
+    kept = _keep_latest(said)
+    answers = {each.answer for each in kept if each.question}
     finished = [f for f in state.frames.values() if f.closed and f.closed.seq > after]
     outcomes = [outcome for frame in finished if (outcome := history.outcome(frame))]
-
-    def facts(kind: str, least_weight: float = 0) -> list[str]:
-        return [
-            source.text
-            for seq, found in sorted(sources.by_seq.items())
-            if seq > after and not _is_pin(history.record(seq))
-            for source in found
-            if source.kind == kind and source.weight >= least_weight
-        ]
-
-    todo = old.todo
-    if any(s.seq > after and (s.did.todos is not None or s.did.todo_change) for s in sources.steps):
-        todo = tuple(source.text for source in sources.todos(ROOT, state.head + 1))
+    todo = old.todo if work.todos is None else tuple(work.todos)
     planned = _list_planned(history, stack)
     reply, summary = _extract_last_reply(history, after), _extract_summary(history, stack, after)
     next_step = old.next_step
@@ -89,30 +83,43 @@ def extract_handoff(history: History, given: Checkpoint) -> Handoff:
         here = [task.title for task in planned if task.under == len(stack) - 1]
         next_step = next(iter([*todo, *here]), "")
     decided = [text for outcome in outcomes for text in outcome.decisions]
-    made = [sources.path(path) for outcome in outcomes for path in outcome.artifacts]
+    folder = history.info().folder
+    made = [make_relative(path, folder) for outcome in outcomes for path in outcome.artifacts]
     memory = Memory(
         1,
         goal=goal,
-        requests=_keep_recent([*old.requests, *requests]),
+        requests=tuple(each.answer for each in kept),
         stack=tuple(_make_task(history, frame) for frame in stack[1:]),
         planned=planned,
         pins=_list_pins(history),
-        rules=tuple(dict.fromkeys([*old.rules, *facts("rule", RULE_MIN_WEIGHT)])),
+        rules=old.rules,
         next_step=next_step,
         todo=todo,
-        decisions=(*_merge_latest(old.decisions, facts("decision")), *dict.fromkeys(decided)),
-        files=_merge_latest(old.files, [*facts("file"), *made]),
+        decisions=tuple(dict.fromkeys([*old.decisions, *decided])),
+        files=_merge_latest(old.files, [*work.edited, *made]),
         last_reply=reply or old.last_reply,
         summary=summary or old.summary,
         notes=old.notes,
+        exchanges=tuple(each for each in kept if each.answer in answers),
+        requests_left_out=old.requests_left_out + len(said) - len(kept),
     )
     references = given.handoff.references | dict(_make_reference(history, f) for f in finished)
     return mask_handoff(structs.replace(given.handoff, memory=memory, references=references))
 
 
-def _is_pin(record: Record) -> bool:
-    """Pins have a section of their own, and one that was removed must not linger as a rule."""
-    return type(record.event) is MessageAdded and record.event.kind == "pin"
+def list_exchanges(memory: Memory) -> list[Exchange]:
+    """Return each of `requests` with the question that it answers, if there was one."""
+    questions: dict[str, list[str]] = {}
+    for each in memory.exchanges:
+        questions.setdefault(each.answer, []).append(each.question)
+    # Once the user has deleted one of several equal answers, it is not known which.
+    counts = Counter(memory.requests)
+    known = {text: iter(asked) for text, asked in questions.items() if len(asked) == counts[text]}
+    return [
+        Exchange(next(known[text]) if text in known else "", text)
+        for text in memory.requests
+        if text.strip()
+    ]
 
 
 def mask_handoff(handoff: Handoff) -> Handoff:
@@ -139,12 +146,10 @@ def mask_handoff(handoff: Handoff) -> Handoff:
 _LINE_END = re.compile(r"\r\n?")
 
 
-def _keep_recent(requests: list[str]) -> tuple[str, ...]:
-    """The latest requests and, if all of them are short, the last that can state a task."""
-    earlier, latest = requests[:-REQUESTS_KEPT], requests[-REQUESTS_KEPT:]
-    if all(len(text) < TASK_MIN_CHARS for text in latest):
-        latest[:0] = [text for text in earlier if len(text) >= TASK_MIN_CHARS][-1:]
-    return tuple(latest)
+def _keep_latest(said: Sequence[Exchange]) -> Sequence[Exchange]:
+    """The latest messages, with no gap among them."""
+    sizes = accumulate(len(each.answer) for each in reversed(said[-REQUESTS_MAX:]))
+    return said[len(said) - sum(size <= REQUESTS_MAX_CHARS for size in sizes) :]
 
 
 def _merge_latest(old: tuple[str, ...], new: list[str]) -> tuple[str, ...]:
@@ -163,16 +168,22 @@ def _list_main_messages(history: History, after: int) -> list[tuple[int, Message
     ]
 
 
-def _extract_requests(history: History, after: int) -> list[str]:
-    messages = [pair for pair in _list_main_messages(history, after) if pair[1].kind != "pin"]
-    own = [(seq, added) for seq, added in messages if added.origin == "person"]
-    texts = history.originals([seq for seq, _ in own])
-    said = [extract_user_text(added, text) for (_, added), text in zip(own, texts, strict=True)]
-    if not any(text.strip() for text in said) and not after:
+def _extract_requests(history: History, after: int) -> list[Exchange]:
+    said = [
+        Exchange(each.question, each.text)
+        for each in list_user_messages(history)
+        if not after or (each.session == history.session and each.seq > after)
+    ]
+    if not said and not after:
         # A subagent's log has nobody's words but its brief.
+        messages = _list_main_messages(history, after)
         briefs = [seq for seq, added in messages if added.kind == "brief" and added.ref is None]
-        said = [message.text for message in history.originals(briefs)]
-    return [take_prefix(text.strip(), TEXT_MAX_CHARS) for text in said if text.strip()]
+        said = [Exchange("", m.text.strip()) for m in history.originals(briefs) if m.text.strip()]
+    for index, each in enumerate(said):
+        limit = TEXT_MAX_CHARS if index in (0, len(said) - 1) else OLDER_REQUEST_MAX_CHARS
+        if len(each.answer) > limit:  # masked first, since half of a secret would not be found
+            said[index] = Exchange(each.question, clip(mask_secrets(each.answer), limit, len))
+    return said
 
 
 def _extract_last_reply(history: History, after: int) -> str:
@@ -185,7 +196,7 @@ def _extract_last_reply(history: History, after: int) -> str:
 def _extract_summary(history: History, stack: list[Frame], after: int) -> str:
     for frame in reversed(stack):
         if frame.summary and frame.summary.seq > after:
-            return take_prefix((history.summary(frame) or "").strip(), TEXT_MAX_CHARS)
+            return take_prefix(remove_note(history.summary(frame) or "").strip(), TEXT_MAX_CHARS)
     return ""
 
 

@@ -31,16 +31,23 @@ class KeptPin(Struct, frozen=True, forbid_unknown_fields=True):
     depth: Annotated[int, Meta(ge=0, description="The depth of a frame pin's frame.")] = 0
 
 
+class Exchange(Struct, frozen=True, forbid_unknown_fields=True):
+    """What the agent had asked before one of the user's messages."""
+
+    question: str
+    answer: str
+
+
 class Memory(Struct, frozen=True, forbid_unknown_fields=True):
     """The state of a session's work. Lists run from the oldest to the latest."""
 
     version: Literal[1]
     goal: Annotated[str, Meta(description="The user's first request.")] = ""
-    requests: Annotated[tuple[str, ...], Meta(description="Their latest ones after that.")] = ()
+    requests: Annotated[tuple[str, ...], Meta(description="Their later messages.")] = ()
     stack: Annotated[tuple[Task, ...], Meta(description="The open frames, outermost first.")] = ()
     planned: tuple[Task, ...] = ()
     pins: tuple[KeptPin, ...] = ()
-    rules: Annotated[tuple[str, ...], Meta(description="The user's, in their own words.")] = ()
+    rules: Annotated[tuple[str, ...], Meta(description="Those written into the files.")] = ()
     next_step: str = ""
     todo: tuple[str, ...] = ()
     decisions: tuple[str, ...] = ()
@@ -48,6 +55,10 @@ class Memory(Struct, frozen=True, forbid_unknown_fields=True):
     last_reply: str = ""
     summary: Annotated[str, Meta(description="The latest summary of the work so far.")] = ""
     notes: Annotated[tuple[str, ...], Meta(description="What people wrote in the files.")] = ()
+    exchanges: tuple[Exchange, ...] = ()
+    requests_left_out: Annotated[
+        int, Meta(ge=0, description="How many messages came between `goal` and `requests`.")
+    ] = 0
 
 
 class Handoff(Struct, frozen=True):

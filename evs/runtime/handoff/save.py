@@ -167,7 +167,9 @@ def load_handoff(
     if name is not None and store.log.find(name):
         raise HandoffError(f"There is a session {name} already. Choose another id.")
     session = store.session(name, folder=project)
-    for request in filter(str.strip, (memory.goal, *memory.requests)):
+    # The first request must not come back without those after it, which may have changed it.
+    first = "" if memory.requests_left_out else memory.goal
+    for request in filter(str.strip, (first, *memory.requests)):
         session.append({"role": "user", "content": request})
     for depth in range(len(memory.stack) + 1):
         _add_pins_and_plans(session, memory, depth)

@@ -10,9 +10,9 @@ from typing import Any
 from evs.errors import EvsError, FrameClosed
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
-from evs.eventstore.tokens import estimate_tokens
 from evs.projections.context import load_items
 from evs.projections.history import History
+from evs.runtime.note import list_frame_messages
 from evs.runtime.policies.compaction.engine import MANUAL, Compaction, CompactionReport
 from evs.runtime.policies.compaction.plan import (
     Compact,
@@ -120,6 +120,7 @@ class PolicyRunner:
             popped, state = history.frame(frame), history.state
             own = list_own_entries(state, popped, state.head)
             carried = build_summary_state(history, own)
+            said = list_frame_messages(history, popped, (), inherited=False)
             worked = any(
                 e.added.origin in ("model", "summary") and e.added.kind != "outline" for e in own
             )
@@ -130,8 +131,8 @@ class PolicyRunner:
         if items:
             summary = ask_for_summary(conversation, items, _POP_SUMMARY_TOKENS // 2, (), subject)
         if summary.text:
-            carried = SummaryState(rules=carried.rules, account=summary.text)
-        text = render_plain_summary(carried, _POP_SUMMARY_TOKENS, estimate_tokens)
+            carried = SummaryState(account=summary.text)
+        text = render_plain_summary(carried, said, _POP_SUMMARY_TOKENS, history.session)
         text = text or "\n".join(carried.calls) or "Nothing was done in this frame."
         # A pop has no field for a fallback, so the name carries the reason.
         name = summary.summariser + (f" ({summary.fallback})" if summary.fallback else "")

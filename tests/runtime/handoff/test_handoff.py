@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import jsonschema
@@ -219,11 +220,29 @@ def test_every_real_session_boots_within_the_budget_with_its_task(run, path):
     assert task and task.split("\n")[0].strip()[:60] in boot["text"].partition("## Current task")[2]
 
 
-def test_a_pin_is_not_listed_as_a_rule_too(session, run):
-    session.pin("Never push to main.")
-    session.unpin(session.pin("Never use spaces."))
-    rules = run.json("boot", "work")["state"]["rules"]
-    assert rules == ["Never touch the schema."]
+def test_no_rule_is_guessed_and_those_in_the_files_stay(session, run):
+    session.append({"role": "assistant", "content": "I decided to keep the old cookie format too."})
+    state = run.json("boot", "work")["state"]
+    assert (state["rules"], state["decisions"]) == ([], ["Keep JWT."])
+    run("handoff", "save", "work")
+    older = json.loads(STATE.read_text()) | {"rules": ["Use tabs everywhere."]}
+    del older["exchanges"], older["requests_left_out"]
+    STATE.write_text(json.dumps(older))
+    run("handoff", "load", "--id", "next")
+    assert "Use tabs everywhere." in run("boot", "next").stdout
+
+
+@pytest.mark.parametrize("count", [3, 60, 300])
+def test_boot_leads_with_the_latest_request_and_skips_no_later_message(session, run, count):
+    said = [f"Step {number}: rename the next table, as the plan says." for number in range(count)]
+    session.extend({"role": "user", "content": text} for text in said)
+    run("handoff", "save", "work")
+    boot = run("boot").stdout
+    latest, *earlier = map(int, re.findall(r"Step (\d+):", boot))
+    assert earlier and [*earlier, latest] == list(range(earlier[0], count))
+    assert ("Never touch the schema." in boot) == (count == 3)
+    assert count == 3 or f"{earlier[0] + 2} earlier messages" in boot
+    assert "Never touch the schema." in run("boot", "--show", "goal").stdout
 
 
 def test_a_first_save_from_a_subfolder_goes_into_the_project(session, run, tmp_path, monkeypatch):
@@ -235,8 +254,12 @@ def test_a_first_save_from_a_subfolder_goes_into_the_project(session, run, tmp_p
 
 def test_short_answers_do_not_crowd_the_task_out(session, run):
     task = "Now move the token check into the middleware, with a test."
-    session.extend({"role": "user", "content": text} for text in (task, "ok", "ls", "go on", "yes"))
+    session.extend({"role": "user", "content": text} for text in (task, "ok", "ls", "go on"))
+    session.append({"role": "assistant", "content": "Shall I drop the old check?"})
+    session.append({"role": "user", "content": "yes"})
     run("handoff", "save", "work")
     run("handoff", "load", "--id", "next", "--store", "other.db")
     for boot in run.json("boot", "work"), run.json("boot", "next", "--store", "other.db"):
-        assert boot["state"]["requests"] == [task, "ls", "go on", "yes"]
+        assert boot["state"]["requests"][1:] == [task, "ok", "ls", "go on", "yes"]
+        assert "- yes\n  (The agent had asked: Shall I drop the old check?)" in boot["text"]
+        assert task in boot["text"]

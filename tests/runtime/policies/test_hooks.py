@@ -80,7 +80,7 @@ def test_state_stands_until_its_hook_answers_again():
 def test_state_is_not_given_back_twice():
     session = compacting(pre_compaction=[lambda conversation: STATE])
     for _ in range(20):
-        say(session, filler(100))
+        reply(session, filler(100))
     step(session, 1_100)
     session.compact(budget=8_000)
     step(session, "ok")
@@ -171,4 +171,4 @@ def test_a_rolling_summary_needs_no_model():
     reply(session, "The cause is in jwt.py.")
     settle(session)
     [live] = bodies(session, SummaryWritten)
-    assert "Never force-push." in live.text and "jwt.py" in live.text
+    assert live.text == "The cause is in jwt.py."

@@ -11,6 +11,7 @@ from evs.eventstore.records import Draft, Record, draft_epoch, draft_message, dr
 from evs.projections.activity import parse_activity
 from evs.projections.context import load_items
 from evs.projections.history import History
+from evs.projections.user_messages import UserMessage
 from evs.projections.view import Entry
 from evs.runtime.cuts import (
     MARKED_MIN_TOKENS,
@@ -19,6 +20,7 @@ from evs.runtime.cuts import (
     clip_message,
 )
 from evs.runtime.markup import nest_tags, quote_tag
+from evs.runtime.note import NoteWriter, list_frame_messages
 from evs.runtime.policies.compaction.plan import Compact, CompactionPlan, Window, plan_compaction
 from evs.runtime.policies.compaction.state import SummaryState, build_summary_state
 from evs.runtime.policies.compaction.summary import (
@@ -140,16 +142,17 @@ class Compaction:
         wanted = sum(situation.meter.text(state.text()) + 12 for state in states)
         plan = plan_compaction(situation, self.policy, wanted if states else 0)
         if not plan.summary_tokens:
-            return _Drafted(situation, plan, [], SummaryState(), None)
+            return _Drafted(situation, plan, [], SummaryState(), [], None)
+        said = list_frame_messages(history, situation.frame, plan.pins + plan.head + plan.tail)
         live = None if self.instructions else situation.frame.summary
         written = live.event if live else None
         if not live or not isinstance(written, SummaryWritten) or written.summariser == MODEL_FREE:
             carried = build_summary_state(history, plan.summarised)
-            return _Drafted(situation, plan, states, carried, None)
+            return _Drafted(situation, plan, states, carried, said, None)
         carried = build_summary_state(history, plan.summarised, written.upto)
         carried.account = history.body(live, Remark).text
         rolling = Summary(summariser=f"{written.summariser} (rolling)")
-        return _Drafted(situation, plan, states, carried, rolling)
+        return _Drafted(situation, plan, states, carried, said, rolling)
 
     def _summarise(self) -> "tuple[_Drafted, Summary]":
         with self.writer.reading() as history:
@@ -158,7 +161,7 @@ class Compaction:
             if drafted.ready or not plan.summary_tokens or conversation.model is None:
                 return drafted, drafted.ready or Summary()
             tokens = measure_prose_room(
-                drafted.carried, plan.summary_tokens, drafted.situation.meter.text
+                drafted.carried, drafted.said, plan.summary_tokens, drafted.note_writer
             )
             cut = [history.state.entry(e.seq) for e in plan.summarised if e.seq in plan.cuts]
             places = {entry.seq: index for index, entry in enumerate(plan.view.entries())}
@@ -209,7 +212,8 @@ class Compaction:
         """The summary and what is restored, logged for the compaction to list."""
         plan, frame, count = drafted.plan, drafted.situation.frame.id, drafted.situation.meter.text
         carried = drafted.carried.retold(summary.text) if summary.text else drafted.carried
-        message = carried.attached_to(render_summary(carried, plan.summary_tokens, count))
+        text = render_summary(carried, drafted.said, plan.summary_tokens, drafted.note_writer)
+        message = carried.attached_to(text)
         drafts = [draft_message(message, frame, origin="summary", staged=True)]
         states = render_hook_states(drafted.states, plan.restore_tokens + plan.spare_tokens, count)
         left = plan.restore_tokens - sum(count(text) + 12 for text in states.values())
@@ -247,11 +251,13 @@ class _Drafted:
     plan: CompactionPlan
     states: list[HookState]
     carried: SummaryState
+    said: list[UserMessage]
     ready: Summary | None
     """Set if the carried state holds a rolling summary, so that no call is needed."""
 
     def __post_init__(self) -> None:
         self.epoch = self.situation.frame.epoch
+        self.note_writer = NoteWriter(self.situation.history.session, self.situation.meter.text)
 
 
 def _grows(batch: Batch, plan: CompactionPlan) -> bool:

@@ -12,7 +12,6 @@ from evs.projections.context import load_items
 from evs.projections.history import History
 from evs.projections.view import Entry, View
 from evs.runtime.cuts import MARKED_MIN_TOKENS
-from evs.runtime.policies.compaction.state import build_summary_state
 from evs.runtime.policies.situation import ROOM_MIN_TOKENS, UNLIMITED, Situation, check_range
 from evs.runtime.system.updates import build_next_epoch, is_update
 
@@ -243,9 +242,9 @@ class PlanPreview(Struct, frozen=True):
     """At most. All sizes are estimates."""
     summary_tokens: int
     restore_tokens: int
-    rules: list[str]
-    """The user's rules in what is summarised, which the summary quotes as far as it has room."""
     messages: list[PlanRow]
+    rules: tuple[str, ...] = ()
+    """Always empty, since a compaction picks no rules. Scripts may read the field."""
 
 
 def preview_plan(history: History, frame: str, plan: CompactionPlan) -> PlanPreview:
@@ -272,6 +271,5 @@ def preview_plan(history: History, frame: str, plan: CompactionPlan) -> PlanPrev
         plan.tokens_after if changes else plan.tokens_before,
         plan.summary_tokens,
         plan.restore_tokens,
-        list(build_summary_state(history, plan.summarised).rules),
         rows,
     )

@@ -1,40 +1,34 @@
 """What is known without a model about the messages that have left a context.
 
 This state is stored with each summary, unseen by the model, and the next compaction starts from
-it. So no summary is ever parsed, and only the user's own messages can add to the user's words.
+it, so no summary is ever parsed. The user's words are not in it: they come from the log.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
 from msgspec import Struct
 
 from evs._text import shorten
-from evs.eventstore.events import FramePopped, MessageAdded
+from evs.eventstore.events import FramePopped
 from evs.eventstore.messages import Message, Text
 from evs.eventstore.records import Record
-from evs.projections.activity import parse_activity
+from evs.projections.activity import list_programs, parse_activity
 from evs.projections.history import History
 from evs.projections.state import Frame, State
 from evs.projections.view import Entry
 
 _PROVIDER = "evs"
 _QUOTE_MAX_CHARS = 1_000
-_TYPED_MAX_CHARS = 4_000
-"""A longer message is mostly pasted, so its rules count for less."""
 _NOTE_MAX_CHARS = 300
 _CALL_MAX_CHARS = 120
-_FRAMES_MAX = 100
-_RULES_MAX, _SAID_MAX, _FILES_MAX, _NOTES_MAX, _CALLS_MAX = 400, 100, 200, 40, 8
+_FILES_MAX, _NOTES_MAX, _CALLS_MAX, _PROGRAMS_MAX = 200, 40, 8, 50
 
 
 class SummaryState(Struct, omit_defaults=True):
     """Everything is listed oldest first."""
 
-    rules: dict[str, float] = {}
-    """The user's sentences that are meant to last, and how plainly each says so."""
-    said: list[str] = []
-    """The user's messages, less those that are all in `rules`."""
     account: str = ""
     """The latest summary in prose. `notes` and `errors` are what has happened since."""
     notes: list[str] = []
@@ -43,6 +37,8 @@ class SummaryState(Struct, omit_defaults=True):
     """Each file used, and the `seq` of the result that shows it as it still is, or 0."""
     edited: list[str] = []
     calls: list[str] = []
+    programs: dict[str, int] = {}
+    """How many commands ran each, the most used first."""
 
     def attached_to(self, text: str) -> Message:
         """No provider is named `evs`, so the state is never sent."""
@@ -69,8 +65,6 @@ def build_summary_state(
             continue
         if added.kind == "summary":
             _add_summary(carried, history, entry, message, untold)
-        elif _is_from_user(entry):
-            _add_words(carried, added, message)
         elif added.role == "assistant":
             _add_reply(carried, message, results, untold)
             tools |= {call.id: call.name for call in message.tool_calls}
@@ -93,28 +87,6 @@ def _find_pop(state: State, entry: Entry) -> Record | None:
     return state.record(ref) if ref and type(state.record(ref).event) is FramePopped else None
 
 
-def _add_words_in_frames(carried: SummaryState, history: History, pop: Record) -> None:
-    """What the user said in a popped frame and the nearest below it. A summary may lack it."""
-    state, pops, found = history.state, [pop], []
-    for popped in pops:
-        for entry in list_own_entries(state, state.frames[popped.frame], popped.seq):
-            if below := _find_pop(state, entry):
-                pops += [below] if len(pops) < _FRAMES_MAX else []
-            elif entry.added.kind == "summary" or _is_from_user(entry):
-                found.append(entry.seq)
-    found = sorted(set(found))
-    for seq, message in zip(found, history.originals(found), strict=True):
-        if _is_from_user(entry := state.entry(seq)):
-            _add_words(carried, entry.added, message)
-        elif earlier := _read_state(message):
-            carried.rules |= earlier.rules
-            carried.said += earlier.said
-
-
-def _is_from_user(entry: Entry) -> bool:
-    return entry.added.origin == "person" and entry.added.kind == "message"
-
-
 def _read_state(message: Message) -> SummaryState | None:
     if message.provider != _PROVIDER or not message.extra:
         return None
@@ -125,8 +97,7 @@ def _add_summary(
     carried: SummaryState, history: History, entry: Entry, message: Message, untold: bool
 ) -> None:
     if earlier := _read_state(message):
-        carried.rules |= earlier.rules
-        carried.said += earlier.said
+        carried.programs = Counter(carried.programs) + Counter(earlier.programs)
         carried.edited += earlier.edited
         carried.calls += earlier.calls
         carried.files |= earlier.files
@@ -135,31 +106,12 @@ def _add_summary(
             carried.notes += earlier.notes
             carried.errors += earlier.errors
     elif pop := _find_pop(history.state, entry):
-        _add_words_in_frames(carried, history, pop)
         if untold:
             title = history.goal(history.frame(pop.frame)).title
             summary = history.any_body(pop).summary if pop.content else message.text
             carried.notes.append(shorten(f"Frame {title!r}: {summary}", _QUOTE_MAX_CHARS))
     else:  # another agent's summary
         carried.account = f"{carried.account}\n\n{message.text}".strip()
-
-
-def _add_words(carried: SummaryState, added: MessageAdded, message: Message) -> None:
-    # The audit's word lists take a while to load, and most requests compact nothing.
-    from evs.projections.audit.cues import RULE_HEADING
-    from evs.projections.audit.grammar import parse_text
-    from evs.projections.audit.sentences import classify, extract_user_text, split_sentences
-
-    typed, rules = extract_user_text(added, message), []
-    pasted = len(typed) > _TYPED_MAX_CHARS
-    for text, heading in split_sentences(typed, code=False):
-        kind, weight = classify(parse_text(text))
-        if kind == "rule" or RULE_HEADING.search(heading.lower()):
-            rules.append(shorten(text, _QUOTE_MAX_CHARS))
-            carried.rules[rules[-1]] = weight - pasted
-    whole = shorten(typed, _QUOTE_MAX_CHARS)
-    if whole and whole != " ".join(rules):
-        carried.said.append(whole)
 
 
 def _add_reply(
@@ -179,6 +131,8 @@ def _add_reply(
         if failed:
             continue
         carried.edited += done.edits
+        for name in list_programs(done.command or ""):
+            carried.programs[name] = carried.programs.get(name, 0) + 1
         for path in done.reads + done.edits:
             carried.files.pop(path, None)
             shows_it = result and not done.edits and len(done.reads) == 1
@@ -192,24 +146,16 @@ def _shorten_error(error: str) -> str:
     return " … ".join(ends)
 
 
-def rank_by_weight(weights: Sequence[float]) -> list[int]:
-    """Places in a list: the weightiest first, and among equals the earliest and the latest."""
-    last = len(weights) - 1
-    return sorted(range(len(weights)), key=lambda i: (-weights[i], min(i, last - i)))
-
-
 def _trim(carried: SummaryState) -> SummaryState:
     def latest(texts: list[str], most: int) -> list[str]:
         return list(dict.fromkeys(reversed(texts)))[:most][::-1]
 
-    rules, said = list(carried.rules.items()), list(dict.fromkeys(carried.said))
     return SummaryState(
-        dict(rules[i] for i in sorted(rank_by_weight([*carried.rules.values()])[:_RULES_MAX])),
-        [said[i] for i in sorted(rank_by_weight([0] * len(said))[:_SAID_MAX])],
         carried.account,
         latest(carried.notes, _NOTES_MAX),
         latest(carried.errors, _NOTES_MAX),
         dict(list(carried.files.items())[-_FILES_MAX:]),
         latest(carried.edited, _FILES_MAX),
         carried.calls[-_CALLS_MAX:],
+        dict(Counter(carried.programs).most_common(_PROGRAMS_MAX)),
     )
