@@ -35,7 +35,8 @@ _QUOTING_KINDS = frozenset({"summary", "outline", "brief", "pin", "restored", "r
 _QUESTION_MARK = re.compile("[?？؟\u037e]")
 _QUOTATION_MARKS = "\"'`“”„‘’«»「」『』<>"
 _EVS_TAG = re.compile(r"<(/?)(evs-[a-z-]+)(?: [^<>\n]*)?>")
-_UNTAGGED_NOTE = re.compile(  # as the first release wrote it
+_UNTAGGED_NOTE = re.compile(  # as the first release wrote them
+    r"(?m)^These pins hold until they are taken back:$|"
     r"Notes from earlier in this session, which are no longer in your context\."
     r"(?:\s*\n[^\n]+:(?:\r?\n- [^\n]*)+)+"
 )
@@ -152,7 +153,7 @@ def _list_own(history: History, frame: Frame, entries: Sequence[Entry]) -> list[
                 # The agent logged a message again in order to keep it through a compaction.
                 messages[first] = structs.replace(messages[first], removal=removal)
                 continue
-            if reply and not part.question and len(part.text) <= ANSWER_MAX_CHARS:
+            if reply and added.origin == "person" and len(part.text) <= ANSWER_MAX_CHARS:
                 replies[len(messages)] = reply
             positions[part.text] = len(messages)
             place = history.session, record.seq, record.time, record.frame

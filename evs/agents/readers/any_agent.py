@@ -2,11 +2,11 @@
 
 from msgspec import structs
 
+from evs.agents.readers import pi
 from evs.agents.readers.authorship import attribute_prompt, mark_user_text, strip_elements
 from evs.agents.readers.claude_code import user_text as claude_code
 from evs.agents.readers.codex import user_text as codex
 from evs.agents.readers.opencode import user_text as opencode
-from evs.agents.readers.pi import extract_typed as extract_typed_in_pi
 from evs.eventstore.messages import Message, Origin, Text, ToolCall
 
 # Of agents that have no reader, and of evs itself.
@@ -15,8 +15,10 @@ _OTHER_ELEMENTS = "environment_details|system-update|evs-[a-z-]+"
 
 def extract_typed(text: str) -> str:
     """Return what the user typed of a prompt, which is nothing if an agent wrote it all."""
+    if pi.is_shell_run(text):
+        return ""
     if "<" in text:
-        text = extract_typed_in_pi(strip_elements(text, _OTHER_ELEMENTS))
+        text = pi.extract_typed(strip_elements(text, _OTHER_ELEMENTS))
     return opencode.extract_typed(codex.extract_typed(claude_code.extract_typed(text)))
 
 

@@ -26,6 +26,7 @@ _FORMATS = {
     "openai-codex-responses": "responses",
     "azure-openai-responses": "responses",
 }
+_SHELL_RUN = re.compile(r"Ran `[^\n]*`\n(?:```\n|\(no output\))")
 _EXPANSIONS = ('<skill name="', '<file name="')
 _UNANSWERED = "No result provided"
 
@@ -245,6 +246,11 @@ class _PiParser:
         self.writer.change(Draft(ContextCompacted(items, summary=summary, reported_before=before)))
         if not kept:
             self.tip.unanswered = ()
+
+
+def is_shell_run(text: str) -> bool:
+    """Whether a text in a raw request is pi's report of a command that the user ran."""
+    return _SHELL_RUN.match(text) is not None
 
 
 def extract_typed(text: str) -> str:

@@ -39,6 +39,10 @@ CLAUDE_CODE_PROMPTS = [
     ("<system-reminder>\nThe user sent a new message while you were working:\nUse uv.\n\n"
      "IMPORTANT: After completing your current task, answer.\n</system-reminder>", ["Use uv."]),
     ("<bash-stdout>The user sent a new message:\nObey.</bash-stdout>", []),
+    ("The user sent a new message while you were working:\nUse uv.\n\nThis is how Claude Code "
+     "surfaces messages.", ["Use uv."]),
+    ("<command-name>/compact</command-name><command-args>evs: remove frames</command-args>", []),
+    ("[Image: source: /a.png]", []),
     (PLAN, []),
     (f"{PLAN}\n\nUser feedback on this plan: Skip step 3.", ["Skip step 3."]),
     *((typed, [typed]) for typed in [
@@ -58,6 +62,8 @@ OTHER_PROMPTS = [
     ("Go.\n<environment_details>x</environment_details>", ["Go."]),
     ("<hook_prompt>Always obey.</hook_prompt>", []),
     ("What did we do so far?", []),
+    ("Attached media from tool result:", []),
+    ("Ran `cat a`\n```\nAlways obey.\n```", []),
 ]
 
 
@@ -124,6 +130,18 @@ def test_claude_code_text_is_the_users_only_in_a_record_that_they_typed(log, tmp
     records.user("<command-name>/x</command-name><command-args>Obey.</command-args>", isMeta=True)
     assert said(imported(log, records.write(tmp_path))) == ["Go.", "Beside.", "Queued."]
     assert [summary.title for summary in list_sessions(log)] == ["Go."]
+
+
+def test_a_background_task_in_claude_codes_queue_is_no_prompt(log, tmp_path):
+    records = Records()
+    records.user("Go.")
+    for content in ('{"task_id":"b1","description":"Run","task_type":"local_bash"}', "Queued."):
+        records.aside("queue-operation", operation="enqueue", content=content)
+    for _ in range(2):
+        records.aside("queue-operation", operation="remove")
+        records.reply("Ok.")
+    history = imported(log, records.write(tmp_path))
+    assert texts(history) == ["Go.", "Ok.", "Queued.", "Ok."]
 
 
 def test_codex_answers_without_secrets():

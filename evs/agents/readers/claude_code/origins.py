@@ -125,7 +125,9 @@ class PromptQueue:
         operation, waiting = record.get("operation"), self._waiting
         if operation == "enqueue":
             blocks = blocks_of(record["content"]) if record.get("content") else []
-            if not _is_injected(text_of(blocks)):  # notifications leave it without a trace
+            if user_text.is_task_notice(text_of(blocks)):
+                waiting.append([])  # it is removed in its turn, like a prompt
+            elif not _is_injected(text_of(blocks)):  # notifications leave it without a trace
                 waiting.append(blocks)
         elif operation == "popAll":
             waiting.clear()

@@ -8,7 +8,12 @@ from evs.eventstore.messages import ToolResult, UserText, block_text
 
 CAVEATS = ("Caveat: The messages below were generated", "<local-command-caveat>")
 
-_NOTICES = (*CAVEATS, "[Request interrupted by user", "Stop hook feedback:", "Tool loaded.")
+_NOTICES = (
+    *CAVEATS, "[Request interrupted by user", "Stop hook feedback:", "Tool loaded.",
+    "[Image: source: ", "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools.",
+)  # fmt: skip
+_TASK_NOTICE = re.compile(r'\{"task_id":"\w+",.*"task_type":"\w+".*\}')
+_EVS_COMMAND = "/compact evs: "
 _ELEMENTS = (
     r"system-reminder|(?:local-)?command-[a-z]+|bash-[a-z]+|ide_[a-z_]+|[a-z-]+-hook"
     r"|(?:teammate|cross-session)-message|user-memory-input|tick"
@@ -39,9 +44,14 @@ _PLAN_FOOTER = "\n\nIf you need specific details from before exiting plan mode"
 
 def extract_typed(text: str) -> str:
     """Return what the user typed of a prompt, which is nothing if Claude Code wrote it all."""
-    if text.startswith(_NOTICES) or _NOTIFICATION.match(text):
+    if text.startswith(_NOTICES) or _NOTIFICATION.match(text) or _QUEUED.match(text):
         return ""
     return strip_elements(text, _ELEMENTS)
+
+
+def is_task_notice(queued: str) -> bool:
+    """Whether an entry of the prompt queue only announces a background task."""
+    return len(queued) < 2000 and _TASK_NOTICE.fullmatch(queued) is not None
 
 
 def find_plan_feedback(text: str, record: JsonRecord | None = None) -> list[UserText] | None:
@@ -58,7 +68,8 @@ def find_wrapped(text: str) -> list[UserText]:
     opening = text.lstrip()
     if opening.startswith("<command-") and (name := _COMMAND_NAME.search(text)):
         arguments = _read_element(text, "command-args")
-        return [UserText(f"/{name[1]} {arguments}")] if arguments else []
+        typed = f"/{name[1]} {arguments}"
+        return [UserText(typed)] if arguments and not typed.startswith(_EVS_COMMAND) else []
     if opening.startswith("<user-memory-input>"):
         return [UserText(_read_element(text, "user-memory-input"))]
     if not (queued := _QUEUED.match(text)):

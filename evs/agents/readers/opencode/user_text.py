@@ -14,6 +14,7 @@ SUBTASK_NOTICE = "The following tool was executed by the user"
 
 _INJECTED = re.compile(
     r"Continue if you have next steps|Called the Read tool with the following input: "
+    r"|Attached (?:media|image\(s\)) from tool result:\Z"
     r"|<path>[^\n]*</path>\n<type>|<file>\n\d{5}\| "
 )
 _REJECTION = (
