@@ -59,5 +59,5 @@ def _report_pins(note: "Reminder") -> None:
         return
     output.remark(f"Pinned {output.plural(len(note.pinned), 'sentence')}, each possibly a rule:")
     for name, text in zip(note.pin_ids, note.pinned, strict=True):
-        output.remark(f"  {name}  {output.sanitise(text)}")
+        output.remark(f"{name}: {text}")
     output.remark(f"To undo one: evs unpin {note.pin_ids[0]} -s {shlex.quote(note.session)}")

@@ -104,6 +104,6 @@ def test_pin_says_what_it_pinned_and_leaves_out_the_pasted_and_the_withdrawn(run
     story.compact("Work.").person("Commits are fine from here on.")
     said = run("remind", story.name, "--pin").stderr
     [pin] = run.json("pin", "-s", story.name)
-    assert pin["text"] == "Never push to main." and f"{pin['id']}  {pin['text']}" in said
+    assert pin["text"] == "Never push to main." and f"{pin['id']}: {pin['text']}" in said
     run(*said.partition("To undo one: evs ")[2].split())
     assert run.json("pin", "-s", story.name) == []
