@@ -12,6 +12,7 @@ from evs.cli import output
 from evs.errors import EvsError
 
 if TYPE_CHECKING:
+    from evs.agents.judge import JudgeModel
     from evs.eventstore.log import Log
     from evs.eventstore.records import Stream
     from evs.projections.history import History
@@ -38,12 +39,12 @@ def _remember_store(ctx: click.Context, _: click.Parameter, value: str | None) -
         ctx.meta["store"] = value
 
 
-def _refuse_semantic(_ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
-    if wanted:
-        raise click.ClickException(
-            "--semantic has no model to ask: the local models were removed, as they did no better "
-            "than matching words. Run the command without it."
-        )
+def _load_judge(ctx: click.Context, _: click.Parameter, wanted: bool) -> "JudgeModel | None":
+    if not wanted or ctx.resilient_parsing:
+        return None
+    from evs.agents.judge import load_judge
+
+    return load_judge()
 
 
 def _complete_session(ctx: click.Context, _: click.Parameter, typed: str) -> list[Any]:
@@ -85,9 +86,9 @@ def command(function: Callable[..., Any]) -> StoreCommand:
 
 semantic_option = click.option(
     "--semantic/--no-semantic",
-    expose_value=False,
-    callback=_refuse_semantic,
-    help="Judge with a model. This version has none, so --semantic exits with an error.",
+    "judge",
+    callback=_load_judge,
+    help="Send your messages and the summary to the model in EVS_JUDGE_MODEL, to judge the losses.",
 )
 frame_option = click.option("--frame", metavar="ID", help="A frame, by its id or a prefix of it.")
 session_option = click.option(

@@ -373,6 +373,16 @@ class Log:
             yield stream, value
         self._save_derived(fresh, erasures)
 
+    def memoise(self, name: str, kind: type[T], stream: Stream, compute: Callable[[], T]) -> T:
+        """Return `compute()`, cached until an erasure or a rebuild. `name` must cover its input."""
+        erasures = self.erasures()
+        value = cache.get(self.database, name, stream.id, 0, kind)
+        if value is None:
+            value = compute()
+            data = content.pack(codec.encode(value))
+            self._save_derived([cache.CacheEntry(name, stream.id, 0, data)], erasures)
+        return value
+
     def _save_derived(self, entries: list[cache.CacheEntry], erasures: int) -> None:
         if entries:
             # A store that cannot be written can still be read, only more slowly.

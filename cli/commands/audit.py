@@ -1,6 +1,7 @@
 """`evs audit`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,6 +12,9 @@ from evs.cli.options import (
     semantic_option,
     session_argument,
 )
+
+if TYPE_CHECKING:
+    from evs.agents.judge import JudgeModel
 
 _CONDITIONS = ("lost-rule", "lost-request", "unsupported", "unknown")
 
@@ -51,6 +55,7 @@ def audit(
     markdown: bool,
     html: str | None,
     show_secrets: bool,
+    judge: "JudgeModel | None",
     as_json: bool,
 ) -> None:
     """Show what got compacted, and which of your rules and requests went with it.
@@ -76,6 +81,10 @@ def audit(
         raise click.UsageError("Choose one of --compaction and --at.")
     history = open_history(session)
     report = auditing.audit(history)
+    if judge:
+        from evs.agents.judge import judge_audit
+
+        report = judge_audit(history, report, judge)
     failed = find_failures(history, report, require, fail_on)
     chosen = None if compaction is None and at is None else report.reduction(compaction, at)
     if as_json:

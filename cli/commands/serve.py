@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -17,6 +18,9 @@ from evs.cli.options import (
     semantic_option,
     session_argument,
 )
+
+if TYPE_CHECKING:
+    from evs.agents.judge import JudgeModel
 
 
 @command
@@ -39,7 +43,13 @@ from evs.cli.options import (
     help="Import agents' logs as they grow, which is the default.",
 )
 @semantic_option
-def serve(session: str | None, port: int | None, browse: bool | None, follow: bool) -> None:
+def serve(
+    session: str | None,
+    port: int | None,
+    browse: bool | None,
+    follow: bool,
+    judge: "JudgeModel | None",
+) -> None:
     """Browse sessions in a web viewer, which only this machine can reach.
 
     It opens on the list of sessions, or on SESSION: an id, a prefix of one, or an agent's log file.
@@ -58,7 +68,7 @@ def serve(session: str | None, port: int | None, browse: bool | None, follow: bo
     from evs.cli.web.session_cache import SessionCache
 
     first = find_stream(session).session if session else None
-    viewer = Viewer(SessionCache(open_log(), follow=follow, folder=Path.cwd()), port)
+    viewer = Viewer(SessionCache(open_log(), follow=follow, folder=Path.cwd(), judge=judge), port)
     click.echo(viewer.url(first))
     output.remark("The viewer is running at that address. Press Ctrl+C to stop it.")
     if sys.stdout.isatty() if browse is None else browse:

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from evs.agents.importer.batch import Imported, import_default_locations, refresh_session
+from evs.agents.judge import JudgeModel, judge_audit
 from evs.agents.lookup import find_stored_session
 from evs.errors import EvsError, NotFound
 from evs.eventstore.log import Log
@@ -48,13 +49,20 @@ class CachedSession:
 
 
 class SessionCache:
-    def __init__(self, log: Log, *, follow: bool = True, folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        log: Log,
+        *,
+        follow: bool = True,
+        folder: Path | None = None,
+        judge: JudgeModel | None = None,
+    ) -> None:
         """With `follow`, growing logs are imported again, and so are the new ones of `folder`."""
         self.log = log
-        self._follow, self._folder = follow, folder
+        self._follow, self._folder, self._judge = follow, folder, judge
         self._opened = lru_cache(OPEN_SESSIONS_MAX)(lambda stream: CachedSession(log, stream))
         self._audited: Callable[[Stream, int, int], Audit] = lru_cache(OPEN_SESSIONS_MAX)(
-            lambda stream, head, _erasures: audit(History(log, stream, head))
+            lambda stream, head, _erasures: self._audit(History(log, stream, head))
         )
         self._opening, self._auditing, self._following = (threading.Lock() for _ in range(3))
         self._rest_until: dict[str | None, float] = {}
@@ -81,6 +89,10 @@ class SessionCache:
         stream = self.stream(session)
         with self._auditing:
             return self._audited(stream, self.log.head(stream), self.log.erasures())
+
+    def _audit(self, history: History) -> Audit:
+        report = audit(history)
+        return judge_audit(history, report, self._judge) if self._judge else report
 
     def follow(self, session: str | None) -> str | None:
         """Import what a session's log, or the folder's logs, have gained. Say what went wrong."""

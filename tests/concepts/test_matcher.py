@@ -1,7 +1,5 @@
 """Whatever shows a verdict gets it from one matcher, which depends on the events alone."""
 
-import pytest
-
 import evs
 from evs.agents.sample import write_sample
 from evs.cli.web.session_cache import SessionCache
@@ -20,8 +18,3 @@ def test_the_command_library_viewer_and_dataset_give_the_same_verdicts(run, log,
     rows = run.json("sql", "select reduction_seq, text, verdict from facts")
     assert sorted(tuple(row.values()) for row in rows) == expected
     assert run.json("audit", sample, "--no-semantic") == printed
-
-
-@pytest.mark.parametrize("command", ["audit", "serve"])
-def test_semantic_is_refused_with_a_reason(run, command):
-    assert "local models were removed" in run(command, "--semantic", status=1).stderr
