@@ -4,6 +4,7 @@ import os
 import re
 import uuid
 from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -15,6 +16,8 @@ MEMORY = ":memory:"
 PASSWORD_OPTIONS = ("password", "sslpassword")
 
 _MEANT_FOR_A_SERVER = re.compile(r"://|^postgres(ql)?:|(^|\s)(password|dbname)\s*=")
+_OFF = ("0", "false", "no", "off")
+_SQLITE_DEFAULTS = {"mode": ("rwc",), "immutable": _OFF, "nolock": _OFF, "vfs": ("",)}
 
 Location = str | os.PathLike[str] | None
 
@@ -22,6 +25,8 @@ Location = str | os.PathLike[str] | None
 def resolve(location: Location) -> URL:
     """Return the database URL for `location`, else for `EVS_STORE`, else for the default store."""
     text = os.fspath(location or os.environ.get("EVS_STORE") or data_folder() / "evs.db")
+    if text.startswith("file:"):
+        return _parse_file_uri(text)
     if not _MEANT_FOR_A_SERVER.search(text):
         return _sqlite(text)
     try:
@@ -36,10 +41,38 @@ def resolve(location: Location) -> URL:
         ) from None
     backend = url.get_backend_name()
     if backend == "sqlite":
+        if (url.database or "").startswith("file:"):
+            return _parse_file_uri(text[text.index("file:") :])
+        _check_sqlite_options(dict(parse_qsl(text.partition("?")[2])))
         return _sqlite(url.database or MEMORY)
     if backend in ("postgresql", "postgres"):
         return url.set(drivername="postgresql+psycopg")
     raise StoreError(f"evs cannot keep a store in {backend}. Give a path or a postgresql:// URL.")
+
+
+def _parse_file_uri(text: str) -> URL:
+    """Return the URL for one of SQLite's `file:` URIs."""
+    try:
+        uri = urlsplit(text)
+    except ValueError:
+        uri = None
+    if uri is None or uri.netloc not in ("", "localhost"):
+        raise StoreError("A file: URI cannot name a host. Write file:///folder/evs.db, or a path.")
+    options = dict(parse_qsl(uri.query))
+    if options.get("mode") == "memory" or not uri.path:
+        return _sqlite(MEMORY)
+    _check_sqlite_options(options)
+    return _sqlite(unquote(uri.path))
+
+
+def _check_sqlite_options(options: dict[str, str]) -> None:
+    """Refuse the options that restrict how a file is opened, rather than open it without them."""
+    for name, usual in _SQLITE_DEFAULTS.items():
+        if options.get(name, usual[0]).lower() not in usual:
+            raise StoreError(
+                f"evs cannot open a store with the SQLite option `{name}`. Give its path alone. "
+                "To only read a store, make its file read-only."
+            )
 
 
 def _sqlite(path: str) -> URL:

@@ -2,7 +2,9 @@
 
 import hashlib
 from array import array
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
@@ -14,10 +16,15 @@ from evs.projections.history import History
 from evs.projections.reductions import list_reductions
 from evs.projections.state import Call
 from evs.projections.usage import TOKEN_FIELDS, Usage
+from evs.providers.parser import is_unique_response
 
 TITLE_MAX_CHARS = 200
 FRAME_ID_MIN_CHARS = 7
 """A shorter id, such as `f1`, means nothing outside its session."""
+TRAFFIC_AGENTS = ("requests", "python")
+"""The agents of sessions that are made from requests, and so may repeat an agent's own log."""
+SAME_CALL_MAX_US = 600_000_000
+"""A proxy notes when a request left, and an agent when the reply ended."""
 _KEY_BYTES = 8
 
 
@@ -57,12 +64,19 @@ class SessionSummary(Struct, frozen=True):
 class _CatalogEntry(Struct, frozen=True):
     summary: SessionSummary
     call_keys: bytes
+    call_counts: bytes
     frames: tuple[str, ...]
 
 
 class _KeyedCall(Struct, frozen=True, array_like=True):
-    key: int
+    keys: tuple[int, ...]
+    """Hashes of the reader's key and of the response's id. Any one in common marks a repeat."""
+    counts: int | None
+    """A hash of its token counts."""
+    named: bool
+    """It has a provider's response id."""
     seq: int
+    time: int
     copied: bool
     tokens: tuple[int, int, int, int]
 
@@ -102,7 +116,9 @@ def _load_entries(
 ) -> Iterator[tuple[Stream, _CatalogEntry]]:
     def compute(stream: Stream, head: int) -> _CatalogEntry:
         history = History(log, stream, head)
-        keys = array("q", [call.key for call in _list_keyed_calls(history)])
+        calls = _list_keyed_calls(history)
+        keys = array("q", [key for call in calls for key in call.keys])
+        counts = array("q", [call.counts for call in calls if call.counts is not None])
         frames = tuple(
             frame.id
             for frame in history.state.frames.values()
@@ -110,10 +126,10 @@ def _load_entries(
             and frame.opened
             and frame.opened.seq > stream.base
         )
-        return _CatalogEntry(summarise_session(history), keys.tobytes(), frames)
+        return _CatalogEntry(summarise_session(history), keys.tobytes(), counts.tobytes(), frames)
 
     chosen = log.sessions() if streams is None else streams
-    return log.derive("catalog.4", _CatalogEntry, chosen, compute, on_damage)
+    return log.derive("catalog.5", _CatalogEntry, chosen, compute, on_damage)
 
 
 def summarise_session(history: History) -> SessionSummary:
@@ -168,20 +184,40 @@ def _list_own_calls(history: History) -> list[Call]:
 def _list_keyed_calls(history: History) -> list[_KeyedCall]:
     keyed = []
     for call in _list_own_calls(history):
-        record, key, usage = call.record, call.event.key, call.usage
+        record, event, usage = call.record, call.event, call.usage
+        key = event.key
         if key is None and history.stream.writer != "import":
             # A dump of a fork holds its parent's calls, made at the same microsecond.
             key = f"{record.seq}@{record.time}"
-        if key is not None:
-            digest = hashlib.blake2b(key.encode("utf-8", "surrogatepass"), digest_size=_KEY_BYTES)
-            number = int.from_bytes(digest.digest(), signed=True)
-            tokens = (
-                (usage.input, usage.cache_read, usage.cache_write, usage.output)
-                if usage
-                else (0, 0, 0, 0)
+        keys = [] if key is None else [_hash_key(key)]
+        named = is_unique_response(event.response or "")
+        tokens, counts = (0, 0, 0, 0), None
+        if usage:
+            tokens = (usage.input, usage.cache_read, usage.cache_write, usage.output)
+            if named:
+                keys.append(_hash_key(f"{event.response} {usage.prompt}"))
+            if usage.prompt and usage.output:
+                counts = _hash_key(f"{usage.prompt} {usage.cache_read} {usage.output}")
+        if keys or counts is not None:
+            keyed.append(
+                _KeyedCall(
+                    tuple(keys), counts, named, record.seq, record.time, event.copied, tokens
+                )
             )
-            keyed.append(_KeyedCall(number, record.seq, call.event.copied, tokens))
     return keyed
+
+
+def _hash_key(key: str) -> int:
+    digest = hashlib.blake2b(key.encode("utf-8", "surrogatepass"), digest_size=_KEY_BYTES)
+    return int.from_bytes(digest.digest(), signed=True)
+
+
+class _Claim(NamedTuple):
+    """A session's record of a call. Of several records of one call, the least owns it."""
+
+    rank: tuple[object, ...]
+    stream: int
+    call: _KeyedCall
 
 
 def _find_repeats(
@@ -194,30 +230,69 @@ def _find_repeats(
         keys = array("q", entry.call_keys)
         shared |= seen.intersection(keys)
         seen.update(keys)
-    sharing = {s: d.summary for s, d in found if not shared.isdisjoint(array("q", d.call_keys))}
+    traffic = [entry for _, entry in found if entry.summary.agent in TRAFFIC_AGENTS]
+    recorded = {key for entry in traffic for key in array("q", entry.call_counts)}
+    sharing = {
+        stream: entry.summary
+        for stream, entry in found
+        if not shared.isdisjoint(array("q", entry.call_keys))
+        or (recorded and not recorded.isdisjoint(array("q", entry.call_counts)))
+    }
 
-    claims: dict[int, list[tuple[tuple[object, ...], int, _KeyedCall]]] = {}
+    by_key: dict[int, list[_Claim]] = {}
+    by_counts: dict[int, tuple[list[_Claim], list[_Claim]]] = {}
     for stream, calls in log.derive(
-        "call-keys.1",
+        "call-keys.2",
         list[_KeyedCall],
         sharing,
         lambda stream, head: _list_keyed_calls(History(log, stream, head)),
     ):
         summary = sharing[stream]
         age = (summary.started, summary.continues is not None, summary.ended, summary.id)
+        is_traffic = summary.agent in TRAFFIC_AGENTS
         for call in calls:
-            if call.key in shared:
-                # A copy may have had its usage zeroed, so the fullest record comes first.
-                rank = (call.copied, -sum(call.tokens), *age)
-                claims.setdefault(call.key, []).append((rank, stream.id, call))
+            # A copy may have had its usage zeroed, so the fullest record comes first.
+            claim = _Claim((call.copied, -sum(call.tokens), is_traffic, *age), stream.id, call)
+            for key in shared.intersection(call.keys):
+                by_key.setdefault(key, []).append(claim)
+            if call.counts is not None and call.counts in recorded:
+                by_counts.setdefault(call.counts, ([], []))[is_traffic].append(claim)
 
-    repeats: dict[int, list[_KeyedCall]] = {}
-    for rivals in claims.values():
-        _, owner, _ = min(rivals, key=lambda claim: claim[0])
+    repeats: dict[int, dict[int, _KeyedCall]] = {}
+
+    def settle(rivals: Sequence[_Claim]) -> None:
+        owner = min(rivals, key=lambda claim: claim.rank).stream
         for _, stream_id, call in rivals:
             if stream_id != owner:
-                repeats.setdefault(stream_id, []).append(call)
-    return repeats
+                repeats.setdefault(stream_id, {})[call.seq] = call
+
+    for rivals in by_key.values():
+        settle(rivals)
+    for sides in by_counts.values():
+        logged, sent = (
+            [claim for claim in side if claim.call.seq not in repeats.get(claim.stream, ())]
+            for side in sides
+        )
+        for pair in _pair_by_time(logged, sent):
+            settle(pair)
+    return {stream: list(calls.values()) for stream, calls in repeats.items()}
+
+
+def _pair_by_time(logged: list[_Claim], sent: list[_Claim]) -> Iterator[tuple[_Claim, _Claim]]:
+    """Pair agents' calls with recorded ones of the same token counts, where no id tells them apart.
+
+    Some agents log no response ids. Each call is paired at most once, with one made near its time.
+    """
+    ours, theirs = (
+        deque(sorted(side, key=lambda claim: (claim.call.time, claim.rank)))
+        for side in (logged, sent)
+    )
+    while ours and theirs:
+        one, other = ours[0].call, theirs[0].call
+        if abs(one.time - other.time) <= SAME_CALL_MAX_US and not (one.named and other.named):
+            yield ours.popleft(), theirs.popleft()
+        else:
+            (ours if one.time <= other.time else theirs).popleft()
 
 
 def _subtract_calls(summary: SessionSummary, calls: list[_KeyedCall]) -> SessionSummary:

@@ -19,7 +19,7 @@ from evs.eventstore.records import Stream
 from evs.projections.calls import CallRow, iter_call_rows
 from evs.projections.catalog import find_repeated_calls
 from evs.projections.history import History
-from evs.projections.reductions import list_reductions, measure_reductions
+from evs.projections.reductions import find_next_call, list_reductions, measure_reductions
 from evs.projections.selection import ALL_SESSIONS, Selection, local_day
 from evs.projections.spans import find_result_paths, iter_spans
 from evs.projections.usage import Usage, find_omissions
@@ -202,7 +202,7 @@ def _load_breakdowns(
     named: dict[str, list[Stream]] = defaultdict(list)
     for stream in streams:
         inputs = (models.version, time.tzname, time.timezone, sorted(repeated.get(stream.id, ())))
-        named[f"stats.4.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
+        named[f"stats.5.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
     for name, some in named.items():
         yield from log.derive(name, dict[date, Breakdown], some, compute, on_damage)
 
@@ -242,10 +242,12 @@ class _DailyBreakdowns:
     def _add_compactions(self) -> None:
         state = self._history.state
         sizes = measure_reductions(state)
-        # What comes before a repeated call was repeated too.
-        shared = max(self._repeated, default=self._history.stream.base)
         for reduction in list_reductions(state):
-            if reduction.kind == "compaction" and reduction.record.seq > shared:
+            if reduction.kind != "compaction" or reduction.record.seq <= self._history.stream.base:
+                continue
+            # It is counted by the session that owns the call after it.
+            call = find_next_call(state, reduction)
+            if call is None or call.record.seq not in self._repeated:
                 day, size = self._get_day(reduction.record.time), sizes[reduction.record.seq]
                 day.total.compactions += 1
                 one = CompactionStats(1, size.before, size.after, int(not size.reported))

@@ -47,6 +47,7 @@ _ITEM_ENDINGS = (
 )  # fmt: skip
 _STANDARD_TIERS = ("standard", "default", "auto", "on_demand")
 _TIER_MAX_CHARS = 32
+_UNIQUE_ID_MIN_CHARS = 20
 
 
 class ProviderUsage(Struct, frozen=True):
@@ -209,6 +210,11 @@ def parse_tier(value: object) -> str | None:
     """Return a `speed` or a `service_tier` as `UsageReported.tier`: None for the standard one."""
     named = type(value) is str and value.isidentifier() and len(value) <= _TIER_MAX_CHARS
     return str(value).lower() if named and value not in _STANDARD_TIERS else None
+
+
+def is_unique_response(name: str) -> bool:
+    """Return whether a response id is a provider's. Short ones come from mocks and proxies."""
+    return len(name) >= _UNIQUE_ID_MIN_CHARS and "REDACTED" not in name
 
 
 def is_billed_search(item: Json) -> bool:

@@ -72,3 +72,38 @@ def test_a_session_without_a_person_is_titled_by_its_task(log):
     story.call()
     story.use_tool("a", "ok")
     assert list_sessions(log)[0].title == "Review the patch."
+
+
+def write_calls(log, name, agent, *calls, minute=0):
+    """Write a session of calls, each given as a response id and its output tokens."""
+    time = START_US + minute * 60_000_000
+    drafts = [Draft(ev.SessionStarted(agent), time=time)]
+    for index, (response, output) in enumerate(calls):
+        called = ev.ModelCalled("toy", response=response, key=f"{name}{index}")
+        usage = ev.UsageReported(len(drafts) + 1, input=5_000, output=output)
+        drafts += [Draft(called, time=time), Draft(usage, time=time)]
+    log.start(name, drafts, writer="import")
+
+
+def count_owned(log):
+    return {summary.id: (summary.calls, summary.output_tokens) for summary in list_sessions(log)}
+
+
+def test_a_call_both_recorded_and_imported_counts_once_with_its_fuller_counts(log):
+    write_calls(log, "own", "claude-code", ("msg_" + "a" * 24, 1), ("msg_" + "b" * 24, 70))
+    write_calls(log, "wire", "requests", ("msg_" + "a" * 24, 50), ("msg_" + "c" * 24, 70))
+    assert count_owned(log) == {"own": (1, 70), "wire": (2, 120)}
+
+
+def test_without_an_id_a_recorded_call_is_paired_once_by_its_counts_and_time(log):
+    write_calls(log, "own", "codex", (None, 50), (None, 60))
+    write_calls(log, "twin", "codex", (None, 60))
+    write_calls(log, "wire", "python", ("resp_" + "a" * 24, 50), ("resp_" + "b" * 24, 50))
+    write_calls(log, "later", "requests", ("resp_" + "c" * 24, 60), minute=60)
+    assert count_owned(log) == {"own": (2, 110), "twin": (1, 60), "wire": (1, 50), "later": (1, 60)}
+
+
+def test_a_mocks_short_ids_join_no_calls(log):
+    write_calls(log, "one", "requests", ("msg_1", 50))
+    write_calls(log, "two", "requests", ("msg_1", 50))
+    assert count_owned(log) == {"one": (1, 50), "two": (1, 50)}

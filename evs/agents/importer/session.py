@@ -23,7 +23,7 @@ from evs.projections.state import State
 PAGE_EVENTS = 2000
 
 # Where these stand among a frame's events changes no context.
-_UNORDERED = (ev.FramePopped, ev.UsageReported, ev.RecordKept, ev.SessionDescribed)
+_UNORDERED = (ev.FramePopped, ev.UsageReported, ev.SessionDescribed)
 
 ImportStatus = Literal[
     "new", "grown", "superseded", "unchanged", "live", "deleted", "skipped", "failed"
