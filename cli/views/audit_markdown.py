@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 
 from evs._secrets import mask_secrets
+from evs._text import shorten
 from evs.cli.output import format_time, one_line, sanitise
 from evs.cli.views import audit_text as words
-from evs.projections.audit.report import Audit, Fact, ReductionReport
+from evs.projections.audit.report import STATEMENTS, Audit, Fact, ReductionReport
 
 _SHOWN = 10
+_MESSAGE_CHARS = 400
 
 
 def render_markdown(
@@ -17,42 +19,58 @@ def render_markdown(
     clean: Callable[[str], str] = mask_secrets if mask else str
     lines = [f"## Context audit of {_as_code(report.session)}", ""]
     lines.append(f"{_as_code(report.agent)}: {words.format_headline(report)}.")
+    if report.gaps:
+        lines += ["", f"### {words.GAPS_TITLE}", ""]
+        lines += (f"- {_as_code(gap.text)}" for gap in report.gaps)
     if only:
         lines += _render_reduction(only)
         named = words.name_reductions(report)
-        lines += ["", *(_format_bullet(fact, f"**{fact.verdict}** ", named) for fact in only.facts)]
-    elif report.reductions:
-        lines += _render_overview(report, None if everything else _SHOWN)
+        for title, facts in words.group_facts(only).items():
+            lines += _render_list(title, [_format_verdict(fact, named) for fact in facts])
+    elif report.reductions or report.unseen_messages:
+        lines += _render_overview(report, None if everything else _SHOWN, clean)
     return clean("\n".join(lines))
 
 
-def _render_overview(report: Audit, most: int | None) -> Iterator[str]:
+def _render_overview(report: Audit, most: int | None, clean: Callable[[str], str]) -> Iterator[str]:
     named = words.name_reductions(report)
-    if not any(fact.standing for fact in report.missing):
-        yield from ("", "No rule or open request was found missing.")
-    sections = words.group_losses(report)
-    if most is None:
-        sections.append(
-            ("Answered requests and remarks that went too", words.list_answered(report))
-        )
-    for kind, label in words.WORK_LABELS.items():
-        facts = [fact for fact in report.missing if fact.kind == kind]
-        sections.append((f"No longer mentioned: {label}", facts))
-    for title, facts in sections:
-        if facts:
-            yield from ("", f"### {title} ({len(facts)})", "")
-            yield from (_format_bullet(fact, "", named) for fact in facts[:most])
-            if most and len(facts) > most:
-                yield f"- … and {len(facts) - most} more"
+    if unseen := len(report.unseen_messages):
+        bullets = []
+        for message in words.pick_messages(report, most):
+            text = clean(message.text)  # first, as a secret is not recognised once it is cut
+            quote = _as_code(shorten(text, _MESSAGE_CHARS) if most else text)
+            question = f"\n  - in reply to {_as_code(message.question)}" * bool(message.question)
+            bullets.append(f"- {quote}: {words.format_removal(message, report, named)}{question}")
+        yield from _render_list(words.UNSEEN, bullets, unseen)
+    yield from ("", words.format_visibility(report))
     if report.rework.calls:
-        yield from ("", "### What it cost", "", f"{words.format_rework(report.rework)}.", "")
-        for repeat in report.rework.repeats[:most]:
+        cost = words.format_rework(report.rework).replace("~", "≈")
+        yield from ("", "### What it cost", "", f"{cost}.", "")
+        shown = report.rework.repeats[:most]
+        for repeat in shown:
             yield f"- {_as_code(repeat.text)}: {repeat.calls}×, about {repeat.tokens:,} tokens"
+        if rest := report.rework.repeats[len(shown) :]:
+            yield f"- {words.format_other_repeats(rest)}".replace("~", "≈")
+    for title, caution, facts in words.group_losses(report):
+        bullets = [_format_bullet(fact, "", named) for fact in facts[:most]]
+        yield from (*_render_list(title, bullets, len(facts)), "", caution)
+    if judge := words.format_judge(report):
+        yield from ("", judge)
+    for label, texts in words.group_work(report, everything=most is None).items():
+        bullets = [f"- {_as_code(text)}" for text in texts[:most]]
+        yield from _render_list(f"No longer mentioned: {label}", bullets, len(texts))
     for reduction in report.reductions:
         if most is None or reduction.kind == "compaction":
             yield from _render_reduction(reduction)
     if caveat := words.format_caveat(report):
         yield from ("", caveat)
+
+
+def _render_list(title: str, bullets: list[str], total: int | None = None) -> Iterator[str]:
+    total = total or len(bullets)
+    yield from ("", f"### {title} ({total})", "", *bullets)
+    if total > len(bullets):
+        yield f"- … and {total - len(bullets)} more"
 
 
 def _render_reduction(reduction: ReductionReport) -> Iterator[str]:
@@ -61,8 +79,6 @@ def _render_reduction(reduction: ReductionReport) -> Iterator[str]:
     yield f"- Trigger: {_as_code(reduction.trigger)}"
     yield f"- Tokens: {words.format_sizes(reduction)}".replace("~", "≈")
     yield f"- Replaced: {words.format_replaced(reduction)}".replace("~", "≈")
-    if tally := words.format_tally(reduction):
-        yield f"- Your words: {tally}"
     if reduction.opaque:
         yield "- Summary: encrypted, or not in the log"
     elif reduction.summary:
@@ -71,9 +87,14 @@ def _render_reduction(reduction: ReductionReport) -> Iterator[str]:
         yield from (sanitise(reduction.summary), fence, "", "</details>")
 
 
+def _format_verdict(fact: Fact, named: dict[int | None, str]) -> str:
+    kind = f"({kind}) " if (kind := words.label_kind(fact)) else ""
+    return _format_bullet(fact, "" if fact.kind == "claim" else f"**{fact.verdict}** {kind}", named)
+
+
 def _format_bullet(fact: Fact, prefix: str, named: dict[int | None, str]) -> str:
     line = f"- {prefix}{_as_code(fact.text)}"
-    if fact.kind in ("rule", "request", "claim"):
+    if fact.kind in STATEMENTS:
         line += f": {words.format_fate(fact, named)}"
     shown = words.format_contrast(fact) or (fact.evidence if fact.verdict == "reworded" else None)
     return f"{line}\n  - {_as_code(shown)}" if shown else line

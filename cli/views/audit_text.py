@@ -1,9 +1,12 @@
-"""The phrases that an audit's terminal view and its Markdown share."""
+"""The phrases and lists that the audit's views share: terminal, Markdown, viewer and report."""
 
 from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from evs.cli.output import abbreviate, format_time, plural
-from evs.projections.audit.report import STATEMENTS, Audit, Fact, ReductionReport, Rework
+from evs.projections.audit.report import STATEMENTS, Audit, Fact, ReductionReport, Repeat, Rework
+from evs.projections.user_messages import UserMessage
 
 WORK_LABELS = {
     "todo": "to-do items",
@@ -13,59 +16,166 @@ WORK_LABELS = {
     "command": "commands",
     "identifier": "identifiers",
 }
-CHANGES = {
-    "reversed": "says the opposite",
-    "number": "has another number",
-    "name": "has another name",
-}
+GAPS_TITLE = "Not fully known: more may be gone than this audit shows"
+UNSEEN = "Your messages that the model can no longer see"
+UNMATCHED = "Lines about you that match no words of yours, and may only reword them"
+GUESSED = "A guess from the wording. It misses some rules, and a summary may have reworded these."
+_TELLING_CHARS = 25
+_VERDICTS = ("lost", "unsupported", "unknown", "reworded", "kept")
 _CATEGORIES = {"person": "your words", "model": "replies", "harness": "reminders"}
+
+
+class Section(NamedTuple):
+    """Statements that are guessed or judged to be lost, and how far to trust that."""
+
+    title: str
+    caution: str
+    facts: list[Fact]
 
 
 def format_headline(report: Audit) -> str:
     kinds = Counter(reduction.kind for reduction in report.reductions)
     parts = [f"{n} pushes" if k == "push" and n > 1 else plural(n, k) for k, n in kinds.items()]
-    return ", ".join(parts) or "nothing has been taken out of its context"
+    if parts:
+        return ", ".join(parts)
+    if report.gaps:
+        return "what has been taken out of its context is not known"
+    if report.unseen_messages:
+        return "it continues a session whose context it does not hold whole"
+    return "nothing has been taken out of its context"
 
 
 def name_reductions(report: Audit) -> dict[int | None, str]:
     return {reduction.seq: reduction.name for reduction in report.reductions}
 
 
-def group_losses(report: Audit) -> list[tuple[str, list[Fact]]]:
-    """What the user said and the agent no longer has, in the order in which it matters."""
-    unsure = [fact for fact in report.missing if fact.standing and fact.verdict == "unknown"]
-    return [
-        ("Rules that are no longer in the context", report.lost_rules),
-        ("Open requests that are no longer in the context", report.open_requests),
-        ("The summary credits you with this, and no source was found", report.unsupported),
-        ("Left the readable context; an encrypted summary may still hold it", unsure),
+def pick_messages(report: Audit, most: int | None) -> list[UserMessage]:
+    """The unseen messages that matter most, oldest first.
+
+    Those that may hold a rule come first, then the opening one, then the latest that say something.
+    """
+    unseen = report.unseen_messages
+    marked = {fact.seq for section in group_losses(report) for fact in section.facts}
+
+    def rank(index: int) -> tuple[bool, bool, bool, int]:
+        message = unseen[index]
+        is_marked = message.session == report.session and message.seq in marked
+        return is_marked, len(message.text) >= _TELLING_CHARS, index == 0, index
+
+    return [unseen[i] for i in sorted(sorted(range(len(unseen)), key=rank, reverse=True)[:most])]
+
+
+def format_removal(message: UserMessage, report: Audit, named: dict[int | None, str]) -> str:
+    """When a message was written and what removed it."""
+    assert message.removal is not None
+    time = f" {format_time(message.time, '%b %d %H:%M')}" if message.time else ""
+    kind, seq = message.removal.kind, message.removal.seq
+    if message.session != report.session:
+        cause = "not carried over by the fork" if kind == "fork" else f"removed there by a {kind}"
+        return f"said{time} in the session that this one continues · {cause}"
+    cause = named.get(seq) or f"the {kind} at event {seq}"
+    return f"said{time} (event {message.seq}) · removed by {cause}"
+
+
+def format_visibility(report: Audit) -> str:
+    """Account for the user's messages that `unseen_messages` does not list."""
+    held = sum(message.removal is None for message in report.messages)
+    quoted = sum(message.quoted_in is not None for message in report.messages)
+    unseen = len(report.messages) - held - quoted
+    if not report.messages:
+        return "The log has no message of yours."
+    counts = {"in place": held, "quoted whole": quoted}
+    parts = " and ".join(f"{count:,} {how}" for how, count in counts.items() if count)
+    if not unseen and report.gaps:
+        return f"Your messages, as far as the log shows: {parts}."
+    if not unseen:
+        return f"The model can still read every message of yours: {parts}."
+    encrypted = any(each.opaque and each.main_thread for each in report.reductions)
+    gist = f"{'An encrypted' if encrypted else 'A'} summary may keep the gist."
+    return f"{gist} Of your other messages, the model has {parts}." if parts else gist
+
+
+def group_losses(report: Audit) -> list[Section]:
+    """What a judge found lost, or else the sentences that are worded like rules. None is empty."""
+    rules = [fact for fact in report.missing if fact.kind == "rule"]
+    if not report.judge:
+        return [Section("Possibly a rule", GUESSED, rules)] if rules else []
+    requests = [fact for fact in report.missing if fact.kind == "request" and fact.open]
+    caution = "A model's opinion. Each quotation was found in the message that it cites."
+    sections = [
+        Section(f"Rules that are gone, says {report.judge}", caution, rules),
+        Section(f"Open requests that are gone, says {report.judge}", caution, requests),
     ]
+    return [section for section in sections if section.facts]
 
 
-def list_answered(report: Audit) -> list[Fact]:
-    return [fact for fact in report.missing if fact.kind == "request" and not fact.open]
+def format_judge(report: Audit) -> str | None:
+    """What a judge's verdicts come to, beyond the losses that are listed."""
+    if not report.judge:
+        return None
+    parts = [] if group_losses(report) else [f"{report.judge} found no rule or open request lost."]
+    if report.judge_dropped:
+        dropped = plural(report.judge_dropped, "verdict")
+        parts.append(f"Dropped {dropped} whose quotation is not in the cited message.")
+    return " ".join(parts) or None
+
+
+def group_work(report: Audit, everything: bool) -> dict[str, list[str]]:
+    """The working state that the context omits. Without `everything`, only what calls show."""
+    groups = {"programs": [f"{name} ({runs} runs)" for name, runs in report.programs.items()]}
+    for kind, label in WORK_LABELS.items():
+        if everything or kind in ("todo", "file"):
+            groups[label] = [fact.text for fact in report.missing if fact.kind == kind]
+    return {label: texts for label, texts in groups.items() if texts}
 
 
 def format_fate(fact: Fact, named: dict[int | None, str]) -> str:
     """When it was said and what removed it."""
     time = f" {format_time(fact.time, '%b %d %H:%M')}" if fact.time else ""
-    if fact.kind == "claim":
-        return f"in the summary at event {fact.seq}"
-    said = f"said{time} (event {fact.seq})"
-    if fact.lost_at not in named:
-        return said
-    survived = f"survived {plural(fact.survived, 'reduction')}, " if fact.survived else ""
-    return f"{said} · {survived}removed by {named[fact.lost_at]}"
+    parts = [f"said{time} (event {fact.seq})"]
+    if fact.lost_at in named:
+        survived = f"survived {plural(fact.survived, 'reduction')}, " if fact.survived else ""
+        how = "unreadable" if fact.verdict == "unknown" else "not found"
+        parts.append(f"{survived}{how} since {named[fact.lost_at]}")
+    if fact.revisited_at:
+        parts.append(f"you may have changed it at event {fact.revisited_at}")
+    return " · ".join(parts)
 
 
 def format_contrast(fact: Fact) -> str | None:
-    """The text that departs from a fact, with how it does, or that comes nearest to a lost one."""
+    """The text that comes nearest to a fact that was not found. Words cannot tell who is right."""
     if not fact.evidence or fact.verdict in ("kept", "reworded"):
         return None
-    if not fact.change:
-        return f"nearest in the summary: {fact.evidence}"
-    who = "you said" if fact.kind == "claim" else f"the summary {CHANGES[fact.change]}"
-    return f"{who}: {fact.evidence}"
+    return (
+        f"nearest in {'your messages' if fact.kind == 'claim' else 'the summary'}: {fact.evidence}"
+    )
+
+
+def label_kind(fact: Fact) -> str:
+    return "possibly a rule" if fact.kind == "rule" else ""
+
+
+def list_statements(reduction: ReductionReport) -> list[Fact]:
+    """The user's sentences that the context held before a reduction, the lost ones first."""
+    facts = [f for f in reduction.facts if f.lost_at in (None, reduction.seq)]
+    return sorted(
+        (fact for fact in facts if fact.kind in STATEMENTS),
+        key=lambda fact: (_VERDICTS.index(fact.verdict), fact.kind != "rule", fact.seq),
+    )
+
+
+def group_facts(reduction: ReductionReport) -> dict[str, list[Fact]]:
+    """Every fact of a reduction, by heading."""
+    facts = sorted(reduction.facts, key=lambda fact: (_VERDICTS.index(fact.verdict), fact.seq))
+    earlier = [fact for fact in facts if fact.lost_at not in (None, reduction.seq)]
+    groups = {
+        "Your sentences, matched by their words": list_statements(reduction),
+        "Your sentences that were gone before it": [f for f in earlier if f.kind in STATEMENTS],
+        UNMATCHED: [fact for fact in facts if fact.kind == "claim"],
+    }
+    for kind, label in WORK_LABELS.items():
+        groups[label.capitalize()] = [fact for fact in facts if fact.kind == kind]
+    return {title: some for title, some in groups.items() if some}
 
 
 def format_sizes(reduction: ReductionReport) -> str:
@@ -89,19 +199,32 @@ def format_replaced(reduction: ReductionReport, max_chars: int = 1_000) -> str:
 
 
 def format_tally(reduction: ReductionReport) -> str:
-    """What became of the user's statements that the context held before it."""
-    facts = [f for f in reduction.facts if f.lost_at in (None, reduction.seq)]
-    verdicts = Counter[str](fact.verdict for fact in facts if fact.kind in STATEMENTS)
-    order = ("kept", "reworded", "lost", "unknown")
-    return ", ".join(f"{verdicts[v]} {v}" for v in order if v in verdicts)
+    """How many of `list_statements` have each verdict."""
+    verdicts = Counter[str](fact.verdict for fact in list_statements(reduction))
+    return ", ".join(f"{verdicts[v]} {v}" for v in reversed(_VERDICTS) if v in verdicts)
+
+
+def count_unseen(report: Audit) -> Counter[int]:
+    """By the `seq` of a reduction, how many of the unseen messages it removed."""
+    own = (each for each in report.unseen_messages if each.session == report.session)
+    return Counter(each.removal.seq for each in own if each.removal)
 
 
 def format_rework(rework: Rework) -> str:
+    return f"{_count_repeats(rework.repeats)} repeated, ~{abbreviate(rework.tokens)} tokens"
+
+
+def format_other_repeats(repeats: tuple[Repeat, ...]) -> str:
+    """The part of a cost that its list leaves out."""
+    tokens = abbreviate(sum(repeat.tokens for repeat in repeats))
+    return f"… and {sum(repeat.calls for repeat in repeats):,} more, ~{tokens} tokens"
+
+
+def _count_repeats(repeats: Iterable[Repeat]) -> str:
     calls = Counter[str]()
-    for repeat in rework.repeats:
+    for repeat in repeats:
         calls[repeat.kind] += repeat.calls
-    parts = [plural(n, kind) for kind, n in calls.most_common()]
-    return f"{' and '.join(parts)} repeated, ~{abbreviate(rework.tokens)} tokens"
+    return " and ".join(plural(n, kind) for kind, n in calls.most_common())
 
 
 def format_caveat(report: Audit) -> str | None:

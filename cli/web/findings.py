@@ -6,13 +6,11 @@ from msgspec import structs
 
 from evs.cli.views import audit_text as words
 from evs.projections.audit import Audit, Fact, ReductionReport, build_reminder
-from evs.projections.audit.report import STATEMENTS
 from evs.projections.calls import CallRow
 from evs.projections.history import History
 from evs.projections.usage import Usage, find_omissions
+from evs.projections.user_messages import UserMessage
 from evs.providers.formats import Json
-
-_VERDICTS = ("lost", "unsupported", "unknown", "reworded", "kept")
 
 
 def sum_calls(history: History, rows: Iterable[CallRow]) -> Json:
@@ -34,21 +32,29 @@ def sum_calls(history: History, rows: Iterable[CallRow]) -> Json:
 
 def build_overview(report: Audit) -> Json:
     named = words.name_reductions(report)
+    unseen = words.count_unseen(report)
+    programs = [{"text": text} for text in words.group_work(report, False).get("programs", ())]
     return {
         "matcher": report.matcher,
         "headline": words.format_headline(report),
+        "messages": [_describe_message(each, report, named) for each in report.unseen_messages],
+        "gaps": report.gaps,
+        "visibility": words.format_visibility(report),
+        "judge": words.format_judge(report),
         "lost_rules": [_describe_fact(fact, named) for fact in report.lost_rules],
         "sections": [
-            {"title": title, "facts": [_describe_fact(fact, named) for fact in facts]}
-            for title, facts in words.group_losses(report)
-            if facts
+            {"title": title, "caution": caution, "facts": [_describe_fact(f, named) for f in facts]}
+            for title, caution, facts in words.group_losses(report)
         ],
-        "work": _group_work(report.missing),
+        "work": [{"label": "programs", "facts": programs}] * bool(programs)
+        + _group_work(report.missing),
         "cost": words.format_rework(report.rework) if report.rework.calls else None,
         "repeats": report.rework.repeats,
         "caveat": words.format_caveat(report),
         "note": build_reminder(report),
-        "reductions": [_describe_reduction(reduction) for reduction in report.reductions],
+        "reductions": [
+            _describe_reduction(r) | {"unseen": unseen[r.seq]} for r in report.reductions
+        ],
     }
 
 
@@ -56,12 +62,15 @@ def build_detail(report: Audit, reduction: ReductionReport) -> Json:
     """One reduction. The user's statements come lost first, and rules before requests."""
     named = words.name_reductions(report)
     facts = [fact for fact in reduction.facts if fact.lost_at in (None, reduction.seq)]
-    said = [fact for fact in facts if fact.kind in (*STATEMENTS, "claim")]
-    said.sort(key=lambda f: (_VERDICTS.index(f.verdict), f.kind != "rule", not f.standing, f.seq))
+    own = (each for each in report.unseen_messages if each.session == report.session)
+    removed = [each for each in own if each.removal and each.removal.seq == reduction.seq]
     return _describe_reduction(reduction) | {
         "summary": reduction.summary,
         "opaque": reduction.opaque,
-        "statements": [_describe_fact(fact, named) for fact in said],
+        "messages": [_describe_message(each, report, named) for each in removed],
+        "gaps": report.gaps,
+        "caution": words.GUESSED,
+        "statements": [_describe_fact(fact, named) for fact in words.list_statements(reduction)],
         "work": _group_work([fact for fact in facts if fact.verdict == "lost"]),
         "cost": words.format_rework(reduction.rework) if reduction.rework.calls else None,
     }
@@ -77,8 +86,18 @@ def _describe_reduction(reduction: ReductionReport) -> Json:
     }
 
 
+def _describe_message(message: UserMessage, report: Audit, named: dict[int | None, str]) -> Json:
+    return {
+        "seq": message.seq if message.session == report.session else None,
+        "text": message.text,
+        "question": message.question,
+        "fate": words.format_removal(message, report, named),
+    }
+
+
 def _describe_fact(fact: Fact, named: dict[int | None, str]) -> Json:
     return structs.asdict(fact) | {
+        "label": words.label_kind(fact),
         "standing": fact.standing,
         "fate": words.format_fate(fact, named),
         "contrast": words.format_contrast(fact),

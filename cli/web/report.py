@@ -14,6 +14,7 @@ import msgspec
 from evs._secrets import Secret, find_secrets, mask_all
 from evs.cli.output import count_common_chars
 from evs.cli.views.audit_markdown import render_markdown
+from evs.cli.views.audit_text import count_unseen
 from evs.cli.web import STATIC, findings
 from evs.cli.web.chart import build_chart
 from evs.eventstore.events import MessageAdded
@@ -80,10 +81,11 @@ def render_html(
 def _build_data(history: History, report: Audit, only: ReductionReport | None) -> Json:
     rows = list(iter_call_rows(history.state, load_model_catalog()))
     summary = summarise_session(history)
+    unseen = count_unseen(report)
     telling = [
         reduction
         for reduction in report.reductions
-        if reduction.kind == "compaction" or any(fact.standing for fact in reduction.lost)
+        if reduction.kind == "compaction" or unseen[reduction.seq]
     ]
     return {
         "session": msgspec.structs.asdict(summary)
@@ -99,6 +101,7 @@ def _list_quoted(history: History, report: Audit) -> list[str]:
     """The messages that the report may quote a part of. The title comes from the user's first."""
     facts = [*report.missing, *(fact for each in report.reductions for fact in each.facts)]
     seqs = {seq for fact in facts for seq in (fact.seq, fact.evidence_seq)}
+    seqs |= {message.seq for message in report.messages}
     messages = [(r, r.event) for r in history.state.records if type(r.event) is MessageAdded]
     records = (r for r, added in messages if r.seq in seqs or added.origin == "person")
     return [text for _, text in iter_texts(history, records)]

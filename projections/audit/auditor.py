@@ -29,6 +29,7 @@ from evs.projections.audit.rework import find_narrowing_push, measure_rework, su
 from evs.projections.audit.verdicts import Judgement, judge, judge_again
 from evs.projections.audit.withdrawals import mark_withdrawals
 from evs.projections.calibration import count_unaccounted
+from evs.projections.gaps import find_gaps
 from evs.projections.history import History
 from evs.projections.reductions import (
     ReductionSize,
@@ -96,6 +97,7 @@ class Auditor:
             reports,
             messages=self._messages,
             programs=find_missing_work(self._history).programs,
+            gaps=find_gaps(self._history),
         )
 
     # One reduction

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from evs.errors import EvsError
 from evs.projections.audit.report import Audit, Fact
+from evs.projections.gaps import find_open_gaps
 from evs.projections.history import History
 from evs.projections.why import trace_term
 
@@ -13,7 +14,11 @@ CONDITIONS = ("lost-rule", "lost-request", "unsupported", "unknown")
 def find_failures(
     history: History, report: Audit, require: Iterable[str] = (), fail_on: Iterable[str] = ()
 ) -> list[str]:
-    """A line for each required text that is not in the context, and each fact that fails."""
+    """A line for each required text that is not in the context, and each fact that fails.
+
+    No check passes on a context that is not fully known, so each of its gaps is a line too.
+    """
+    require, fail_on = list(require), list(fail_on)
     names = {reduction.seq: reduction.name for reduction in report.reductions}
     found = []
     for text in require:
@@ -25,6 +30,8 @@ def find_failures(
         for fact in facts:
             cause = f", removed by {names[fact.lost_at]}" if fact.lost_at in names else ""
             found.append(f'{label} "{fact.text}" (event {fact.seq}{cause}).')
+    if require or fail_on:
+        found += (f"The context is not fully known. {gap.text}" for gap in find_open_gaps(history))
     return found
 
 

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from evs.errors import NotFound
+from evs.projections.gaps import Gap
 from evs.projections.state import ReductionKind
 from evs.projections.user_messages import UserMessage
 
@@ -131,6 +132,8 @@ class Audit(Struct, frozen=True):
     """All that the user wrote, and what removed each. Unlike a verdict, this is no guess."""
     programs: dict[str, int] = {}
     """The programs that the agent ran again and again and the context omits, with their runs."""
+    gaps: list[Gap] = []
+    """Why a context may differ from the log, and so from all of the above."""
     judge: str | None = None
     """The model that judged the rules and requests in `missing`, in place of the word match."""
     judge_dropped: int = 0

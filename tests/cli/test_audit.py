@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from evs.agents.gate import assert_remembers, audit_session
@@ -14,10 +16,46 @@ def sample(tmp_path):
     return write_sample(tmp_path)
 
 
-def test_the_first_screen_leads_with_the_lost_rule(run, sample):
-    lines = run("audit", sample).stdout.splitlines()
-    assert RULE in lines[3]
-    assert "removed by compaction 2" in lines[4]
+def test_the_first_screen_leads_with_facts_and_labels_its_guesses(run, sample):
+    screen = run("audit", sample).stdout
+    facts, guesses = screen.split("Possibly a rule (2)")
+    assert facts.splitlines()[2].startswith("Your messages that the model can no longer see")
+    assert "(event 3) · removed by compaction 1" in facts
+    assert "What it cost: 4 reads and 1 command repeated" in facts
+    assert RULE in guesses
+    assert "survived 1 reduction, not found since compaction 2" in guesses
+
+
+@pytest.mark.parametrize("form", [(), ("--all",), ("--markdown",), ("--html", "-")])
+def test_no_screen_accuses_a_summary_or_lists_open_requests(run, log, form):
+    story = DialogueBuilder(log).person("Always run the migrations on staging.").model("OK.")
+    story.person("Later, update the changelog.").model("Will do.")
+    story.compact("Never run the migrations on staging. The user approved a new logo.")
+    report = audit_session(story.name)
+    assert report.unsupported and report.open_requests and report.lost_rules[0].change
+    screen = run("audit", story.name, *form).stdout
+    assert "nearest in the summary: Never run" in screen
+    assert not re.search("(?i)says the opposite|credits you|no source|open request", screen)
+
+
+@pytest.mark.parametrize(("form", "bullet"), [((), "“"), (("--markdown",), "- `Step")])
+def test_a_count_agrees_with_its_list(run, log, form, bullet):
+    story = DialogueBuilder(log)
+    for number in range(14):
+        story.person(f"Step {number} of the port comes next.").model("Done.")
+    story.compact('The user said "Step 3 of the port comes next."').person("Go on.")
+    screen = run("audit", story.name, *form).stdout
+    assert "can no longer see (13)" in screen
+    assert f"… and {13 - screen.count(bullet)} more" in screen
+    assert "1 in place and 1 quoted whole" in " ".join(screen.split())
+    assert run("audit", story.name, "--all", *form).stdout.count(bullet) == 13
+
+
+def test_a_forgotten_program_is_on_the_first_screen(run, log):
+    story = DialogueBuilder(log).person("Why is the site slow?")
+    for number in range(4):
+        story.tool("Bash", {"command": f"flyctl status --app shop-{number}"})
+    assert "flyctl (4 runs)" in run("audit", story.compact("Work goes on.").name).stdout
 
 
 def test_json_and_one_compaction(run, sample):

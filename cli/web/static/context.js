@@ -14,26 +14,18 @@ const LEFT_SHOWN = 4;
 const SETTLE_MS = 150;
 
 function lossAlert(session, audit) {
-  const [first, ...others] = audit.lost_rules;
-  if (!first) return null;
-  const links = linksOf(session);
+  const { messages, lost_rules: rules } = audit;
+  if (!messages.length) return null;
+  const quotes = (rules.length ? rules : messages).slice(0, 3);
   return h(
     "p.alert",
-    h(
-      "b",
-      others.length
-        ? `${others.length + 1} rules are no longer in the context`
-        : "A rule is no longer in the context",
-    ),
+    h("b", `The model can no longer see ${whole(messages.length)} of your messages`),
     h(
       "span.quotes",
-      audit.lost_rules.slice(0, 3).map((rule) => [h("q", rule.text), " "]),
+      rules.length > 0 && (audit.matcher === "judge" ? "Judged a rule: " : "Possibly a rule: "),
+      quotes.map(({ text }) => [h("q", text.slice(0, 200)), " "]),
     ),
-    h(
-      "a",
-      { href: others.length ? address("audit", { session }) : links.reduction(first.lost_at) },
-      "See what was lost →",
-    ),
+    h("a", { href: address("audit", { session }) }, "See what was lost →"),
   );
 }
 

@@ -1,11 +1,43 @@
 // An audit and its reductions, for the viewer and the report alike.
 
 import { card, dotted, fill, h, linked, listOf, notice, safe, tableOf } from "./dom.js";
-import { capital, count, plural, when } from "./format.js";
+import { capital, count, when } from "./format.js";
+import { gapsAlert } from "./gaps.js";
+
+const UNSEEN = "Your messages that the model can no longer see";
+const MESSAGE_FOLD_CHARS = 400;
+
+function messageRow({ text, question, fate, seq }, links) {
+  const quote = h("blockquote", text.slice(0, MESSAGE_FOLD_CHARS));
+  function onclick({ target }) {
+    fill(quote, text);
+    target.remove();
+  }
+  if (text.length > MESSAGE_FOLD_CHARS) quote.append("…");
+  return h(
+    "li.loss.said",
+    question && h("p.muted", `In reply to: ${question}`),
+    quote,
+    h(
+      "p.muted",
+      dotted(capital(fate), seq && links.event && h("a", { href: links.event(seq) }, "Open")),
+    ),
+    text.length > MESSAGE_FOLD_CHARS && h("button", { type: "button", onclick }, "Show all of it"),
+  );
+}
+
+function messagesCard(title, messages, footnote, links) {
+  return card(
+    title,
+    String(messages.length),
+    listOf("ul", messages, (message) => messageRow(message, links), 5),
+    footnote && h("p.fine.padded", footnote),
+  );
+}
 
 function lossRow(fact, links) {
   return h(
-    "li.loss",
+    "li.loss.guess",
     h("blockquote", fact.text),
     fact.contrast && h("p.prose", capital(fact.contrast)),
     h(
@@ -19,11 +51,12 @@ function lossRow(fact, links) {
   );
 }
 
-function lossCard(title, facts, links) {
+function lossCard({ title, caution, facts }, links) {
   return card(
     title,
     String(facts.length),
     listOf("ul", facts, (fact) => lossRow(fact, links), 10),
+    h("p.fine.padded", caution),
   );
 }
 
@@ -49,7 +82,7 @@ export function noteCard(note) {
 }
 
 function workCard(title, groups, links) {
-  const factRow = (fact) => h("li", linked(links.event?.(fact.seq), h("code", fact.text)));
+  const factRow = (fact) => h("li", linked(fact.seq && links.event?.(fact.seq), h("code", fact.text)));
   const group = ({ label, facts }) =>
     h(
       "details.fold",
@@ -65,7 +98,7 @@ function reductionsCard({ reductions, headline }, links) {
     h("th.wide-only", "Trigger"),
     h("th.wide-only", "When"),
     h("th", "Tokens"),
-    h("th", "Your words"),
+    h("th", "Your messages gone"),
   ];
   const line = (reduction) =>
     h(
@@ -74,12 +107,7 @@ function reductionsCard({ reductions, headline }, links) {
       h("td.wide-only", reduction.trigger),
       h("td.wide-only", when(reduction.time)),
       h("td.wraps", reduction.sizes),
-      h(
-        "td.wraps",
-        reduction.lost_rules > 0 &&
-          h("span.badge.lost", `${plural(reduction.lost_rules, "rule")} lost`),
-        reduction.tally || "–",
-      ),
+      h("td", reduction.unseen || "–"),
     );
   const compactionsFirst = reductions.toSorted(
     (a, b) => (b.kind === "compaction") - (a.kind === "compaction"),
@@ -88,7 +116,8 @@ function reductionsCard({ reductions, headline }, links) {
 }
 
 export function auditOverview(audit, links) {
-  if (!audit.reductions.length) {
+  if (!audit.reductions.length && !audit.messages.length) {
+    if (audit.gaps.length) return gapsAlert(audit.gaps);
     return notice(
       "Nothing has been taken out of this context",
       "There was no compaction, mask, truncation or frame to audit.",
@@ -104,15 +133,14 @@ export function auditOverview(audit, links) {
     ".columns.even",
     h(
       "div",
-      audit.sections.map((section) => lossCard(section.title, section.facts, links)),
-      !audit.sections.length && h("p.alert.calm", "No rule or open request was found missing."),
+      gapsAlert(audit.gaps),
+      audit.messages.length
+        ? messagesCard(UNSEEN, audit.messages, audit.visibility, links)
+        : h("p.alert.calm", audit.visibility),
+      audit.cost && card("What it cost", audit.cost, listOf("ul", audit.repeats, repeatRow, 4)),
+      audit.sections.map((section) => lossCard(section, links)),
       reductionsCard(audit, links),
-      audit.cost && card("What it cost", audit.cost, listOf("ul", audit.repeats, repeatRow, 8)),
-      h(
-        "p.fine",
-        `Matched by ${audit.matcher === "words" ? "words alone" : "words and meaning"}. `,
-        audit.caveat,
-      ),
+      h("p.fine", dotted(audit.judge, audit.caveat)),
     ),
     h("aside", noteCard(audit.note), workCard("No longer mentioned", audit.work, links)),
   );
@@ -123,33 +151,25 @@ function statementRow(fact, links) {
   const absent = {
     lost: "No match was found.",
     unknown: "An encrypted summary may hold it.",
-    unsupported: "No source was found.",
   };
-  const found = fact.evidence && (fact.verdict !== "lost" || fact.change);
+  const found = fact.evidence && fact.verdict !== "lost";
   const sides = [
     source(fact.seq, fact.text),
-    found ? source(fact.evidence_seq, fact.evidence) : h("i.muted", absent[fact.verdict]),
+    found ? source(fact.evidence_seq, fact.evidence) : h("i.muted", fact.contrast ? capital(fact.contrast) : absent[fact.verdict]),
   ];
-  if (fact.kind === "claim") sides.reverse();
   return h(
     "li.pair",
-    h("div", h("small", fact.kind), sides[0]),
+    h("div", h("small", fact.label), sides[0]),
     h("div", h(`span.badge.${fact.verdict}`, fact.verdict), sides[1]),
   );
 }
 
 // `aside` goes next to what was lost.
 export function reductionDetail(reduction, links, aside) {
-  const { statements, call, main_thread: main } = reduction;
-  const lost = statements.filter((fact) => fact.verdict === "lost" && fact.standing);
-  const [rules, requests] = [true, false].map((isRule) =>
-    lost.filter((fact) => (fact.kind === "rule") === isRule),
-  );
+  const { statements, messages, caution, call, main_thread: main } = reduction;
+  const rules = statements.filter((fact) => fact.verdict === "lost" && fact.kind === "rule");
   const changed = statements.filter((fact) => fact.verdict !== "kept");
   const next = call && main && linked(links.call?.(call), `before call ${call}`);
-  const verdict = reduction.opaque
-    ? "Its summary is encrypted, so what it kept is not known."
-    : "No rule or open request was found lost here.";
   return [
     h(
       ".heading.reduction",
@@ -174,12 +194,15 @@ export function reductionDetail(reduction, links, aside) {
       ".columns.even",
       h(
         "div",
-        rules.length > 0 && lossCard("Rules that it lost", rules, links),
-        requests.length > 0 && lossCard("Open requests that it lost", requests, links),
-        !lost.length && h("p.alert.calm", verdict),
+        gapsAlert(reduction.gaps),
+        messages.length > 0 &&
+          messagesCard("Your messages that it removed, which nothing quotes now", messages, "", links),
+        reduction.opaque &&
+          h("p.alert.calm", "Its summary is encrypted, so what it kept is not known."),
+        rules.length > 0 && lossCard({ title: "Possibly a rule", caution, facts: rules }, links),
         statements.length > 0 &&
           card(
-            "Your words, before and after",
+            "Your sentences, matched by their words",
             reduction.tally,
             listOf(
               "ul",

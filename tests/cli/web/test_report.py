@@ -48,7 +48,7 @@ def test_markup_stays_text_in_the_report(page, run, log, report):
     run("audit", NAME, "--html", report)
     page.goto(report.as_uri())
     expect(page.locator("h1")).to_have_text(MARKUP)
-    expect(page.locator(".loss blockquote").first).to_have_text(RULE)
+    expect(page.locator(".guess blockquote").first).to_have_text(RULE)
     expect(page.locator(".planted, img")).to_have_count(0)
     assert "<img" not in report.read_text()
 
