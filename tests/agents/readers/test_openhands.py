@@ -8,6 +8,7 @@ import pytest
 from evs.agents.importer.batch import import_default_locations, import_paths
 from evs.eventstore.messages import Text
 from evs.projections.context import context_at, context_of_call
+from evs.projections.gaps import find_gaps
 from tests.support.agent_logs import (
     action,
     event,
@@ -159,3 +160,35 @@ def test_a_conversation_of_the_real_sdk_replays_to_its_requests_and_its_view(log
     triggers = [reduction.trigger for reduction in history.state.reductions]
     assert triggers.count("auto") >= 2
     assert triggers[-1] == "request"
+
+
+def make_stats(responses, sizes, costs):
+    usages = [{"response_id": r, "prompt_tokens": n} for r, n in zip(responses, sizes, strict=True)]
+    metrics = {"token_usages": usages, "costs": [{"cost": cost} for cost in costs]}
+    return {"usage_to_metrics": {"agent": metrics}}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ([100, 200, 300], [("turn", 100), ("turn", 200), ("turn", 300)]),
+        ([100, 300], [("turn", None)] * 3 + [("other", 100), ("other", 300)]),
+    ],
+)
+def test_every_turn_of_an_acp_agent_counts(log, tmp_path, sizes, expected):
+    events = [e for n in "abc" for e in (action(n, f"random-{n}"), observation(n, "Done."))]
+    stats = make_stats(["session"] * len(sizes), sizes, [])
+    agent = {"kind": "ACPAgent", "llm": {"model": "remote"}}
+    history = imported(log, save_conversation(tmp_path, events, stats=stats, agent=agent))
+    calls = history.state.calls.values()
+    assert [(call.event.purpose, call.reported_tokens) for call in calls] == expected
+    assert [gap.kind for gap in find_gaps(history)] == ["history"]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"), [([100, 0, 300], [0.5, 0, 1.5]), ([100, 100, 200], [0.5, 0.5, 1])]
+)
+def test_a_free_call_leaves_the_logged_total_as_it_is(log, tmp_path, sizes, expected):
+    stats = make_stats("xyz", sizes, [0.5, 1.5])
+    history = imported(log, save_conversation(tmp_path, STORY[:2], stats=stats))
+    assert [call.usage.cost for call in history.state.calls.values()] == expected

@@ -1,1 +1,1 @@
-"""Codex's rollouts: `reader` finds them, and `rollout` reads them, with `items`."""
+"""Codex's rollouts: `reader` finds them, and `rollout` reads them, with the other modules."""

@@ -1,32 +1,24 @@
-"""Response items as messages, whose words they are, and the calls that made them.
-
-A rollout marks neither where calls begin nor what they cost, so both are inferred. A call is a run
-of items that the model made. Its usage is the next token count that moves the running total; early
-versions log that count before the items.
-"""
+"""Response items as messages, and whose words they are."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
-
-from msgspec import structs
 
 from evs.agents.readers import fields
 from evs.agents.readers.authorship import attribute_prompt
 from evs.agents.readers.codex.user_text import extract_typed
-from evs.agents.readers.fields import call_key
 from evs.agents.readers.files import JsonRecord
-from evs.agents.readers.frame_writer import FrameWriter
 from evs.eventstore import codec
-from evs.eventstore.events import ModelCalled, Purpose, UsageReported
-from evs.eventstore.messages import Message, Opaque, Origin, Text
+from evs.eventstore.messages import Message, Opaque, Origin, Text, ToolCall
 from evs.providers.parser import parse_messages
 
 NOT_SENT = frozenset({"ghost_snapshot"})
-_OTHER_TYPES = ("message", "reasoning", "agent_message", "compaction", "compaction_summary")
+_COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
+_OTHER_TYPES = ("message", "reasoning", "agent_message", *_COMPACTIONS)
 _PRIVATE_FIELD = "internal_chat_message_metadata_passthrough"
 _SUMMARY_OPENING = "Another language model started to solve"
 _CUT = re.compile(r"…\d+ (?:chars|tokens) truncated…")
+_COMMUNICATION_FIELDS = {"author", "recipient", "content", "trigger_turn"}
 _NOTIFICATION = "<subagent_notification>"
 
 
@@ -37,19 +29,54 @@ def is_known(kind: str) -> bool:
 def message_of(item: JsonRecord) -> Message:
     if _PRIVATE_FIELD in item:
         item = {name: value for name, value in item.items() if name != _PRIVATE_FIELD}
-    if item["type"] == "agent_message":
-        texts = [Text(str(part["text"])) for part in item.get("content", ()) if "text" in part]
-        if texts:
-            return Message("user", tuple(texts))
+    if item["type"] == "agent_message" and (parts := item.get("content")):
+        return Message("user", tuple(map(_read_agent_part, parts)))
+    if item["type"] == "function_call_output" and item.get("call_id") is None:
+        # It answers no call, so the model reads it as a message.
+        result = message_of(item | {"call_id": "none"}).tool_result
+        assert result is not None
+        return Message("user", result.content)
     (message,) = parse_messages(item, "responses")
     return attribute_prompt(message, extract_typed)[0] if message.role == "user" else message
+
+
+def _read_agent_part(part: JsonRecord) -> Text | Opaque:
+    return Text(str(part["text"])) if "text" in part else Opaque(str(part["type"]), part)
+
+
+def convert_communication(sent: JsonRecord) -> JsonRecord:
+    """Return the item that an `inter_agent_communication` record puts in the history."""
+    if secret := sent.get("encrypted_content"):
+        heading = (
+            f"Message Type: {'NEW_TASK' if sent.get('trigger_turn') else 'MESSAGE'}\n"
+            f"Task name: {sent['recipient']}\nSender: {sent['author']}\nPayload:\n"
+        )
+        content = [{"text": heading}, {"type": "encrypted_content", "encrypted_content": secret}]
+    else:
+        content = [{"text": fields.string(sent["content"])}]
+    return {"type": "agent_message", "content": content}
+
+
+def is_from_agent(item: JsonRecord, message: Message) -> bool:
+    """Whether another agent sent this. Some versions give it as JSON under the assistant's role."""
+    if item["type"] != "message" or message.role != "assistant":
+        return bool(item["type"] == "agent_message")
+    text = message.text
+    return text.startswith('{"') and json_object(text).keys() >= _COMMUNICATION_FIELDS
+
+
+def make_stand_in(call: ToolCall) -> Message:
+    """Return the result that Codex sends, and does not log, for a call that has none."""
+    is_custom = (call.extra or {}).get("type") == "custom_tool_call"
+    kind = "custom_tool_call_output" if is_custom else "function_call_output"
+    return message_of({"type": kind, "call_id": call.id, "output": "aborted"})
 
 
 def origin_of(item: JsonRecord, message: Message) -> Origin:
     if message.role != "user":
         return "model" if message.role == "assistant" else "harness"
     if item["type"] != "message":
-        return "summary" if item["type"].startswith("compaction") else "harness"
+        return "summary" if item["type"] in _COMPACTIONS else "harness"
     texts = [block.text for block in message.blocks if type(block) is Text]
     if texts and texts[0].startswith(_SUMMARY_OPENING):
         return "summary"
@@ -83,71 +110,3 @@ def parse_subagent_results(text: str) -> Iterator[tuple[str, bool, str]]:
     for agent, status in statuses.items() if isinstance(statuses, dict) else ():
         if isinstance(status, dict) and status.keys() & {"completed", "errored"}:
             yield agent, "completed" in status, str(next(iter(status.values())) or "")
-
-
-class CallTracker:
-    def __init__(self, writer: FrameWriter) -> None:
-        self.writer = writer
-        self.model: str | None = None
-        self.window: int | None = None
-        self.turn = ""
-        """The turn's id, or failing that the thread's. A fork's copy of a call has the same."""
-        self.copying = False
-        self._last = 0
-        self._replying = self._awaits_usage = self._cut_off = False
-        self._total: dict[str, Any] = {}
-
-    def replied(self, identity: object, purpose: Purpose, upcoming: Iterable[JsonRecord]) -> None:
-        """An item that the model made comes next."""
-        if self._replying or self._cut_off:
-            return
-        if self._total and not self._awaits_usage and self._never_counted(upcoming):
-            self._cut_off = True
-            return
-        self._begin(identity, purpose)
-        self._replying = self._awaits_usage = True
-
-    def _never_counted(self, upcoming: Iterable[JsonRecord]) -> bool:
-        """Whether the turn ends first: the reply was interrupted, or a fork copied half of it."""
-        for event in upcoming:
-            info = event.get("info")
-            if isinstance(info, dict) and info.get("total_token_usage") != self._total:
-                return False
-            if event.get("type") in ("task_started", "turn_aborted"):
-                return True
-        return False
-
-    def interrupt(self) -> None:
-        """Something entered the context, so the model's next item is of another call."""
-        self._replying = False
-
-    def end_turn(self) -> None:
-        self._replying = self._awaits_usage = self._cut_off = False
-
-    def counted(self, info: dict[str, Any]) -> None:
-        self.window = fields.count(info.get("model_context_window")) or self.window
-        total, usage = info["total_token_usage"], info["last_token_usage"]
-        prompt, output = fields.count(usage["input_tokens"]), fields.count(usage["output_tokens"])
-        if total != self._total and (prompt or output):
-            self._replying = not self._awaits_usage
-            if self._replying:
-                self._begin(usage, "turn")
-            self._awaits_usage = False
-            read = fields.count(usage.get("cached_input_tokens"))
-            written = fields.count(usage.get("cache_write_input_tokens"))
-            reasoning = fields.count(usage.get("reasoning_output_tokens"))
-            uncached = max(0, prompt - read - written)
-            self.writer.note(UsageReported(self._last, uncached, read, written, output, reasoning))
-        self._total = total
-
-    def last_was_summary(self) -> None:
-        """Older versions do not mark the summariser's call; the compaction after it tells."""
-        draft = self.writer.transcript.drafts[self._last - 1]
-        draft.event = structs.replace(draft.event, purpose="summary")
-
-    def _begin(self, identity: object, purpose: Purpose) -> None:
-        key = call_key(self.turn, self._total.get("total_tokens"), identity)
-        called = ModelCalled(
-            self.model, purpose, None, self.window, "responses", key=key, copied=self.copying
-        )
-        self._last = self.writer.note(called)

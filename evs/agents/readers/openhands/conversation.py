@@ -3,10 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import PurePosixPath
 from typing import Any
+
+from msgspec import structs
 
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files
@@ -17,7 +19,7 @@ from evs.agents.readers.openhands import messages
 from evs.agents.readers.transcript import Transcript
 from evs.errors import UnreadableLog
 from evs.eventstore import events as ev
-from evs.eventstore.bodies import Goal
+from evs.eventstore.bodies import Goal, Remark
 from evs.eventstore.events import UsageReported
 from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, draft_epoch, draft_truncation
@@ -36,6 +38,8 @@ _BOOKKEEPING = (
     "StreamingDeltaEvent",
     "TokenEvent",
 )
+_SHARED_COST_NOTE = "Its cost is a share, by tokens, of the total that the log has for its model."
+_REMOTE_GAP = "Another agent did the work over ACP, and only that agent's log has its context."
 _SUMMARY_NOTE = "The condenser was sent the events to forget as text, with a prompt of its own."
 
 
@@ -44,6 +48,7 @@ class CallMetrics:
     model: str | None
     window: int | None
     tokens: UsageReported
+    note: str = ""
 
 
 @dataclass
@@ -53,14 +58,19 @@ class ConversationFiles:
     state: JsonRecord = field(default_factory=dict)
     events: list[tuple[str, JsonRecord]] = field(default_factory=list)
     """Each event with its file's name."""
-    usages: dict[str, CallMetrics] = field(default_factory=dict)
-    """By response id. Events carry no usage: it is all in the state file."""
+    usages: dict[str, list[CallMetrics]] = field(default_factory=dict)
+    """By response id, which may repeat. Events carry no usage: it is all in the state file."""
 
     def setting(self, *path: str) -> str | None:
         value: Any = self.state
         for key in path:
             value = value.get(key) if isinstance(value, dict) else None
         return optional_text(value)
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether another agent does the work, over ACP, and holds the context."""
+        return self.setting("agent", "kind") == "ACPAgent"
 
     @property
     def running(self) -> bool:
@@ -96,25 +106,54 @@ def load(files: Files, transcript: Transcript) -> dict[str, ConversationFiles]:
                 saved.events.append((name, record))
             else:
                 raise TypeError("expected text as the id and the kind")
+    for saved in found.values():
+        _match_remote_turns(saved)
     return dict(found)
 
 
-def _usages(state: JsonRecord) -> dict[str, CallMetrics]:
+def _match_remote_turns(saved: ConversationFiles) -> None:
+    """Give each turn of an ACP agent its usage, which is filed under the agent's session id."""
+    turns = [event for _, event in saved.events if event["kind"] == "ActionEvent"]
+    named = {optional_text(event.get("llm_response_id")) for _, event in saved.events}
+    usages = [usage for listed in saved.usages.values() for usage in listed]
+    # A turn may report nothing, and then it is not known whose the others' usages are.
+    if saved.is_remote and len(turns) == len(usages) and named.isdisjoint(saved.usages):
+        pairs = zip(turns, usages, strict=True)
+        saved.usages = {str(turn.get("llm_response_id")): [usage] for turn, usage in pairs}
+
+
+def _usages(state: JsonRecord) -> dict[str, list[CallMetrics]]:
     stats = mapping(state.get("stats"))
-    found = {}
+    found = defaultdict(list)
     by_model = mapping(stats.get("usage_to_metrics") or stats.get("service_to_metrics"))
     for name, metrics in sorted(by_model.items()):
-        usages, costs = sequence(metrics.get("token_usages")), sequence(metrics.get("costs"))
-        for index, usage in enumerate(usages):
-            # A cost names no response, and a call of unknown price has none.
-            cost = fields.cost(costs[index].get("cost")) if len(costs) == len(usages) else None
-            found[optional_text(usage.get("response_id")) or f"{name}:{index}"] = _usage(
-                usage, cost
-            )
-    return found
+        usages = sequence(metrics.get("token_usages"))
+        costs = [fields.cost(entry.get("cost")) for entry in sequence(metrics.get("costs"))]
+        calls = _add_costs(list(map(_usage, usages)), costs)
+        for index, (usage, call) in enumerate(zip(usages, calls, strict=True)):
+            found[optional_text(usage.get("response_id")) or f"{name}:{index}"].append(call)
+    return dict(found)
 
 
-def _usage(usage: JsonRecord, cost: float | None) -> CallMetrics:
+def _add_costs(calls: list[CallMetrics], costs: list[float | None]) -> list[CallMetrics]:
+    """A cost names no response, and a free call has none. The total holds even then."""
+    sizes, note = [call.tokens.prompt + call.tokens.output for call in calls], ""
+    if len(costs) != len(calls):
+        if not any(costs) or not any(sizes):
+            return calls
+        if len(costs) == sum(map(bool, sizes)):
+            remaining = iter(costs)
+            costs = [next(remaining) if size else 0.0 for size in sizes]
+        else:
+            per_token, note = sum(filter(None, costs)) / sum(sizes), _SHARED_COST_NOTE
+            costs = [size * per_token for size in sizes]
+    return [
+        replace(call, tokens=structs.replace(call.tokens, cost=cost), note=note)
+        for call, cost in zip(calls, costs, strict=True)
+    ]
+
+
+def _usage(usage: JsonRecord) -> CallMetrics:
     prompt, read, written, output, reasoning = (
         count(usage.get(f"{kind}_tokens"))
         for kind in ("prompt", "cache_read", "cache_write", "completion", "reasoning")
@@ -122,7 +161,7 @@ def _usage(usage: JsonRecord, cost: float | None) -> CallMetrics:
     # The prompt includes the cache for most providers, but not for all.
     fresh = prompt if read > prompt else prompt - read
     fresh -= written if read + written <= prompt else 0
-    tokens = UsageReported(0, fresh, read, written, output, reasoning, cost=cost)
+    tokens = UsageReported(0, fresh, read, written, output, reasoning)
     return CallMetrics(
         optional_text(usage.get("model")), count(usage.get("context_window")) or None, tokens
     )
@@ -155,7 +194,7 @@ class OpenHandsThread:
         folder: str,
         saved: ConversationFiles,
         others: dict[str, ConversationFiles],
-        usages: dict[str, CallMetrics],
+        usages: dict[str, list[CallMetrics]],
     ) -> None:
         self.writer, self.transcript = writer, writer.transcript
         self.folder, self.saved = folder, saved
@@ -170,6 +209,8 @@ class OpenHandsThread:
         self.tip = _NEW_ROOT
 
     def read(self) -> None:
+        if self.saved.is_remote:
+            self.writer.note(ev.GapFound("history"), Remark(_REMOTE_GAP), key="remote")
         for file, batch in self._batches():
             with self.transcript.reading(file, 1, batch[0] if len(batch) == 1 else batch):
                 if batch[0]["kind"] not in _BOOKKEEPING:
@@ -191,8 +232,10 @@ class OpenHandsThread:
         """Add the calls that only the state file knows of, such as the one for a title."""
         if not self.saved.running:
             self.transcript.time = 0
-            for response in list(self.usages):
-                self._call(response, response, "other", "No event holds this call's request.")
+            for response, usages in self.usages.items():
+                for number in range(len(usages)):
+                    key = f"{response}#{number}" if number else response
+                    self._call(key, response, "other", "No event holds this call's request.")
 
     def _batches(self) -> Iterator[tuple[str, list[JsonRecord]]]:
         def response(pair: tuple[str, JsonRecord]) -> object:
@@ -278,7 +321,8 @@ class OpenHandsThread:
         self._call(key, optional_text(event.get("llm_response_id")), "turn")
 
     def _call(self, key: str, response: str | None, purpose: ev.Purpose, note: str = "") -> None:
-        usage = self.usages.pop(response or "", None)
+        waiting = self.usages.get(response or "")
+        usage = waiting.pop(0) if waiting else None
         model = usage.model if usage else self.saved.setting("agent", "llm", "model")
         # A fork copies events with their ids, whereas some providers repeat a response id.
         same = fields.hash_values(key, response)
@@ -286,6 +330,7 @@ class OpenHandsThread:
         called = ev.ModelCalled(
             model, purpose, window=window, response=response, key=f"openhands:{same}"
         )
+        note = f"{note} {usage.note}".strip() if usage else note
         self.writer.add_call(called, usage.tokens if usage else None, note, key=key)
 
     def _condense(self, key: str, event: JsonRecord) -> None:
