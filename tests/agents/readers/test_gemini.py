@@ -3,6 +3,7 @@ import hashlib
 import pytest
 
 from evs.agents.importer.batch import import_default_locations, import_paths
+from evs.projections.user_messages import list_user_messages
 from tests.support.agent_logs import (
     gemini,
     header,
@@ -86,6 +87,53 @@ def test_an_undone_turn_leaves_the_context_but_still_counts(log, tmp_path, undo)
     assert (len(history.turns()), history.state.reductions) == (3, [])
 
 
+def test_a_patch_that_compacts_in_mid_call_keeps_the_tail_and_the_pending_result(log, tmp_path):
+    call = {"functionCall": {"id": "d", "name": "shell", "args": {}}}
+    new = [turn("a", "user", SNAPSHOT), turn("b", "user", "Water."), turn("e", "gemini", call)]
+    before = [*STORY, user("4", "Water."), gemini("5", "", ("d", "wet"))]
+    patch = {"$patch": {"removeIds": list("12345")}}
+    after = [turn("6", "user", response("d", "wet")), gemini("7", "Next.")]
+    history = read(log, tmp_path, *before, *new, patch, *after)
+    [reduction] = history.state.reductions
+    left, entered = reduction.after.since(reduction.before)
+    assert (reduction.kind, len(left), len(entered)) == ("compaction", 5, 1)
+    assert texts(history, 4) == [SNAPSHOT, "Water.", "shell {}", "wet"]
+
+
+MASKED = "<tool_output_masked>gone</tool_output_masked>"
+MASK = {"id": "2", "toolCalls": [{"id": "c", "result": [response("c", MASKED)]}]}
+
+
+@pytest.mark.parametrize(
+    ("patch", "expected"),
+    [
+        ({"updates": [MASK]}, ["Weed.", "Looking.", "shell {}", MASKED, "Done."]),
+        ({"id": "1", "content": "Hoe."}, ["Hoe.", "Looking.", "shell {}", "nettles", "Done."]),
+        ({"removeIds": ["2", "absent"]}, ["Weed.", "Done."]),
+        ({"orderIds": ["2", "1"]}, ["Done.", "Looking.", "shell {}", "nettles", "Weed."]),
+    ],
+)
+def test_a_patch_changes_later_calls_only(log, tmp_path, patch, expected):
+    read(log, tmp_path, *STORY)
+    history = read(log, tmp_path, *STORY, {"$patch": patch}, status="grown")
+    assert texts(history) == expected
+    assert texts(history, 2) == ["Weed.", "Looking.", "shell {}", "nettles"]
+
+
+def test_a_prompt_that_a_patch_removes_is_lost_and_not_taken_back(log, tmp_path):
+    history = read(log, tmp_path, *STORY, {"$patch": {"removeIds": ["1"]}})
+    assert [(m.text, m.is_visible) for m in list_user_messages(history)] == [("Weed.", False)]
+
+
+def test_a_picture_is_sent_once_where_the_prompt_has_it(log, tmp_path):
+    picture = {"inlineData": {"mimeType": "image/png", "data": "AAAA"}}
+    reply = gemini("2", "", ("c", "shot"), ("d", "text"))
+    reply["toolCalls"][0]["result"].append(picture)
+    results = turn("3", "user", response("c", "shot"), response("d", "text"), picture)
+    history = read(log, tmp_path, STORY[0], reply, results, {"$patch": {"removeIds": ["1"]}})
+    assert seen(history)[1:] == [("tool", "shot"), ("tool", "text"), ("tool", "[image: image/png]")]
+
+
 def test_added_text_commands_and_notices_are_not_the_persons_words_in_the_context(log, tmp_path):
     history = read(
         log,
@@ -116,14 +164,23 @@ def test_files_with_one_session_id_are_one_session(log, tmp_path):
     assert (len(history.turns()), texts(history)) == (2, ["Afresh."])
 
 
+def test_a_counter_in_a_files_name_orders_the_files_of_one_minute(log, tmp_path):
+    for counter in ("", "2-", "10-"):
+        name = NAME.replace("5eed", f"{counter}5eed")
+        save_lines(tmp_path / name, [header(), user(counter, f"{counter}Go."), STORY[2]])
+    history = imported(log, tmp_path)
+    assert [texts(history, call) for call in (1, 2, 3)] == [["Go."], ["2-Go."], ["10-Go."]]
+
+
 def test_the_project_is_found_from_its_hash(log, tmp_path):
     about = header(projectHash=hashlib.sha256(b"/srv/garden").hexdigest())
     path = save_lines(tmp_path / NAME, [about, user("1", "Read /srv/garden/beds/one.txt")])
     assert imported(log, path).info().folder == "/srv/garden"
 
 
-def test_chats_are_found_under_the_clis_home(log, tmp_path, monkeypatch):
-    project = tmp_path / ".gemini" / "tmp" / "garden"
+@pytest.mark.parametrize("root", [".gemini", ".cache/.gemini"])
+def test_chats_are_found_under_the_clis_home(log, tmp_path, monkeypatch, root):
+    project = tmp_path / root / "tmp" / "garden"
     path = save_lines(project / "chats" / NAME, [header(), *STORY])
     (project / ".project_root").write_text("/garden")
     monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path))
@@ -132,8 +189,9 @@ def test_chats_are_found_under_the_clis_home(log, tmp_path, monkeypatch):
 
 
 def test_unknown_records_are_counted(log, tmp_path):
-    path = save_lines(tmp_path / NAME, [header(), {"$pin": 1}, user("1", "") | {"type": "song"}])
-    assert import_paths(log, [path])[0].unknown == {"$pin": 1, "type song": 1}
+    records = [{"$pin": 1}, {"$patch": {"hide": []}}, user("1", "") | {"type": "song"}]
+    path = save_lines(tmp_path / NAME, [header(), *records])
+    assert import_paths(log, [path])[0].unknown == {"$pin": 1, "$patch": 1, "type song": 1}
 
 
 def test_a_document_that_is_cut_short_is_refused_with_the_cause(log, tmp_path):

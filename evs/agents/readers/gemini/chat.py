@@ -1,7 +1,7 @@
 """A Gemini CLI chat as events.
 
-Nothing marks a compaction, a masking or a cancelled turn: the CLI logs the whole new history, and
-what happened is found by comparing it with the old one.
+Nothing marks a compaction, a masking or a cancelled turn: the CLI logs the new history, whole or as
+a patch, and what happened is found by comparing it with the old one.
 """
 
 from dataclasses import dataclass
@@ -21,14 +21,17 @@ from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft
 
 _MASKED = "<tool_output_masked>"
+_PATCH_FIELDS = {"updates", "removeIds", "orderIds", "id", "content", "toolCalls"}
 
 
 @dataclass
 class _Change:
-    kind: Literal["message", "history", "rewind"]
+    kind: Literal["message", "history", "patch", "rewind"]
     line: int
     value: Any
     time: object = None
+    added: tuple[JsonRecord, ...] = ()
+    """The messages that a patch's history has and the old one had not."""
 
 
 class ChatFile:
@@ -60,6 +63,10 @@ class ChatFile:
             self.header |= {key: patch[key] for key in patch.keys() & {"summary", "kind"}}
             if "messages" in patch:
                 self._history(line, sequence(patch["messages"]), patch.get("lastUpdated"))
+        elif "$patch" in record:
+            patch = mapping(record["$patch"])
+            self._patch(line, patch)
+            return patch.keys() <= _PATCH_FIELDS
         elif "id" in record:
             self._message(line, record)
         elif "sessionId" in record:
@@ -89,6 +96,22 @@ class ChatFile:
             del self.changes[start:]
         self.changes.append(_Change("history", line, history, time))
 
+    def _patch(self, line: int, patch: JsonRecord) -> None:
+        # What is new in the history comes on the lines just before. A message that was really
+        # said is followed by a line with its time.
+        removed = set(sequence(patch.get("removeIds")))
+        added: list[JsonRecord] = []
+        while self.changes and (removed or patch.get("orderIds")):
+            last = self.changes[-1]
+            adjoins = last.kind == "message" and last.line == line - len(added) - 1
+            if not adjoins or last.value["id"] in removed or not messages.is_copy(last.value):
+                break
+            added.append(self.changes.pop().value)
+        for name in removed.union(record["id"] for record in added):
+            self._written.pop(name, None)
+        time = added[0].get("timestamp") if added else None
+        self.changes.append(_Change("patch", line, patch, time, tuple(reversed(added))))
+
 
 @dataclass
 class _Item:
@@ -114,10 +137,10 @@ class GeminiThread:
         self.writer, self.transcript = writer, writer.transcript
         self.subagents, self.begun = subagents, begun
         self.context: list[_Item] = []
-        self.starts: dict[str, int] = {}
-        """Where in the context each record begins."""
-        self.results: dict[str, _Item] = {}
-        """The results logged with the last reply, which the next prompt may repeat."""
+        self.records: dict[str, JsonRecord] = {}
+        """The history as the CLI would load it, which is what a patch changes."""
+        self.results: list[_Item] = []
+        """What the last reply's calls returned. A prompt may repeat it."""
         self.edits = 0
 
     def read(self, chat: ChatFile) -> None:
@@ -125,6 +148,7 @@ class GeminiThread:
             self.transcript.at(chat.header.get("startTime"))
             if not chat.changes or chat.changes[0].kind != "history":
                 self._arrange([], "clear")
+                self.records = {}
         for change in chat.changes:
             with self.transcript.reading(chat.file, change.line, change.value):
                 if change.kind == "message":
@@ -132,8 +156,11 @@ class GeminiThread:
                 elif change.kind == "history":
                     self.transcript.at(change.time)
                     self._history(chat, change.line, change.value)
+                elif change.kind == "patch":
+                    self.transcript.at(change.time)
+                    self._patch(change.value, change.added)
                 else:
-                    self._arrange(self.context[: self.starts.get(change.value, 0)], "rewind")
+                    self._rewind(change.value)
 
     def adopt_remaining(self) -> None:
         """Add the subagents that no call names: a call is logged only when it has returned."""
@@ -147,9 +174,12 @@ class GeminiThread:
             return
         key, converted = str(record.get("id")), messages.convert(record)
         self.transcript.at(record.get("timestamp"))
-        self.starts[key] = len(self.context)
+        self.records[key] = record
         if record["type"] == "gemini":
-            self.results = {}
+            self.results = []
+        elif any(item.message.tool_result for item in converted):
+            self._deliver(key, converted)
+            return
         if messages.is_call(record):
             same = fields.hash_values(key, record.get("timestamp"))
             called = ModelCalled(optional_text(record.get("model")), key=f"gemini:{same}")
@@ -157,16 +187,34 @@ class GeminiThread:
         calls = {call.get("id"): call for call in sequence(record.get("toolCalls"))}
         for index, item in enumerate(converted):
             result = item.message.tool_result
-            if result and record["type"] == "user" and result.call_id in self.results:
-                self._shorten(f"{key}.{index}", [(self.results[result.call_id], item.message)])
-                continue
             if result and result.call_id in calls:
                 self._returned(calls[result.call_id], item.message, failed=result.is_error)
             seq = self._add(f"{key}.{index}", item, staged=not item.sent)
             if item.sent:
                 self.context.append(_Item(key, seq, item.message))
-            if result:
-                self.results[result.call_id] = self.context[-1]
+            if item.origin == "tool":
+                self.results.append(self.context[-1])
+
+    def _deliver(self, key: str, converted: list[GeminiMessage]) -> None:
+        """Read the prompt that carries results. It has them as they were sent, and in order."""
+        sources = diff.pair_equal(
+            [_match_key(item.shown) for item in self.results],
+            [_match_key(item.message) for item in converted],
+        )
+        sent = []
+        for index, (item, source) in enumerate(zip(converted, sources, strict=True)):
+            if source is None:
+                seq = self._add(f"{key}.{index}", item, staged=False)
+                sent.append(_Item(key, seq, item.message))
+                self.context.append(sent[-1])
+                self.results.append(sent[-1])
+            else:
+                sent.append(self.results[source])
+                sent[-1].record = key
+                self._shorten(f"{key}.{index}", [(sent[-1], item.message)])
+        if self.context[-len(sent) :] != sent:
+            seqs = {item.seq for item in sent}
+            self._arrange([item for item in self.context if item.seq not in seqs] + sent, "order")
 
     def _add(self, key: str, item: GeminiMessage, *, staged: bool) -> int:
         return self.writer.add_message(
@@ -201,11 +249,34 @@ class GeminiThread:
         known = len(ids)
         if {item.record for item in self.context} <= set(ids):
             # Nothing has left, so what is new at the end was simply said.
-            while known and ids[known - 1] not in self.starts:
+            while known and ids[known - 1] not in self.records:
                 known -= 1
+        self.records = dict(zip(ids[:known], history, strict=False))
         self._replace(history[:known])
         for record in history[known:]:
             self._message(chat, line, record)
+
+    def _patch(self, patch: JsonRecord, added: tuple[JsonRecord, ...]) -> None:
+        records = self.records
+        records.update((str(record["id"]), record) for record in added)
+        is_changed = bool(added or patch.get("removeIds") or patch.get("orderIds"))
+        for update in (patch, *sequence(patch.get("updates"))):
+            if old := records.get(update.get("id", "")):
+                new = records[update["id"]] = messages.apply_update(old, update)
+                is_changed = is_changed or _sent([old]) != _sent([new])
+        for name in sequence(patch.get("removeIds")):
+            records.pop(name, None)
+        for name in sequence(patch.get("orderIds")):
+            if name in records:
+                records[name] = records.pop(name)
+        if is_changed:
+            self._replace(list(records.values()))
+
+    def _rewind(self, name: str) -> None:
+        """Remove a record and all after it. An id that is not there empties the history."""
+        while self.records and self.records.popitem()[0] != name:
+            pass
+        self._arrange([item for item in self.context if item.record in self.records], "rewind")
 
     def _replace(self, history: list[JsonRecord]) -> None:
         wanted = _sent(history)
@@ -220,7 +291,15 @@ class GeminiThread:
                 changed.append((old, item.message))
             old.record = record
             new.append(old)
-        self._arrange(new, "edit", summary)
+        # A history can be replaced between a call and the prompt that carries its result.
+        asked = {call.id for call in new[-1].shown.tool_calls} if new else set()
+        if any(_match_key(item.shown)[-1] in asked for item in self.results):
+            for pending in self.results:
+                pending.record = new[-1].record
+            new += self.results
+        # The user can undo only the end. What leaves before that, the CLI took out.
+        keeps_end = any(item is self.context[-1] for item in new) if self.context else False
+        self._arrange(new, "trim" if keeps_end else "edit", summary)
         self._shorten(f"edit{self.edits}", changed)
 
     def _match(self, wanted: list[tuple[str, GeminiMessage]]) -> list[_Item | None]:
@@ -247,7 +326,8 @@ class GeminiThread:
         elif rewrite := diff.draft_rewrite(old, seqs, trigger):
             self.writer.change(rewrite, key=f"edit{self.edits}")
         self.context = new
-        self.starts = {item.record: index for index, item in reversed(list(enumerate(new)))}
+        kept = set(seqs)
+        self.results = [item for item in self.results if item.seq in kept]
 
     def _shorten(self, key: str, results: list[tuple[_Item, Message]]) -> None:
         changes = []
@@ -265,18 +345,15 @@ class GeminiThread:
 def _sent(history: list[JsonRecord]) -> list[tuple[str, GeminiMessage]]:
     """A history's messages with their records' ids. A result that is logged twice comes once."""
     found: list[tuple[str, GeminiMessage]] = []
-    places: dict[str, int] = {}
+    reply = 0
     for record in history:
+        items = [item for item in messages.convert(record, rewritten=True) if item.sent]
         if record["type"] == "gemini":
-            places = {}
-        for item in messages.convert(record, rewritten=True):
-            result = item.message.tool_result
-            if result and record["type"] == "user" and result.call_id in places:
-                found[places[result.call_id]] = found[places[result.call_id]][0], item
-            elif item.sent:
-                if result:
-                    places[result.call_id] = len(found)
-                found.append((str(record["id"]), item))
+            reply = len(found)
+        elif any(item.message.tool_result for item in items):
+            repeated = {_match_key(item.message) for item in items}
+            found[reply:] = [f for f in found[reply:] if _match_key(f[1].message) not in repeated]
+        found += [(str(record["id"]), item) for item in items]
     return found
 
 

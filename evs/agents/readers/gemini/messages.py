@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 from evs.agents.readers import fields
@@ -56,6 +56,11 @@ def is_call(record: JsonRecord) -> bool:
     )
 
 
+def is_copy(record: JsonRecord) -> bool:
+    """Whether a record has the form in which the CLI writes the messages of a new history."""
+    return isinstance(record.get("content"), list) and not is_call(record)
+
+
 def usage(record: JsonRecord) -> UsageReported | None:
     tokens = mapping(record.get("tokens"))
     if not tokens:
@@ -93,10 +98,16 @@ def _block(part: JsonRecord) -> Part:
 
 
 def _prompt(record: JsonRecord, parts: list[JsonRecord], rewritten: bool) -> list[GeminiMessage]:
-    results = [_result(part["functionResponse"]) for part in parts if "functionResponse" in part]
+    if any("functionResponse" in part for part in parts):
+        return [
+            _result(part["functionResponse"])
+            if "functionResponse" in part
+            else _beside_result(part, "harness" if "text" in part else "tool")
+            for part in parts
+        ]
     pieces: list[tuple[Origin, Part]] = []
-    added = bool(results)
-    for block in (_block(part) for part in parts if "functionResponse" not in part):
+    added = False
+    for block in map(_block, parts):
         text = block.text.lstrip() if type(block) is Text else ""
         added = added or text.startswith(_REFERENCED_FILES)
         if "<state_snapshot>" in text and (rewritten or _SNAPSHOT.match(text)):
@@ -106,7 +117,7 @@ def _prompt(record: JsonRecord, parts: list[JsonRecord], rewritten: bool) -> lis
     # The CLI logs its own commands as prompts, and does not send them.
     content = record.get("content")
     sent = not (isinstance(content, str) and _SLASH_COMMAND.match(content))
-    return results + [
+    return [
         GeminiMessage(Message("user", tuple(block for _, block in run)), origin, sent)
         for origin, run in groupby(pieces, lambda piece: piece[0])
     ]
@@ -134,38 +145,50 @@ def _reply(record: JsonRecord, parts: list[JsonRecord]) -> list[GeminiMessage]:
     calls = [ToolCall(_id(call), string(call["name"]), call.get("args")) for call in asked]
     if calls:
         found.append(GeminiMessage(Message("assistant", tuple(calls)), "model"))
-    return found + [_logged_result(call) for call in logged if call.get("result")]
+    return found + [item for call in logged if call.get("result") for item in _logged_result(call)]
+
+
+def apply_update(record: JsonRecord, update: JsonRecord) -> JsonRecord:
+    """Return a record with the content and the results that a `$patch` gives it."""
+    results = {c["id"]: c["result"] for c in sequence(update.get("toolCalls")) if "result" in c}
+    calls = [
+        call | {"result": results[call["id"]]} if call.get("id") in results else call
+        for call in sequence(record.get("toolCalls"))
+    ]
+    return record | {"content": update.get("content", record.get("content")), "toolCalls": calls}
 
 
 def _id(call: JsonRecord) -> str:
     return string(call.get("id") or call["name"])
 
 
-def _logged_result(call: JsonRecord) -> GeminiMessage:
-    parts = _parts(call["result"])
-    responses = [part["functionResponse"] for part in parts if "functionResponse" in part]
-    others = [_block(part) for part in parts if "functionResponse" not in part]
+def _logged_result(call: JsonRecord) -> list[GeminiMessage]:
+    """A call's response, and the parts that are sent after it, such as a picture."""
+    parts, failed = _parts(call["result"]), call.get("status") in ("error", "cancelled")
+    named = {"id": _id(call), "name": call["name"], "args": call.get("args")}
+    places = [index for index, part in enumerate(parts) if "functionResponse" in part]
+    if not places:
+        return [_result(named | {"parts": parts}, failed=failed)]
     # After a rewrite each call holds the responses of its whole batch.
-    own = [response for response in responses if response.get("id") == call.get("id")] or responses
-    response = {
-        **(own[0] if own else {}),
-        "id": _id(call),
-        "name": call["name"],
-        "args": call.get("args"),
-    }
-    return _result(response, others, failed=call.get("status") in ("error", "cancelled"))
+    own = (index for index in places if parts[index]["functionResponse"].get("id") == named["id"])
+    start = next(own, places[0])
+    after = takewhile(lambda part: "functionResponse" not in part, parts[start + 1 :])
+    result = _result(parts[start]["functionResponse"] | named, failed=failed)
+    return [result, *(_beside_result(part, "tool", result.tool) for part in after)]
 
 
-def _result(
-    response: JsonRecord, more: list[Part] | None = None, failed: bool = False
-) -> GeminiMessage:
+def _beside_result(part: JsonRecord, origin: Origin, tool: str | None = None) -> GeminiMessage:
+    return GeminiMessage(Message("user", (_block(part),)), origin, tool=tool)
+
+
+def _result(response: JsonRecord, *, failed: bool = False) -> GeminiMessage:
     value = mapping(response.get("response"))
     content: list[Part] = []
     if len(value) == 1 and isinstance(text := value.get("output", value.get("error")), str):
         content.append(Text(text))
     elif value:
         content.append(Text(json.dumps(value, ensure_ascii=False, sort_keys=True)))
-    content += [*map(_block, _parts(response.get("parts"))), *(more or ())]
+    content += map(_block, _parts(response.get("parts")))
     result = ToolResult(_id(response), tuple(content), failed or "error" in value)
     message, tool = Message("tool", (result,)), string(response.get("name"))
     found = _find_user_text(tool, response.get("args"), message)

@@ -21,7 +21,10 @@ from evs.eventstore.source_text import to_utf8
 _PROJECT_FILE = ".project_root"
 _SIGNATURE = re.compile(rb'"projectHash"\s*:|"type"\s*:\s*"gemini"')
 _SESSION_ID = re.compile(rb'"sessionId"\s*:\s*"([\w-]{1,128})"')
-_FILE_NAME = re.compile(r"session-\d{4}-\d\d-\d\dT\d\d-\d\d-([\w-]+)\.jsonl?")
+# A counter stands before the short id if the name was taken.
+_FILE_NAME = re.compile(
+    r"session-(\d{4}-\d\d-\d\dT\d\d-\d\d)-(?:(\d+)-(?=[\w-]{8}))?([\w-]+)\.jsonl?"
+)
 _ABSOLUTE_PATH = re.compile(rb"(?<![\w./])(?:/[\w.@+-]{1,100}){2,30}")
 _PATHS_TRIED = 300
 
@@ -34,11 +37,11 @@ class Gemini(Reader):
         return fields.opens_with(sample, {"sessionId", "projectHash"}, _SIGNATURE)
 
     def locate(self, home: Path, environ: Mapping[str, str], folder: Path | None) -> Iterable[Path]:
-        projects = Path(environ.get("GEMINI_CLI_HOME") or home, ".gemini", "tmp")
-        for pattern in ("*/chats/*", "*/chats/*/*"):
-            yield from (
-                p for p in sorted(projects.glob(pattern)) if p.suffix in (".json", ".jsonl")
-            )
+        home = Path(environ.get("GEMINI_CLI_HOME") or home)
+        for root in (home, home / ".cache"):  # the second in the macOS sandbox
+            for pattern in ("*/chats/*", "*/chats/*/*"):
+                found = sorted((root / ".gemini" / "tmp").glob(pattern))
+                yield from (path for path in found if path.suffix in (".json", ".jsonl"))
 
     def sources(self, path: Path) -> Iterator[Source]:
         if not _FILE_NAME.fullmatch(path.name):
@@ -58,7 +61,7 @@ class Gemini(Reader):
         main = ChatFile(transcript, files.main, files.text())
         others = [
             ChatFile(transcript, name, files.text(name))
-            for name in sorted(files.data.keys() - {files.main, _PROJECT_FILE})
+            for name in sorted(files.data.keys() - {files.main, _PROJECT_FILE}, key=_age)
         ]
         started = main.header.get("startTime")
         transcript.session = fields.name(main.header.get("sessionId"), started)
@@ -87,16 +90,21 @@ def _listing(folder: Path) -> dict[str, list[Path]]:
 @lru_cache(maxsize=8)
 def _listing_at(folder: Path, _version: int) -> dict[str, list[Path]]:
     found = defaultdict(list)
-    for path in sorted(folder.glob("session-*")):
+    for path in sorted(folder.glob("session-*"), key=lambda path: _age(path.name)):
         if named := _FILE_NAME.fullmatch(path.name):
-            found[named[1]].append(path)
+            found[named[3]].append(path)
     return dict(found)
+
+
+def _age(name: str) -> tuple[str, int, str]:
+    named = _FILE_NAME.fullmatch(name)
+    return (named[1], int(named[2] or 0), name) if named else (name, 0, name)
 
 
 def _chats(path: Path) -> list[Path]:
     """A session's files. A fresh history may start a new one; a resumed .json becomes a .jsonl."""
     named = _FILE_NAME.fullmatch(path.name)
-    alike = _listing(path.parent).get(named[1], []) if named else []
+    alike = _listing(path.parent).get(named[3], []) if named else []
     if len(alike) < 2 or path not in alike:
         return [path]
     session = _session_id(path)
