@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from evs.errors import DamagedStore, EvsError, NotFound
 from evs.eventstore import content
@@ -27,6 +27,14 @@ _CHUNKS = Statement(
     select(sources.c.id, sources.c.erasures, *sources.c[_COLUMNS])
     .where(sources.c.session == bindparam("session"))
     .order_by(sources.c.id)
+)
+_MAIN_END = Statement(
+    select(sources.c.start + sources.c.size).where(
+        sources.c.id
+        == select(func.max(sources.c.id))
+        .where(sources.c.session == bindparam("session"), sources.c.main)
+        .scalar_subquery()
+    )
 )
 _SESSIONS = Statement(select(sources.c.session).distinct().order_by(sources.c.session))
 _ADD_CHUNK = Statement(insert(sources).inline(), ("session", *_COLUMNS))
@@ -106,6 +114,12 @@ def load_files(log: Log, session: str) -> StoredFiles:
         {name: revision.read() for name, revision in latest.items()},
         {name: revision.number for name, revision in latest.items()},
     )
+
+
+def measure_main_file(log: Log, session: str) -> int:
+    """Return how many bytes of a session's main file are stored, without reading them."""
+    rows = log.database.rows(_MAIN_END, session)
+    return int(rows[0][0]) if rows else 0
 
 
 def prepare_chunks(

@@ -301,6 +301,11 @@ def _list_inherited(
 # Quotations
 
 
+def is_quoted(text: str, context: str) -> bool:
+    """Whether a context, its whitespace folded to single spaces, repeats a message whole."""
+    return _find_quotation(" ".join(text.split()), context + "\n") >= 0
+
+
 def _mark_quoted(
     history: History, messages: list[UserMessage], entries: Iterable[Entry]
 ) -> list[UserMessage]:

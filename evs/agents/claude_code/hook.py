@@ -72,7 +72,7 @@ def start_session(payload: Payload, state: Path) -> str:
 
     compacted = payload.get("source") == "compact"
     summary = _take_summary(state) if compacted and not payload.get("agent_id") else ""
-    with open_live_session(payload) as live:
+    with open_live_session(payload, recap_only=compacted) as live:
         if compacted:
             text = notes.build_compaction_note(live, summary)
         else:

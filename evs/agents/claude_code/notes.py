@@ -4,15 +4,17 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import structs
 
-from evs._text import shorten
-from evs.agents.claude_code.live import CompactionPreview, LiveSession
-from evs.projections.history import History
+from evs.agents.claude_code.live import LiveSession
+from evs.eventstore.tokens import BYTES_PER_TOKEN
+from evs.projections.user_messages import Removal, UserMessage, is_quoted, list_user_messages
+from evs.projections.view import Entry
+from evs.projections.working_state import WorkingState
 from evs.runtime.markup import quote_tag
+from evs.runtime.note import NoteWriter
 from evs.runtime.pins import Pin
 
 # Claude Code counts UTF-16 units, and puts anything longer in a file that the model is not shown.
 HOOK_MAX_CHARS = 10_000
-GOAL_MAX_CHARS = 300
 
 _PINS = "These pins hold until they are taken back:"
 _FRAMES = "These frames are open, the innermost last. Close each with frame_pop when it is done:"
@@ -66,34 +68,33 @@ def build_summariser_note(live: LiveSession) -> str:
 
 
 def build_compaction_note(live: LiveSession, summary: str) -> str:
-    """The pins, the open frames, and what this summary loses.
+    """The pins, the open frames, and the user's messages and the work that this summary lacks.
 
     Claude Code does not say yet which recent messages it keeps, so none is counted on.
     """
     note = HookNote()
     _add_pins_and_frames(note, live)
-    if live.history:
-        _add_lost(note, CompactionPreview(live.history, f"{summary}\n{note}"), with_work=True)
+    context, gone = " ".join(f"{summary}\n{note}".split()), Removal(0, "compaction")
+    messages = [
+        structs.replace(each, removal=gone, quoted_in=0 if is_quoted(each.text, context) else None)
+        for each in live.recap.messages
+    ]
+    _add_history(note, live, messages, live.recap.unlisted, live.recap.work.omitted_from(context))
     return str(note)
 
 
-def build_pop_note(live: LiveSession, kept: Sequence[int]) -> str:
-    """The same, but a popped frame's working state is meant to go."""
+def build_pop_note(live: LiveSession, kept: Sequence[Entry]) -> str:
+    """The same for a context of these entries, but a popped frame's work is meant to go."""
     note = HookNote()
     _add_pins_and_frames(note, live)
     if live.history:
-        _add_lost(note, CompactionPreview(live.history, str(note), kept), with_work=False)
+        _add_history(note, live, list_user_messages(live.history, context=kept))
     return str(note)
 
 
 def _add_pins_and_frames(note: HookNote, live: LiveSession) -> None:
     _add_pins(note, live.pins(), 0.7)
-    lines = []
-    for frame in live.marked_frames():
-        if live.history and frame.status == "active":
-            goal = live.history.goal(frame)
-            text = goal.title + (f". Done when: {goal.criteria}" if goal.criteria else "")
-            lines.append(quote_tag("frame", shorten(text, GOAL_MAX_CHARS), id=frame.id))
+    lines = [quote_tag("frame", goal, id=name) for name, goal in live.recap.frames.items()]
     note.add_list(_FRAMES, lines, "frame_tree", 0.5)
 
 
@@ -102,18 +103,15 @@ def _add_pins(note: HookNote, pins: Iterable[Pin], share: float) -> None:
     note.add_list(_PINS, [_quote_pin(pin) for pin in ordered], "context_pins", share)
 
 
-def _add_lost(note: HookNote, history: History, *, with_work: bool) -> None:
-    from evs.projections.audit import audit, build_reminder
-
-    report = audit(history)
-    if not with_work:
-        said = [fact for fact in report.missing if fact.kind in ("rule", "request")]
-        report = structs.replace(report, missing=said)
-    budget = note.room - 40
-    while budget > 0 and (text := build_reminder(report, None, budget_chars=budget)):
-        if note.add(quote_tag("restored", text)):
-            break
-        budget = budget * 3 // 4  # escapes and characters of two units made it longer
+def _add_history(
+    note: HookNote,
+    live: LiveSession,
+    messages: Sequence[UserMessage],
+    unlisted: int = 0,
+    work: WorkingState | None = None,
+) -> None:
+    writer = NoteWriter(live.session, _count_utf16_units, unlisted=unlisted, unit=BYTES_PER_TOKEN)
+    note.add(writer.write(messages, note.room - 1, work).text)
 
 
 def _add_boot(note: HookNote, live: LiveSession) -> None:

@@ -10,6 +10,7 @@ from typing import TypedDict
 
 from evs.agents.claude_code import notes
 from evs.agents.claude_code.live import LiveSession
+from evs.agents.claude_code.recap import list_marked_frames
 from evs.eventstore.events import FramePushed, MessageAdded
 from evs.projections.view import Entry
 from evs.runtime.markup import quote_tag
@@ -52,7 +53,7 @@ def drop_popped_frames(
     texts = {rows[index]["text"].strip() for index in staying}
     messages = live.history.messages(entries)
     kept = [
-        entry.seq
+        entry
         for index, entry in enumerate(entries)
         if index not in left
         and (entry.added.role in ("assistant", "tool") or messages[index].text.strip() in texts)
@@ -118,7 +119,7 @@ def _find_popped_spans(live: LiveSession) -> list[tuple[str, str]]:
     pops = {e.ref: e.answers for e in events if type(e) is MessageAdded and e.ref and e.answers}
     return [
         (frame.pushed.event.call or "", pops[frame.closed.seq])
-        for frame in live.marked_frames()
+        for frame in list_marked_frames(live.history)
         if frame.closed and frame.closed.seq in pops
         if frame.parent and not frame.parent.closed
         if frame.pushed and isinstance(frame.pushed.event, FramePushed)

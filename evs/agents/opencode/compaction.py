@@ -9,9 +9,12 @@ from evs.eventstore.bodies import HookReport
 from evs.eventstore.events import ContextCompacted, HookRan, MessageAdded
 from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, draft_message
+from evs.projections.activity import searchable_text
 from evs.projections.state import Frame
 from evs.projections.view import EMPTY, Entry
+from evs.projections.working_state import load_working_state
 from evs.runtime.markup import nest_tags, quote_tag
+from evs.runtime.note import NOTE_TOKENS, NoteWriter, list_frame_messages
 from evs.runtime.pins import PinChanges
 from evs.runtime.policies.compaction.engine import HookState, load_hook_states
 from evs.runtime.policies.conversation import Conversation, run_hooks
@@ -60,7 +63,7 @@ def select_for_summary(chat: OpenCodeChat, older: list[JsonRecord]) -> list[Entr
     return [e for e in entries if e.seq not in skipped and e.added.kind not in ("pin", "restored")]
 
 
-def apply(chat: OpenCodeChat, batch: Batch, marker: JsonRecord, summary: int) -> None:
+def apply(chat: OpenCodeChat, batch: Batch, marker: JsonRecord, summary: int, text: str) -> None:
     """Put the summary in the place of all but the frame's opening and the tail that is kept."""
     frame, part = chat.frame, compaction_of(marker) or {}
     entries = frame.view.entries()
@@ -69,8 +72,13 @@ def apply(chat: OpenCodeChat, batch: Batch, marker: JsonRecord, summary: int) ->
     opening = [entry for entry in entries[:cut] if _opens(frame, entry)]
     if all(entry in opening or entry.added.kind == "pin" for entry in entries[:cut]):
         return
-    tail = [entry.seq for entry in entries[cut:] if entry.added.kind != "restored"]
-    items = (*(entry.seq for entry in opening), chat.recorded[id_of(marker)], summary, *tail)
+    tail = [entry for entry in entries[cut:] if entry.added.kind != "restored"]
+    middle = [chat.recorded[id_of(marker)], summary]
+    if note := _write_note(chat, opening + tail, text):
+        message = Message.of("user", note)
+        draft = draft_message(message, frame.id, origin="harness", kind="restored", staged=True)
+        middle.append(batch.add(draft))
+    items = (*(entry.seq for entry in opening), *middle, *(entry.seq for entry in tail))
     batch.add(Draft(ContextCompacted(items, trigger_of(part), summary), None, frame.id))
     for state in _states(chat):
         message = Message.of("user", state.text())
@@ -79,6 +87,16 @@ def apply(chat: OpenCodeChat, batch: Batch, marker: JsonRecord, summary: int) ->
         )
     shown = chat.handle.shared.index.scan_view(frame, EMPTY.plus(entries[cut:])).pins
     PinChanges(batch, chat.handle.shared.index).show(frame, shown)
+
+
+def _write_note(chat: OpenCodeChat, staying: list[Entry], summary: str) -> str:
+    history = chat.history
+    said = list_frame_messages(history, chat.frame, staying)
+    replies = history.messages([entry for entry in staying if entry.added.role == "assistant"])
+    context = "\n".join([summary, *map(searchable_text, replies)])
+    after = chat.frame.pushed.seq if chat.frame.pushed else 0
+    work = load_working_state(history, chat.frame, after=after).omitted_from(context)
+    return NoteWriter(history.session).write(said, NOTE_TOKENS, work).text
 
 
 def _stack(chat: OpenCodeChat) -> str:

@@ -79,7 +79,7 @@ def _record(
     # The push has put a brief in the place of the prompt that starts a frame's session.
     replaced = chat.base.call is not None and not chat.recorded
     staged = summarises or replaced or parts.compaction_of(message) is not None
-    summary = None
+    summary, text = None, ""
     # A request that was too long leaves an empty reply, and was a call all the same.
     for step in parts.convert(message) or [OpenCodeStep()]:
         if info["role"] == "assistant":
@@ -98,13 +98,14 @@ def _record(
                 external=id_of(message),
             )
             seq = batch.add(draft)
-            summary = seq if item.origin == "summary" else summary
+            if item.origin == "summary":
+                summary, text = seq, item.message.text
     pops = any(part.get("tool") == "frame_pop" and _is_step(part) for part in message["parts"])
     if pops and chat.frame is not chat.base:
         pop_descendants(batch, chat.frame)
     marker = by_id.get(info.get("parentID", ""))
     if summary and marker and info.get("finish") and not info.get("error"):
-        compaction.apply(chat, batch, marker, summary)
+        compaction.apply(chat, batch, marker, summary, text)
     for draft in batch.drafts:
         ended = time_of(info, "completed") if type(draft.event) is not ModelCalled else 0
         draft.time = draft.time or ended or time_of(info) or None

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 import time
@@ -56,6 +57,39 @@ def test_without_the_summary_every_rule_is_given_back(step):
     assert "Profile it" in step("compact")
     note = context(step("start", source="compact"))
     assert RULE in note and 'id="f00000a">Profile it' in note
+
+
+def compact(records, summary="Work goes on."):
+    records.boundary()
+    records.user(summary, isCompactSummary=True)
+
+
+@pytest.mark.parametrize("imported", range(4))
+def test_the_note_is_the_same_however_far_the_store_lags(step, records, log, imported):
+    said = [f"Speed up the report. {RULE}"]
+    for number in range(4):
+        said.append(f"Leave table {number} alone.")
+        records.user(said[-1])
+        records.reply(use(f"run-{number}", command="aws s3 ls"))
+        records.result(f"run-{number}", "ok")
+        if number == imported:
+            step("compact")
+            head = log.head(log.find(SESSION))
+        if number < 3:
+            compact(records)
+    note = context(step("start", source="compact"))
+    assert re.findall("<evs-user>(.*?)</evs-user>", note) == said
+    assert "Programs that you ran: aws" in note and "Profile it" in note
+    assert log.head(log.find(SESSION)) == head, "the agent does not wait for an import"
+
+
+def test_the_note_does_not_bring_erased_text_back_from_the_transcript(step, records, run):
+    records.user("The password is hunter2-hunter2.")
+    step("compact")
+    run("erase", "hunter2-hunter2", "--yes")
+    records.user("Now the index.")
+    note = context(step("start", source="compact"))
+    assert "The password is" in note and "Now the index." in note and "hunter2" not in note
 
 
 def test_a_subagent_gets_the_pins_and_nothing_of_the_main_conversation(step, log):

@@ -123,7 +123,9 @@ def test_what_a_compaction_hid_comes_back_with_its_signature_and_pictures(agent)
     shown, added = agent.compact("all of it")
     assert "Fix the login." in shown
     assert "another frame's work" in added
-    assert agent.request() == ["What did we do so far?", "all of it", "Continue."]
+    asked, summary, note, prompt = agent.request()
+    assert (asked, summary, prompt) == ("What did we do so far?", "all of it", "Continue.")
+    assert "<evs-user>Fix the login.</evs-user>" in note
 
 
 def test_a_compaction_leaves_a_frame_alone_that_lies_in_its_tail(agent):
