@@ -26,11 +26,26 @@ def list_captures(history: History) -> list[Capture]:
     folder = history.info().folder
     if folder and (project := history.log.find(project_name(folder))):
         found += [
-            Capture(event.snapshot, event.at or 0, event.cause, ROOT)
+            Capture(
+                event.snapshot, _relocate(history, event.at or 0, record.time), event.cause, ROOT
+            )
             for record in history.log.read(project)
             if type(event := record.event) is WorkspaceCaptured and event.session == history.session
         ]
     return sorted(found, key=lambda capture: capture.at)
+
+
+def _relocate(history: History, seq: int, time: int) -> int:
+    """Return today's number of an event that was noted at `time`. A new reading renumbers them."""
+    log, stream = history.log, history.stream
+    if time >= stream.created:
+        return seq
+    readings = [s for s in log.all_streams() if s.session == stream.session and s.created <= time]
+    if not readings:
+        return seq
+    seqs = {key: seq for seq, key in enumerate(log.source_keys(stream), stream.base + 1) if key}
+    earlier = log.source_keys(readings[-1])[: seq - readings[-1].base]
+    return next((seqs[key] for key in reversed(earlier) if key in seqs), 0)
 
 
 def find_capture(history: History, seq: int) -> Capture | None:

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import evs
+from evs.agents.readers.claude_code.reader import ClaudeCode
 from evs.runtime.policies import HookResult
 from tests.release import surface
 
@@ -209,3 +210,23 @@ def test_the_old_stores_logs_import_again_with_the_erasure_kept(old_store, run):
     run("import", log)
     assert totals() == before
     assert "swordfish42" not in run("dump", surface.CLAUDE).stdout
+
+
+def test_a_better_reader_keeps_the_old_stores_pins_forks_and_erasure(old_store, run, monkeypatch):
+    run("pin", "Keep the cents.", "-s", surface.CLAUDE)
+    run("fork", surface.CLAUDE, "--call", 2, "--id", "branch")
+    pins, fork = run.json("pin", "-s", surface.CLAUDE), run.json("replay", "branch")
+    read = ClaudeCode.read
+
+    def read_better(self, files):
+        transcript = read(self, files)
+        transcript.start("claude-code", "better", transcript.drafts[0].body)
+        return transcript
+
+    monkeypatch.setattr(ClaudeCode, "read", read_better)
+    monkeypatch.setattr(ClaudeCode, "version", ClaudeCode.version + 1)
+    statuses = {result["session"]: result["status"] for result in run.json("import")}
+    assert statuses[surface.CLAUDE] == "superseded"
+    assert (run.json("pin", "-s", surface.CLAUDE), run.json("replay", "branch")) == (pins, fork)
+    assert "█" * 11 in run("dump", surface.CLAUDE).stdout
+    run("verify")

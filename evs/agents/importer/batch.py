@@ -1,7 +1,9 @@
 """Importing many logs, on every core when there is enough to do."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +12,12 @@ from evs.agents.importer.discovery import (
     ImportJob,
     RejectedFile,
     SessionFinder,
+    job_for,
     job_for_bytes,
 )
 from evs.agents.importer.session import Imported, import_session
+from evs.agents.readers.base import Source
+from evs.agents.readers.registry import find_reader
 from evs.errors import EvsError, NewerRelease, StoreError
 from evs.eventstore import imports
 from evs.eventstore.limits import MIB
@@ -63,18 +68,51 @@ def import_default_locations(
     parallel: bool = False,
     progress: ImportProgress | None = None,
 ) -> list[Imported]:
-    """Import every agent's logs from where it keeps them, or at least those of one project."""
-    return _import(log, SessionFinder(log).in_usual_places(folder), parallel, progress)
+    """Import every agent's logs from where it keeps them, or at least those of one project.
+
+    Without `folder`, a session whose log is gone is corrected from the store's copy, once for each
+    version of its reader.
+    """
+    results = _import(log, SessionFinder(log).in_usual_places(folder), parallel, progress)
+    if folder is None:
+        results += _read_kept_copies(log, {result.session for result in results})
+    return results
+
+
+def _read_kept_copies(log: Log, done: Set[str | None]) -> Iterator[Imported]:
+    for stream in log.sessions():
+        if stream.writer != "import" or stream.session in done:
+            continue
+        origins = imports.find_origins(log, stream.session)
+        if not origins or any(map(_find_log_file, origins)):
+            continue
+        before = imports.get_fingerprint(log, origins[0])
+        if before is None or (reader := find_reader(before.reader)) is None:
+            continue
+        job = job_for(reader, Source("", {}, origins[0]))
+        if job.fingerprint == before.value:
+            continue
+        kept = imports.load_files(log, stream.session)
+        if kept.main is not None:
+            parts = {name: partial(bytes, data) for name, data in kept.files.items()}
+            result = _attempt(log, replace(job, source=Source(kept.main, parts, origins[0])))
+            if result.status == "failed":  # the user has no file to mend, so say it only once
+                yield replace(result, status="skipped")
+            elif result.events_added:
+                yield result
+        imports.put_fingerprint(log, origins[0], before._replace(value=job.fingerprint))
+
+
+def _find_log_file(origin: str) -> str | None:
+    """Return the file that a session came from, if it is still there."""
+    # A session that is one of many in a database has an origin of the form `file#id`.
+    path = origin if os.path.exists(origin) else origin.rpartition("#")[0]
+    return path if os.path.isabs(path) and os.path.exists(path) else None
 
 
 def refresh_session(log: Log, session: str) -> list[Imported]:
     """Import what a session's logs have gained, if they are still where they were."""
-    # A session that is one of many in a database has an origin of the form `file#id`.
-    origins = imports.find_origins(log, session)
-    paths = [path if os.path.exists(path) else path.rpartition("#")[0] for path in origins]
-    return import_paths(
-        log, [path for path in paths if os.path.isabs(path) and os.path.exists(path)]
-    )
+    return import_paths(log, filter(None, map(_find_log_file, imports.find_origins(log, session))))
 
 
 def import_bytes(log: Log, data: bytes, name: str = PIPED_NAME) -> Imported:

@@ -18,8 +18,10 @@ from evs.eventstore import events as ev
 from evs.eventstore.bodies import Goal, SessionInfo
 from evs.eventstore.log import Log
 from evs.eventstore.messages import Message
+from evs.projections.captures import list_captures
 from evs.projections.context import context_at
 from evs.projections.history import History
+from evs.runtime.workspace.steps import record_capture
 from tests.support.session_builder import SessionBuilder
 
 
@@ -135,6 +137,26 @@ def test_a_better_reader_supersedes(log, path, monkeypatch):
     monkeypatch.setattr(Toy, "version", 2)
     monkeypatch.setattr(Transcript, "keep_unknown", lambda *_: None)
     assert load(log, path).status == "superseded"
+
+
+def test_a_better_reader_corrects_a_vanished_log_from_its_kept_copy(log, path, monkeypatch):
+    load(log, path, lines("a", {"odd": 1}))
+    path.unlink()
+    assert batch.import_default_locations(log) == []
+    monkeypatch.setattr(Transcript, "keep_unknown", lambda *_: None)
+    assert batch.import_default_locations(log) == []
+    monkeypatch.setattr(Toy, "version", 2)
+    assert [result.status for result in batch.import_default_locations(log)] == ["superseded"]
+    assert (texts(log), History(log, log.find("s1")).state.gap_marks) == (["a"], [])
+
+
+def test_a_snapshot_stays_at_its_message_when_a_new_reading_renumbers_it(log, path):
+    load(log, path, lines("a", "b", cwd="/project"))
+    record_capture(History(log, log.find("s1")), "abc")
+    assert load(log, path, lines("new", "a", "b", "c", cwd="/project")).status == "superseded"
+    history = History(log, log.find("s1"))
+    (capture,) = list_captures(history)
+    assert history.originals([capture.at])[0].text == "b"
 
 
 def test_what_shrinks_or_vanishes_supersedes_nothing(log, path, run, tmp_path):
