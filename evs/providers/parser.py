@@ -213,8 +213,9 @@ def parse_tier(value: object) -> str | None:
 
 
 def is_unique_response(name: str) -> bool:
-    """Return whether a response id is a provider's. Short ones come from mocks and proxies."""
-    return len(name) >= _UNIQUE_ID_MIN_CHARS and "REDACTED" not in name
+    """Return whether a response id is a provider's: long and random, unlike a mock's or relay's."""
+    is_random = len(name) >= _UNIQUE_ID_MIN_CHARS and any(map(str.isdigit, name))
+    return is_random and "REDACTED" not in name
 
 
 def is_billed_search(item: Json) -> bool:

@@ -6,6 +6,7 @@ from itertools import chain
 
 from evs.agents.readers.base import Reader, Sample
 from evs.agents.readers.claude_code.reader import ClaudeCode
+from evs.agents.readers.foreign import name_foreign_agent
 from evs.agents.readers.portable import Portable
 from evs.agents.readers.transcript import SHAPE_ERRORS
 from evs.errors import EvsError, UnknownLogFormat
@@ -68,6 +69,10 @@ def detect(sample: Sample) -> Reader:
                 return reader
         except SHAPE_ERRORS:
             continue  # a file of another format may have a familiar field with another type
+    if agent := name_foreign_agent(sample):
+        raise UnknownLogFormat(
+            f"this is a log of {agent}, which evs does not read. Import its raw requests instead."
+        )
     if b"\0" in sample.text[:4096]:
         raise UnknownLogFormat("this is a binary file, not an agent's log.")
     if sample.text.lstrip().startswith(b"{") and not sample.records:

@@ -7,6 +7,8 @@ from evs.agents.readers.claude_code.conversation import CLEARED
 from evs.agents.readers.claude_code.reader import ClaudeCode
 from evs.agents.readers.claude_code.request_records import message_hash
 from evs.projections.catalog import list_sessions
+from evs.projections.gaps import find_gaps
+from evs.projections.user_messages import list_user_messages
 from tests.support.claude_code_logs import SESSION, Records, text, use
 from tests.support.imports import imported, items, reductions, texts, write_lines
 
@@ -32,6 +34,29 @@ def test_a_response_over_several_lines_counts_once_with_its_largest_usage(cc, re
     cc.reply("c", output=1, stop=None)
     usage = [(c.usage.input, c.usage.output, c.usage.partial) for c in read(cc).turns()]
     assert usage == [(100, 70, False), (100, 1, True)]
+
+
+def test_the_tier_and_the_searches_are_kept(cc, read):
+    cc.reply("a")
+    usage = {"speed": "fast", "server_tool_use": {"web_search_requests": 3}}
+    cc.lines[-1]["message"]["usage"] |= usage
+    [call] = read(cc).turns()
+    assert (call.usage.tier, call.usage.searches) == ("fast", 3)
+
+
+def test_an_advisor_is_a_call_and_the_passes_around_it_are_not_one_prompt(cc, read):
+    passes = [
+        {"type": "message", "input_tokens": 40, "output_tokens": 1},
+        {"type": "advisor_message", "model": "wise", "input_tokens": 500, "output_tokens": 9},
+        {"type": "message", "input_tokens": 60, "output_tokens": 4},
+    ]
+    for words in "ab":
+        cc.reply(words, "m")
+        cc.lines[-1]["message"]["usage"]["iterations"] = passes
+    history = read(cc)
+    calls = [(c.event.model, c.usage.input, c.usage.output) for c in history.state.calls.values()]
+    assert calls == [("claude-test", 40, 1), ("wise", 500, 9), ("claude-test", 60, 4)]
+    assert len(history.turns()) == 1
 
 
 def test_parallel_results_are_all_kept_and_follow_the_whole_reply(cc, read):
@@ -97,6 +122,48 @@ def test_preserved_messages_follow_the_summary(cc, read, form):
     assert [item.kind for item in items(history, 2)[:2]] == ["restored", "summary"]
     (compacted,) = reductions(history, "compaction")
     assert (compacted.trigger, compacted.reported_before) == ("auto", 900)
+
+
+@pytest.mark.parametrize(("parent", "kept"), [(2, ["a", "on", "b"]), (0, ["a"])])
+def test_a_child_of_a_preserved_record_follows_the_compaction(cc, read, parent, kept):
+    uuids = [cc.reply("a"), cc.user("on"), cc.reply("b")]
+    cc.boundary(preservedMessages={"anchorUuid": "summary", "uuids": uuids})
+    cc.user("short", isCompactSummary=True, uuid="summary")
+    cc.user("next", parent=uuids[parent])
+    assert texts(read(cc)) == ["short", *kept, "next"]
+
+
+def test_a_rewind_shows_before_the_next_prompt_comes(cc, read):
+    leaf = cc.reply("a")
+    cc.user("oops")
+    cc.reply("b")
+    cc.aside("last-prompt", leafUuid=leaf, explicit=True, rewound=True)
+    assert texts(read(cc)) == ["go", "a"]
+
+
+def test_a_retracted_reply_is_paid_for_but_not_sent_again(cc, read):
+    refused = cc.reply("no")
+    cc.add("system", subtype="model_refusal_fallback", retractedMessageUuids=[refused])
+    cc.reply("yes")
+    history = read(cc)
+    assert (texts(history, 2), texts(history)) == (["go"], ["go", "yes"])
+
+
+def test_a_result_over_its_messages_budget_goes_out_as_the_logged_stub(cc, read):
+    cc.reply(use("t"))
+    stub = {"kind": "tool-result", "toolUseId": "t", "replacement": "saved"}
+    cc.aside("content-replacement", replacements=[stub], uuid="given-by-a-fork")
+    cc.result("t", "long " * 50)
+    cc.reply("a")
+    history = read(cc)
+    assert (texts(history, 2)[-1], find_gaps(history)) == ("saved", [])
+    assert [reduction.kind for reduction in history.state.reductions] == ["truncation"]
+
+
+def test_a_system_record_is_a_notice_only_if_it_is_known(cc, log, tmp_path):
+    cc.add("system", subtype="turn_duration")
+    cc.add("system", subtype="snip_boundary")
+    assert import_paths(log, [cc.write(tmp_path)])[0].unknown == {"system/snip_boundary": 1}
 
 
 def test_a_rewind_to_before_a_compaction_brings_the_history_back(cc, read):
@@ -262,6 +329,47 @@ def test_version_1_keeps_subagents_in_the_sessions_own_file(cc, read):
     assert (len(texts(history)), history.frame(side).status) == (3, "completed")
 
 
+@pytest.mark.parametrize("has_file", [False, True])
+def test_progress_records_stand_in_for_a_subagents_file(cc, read, tmp_path, has_file):
+    child = Records(agent="a1")
+    child.user("look")
+    child.reply(use("u"), prompt=30)
+    child.result("u", "seen")
+    child.reply(use("v"), prompt=40)
+    cc.reply(use("t", "Task", prompt="look"))
+    for line in child.lines:
+        message = {name: line[name] for name in ("type", "uuid", "message")}
+        data = {"type": "agent_progress", "agentId": "a1", "message": message}
+        cc.add("progress", data=data, parentToolUseID="t")
+    cc.result("t", "found")
+    if has_file:
+        child.write(tmp_path)
+    history = read(cc)
+    assert [call.usage.input for call in history.state.calls.values()] == [100, 30, 40]
+    assert texts(history, 2, "a1") == ["look", "Bash {}", "seen"]
+    assert history.frame("a1").status == "completed"
+
+
+@pytest.mark.parametrize("agent", ["aside_question-1", "acompact-1", "a1"])
+def test_replies_that_a_side_file_repeats_are_its_context_but_no_calls(cc, read, tmp_path, agent):
+    cc.reply("a")
+    side = Records(agent=agent)
+    side.lines = [line | {"isSidechain": True, "agentId": agent} for line in cc.lines]
+    side.user("by the way", parent=cc.tip)
+    side.reply("b", prompt=300)
+    side.write(tmp_path)
+    history = read(cc)
+    first, second = history.state.calls.values()
+    assert (first.frame.id, second.usage.input) == ("root", 300)
+    assert second.view.length == (2 if "compact" in agent else 3)
+
+
+def test_a_subagent_whose_parents_log_is_empty_is_an_orphan(log, tmp_path):
+    (tmp_path / f"{SESSION}.jsonl").touch()
+    write_lines(tmp_path / "agent-a1.jsonl", helper().lines)
+    assert {result.status for result in import_paths(log, [tmp_path])} == {"new", "skipped"}
+
+
 def test_an_orphan_imports_alone_and_its_calls_count_once_when_the_parent_comes(cc, log, tmp_path):
     assert imported(log, helper().write(tmp_path)).session == "agent-a1-11111111"
     imported(log, cc.write(tmp_path))
@@ -295,6 +403,42 @@ def test_a_forks_calls_count_once_but_equal_mock_ids_do_not_merge(cc, read, log)
     assert sum(session.input_tokens for session in list_sessions(log)) == 200
 
 
+@pytest.mark.parametrize("response", ["msg_from_the_local_relay", "msg_" + "01" * 12])
+def test_a_gateways_one_id_for_all_responses_merges_no_calls(log, read, response):
+    for session in (SESSION, OTHER):
+        records = Records(session)
+        records.user("go")
+        records.reply(use("t"), response)
+        records.result("t", "ok")
+        records.reply("a", response, prompt=200)
+        records.user("again")
+        records.reply("b", response, prompt=200)
+        read(records)
+    assert [(s.calls, s.input_tokens) for s in list_sessions(log)] == [(3, 500)] * 2
+
+
+@pytest.mark.parametrize("named_by", ["summary", "reply"])
+def test_a_fork_after_a_compaction_finds_its_parents_words(cc, read, named_by):
+    cc.reply("a")
+    start = len(cc.lines)
+    cc.boundary()
+    pointer = f"read the full transcript at: /logs/{SESSION}.jsonl" * (named_by == "summary")
+    cc.user(f"Short. {pointer}", isCompactSummary=True)
+    cc.reply("b", **{"requestSessionId": SESSION} if named_by == "reply" else {})
+    fork = Records(OTHER)
+    fork.lines = [line | {"sessionId": OTHER} for line in cc.lines[start:]]
+    assert [gap.kind for gap in find_gaps(read(fork))] == ["parent"]
+    read(cc)
+    history = read(fork)
+    assert (history.info().continues, find_gaps(history)) == (SESSION, [])
+    assert [(m.text, m.is_visible) for m in list_user_messages(history)] == [("go", False)]
+
+
+def test_a_session_that_enters_a_worktree_belongs_to_it(cc, read):
+    cc.aside("relocated", relocatedCwd="/trees/fix")
+    assert read(cc).info().folder == "/trees/fix"
+
+
 def test_a_continued_file_is_named_by_its_own_records(cc, log, tmp_path):
     cc.reply("a")
     cc.session = OTHER
@@ -322,6 +466,11 @@ def test_locate_honours_the_variable_and_narrows_by_folder(cc, tmp_path):
     assert list(ClaudeCode().locate(tmp_path, environ, None)) == [mine, other]
     assert list(ClaudeCode().locate(tmp_path, environ, folder)) == [mine]
     assert list(ClaudeCode().locate(tmp_path, {}, None)) == []
+
+
+def test_a_project_folder_with_a_chosen_name_may_be_any_projects(cc, tmp_path):
+    path = cc.write(tmp_path / ".claude" / "projects" / "work")
+    assert list(ClaudeCode().locate(tmp_path, {}, tmp_path / "app")) == [path]
 
 
 # Request records
@@ -361,6 +510,17 @@ def test_a_record_that_is_not_what_was_sent_fails_the_check(cc, read):
     assert texts(history, 1)[-1] == "go"
 
 
+def test_a_prompt_replays_with_the_line_break_of_a_merge_and_is_listed_once(cc, read):
+    cc.user("and test")
+    sent = [{"role": "user", "content": [text("go\n"), text("and test")]}]
+    request(cc, "r1", sent, sent)
+    cc.reply("a", requestRef="r1")
+    history = read(cc)
+    assert texts(history, 1)[-2:] == ["go\n", "and test"]
+    found = [(message.text, message.is_visible) for message in list_user_messages(history)]
+    assert found == [("go", True), ("and test", True)]
+
+
 def test_a_queued_prompt_stays_the_persons_inside_its_wrapper(cc, read):
     wrapped = "New message:\nuse tabs\nAnswer it."
     cc.attach("queued_command", wrapped, prompt="use tabs")
@@ -368,5 +528,5 @@ def test_a_queued_prompt_stays_the_persons_inside_its_wrapper(cc, read):
     request(cc, "r1", sent, sent)
     cc.reply("a", requestRef="r1")
     pieces = items(read(cc), 1)[2:]
-    assert "".join(item.text for item in pieces) == wrapped
+    assert "\n".join(item.text for item in pieces) == wrapped
     assert [item.origin for item in pieces] == ["harness", "person", "harness"]

@@ -35,10 +35,22 @@ def expected(facts):
     return [facts["model_calls"], facts["compactions"], *facts["usage"].values()]
 
 
+def count_progress(path):
+    """The totals of subagents' replies in progress records, which the corpus's facts leave out."""
+    usages = {}
+    for line in path.read_bytes().splitlines():
+        match json.loads(line) if b'"agent_progress"' in line else None:
+            case {"data": {"message": {"message": {"id": response, "usage": usage}}}}:
+                usages[response] = usage
+    names = "input", "cache_read_input", "cache_creation_input", "output"
+    return [len(usages), 0, *(sum(u[f"{name}_tokens"] for u in usages.values()) for name in names)]
+
+
 @pytest.mark.parametrize("path", corpus_files(*AGENTS))
 def test_each_file_alone_has_the_counted_totals(path, log, tmp_path):
     summary = summarise_session(imported(log, shutil.copy(path, tmp_path)))
-    assert totals(summary) == expected(facts_of(path))
+    counted = zip(expected(facts_of(path)), count_progress(path), strict=True)
+    assert totals(summary) == [*map(sum, counted)]
     assert summary.peak_prompt_tokens == facts_of(path)["peak_prompt_tokens"]
 
 

@@ -4,8 +4,10 @@ Side calls are those that the main log never shows: the summariser's, and other 
 context.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from evs.agents.readers import fields
@@ -14,20 +16,21 @@ from evs.agents.readers.fields import call_key, optional_text
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.events import ROOT, ModelCalled, Purpose, UsageReported
+from evs.providers.parser import is_unique_response, parse_tier
 
-# Providers' ids are long and random. Short ones come from mocks, proxies and redaction.
-_UNIQUE_ID_MIN_CHARS = 20
+_UUID = re.compile(rb'"uuid":\s*"([^"]+)"')
+# What `usage.iterations` lists beside the model's own passes. The reply's usage leaves them out.
+_INNER_PURPOSES: dict[str, Purpose] = {"advisor_message": "other", "compaction": "summary"}
 _PREFIXES = ("agent-acompact-", "agent-aprompt_suggestion-")
-
-
-def is_unique(response: str) -> bool:
-    return len(response) >= _UNIQUE_ID_MIN_CHARS and "REDACTED" not in response
 
 
 def key_of(record: JsonRecord, response: str) -> str:
     """Forks repeat a response's id and its first line's uuid, or say which uuid it had."""
-    if is_unique(response):
-        return call_key(response)
+    return call_key(response) if is_unique_response(response) else key_by_line(record, response)
+
+
+def key_by_line(record: JsonRecord, response: str) -> str:
+    """The key of a call whose response id others may have too."""
     return call_key(response, (record.get("forkedFrom") or {}).get("messageUuid", record["uuid"]))
 
 
@@ -43,6 +46,28 @@ def parse_counts(usage: dict[str, Any]) -> tuple[int, ...]:
     )
 
 
+def split_usage(message: dict[str, Any]) -> Iterator[tuple[Purpose, object, dict[str, Any]]]:
+    """Yield the purpose, model and usage of each model pass in a response, the turn's own first.
+
+    An advisor interrupts the model, whose usage then sums its passes. Taken as one prompt, that
+    would overstate the context, so each pass after the first is a call of its own.
+    """
+    usage, model = message.get("usage") or {}, message.get("model")
+    passes = fields.sequence(usage.get("iterations"))
+    inner = [each for each in passes if each.get("type") in _INNER_PURPOSES]
+    own = [each for each in passes if each.get("type") == "message"] if inner else []
+    yield "turn", model, _with_counts(usage, own[0]) if len(own) > 1 else usage
+    for each in inner:
+        yield _INNER_PURPOSES[each["type"]], each.get("model") or model, each
+    for each in own[1:]:
+        yield "other", model, _with_counts(usage | {"server_tool_use": None}, each)
+
+
+def _with_counts(usage: dict[str, Any], counts: dict[str, Any]) -> dict[str, Any]:
+    kept = ("speed", "service_tier", "server_tool_use")
+    return {name: usage.get(name) for name in kept} | counts
+
+
 @dataclass(slots=True)
 class UsageTally:
     """The largest figures that a call's lines have given so far."""
@@ -50,29 +75,55 @@ class UsageTally:
     call: int
     figures: tuple[int, ...] = ()
     finished: bool = False
+    tier: str | None = None
     _last: object = None
 
-    def update(self, message: dict[str, Any]) -> UsageReported | None:
+    def update(self, usage: dict[str, Any] | None, *, finished: bool) -> UsageReported | None:
         """A new report, if this line says more than those before it."""
-        usage, finished = message.get("usage"), self.finished or bool(message.get("stop_reason"))
+        finished = finished or self.finished
         if not usage or (usage == self._last and finished == self.finished):
             return None
         self._last = usage
-        figures = parse_counts(usage)
+        searches = fields.count((usage.get("server_tool_use") or {}).get("web_search_requests"))
+        figures = (*parse_counts(usage), searches)
         if self.figures:
             figures = tuple(map(max, figures, self.figures))
-        if (figures, finished) == (self.figures, self.finished):
+        tier = parse_tier(usage.get("speed")) or parse_tier(usage.get("service_tier")) or self.tier
+        if (figures, finished, tier) == (self.figures, self.finished, self.tier):
             return None
-        self.figures, self.finished = figures, finished
-        uncached, read, written, output, reasoning, hour = figures
-        return UsageReported(
-            self.call, uncached, read, written, output, reasoning, hour, None, not finished
-        )
+        self.figures, self.finished, self.tier = figures, finished, tier
+        uncached, read, written, output, reasoning, hour, searches = figures
+        counts = uncached, read, written, output, reasoning, hour
+        return UsageReported(self.call, *counts, partial=not finished, tier=tier, searches=searches)
 
-    def may_continue(self, message: dict[str, Any]) -> bool:
-        """Whether a line with this call's id has its prompt's size too."""
-        usage = message.get("usage")
-        return not usage or not self.figures or parse_counts(usage)[:3] == self.figures[:3]
+
+@dataclass(slots=True)
+class Reply:
+    """One response, whose lines are being read."""
+
+    first: JsonRecord
+    id: str
+    passes: list[UsageTally]
+    """The turn's own usage, then that of each call made inside it. Empty for a copy."""
+
+    def has_prompt_of(self, message: dict[str, Any]) -> bool:
+        """Whether a line with this response's id may have its prompt's size too."""
+        if not self.passes or not message.get("usage"):
+            return True
+        tally, (_, _, usage) = self.passes[0], next(split_usage(message))
+        is_unknown = not any(tally.figures[:3]) and not tally.finished
+        return is_unknown or parse_counts(usage)[:3] == tally.figures[:3]
+
+    def is_continued_by(self, record: JsonRecord, here: "TreePosition") -> bool:
+        """Whether a line with this id is of this response. A gateway may give all the same id."""
+        requests = self.first.get("requestId"), record.get("requestId")
+        if all(requests) and requests[0] != requests[1]:
+            return False
+        adjoins = here.response == self.id
+        if not is_unique_response(self.id):
+            return adjoins and self.has_prompt_of(record["message"])
+        # A server's tools make the prompt grow between the lines of one response.
+        return (adjoins and not here.behind) or self.has_prompt_of(record["message"])
 
 
 def holds_side_calls(name: str) -> bool:
@@ -89,6 +140,8 @@ class TreePosition:
     behind: list[int] = field(default_factory=list)
     """The messages that already follow the response, which its later lines must go before."""
     is_caveat: bool = False
+    keep: int | None = None
+    """For a message that a compaction preserved: how many of its items reach up to it."""
 
 
 Positions = Mapping[str, TreePosition]
@@ -108,7 +161,7 @@ class _SideCall:
 
 class SideCalls:
     def __init__(self, transcript: Transcript, files: Files, names: list[str]) -> None:
-        self.transcript = transcript
+        self.transcript, self._files = transcript, files
         self._waiting: dict[str, _SideCall] = {}
         for name in names:
             # Each record leads back to the request that it belongs to, or into the conversation.
@@ -118,9 +171,16 @@ class SideCalls:
                     self._read(name, record, roots)
         transcript.time = 0
 
+    @cached_property
+    def _conversation(self) -> set[str]:
+        """The ids of the main log's records."""
+        return {uuid.decode(errors="replace") for uuid in _UUID.findall(self._files.text())}
+
     def _read(self, name: str, record: JsonRecord, roots: dict[str, Any]) -> None:
         if "uuid" not in record:
             return
+        if "/model-calls/" not in name and record["uuid"] in self._conversation:
+            return  # some versions write the conversation out again before the side call
         parent = record.get("parentUuid")
         data = record.get("attachment") or {}
         root = roots[record["uuid"]] = data.get("sent") or roots.get(parent or "", parent)
@@ -163,10 +223,13 @@ class SideCalls:
         del self._waiting[call.key]
         transcript, position = self.transcript, positions.get(call.anchor or "")
         saw = position.mark if position else 0
-        called = ModelCalled(call.model, call.purpose, saw, format="anthropic", key=call.key)
+        response = optional_text(call.lines[0].get("id"))
+        called = ModelCalled(
+            call.model, call.purpose, saw, format="anthropic", response=response, key=call.key
+        )
         time, transcript.time = transcript.time, call.time
         tally = UsageTally(transcript.add(call.key, called, None, frame))
         for line in call.lines:
-            if report := tally.update(line):
+            if report := tally.update(line.get("usage"), finished=bool(line.get("stop_reason"))):
                 transcript.add(call.key, report, None, frame)
         transcript.time = time

@@ -9,30 +9,49 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import structs
+
+from evs.agents.context_diff.diff import draft_rewrite
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files
 from evs.agents.readers.claude_code import origins
 from evs.agents.readers.claude_code.calls import (
+    Reply,
     SideCalls,
     TreePosition,
     UsageTally,
-    is_unique,
+    key_by_line,
     key_of,
     parse_counts,
+    split_usage,
 )
 from evs.agents.readers.claude_code.frames import McpFrames, Subagents
 from evs.agents.readers.claude_code.origins import Blocks, blocks_of, text_of
 from evs.agents.readers.claude_code.request_records import RequestRecords, parse_blocks
 from evs.agents.readers.claude_code.user_text import CAVEATS
-from evs.agents.readers.fields import optional_text
+from evs.agents.readers.fields import call_key, optional_text
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.eventstore.bodies import CallInfo
-from evs.eventstore.events import ContextCompacted, ContextRewritten, ModelCalled
+from evs.eventstore.events import ROOT, ContextCompacted, ContextRewritten, ModelCalled
 from evs.eventstore.messages import Origin
 from evs.eventstore.records import Draft, draft_mask, draft_truncation
+from evs.providers.parser import is_unique_response
 
 CLEARED = "[cleared by Claude Code, which does not log the text that it sent instead]"
+# The system records that are for the screen or for a program that hosts Claude Code.
+_NOTICES = frozenset({
+    None, "agents_killed", "api_error", "api_retry", "away_summary", "background_tasks_changed",
+    "bridge_state", "bridge_status", "commands_changed", "control_request_progress",
+    "elicitation_complete", "file_snapshot", "files_persisted", "hook_progress", "hook_response",
+    "hook_started", "informational", "init", "local_command_output", "memory_recall",
+    "memory_saved", "mirror_error", "model_refusal_fallback", "model_refusal_no_fallback",
+    "notification", "permission_denied", "permission_retry", "plugin_install",
+    "scheduled_task_fire", "session_state_changed", "status", "stop_hook_summary",
+    "subagent_file_changes", "task_notification", "task_progress", "task_started", "task_updated",
+    "thinking_tokens", "turn_duration", "worker_shutting_down",
+})  # fmt: skip
+_TRANSCRIPT = re.compile(r"read the full transcript at: [^\n]*[/\\]([\w-]+)\.jsonl")
 _SPILL_NAME = re.compile(r"saved to: [^\n]*?([^/\\\n]+)\n")
 
 
@@ -47,6 +66,10 @@ class SharedState:
     """The paths of the outputs that went to files, by their last part."""
     calls: list[tuple[int, object]] = field(default_factory=list)
     """Each call, and the session that its record names."""
+    callers: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The frame that first logged each reply, by the ids of the response and of its line."""
+    parent: str | None = None
+    """The session that this one was forked from, if a record gives that away."""
 
 
 @dataclass(slots=True)
@@ -62,6 +85,12 @@ def _is_zeroed(message: dict[str, Any]) -> bool:
     return bool(message.get("usage")) and not any(parse_counts(message["usage"]))
 
 
+def _is_inherited(record: JsonRecord) -> bool:
+    """Whether a reply says that an earlier session asked for it."""
+    asker = record.get("requestSessionId")
+    return "forkedFrom" in record or asker not in (None, record.get("sessionId"))
+
+
 class ClaudeThread:
     def __init__(self, shared: SharedState, writer: FrameWriter) -> None:
         self.shared, self.writer = shared, writer
@@ -71,7 +100,12 @@ class ClaudeThread:
         self.queue = origins.PromptQueue()
         self._seqs_of: dict[str, list[int]] = {}
         self._new_seqs: list[int] = []
-        self._tallies: dict[str, UsageTally] = {}
+        self._replies: dict[str, Reply] = {}
+        self._prompted = 0
+        """The `seq` of the latest prompt. No response goes on across one."""
+        self._relinked: dict[str, TreePosition] = {}
+        """Where the records that compactions preserved stand after them."""
+        self._replacements: dict[str, str] = {}
         self._tools: dict[str, tuple[str, TreePosition]] = {}
         self._results: dict[str, int] = {}
         self._boundary: _Boundary | None = None
@@ -82,11 +116,11 @@ class ClaudeThread:
         uuid, kind = record["uuid"], record["type"]
         if uuid in self.positions:
             if kind == "assistant":
-                self._count_again(record["message"])
+                self._count_again(record)
             return True
         parent = record.get("parentUuid")
-        # A parent that is missing, or logged late, is taken to be the end of the context.
-        position = self.positions.get(parent, self.here) if parent else self._start
+        position = self._locate(parent) if parent else self._start
+        self._retract(fields.sequence(record.get("retractedMessageUuids")))
         self._new_seqs = []
         before = self.writer.mark
         self.positions[uuid] = (
@@ -95,7 +129,7 @@ class ClaudeThread:
         known = True
         if self._boundary and record.get("copyOf") in self._seqs_of:
             # A plugin's compaction writes the records that it keeps a second time.
-            self._new_seqs = self._seqs_of[record["copyOf"]]
+            self._new_seqs = self._get_seqs(record["copyOf"])
             self._boundary.items += self._new_seqs
         elif kind == "assistant":
             self._assistant(record, position)
@@ -117,6 +151,23 @@ class ClaudeThread:
         self._add("user", blocks_of(prompt))
         self.here, self._start = TreePosition(self.writer.mark), TreePosition(self.writer.mark)
 
+    def rewind(self, uuid: str | None) -> None:
+        """Go back to a record, or to the start, as the user did."""
+        self._move(self._locate(uuid) if uuid else self._start)
+
+    def replace_results(self, replacements: list[dict[str, Any]]) -> bool:
+        """Note the stubs that go out in place of results. False if one is of an unknown kind."""
+        known = [each for each in replacements if each["kind"] == "tool-result"]
+        self._replacements |= {r["toolUseId"]: fields.string(r["replacement"]) for r in known}
+        return len(known) == len(replacements)
+
+    def _locate(self, uuid: str) -> TreePosition:
+        """A record that is missing, or logged late, is taken to be the end of the context."""
+        return self._relinked.get(uuid) or self.positions.get(uuid, self.here)
+
+    def _get_seqs(self, uuid: str) -> list[int]:
+        return [self.requests.get_current(seq) for seq in self._seqs_of.get(uuid, ())]
+
     def _move(self, position: TreePosition, *, join: bool = False) -> None:
         """Go to a record's parent. With `join`, the record becomes a part of its tool calls."""
         if self._boundary:
@@ -125,6 +176,8 @@ class ClaudeThread:
             self.writer.rewind(position.mark)
             self.mcp_frames.rewound(position.mark)
             self.requests.epoch = None
+        if position.keep is not None:
+            self.writer.change(Draft(ContextRewritten(position.keep, (), "rewind")))
         self.here = position if join and position.has_calls else TreePosition(self.writer.mark)
 
     def _add(
@@ -155,7 +208,7 @@ class ClaudeThread:
     def _assistant(self, record: JsonRecord, position: TreePosition) -> None:
         message = record["message"]
         blocks = blocks_of(message["content"])
-        if self._boundary and message.get("id") in self._tallies and _is_zeroed(message):
+        if self._boundary and message.get("id") in self._replies and _is_zeroed(message):
             self._add("assistant", blocks)
             return
         if self._boundary:
@@ -171,26 +224,63 @@ class ClaudeThread:
                 self._add("assistant", blocks, origin="harness")
             return
         response = optional_text(message.get("id")) or record["uuid"]
-        tally = self._tallies.get(response)
-        if tally and self.here.response == response and (
-            is_unique(response) or tally.may_continue(message)
-        ):  # fmt: skip
+        reply = self._replies.get(response)
+        goes_on = reply is not None and self._continues(reply, record)
+        if reply and goes_on and self.here.response == response:
             self._continue_response(blocks)
         else:
             self._move(position)
-            if tally is None or not is_unique(response):
-                tally = self._tallies[response] = UsageTally(self._call(record, response))
+            if reply is None or not goes_on:
+                reply = self._replies[response] = self._start_reply(record, response, reply)
             self.here = TreePosition(self.writer.mark, response)
             if blocks:
                 self._add("assistant", blocks)
-        if report := tally.update(message):
-            self.writer.note(report)
+        self._is_copy(record, response)  # a copy may begin at any of a response's lines
+        self._count(reply, message)
         for block in blocks:
             if block.get("type") == "tool_use":
                 self.here.has_calls = True
                 self._tools[block["id"]] = block["name"], self.here
-                self.shared.subagents.called(self.writer, block)
-                self.mcp_frames.called(block)
+                if reply.passes:
+                    self.shared.subagents.called(self.writer, block)
+                    self.mcp_frames.called(block)
+
+    def _continues(self, reply: Reply, record: JsonRecord) -> bool:
+        if not reply.passes:
+            return self._is_copy(record, reply.id)
+        return reply.passes[0].call > self._prompted and reply.is_continued_by(record, self.here)
+
+    def _is_copy(self, record: JsonRecord, response: str) -> bool:
+        """Side questions and forked or resumed subagents log another thread's replies again."""
+        frame = self.writer.frame
+        return self.shared.callers.setdefault((response, record["uuid"]), frame) != frame
+
+    def _start_reply(self, record: JsonRecord, response: str, namesake: Reply | None) -> Reply:
+        if self._is_copy(record, response):
+            return Reply(record, response, [])
+        if namesake and namesake.passes and is_unique_response(response):
+            # The id only looked unique, so other sessions' calls have it too.
+            draft = self.writer.transcript.drafts[namesake.passes[0].call - 1]
+            key = key_by_line(namesake.first, response)
+            draft.event = structs.replace(draft.event, key=key, response=None)
+            call = self._call(record, None, key_by_line(record, response))
+        else:
+            call = self._call(record, response, key_of(record, response))
+        return Reply(record, response, [UsageTally(call)])
+
+    def _count(self, reply: Reply, message: dict[str, Any]) -> None:
+        if not reply.passes:
+            return
+        for index, (purpose, model, usage) in enumerate(split_usage(message)):
+            if index == len(reply.passes):
+                key = call_key(key_by_line(reply.first, reply.id), index)
+                called = ModelCalled(optional_text(model), purpose, format="anthropic", key=key)
+                seq = self.writer.note(structs.replace(called, copied=_is_inherited(reply.first)))
+                self.shared.calls.append((seq, reply.first.get("sessionId")))
+                reply.passes.append(UsageTally(seq))
+            finished = bool(index or message.get("stop_reason"))
+            if report := reply.passes[index].update(usage, finished=finished):
+                self.writer.note(report)
 
     def _continue_response(self, blocks: Blocks) -> None:
         """Tools start while the reply streams, but a request has the whole reply first."""
@@ -201,7 +291,10 @@ class ClaudeThread:
                 keep = self.writer.view().length - len(behind)
                 self.writer.change(Draft(ContextRewritten(keep, (seq, *behind), "order")))
 
-    def _call(self, record: JsonRecord, response: str) -> int:
+    def _call(self, record: JsonRecord, response: str | None, key: str) -> int:
+        self._send_stubs()
+        if self.writer.frame == ROOT and _is_inherited(record):
+            self.shared.parent = optional_text(record.get("requestSessionId")) or self.shared.parent
         for blocks in self.queue.take_sent():
             self._add_runs(list(origins.split_by_origin(blocks, typed=True)))
         self._just_compacted = False
@@ -214,8 +307,8 @@ class ClaudeThread:
             optional_text(message.get("model")),
             format="anthropic",
             response=response,
-            key=key_of(record, response),
-            copied=unasked or _is_zeroed(message) or "forkedFrom" in record,
+            key=key,
+            copied=unasked or _is_zeroed(message) or _is_inherited(record),
             exact=matched and has_system,
             check=None if checked is None else "matched" if matched else "differed",
         )
@@ -223,10 +316,10 @@ class ClaudeThread:
         self.shared.calls.append((seq, record.get("sessionId")))
         return seq
 
-    def _count_again(self, message: dict[str, Any]) -> None:
-        tally = self._tallies.get(message.get("id", ""))
-        if tally and tally.may_continue(message) and (report := tally.update(message)):
-            self.writer.note(report)
+    def _count_again(self, record: JsonRecord) -> None:
+        reply = self._replies.get(record["message"].get("id", ""))
+        if reply and reply.has_prompt_of(record["message"]):
+            self._count(reply, record["message"])
 
     # Prompts, results and injected text
 
@@ -236,6 +329,8 @@ class ClaudeThread:
             if not self._boundary and self.writer.mark:  # early versions log no boundary
                 self._move(self.here)
                 self._boundary = _Boundary({})
+            if not self.writer.mark and (named := _TRANSCRIPT.findall(text_of(blocks))):
+                self.shared.parent = named[-1]
             summary = self._add("user", blocks, origin="summary")
             if self._boundary:
                 self._boundary.summary = summary
@@ -259,6 +354,8 @@ class ClaudeThread:
         if origin == "harness" and not self.here.has_calls:
             self.here.is_caveat = first.get("text", "").startswith(CAVEATS)
         self._add_runs(runs, record)
+        if origin == "person":
+            self._prompted = self.writer.mark
 
     def _position_of_result(self, call: str, parent: TreePosition) -> TreePosition:
         asked = self._tools.get(call)
@@ -317,7 +414,7 @@ class ClaudeThread:
         if kind == "compact_boundary":
             if self._boundary:
                 self._compact()
-            self._move(self.positions.get(record.get("logicalParentUuid", ""), self.here))
+            self._move(self._locate(record.get("logicalParentUuid") or ""))
             self.positions[record["uuid"]] = self.here
             self.shared.side_calls.write_due(self.writer.frame, self.positions)
             self._boundary = _Boundary(record)
@@ -327,7 +424,24 @@ class ClaudeThread:
         elif kind == "local_command":
             self._move(position)
             self._add("user", blocks_of(record["content"]), record, origin="harness")
-        return True  # every other system record is a notice for the screen
+        else:
+            return kind in _NOTICES and "snipMetadata" not in record
+        return True
+
+    def _retract(self, uuids: list[str]) -> None:
+        """Take out a refused or unreadable reply, which Claude Code asks for again."""
+        if gone := {seq for uuid in uuids for seq in self._get_seqs(uuid)}:
+            old = [entry.seq for entry in self.writer.view().entries()]
+            if rewrite := draft_rewrite(old, [seq for seq in old if seq not in gone], "retracted"):
+                self.here.mark = self.writer.change(rewrite)
+                self.here.behind = [seq for seq in self.here.behind if seq not in gone]
+
+    def _send_stubs(self) -> None:
+        """Results that together pass a message's budget are logged whole, but sent as stubs."""
+        for call in [call for call in self._replacements if call in self._results]:
+            seq, stub = self.requests.get_current(self._results[call]), self._replacements.pop(call)
+            blocks = self.requests.blocks[seq] = [self.requests.blocks[seq][0] | {"content": stub}]
+            self.writer.change(draft_truncation(seq, parse_blocks("user", blocks), spilled=True))
 
     def _compact(self) -> None:
         assert self._boundary is not None
@@ -348,10 +462,23 @@ class ClaudeThread:
         self.here.mark = self.writer.change(Draft(compacted))
         self.here.behind.clear()
         self._just_compacted = True
+        if kept:
+            self._relink(kept, len(items) - len(preserved), goes_first=goes_first)
+
+    def _relink(self, kept: dict[str, Any], length: int, *, goes_first: bool) -> None:
+        """Preserved records keep their ids, so a child of one follows the compaction."""
+        uuids = kept.get("allUuids") or kept.get("uuids") or [kept.get("tailUuid")]
+        if goes_first or uuids[-1] not in self.positions:
+            return  # a fork logs them after the summary, where they belong
+        sent = set(kept.get("uuids", ()))
+        for uuid in uuids[:-1]:
+            length += len(self._seqs_of.get(uuid, ())) if uuid in sent else 0
+            self._relinked[uuid] = TreePosition(self.here.mark, keep=length)
+        self._relinked[uuids[-1]] = self.here
 
     def _preserved(self, kept: dict[str, Any]) -> list[int]:
         if "uuids" in kept:
-            return [seq for uuid in kept["uuids"] for seq in self._seqs_of.get(uuid, ())]
+            return [seq for uuid in kept["uuids"] for seq in self._get_seqs(uuid)]
         head, tail = (self.positions.get(kept.get(end, "")) for end in ("headUuid", "tailUuid"))
         if head is None or tail is None:
             return []

@@ -22,6 +22,7 @@ from evs.runtime.tools.registry import McpPop, McpPush
 
 # Deeper subagents are still imported, as children of the root.
 NESTING_MAX_LEVELS = 50
+_SIDE_QUESTION = "aside_question-"
 _TOOLS = frozenset({"Task", "Agent"})
 _NOTIFICATION = re.compile(r"<(task-id|status|summary|result)>(.*?)(?:</\1>|\Z)", re.DOTALL)
 _PUSHED = re.compile(r'<evs-pushed frame="(f[0-9a-f]{6})">')
@@ -38,9 +39,10 @@ class _SubagentFile:
 
 
 class Subagents:
-    """Which file answers which call, and how each subagent ended."""
+    """Which file answers which call, and how each subagent ended.
 
-    """`start` is called with each new subagent's writer, its file, and a brief that this lacks."""
+    `start` is called with each new subagent's writer, its file, and a brief that this lacks.
+    """
 
     def __init__(
         self,
@@ -62,7 +64,9 @@ class Subagents:
         for file in sorted(map(self._peek, names), key=lambda file: (file.started, file.name)):
             self._unread[file.agent] = file
             link = optional_text(file.meta.get("toolUseId")) or file.prompt
-            self._expected.setdefault(link, []).append(file)
+            if not file.agent.startswith(_SIDE_QUESTION):
+                self._expected.setdefault(link, []).append(file)
+        self.with_files = frozenset(self._unread)
 
     def _peek(self, name: str) -> _SubagentFile:
         source = self._files
@@ -129,12 +133,13 @@ class Subagents:
     def answered(self, parent: FrameWriter, block: dict[str, Any], result: Any) -> int | None:
         """End the subagent that a tool result speaks for. Returns the pop."""
         call = block["tool_use_id"]
-        if call not in self._asked:
+        if call not in self._asked and call not in self._agent_of:
             return None
         facts = result if isinstance(result, dict) else {}
         if agent := optional_text(facts.get("agentId")):
             self.link(agent, call, parent)
-        if call not in self._agent_of or facts.get("status", "completed") != "completed":
+        has_ended = facts.get("status", "completed") in ("completed", "forked")
+        if call not in self._agent_of or not has_ended:
             return None  # it runs in the background, and a notification will say how it ended
         summary = text_of(facts.get("content") or block.get("content"))
         return self._pop(self._agent_of[call], not block.get("is_error"), summary)
@@ -155,8 +160,11 @@ class Subagents:
         for file in list(self._unread.values()):
             parent = self.started.get(str(file.meta.get("parentAgentId")), root)
             title = optional_text(file.meta.get("description")) or title_from(file.prompt)
+            goal = Goal(title or "Subagent", "", file.prompt)
+            if file.agent.startswith(_SIDE_QUESTION):
+                goal = Goal("Side question")  # its file may open with the whole conversation
             self.transcript.at(file.started)
-            self.link(file.agent, None, parent, Goal(title or "Subagent", "", file.prompt))
+            self.link(file.agent, None, parent, goal)
 
 
 @dataclass(frozen=True, slots=True)

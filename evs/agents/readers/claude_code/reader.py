@@ -6,11 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from evs.agents.readers.base import Files, HeaderCache, Reader, Sample, Source
-from evs.agents.readers.files import COMPRESSED_SUFFIXES, stem
+from evs.agents.readers.claude_code.stream import opens_stream
+from evs.agents.readers.files import COMPRESSED_SUFFIXES, JsonRecord, stem
+from evs.agents.readers.foreign import name_foreign_agent
 from evs.agents.readers.transcript import Transcript
 
 _OPENING_TYPES = (
-    "ai-title", "api-request-route", "custom-title", "mode", "permission-mode", "queue-operation",
+    "agent-name", "ai-title", "api-request-route", "custom-title", "mode", "permission-mode",
+    "queue-operation",
 )  # fmt: skip
 _NAMELESS_TYPES = ("file-history-snapshot", "summary")
 FOLDER_NAME_MAX_CHARS = 200
@@ -25,11 +28,7 @@ class ClaudeCode(Reader):
     def detect(self, sample: Sample) -> bool:
         if sample.records and sample.records[0].get("type") in _NAMELESS_TYPES:
             return b'"sessionId"' in sample.text  # there can be hundreds before the first message
-        return any(
-            "sessionId" in record
-            and (record.get("type") in _OPENING_TYPES or {"uuid", "parentUuid"} <= record.keys())
-            for record in sample.records
-        )
+        return any(map(_is_claudes, sample.records)) and not name_foreign_agent(sample)
 
     def read(self, files: Files) -> Transcript:
         # Every import asks this reader to detect, and most have nothing new to read.
@@ -47,14 +46,23 @@ class ClaudeCode(Reader):
     def locate(self, home: Path, environ: Mapping[str, str], folder: Path | None) -> Iterable[Path]:
         configured = environ.get("CLAUDE_CONFIG_DIR")
         usual = [home / ".claude", home / ".config" / "claude"]
+        chosen = environ.get("CLAUDE_CODE_PROJECT_DIR_NAME")
         for root in [Path(configured)] if configured else usual:
             for project in sorted((root / "projects").glob("*/")):
-                if folder is None or _may_be_of(project.name, folder):
+                if folder is None or project.name == chosen or _may_be_of(project.name, folder):
                     yield from sorted(project.glob("*.jsonl"))
+
+
+def _is_claudes(record: JsonRecord) -> bool:
+    if "sessionId" not in record:
+        return opens_stream(record)
+    return record.get("type") in _OPENING_TYPES or {"uuid", "parentUuid"} <= record.keys()
 
 
 def _may_be_of(project: str, folder: Path) -> bool:
     """A project is named after its folder, with a hash in place of the end of a long name."""
+    if not re.match("-|[a-zA-Z]--", project):
+        return True  # the user chose this name, and only the records say whose it is
     name = re.sub(r"[^a-zA-Z0-9]+", "-", project[:FOLDER_NAME_MAX_CHARS]).rstrip("-")
     for path in (folder, folder.resolve()):
         wanted = re.sub(r"[^a-zA-Z0-9]+", "-", str(path)).rstrip("-")
@@ -64,7 +72,7 @@ def _may_be_of(project: str, folder: Path) -> bool:
 
 
 def main_file(path: Path) -> Path:
-    """The log of the session that a file belongs to, or the file itself if that is gone."""
+    """The log of the session that a file belongs to, or the file itself if that is lost."""
     if "subagents" in path.parts[:-1]:
         session = next(parent.parent for parent in path.parents if parent.name == "subagents")
     elif path.name.startswith("agent-") and (name := _OWNERS.of(path)):
@@ -72,7 +80,7 @@ def main_file(path: Path) -> Path:
     else:
         return path
     logs = (Path(f"{session}.jsonl{suffix}") for suffix in ("", *COMPRESSED_SUFFIXES))
-    return next(filter(Path.is_file, logs), path)
+    return next((log for log in logs if log.is_file() and log.stat().st_size), path)
 
 
 def side_files(main: Path) -> list[Path]:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
+from msgspec import structs
+
 from evs.agents.context_diff.diff import draft_rewrite
 from evs.agents.readers.claude_code.origins import Blocks, blocks_of, text_of
 from evs.agents.readers.files import JsonRecord
@@ -58,6 +60,8 @@ class RequestRecords:
         """Each message's blocks as the log has them, by `seq`."""
         self.queued: set[int] = set()
         """The user's prompts that were sent in mid-turn."""
+        self.successors: dict[int, int] = {}
+        """For a prompt that went out with other white space, the message that has it as sent."""
         self.epoch: str | None = None
         self._start = _RequestPrefix("", None, 0, EMPTY, matched=True)
         self._requests: dict[str, tuple[_RequestPrefix, str, dict[str, Any]]] = {}
@@ -67,6 +71,11 @@ class RequestRecords:
     @property
     def is_unused(self) -> bool:
         return not self._requests
+
+    def get_current(self, seq: int) -> int:
+        while seq in self.successors:
+            seq = self.successors[seq]
+        return seq
 
     def shape(self, record: JsonRecord) -> None:
         shape = record["shape"]
@@ -150,6 +159,7 @@ class _Pool:
 
     def __init__(self, requests: RequestRecords, entries: list[Entry]) -> None:
         self.writer, self.blocks, self.entries = requests.writer, requests.blocks, entries
+        self._successors = requests.successors
         self.items: list[int] = []
         self.cleared: list[int] = []
         self._used: set[int] = set()
@@ -214,31 +224,35 @@ class _Pool:
         if block.get("content") == _CLEARED and sent != logged:
             self.cleared.append(entry.seq)
             self.blocks[entry.seq] = logged = sent
-        # The user's words stay one event, even if a line break was added when they were merged.
-        is_words = entry.added.origin in ("person", "summary") or entry.added.kind == "brief"
+        added = entry.added
         same = [_identity(role, b) for b in sent] == [_identity(role, b) for b in logged]
-        if sent == logged or (is_words and same):
+        if sent == logged:
             self._take(place)
             return len(logged)
         self._used.add(place)
         self._next = max(self._next, place + 1)
-        added = entry.added
-        self._add(role, block, fields, origin=added.origin, kind=added.kind, tool=added.tool)
-        return 1
+        # A line break is added where messages are merged. The user's part stays what it was.
+        sent = sent if same else [block]
+        user_text = self.writer.get_message(entry.seq).user_text if same else None
+        message = structs.replace(parse_blocks(role, sent, **fields), user_text=user_text)
+        self._stage(message, sent, origin=added.origin, kind=added.kind, tool=added.tool)
+        if same and added.origin in ("person", "summary"):
+            self._successors[entry.seq] = self.items[-1]
+        return len(sent)
 
     def _add_new(self, role: str, block: dict[str, Any], fields: dict[str, Any]) -> None:
         if role == "assistant" or block.get("type") == "tool_result":
             self._add(role, block, fields)
             return
         text = block.get("text", "")
-        # A queued prompt is sent inside a reminder. The user's words keep their own event.
+        # A queued prompt is sent inside a reminder. Its lines keep their own event.
         for place in self._prompts:
             words = text_of(self.blocks[self.entries[place].seq])
             if place not in self._used and words and f"\n{words}\n" in text:
                 before, _, text = text.partition(f"\n{words}\n")
-                self._add_reminder(role, blocks_of(before + "\n")[0], fields)
+                self._add_reminder(role, blocks_of(before)[0], fields)
                 self._take(place)
-                text, block = "\n" + text, blocks_of("\n" + text)[0]
+                block = blocks_of(text)[0]
         self._add_reminder(role, block, fields)
 
     def _add_reminder(self, role: str, block: dict[str, Any], fields: dict[str, Any]) -> None:
@@ -247,8 +261,11 @@ class _Pool:
     def _add(
         self, role: str, block: dict[str, Any], fields: dict[str, Any], **details: Any
     ) -> None:
-        seq = self.writer.add_message(parse_blocks(role, [block], **fields), staged=True, **details)
-        self.blocks[seq] = [block]
+        self._stage(parse_blocks(role, [block], **fields), [block], **details)
+
+    def _stage(self, message: Message, blocks: Blocks, **details: Any) -> None:
+        seq = self.writer.add_message(message, staged=True, **details)
+        self.blocks[seq] = blocks
         self.items.append(seq)
 
     def _take(self, place: int) -> None:

@@ -2,26 +2,33 @@
 
 from msgspec import structs
 
+from evs.agents.readers import fields
 from evs.agents.readers.base import Files
+from evs.agents.readers.claude_code import stream
 from evs.agents.readers.claude_code.calls import SideCalls, holds_side_calls
 from evs.agents.readers.claude_code.conversation import ClaudeThread, SharedState
 from evs.agents.readers.claude_code.frames import Subagents
 from evs.agents.readers.claude_code.origins import text_of
-from evs.agents.readers.fields import optional_text
+from evs.agents.readers.fields import optional_text, title_from
 from evs.agents.readers.files import JsonRecord, stem
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.transcript import Transcript
-from evs.eventstore.bodies import SessionInfo
-from evs.eventstore.events import ROOT, SessionDescribed
+from evs.eventstore.bodies import Goal, Remark, SessionInfo
+from evs.eventstore.events import ROOT, GapFound, SessionDescribed
 
 AGENT = "claude-code"
 
 _TITLES = {"ai-title": "aiTitle", "custom-title": "customTitle"}
 BOOKKEEPING = frozenset({
     "agent-color", "agent-name", "agent-setting", "api-request-route", "atis-latch",
-    "attribution-snapshot", "call-started", "cost-state", "file-history-snapshot", "last-prompt",
-    "mode", "permission-mode", "pr-link", "tag", "tools-used", "worktree-state",
+    "attribution-snapshot", "bridge-session", "call-started", "cost-state", "data-flow-records",
+    "ended-by-model", "file-history-delta", "file-history-snapshot", "history-suppression",
+    "memory-mode", "mode", "permission-mode", "pr-link", "speculation-accept", "tag", "tools-used",
+    "worktree-state",
 })  # fmt: skip
+# The SDK's forks give these an id, but no place in the tree.
+_ASIDES = frozenset({*BOOKKEEPING, *_TITLES, "content-replacement", "last-prompt", "relocated"})
+_RUN_LACKS = "A stream holds neither the prompt nor the session's earlier runs."
 
 
 class ClaudeSession:
@@ -31,6 +38,8 @@ class ClaudeSession:
         self.transcript.start(AGENT)
         self._ids: dict[str, None] = {}
         self._orphan: str | None = None
+        self._run: str | None = None
+        """For a stream, what tells it from the session's other runs."""
         self._begun = self._logs_attachments = False
         self._summaries: list[JsonRecord] = []
         self._sidechains: dict[str, ClaudeThread] = {}
@@ -65,18 +74,21 @@ class ClaudeSession:
             self.read_file(file, thread)
 
     def read_file(self, name: str, conversation: ClaudeThread) -> None:
-        def read(record: JsonRecord) -> str | None:
-            if self._read(record, conversation):
-                return None
-            kind = str(record.get("type", "untyped"))
-            return f"{kind}/{record[kind]['type']}" if kind == "attachment" else kind
+        converter = stream.StreamConverter()
+
+        def read(logged: JsonRecord) -> str | None:
+            if not self._begun and not self._run and stream.is_streamed(logged):
+                self._run = fields.name(logged["uuid"])[:8]
+                conversation.writer.note(GapFound("history"), Remark(_RUN_LACKS))
+            record = converter.convert(logged) if self._run else logged
+            return None if record is None or self._read(record, conversation) else _label(record)
 
         records = self.transcript.records(name, self.files.text(name))
         self.transcript.read_records(name, records, read)
 
     def _read(self, record: JsonRecord, conversation: ClaudeThread) -> bool:
         kind = record.get("type")
-        in_tree = "uuid" in record and kind is not None
+        in_tree = "uuid" in record and kind is not None and kind not in _ASIDES
         if conversation is self.root:
             if (named := record.get("sessionId")) and isinstance(named, str):
                 self._ids[named] = None
@@ -88,15 +100,28 @@ class ClaudeSession:
         if not in_tree:
             return self._read_aside(record, conversation)
         if kind == "progress":
-            data = record.get("data") or {}
-            if data.get("type") == "agent_progress" and (
-                agent := optional_text(data.get("agentId"))
-            ):
-                call = optional_text(record.get("parentToolUseID"))
-                self.subagents.link(agent, call, conversation.writer)
+            self._read_progress(record, conversation)
         elif kind == "attachment":
             self._logs_attachments = True
         return conversation.read(record)
+
+    def _read_progress(self, record: JsonRecord, conversation: ClaudeThread) -> None:
+        """Progress repeats a subagent's calls and results, which serve if its file is missing."""
+        data = record.get("data") or {}
+        kind, agent = data.get("type"), optional_text(data.get("agentId"))
+        if not agent or kind not in ("agent_progress", "skill_progress"):
+            return
+        has_file = agent in self.subagents.with_files
+        if kind == "agent_progress" or not has_file:
+            prompt = optional_text(data.get("prompt")) or ""
+            goal = Goal(title_from(prompt) or "Subagent", "", prompt)
+            call = optional_text(record.get("parentToolUseID"))
+            self.subagents.link(agent, call, conversation.writer, goal)
+        writer, message = self.subagents.started.get(agent), fields.mapping(data.get("message"))
+        if writer and not has_file and message.get("type") in ("user", "assistant"):
+            writer.next_record(message.get("timestamp"))
+            envelope = {name: record.get(name) for name in ("uuid", "sessionId")}
+            self._threads[writer.frame].read(envelope | message | {"parentUuid": stream.PREVIOUS})
 
     def _begin(self, record: JsonRecord) -> None:
         self._begun = True
@@ -141,6 +166,13 @@ class ClaudeSession:
                 conversation.writer.describe(
                     SessionInfo(title=optional_text(record[_TITLES[kind]]))
                 )
+            case "relocated":
+                conversation.writer.describe(SessionInfo(optional_text(record["relocatedCwd"])))
+            case "content-replacement":
+                return conversation.replace_results(record["replacements"])
+            case "last-prompt":
+                if record.get("explicit") and record.get("rewound"):
+                    conversation.rewind(optional_text(record.get("leafUuid")))
             case "user" | "assistant":
                 raise KeyError("uuid")
             case _:
@@ -155,6 +187,12 @@ class ClaudeSession:
         own = stem(self.files.main) if stem(self.files.main) in self._ids else ids[-1]
         # A subagent's records carry its parent's session id.
         transcript.session = f"agent-{self._orphan}-{own[:8]}" if self._orphan else own
+        if self._run:  # it must not displace the session's own log, which says more
+            transcript.session += f"-run-{self._run}"
+        elif ids[0] == own and self.shared.parent not in (None, own):
+            transcript.add(
+                "continues", SessionDescribed(), SessionInfo(continues=self.shared.parent)
+            )
         if ids[0] != own:
             earlier = SessionInfo(continues=ids[ids.index(own) - 1])
             transcript.add("continues", SessionDescribed(), earlier)
@@ -162,3 +200,10 @@ class ClaudeSession:
                 if named != own:
                     draft = transcript.drafts[seq - 1]
                     draft.event = structs.replace(draft.event, copied=True)
+
+
+def _label(record: JsonRecord) -> str:
+    kind = str(record.get("type", "untyped"))
+    if kind == "attachment":
+        return f"{kind}/{record[kind]['type']}"
+    return f"{kind}/{record.get('subtype')}" if kind == "system" else kind

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files, Reader, Sample, Source
 from evs.agents.readers.fields import optional_text
+from evs.agents.readers.foreign import name_foreign_agent
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.gemini.chat import ChatFile, GeminiThread
 from evs.agents.readers.transcript import Transcript
@@ -34,7 +35,8 @@ class Gemini(Reader):
     version = 2
 
     def detect(self, sample: Sample) -> bool:
-        return fields.opens_with(sample, {"sessionId", "projectHash"}, _SIGNATURE)
+        is_chat = fields.opens_with(sample, {"sessionId", "projectHash"}, _SIGNATURE)
+        return is_chat and not name_foreign_agent(sample)
 
     def locate(self, home: Path, environ: Mapping[str, str], folder: Path | None) -> Iterable[Path]:
         home = Path(environ.get("GEMINI_CLI_HOME") or home)
