@@ -12,6 +12,7 @@ from evs.agents.readers.base import Files
 from evs.agents.readers.transcript import Transcript
 from evs.errors import DamagedStore
 from evs.eventstore import codec, content, imports
+from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.erasure import ContentUse, list_erased
 from evs.eventstore.log import Log
 from evs.eventstore.records import Draft
@@ -33,8 +34,17 @@ CONTEXT_MIN_CHARS = 20
 def erase_again(log: Log, files: Files, transcript: Transcript) -> Files | None:
     """Redact the transcript in place and return the files redacted, if they hold erased text."""
     erased = list_erased(log)
-    texts = {*_from_same_records(log, erased, transcript), *_from_live(log, erased, transcript)}
-    texts |= _from_kept_files(log, transcript.session, files, Redactor(texts))
+    times = {draft.time for draft in transcript.drafts if draft.time}
+    timely = [event for event in erased if event.time in times]
+    live = [event for event in erased if event.key is None and event.session == transcript.session]
+    texts = set(_from_same_records(log, erased, transcript))
+    texts |= set(_from_same_strings(log, [*timely, *live], transcript))
+    # A fork's files may include its parent's, which the store has redacted under another session.
+    infos = (draft.body for draft in transcript.drafts if isinstance(draft.body, SessionInfo))
+    related = {info.continues for info in infos if info.continues} | {e.session for e in timely}
+    for session in related | {transcript.session}:
+        own = session == transcript.session
+        texts |= _from_kept_files(log, session, files, Redactor(texts), own=own)
     if not texts:
         return None
     redactor = Redactor(texts | {unescape(text) for text in texts})
@@ -59,9 +69,12 @@ def _from_same_records(log: Log, erased: list[ContentUse], transcript: Transcrip
             yield from recover_erased("\0".join(_draft_strings(draft)), "\0".join(stored)) or ()
 
 
-def _from_live(log: Log, erased: list[ContentUse], transcript: Transcript) -> Iterator[str]:
-    """Yield erased texts from what a plugin recorded, matched by the text around the filler."""
-    ids = [e.content for e in erased if e.key is None and e.session == transcript.session]
+def _from_same_strings(log: Log, erased: list[ContentUse], transcript: Transcript) -> Iterator[str]:
+    """Yield erased texts that are matched by the text around the filler.
+
+    That finds what a plugin recorded, and what an earlier reader gave another key or shape.
+    """
+    ids = list({event.content for event in erased})
     by_length: dict[int, set[str]] = {}
     for stored in _stored_strings(log, ids):
         for text in stored:
@@ -84,11 +97,16 @@ def _stored_strings(log: Log, ids: Sequence[int]) -> Iterator[list[str]]:
             yield [text for _, text in iter_strings(codec.loads(data))]
 
 
-def _from_kept_files(log: Log, session: str, files: Files, known: Redactor) -> set[str]:
+def _from_kept_files(
+    log: Log, session: str, files: Files, known: Redactor, *, own: bool
+) -> set[str]:
     """Return erased texts that only a file held, in a field that no event carries."""
     found: set[str] = set()
+    by_base_name = {name.rpartition("/")[2]: name for name in files.data}
     for revision in imports.list_revisions(log, session):
-        name = files.main if revision.main else revision.name
+        name = files.main if revision.main and own else revision.name
+        if name not in files.data:
+            name = by_base_name.get(name.rpartition("/")[2], name)
         if revision.redacted and name in files.data:
             old, new = (
                 decoded(as_utf8(data)).replace("\r\n", "\n")

@@ -10,6 +10,8 @@ import zstandard
 
 import evs
 from evs.agents.importer.batch import import_paths
+from evs.agents.readers.base import Source
+from evs.agents.readers.claude_code.reader import ClaudeCode
 from evs.errors import StoreError
 from evs.eventstore import content, imports
 from evs.eventstore.log import ERASURE_STREAM, Log
@@ -122,6 +124,19 @@ def test_a_rewritten_log_and_a_resumed_session_do_not_bring_it_back(log, tmp_pat
     assert texts(log, "resumed") == ["hello", f"use {BLACK}", "more"]
     assert not re.search(MARK + b"|only-in", stored_bytes(log))
     assert verify(log).problems == []
+
+
+def test_a_fork_that_is_read_with_its_parents_file_does_not_bring_it_back(
+    log, tmp_path, monkeypatch
+):
+    parent = claude_log(tmp_path / "a.jsonl", f"use {SECRET}", hidden="only-in-the-file")
+    import_paths(log, [parent])
+    erase(log, [SECRET, "only-in-the-file"], confirmed=True)
+    fork = claude_log(tmp_path / "b.jsonl", f"as before, {SECRET}", session="fork")
+    monkeypatch.setattr(ClaudeCode, "sources", lambda _, path: [Source.of(path, parent)])
+    assert statuses(log, fork) == ["new"]
+    assert "a.jsonl" in imports.load_files(log, "fork").files
+    assert not re.search(MARK + b"|only-in", stored_bytes(log))
 
 
 def test_another_text_of_the_same_length_is_not_taken_for_the_erased_one(log, tmp_path):
