@@ -16,7 +16,7 @@ NOTHING_TO_COMPACT = "Nothing to compact: the context would be no smaller."
 
 _STACK_MAX_LEVELS = 12
 _OWN_TAG = re.compile(
-    r"</?evs-(?:summary|account|rules|said|notes|errors|edited|read|history|work|user|you-asked)>"
+    r"</?evs-(?:summary|account|rules|said|notes|errors|edited|read|history|work|user|asked)>"
 )
 
 
@@ -111,8 +111,8 @@ def _format_fallback(reason: str, detail: str) -> str:
 
 
 def _indent(text: str) -> list[str]:
-    text = text.replace("<evs-user>", "- ").replace("<evs-you-asked>", "(Asked: ")
-    text = text.replace("</evs-you-asked>", ")\n")
+    text = text.replace("<evs-user>", "- ").replace("<evs-asked>", "(Asked: ")
+    text = text.replace("</evs-asked>", ")\n")
     lines = output.sanitise(_OWN_TAG.sub("", text)).strip().split("\n")
     width = max(40, output.get_width())
     return [

@@ -19,7 +19,6 @@ from evs.eventstore.events import ROOT
 from evs.eventstore.records import Stream
 from evs.projections import search as searching
 from evs.projections import why as tracing
-from evs.projections.audit import build_reminder
 from evs.projections.calibration import count_unaccounted
 from evs.projections.catalog import list_sessions, summarise_session
 from evs.projections.context import Context, count_categories, mark_gaps
@@ -143,14 +142,12 @@ def event(served: SessionCache, session: str, seq: Count, changed_by: Count | No
 
 
 def audit(served: SessionCache, session: str) -> Json:
-    return findings.build_overview(served.audit(session))
+    return findings.build_overview(served.audit(session), served.note(session))
 
 
 def reduction(served: SessionCache, session: str, seq: Count) -> Json:
     report = served.audit(session)
-    return findings.build_detail(report, report.reduction(seq=seq)) | {
-        "note": build_reminder(report)
-    }
+    return findings.build_detail(report, report.reduction(seq=seq)) | {"note": served.note(session)}
 
 
 def side(

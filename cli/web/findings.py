@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from evs.cli.views import audit_text as words
-from evs.projections.audit import Audit, Fact, ReductionReport, build_reminder
+from evs.projections.audit import Audit, Fact, ReductionReport
 from evs.projections.calls import CallRow
 from evs.projections.history import History
 from evs.projections.usage import Usage, find_omissions
@@ -30,7 +30,7 @@ def sum_calls(history: History, rows: Iterable[CallRow]) -> Json:
     }
 
 
-def build_overview(report: Audit) -> Json:
+def build_overview(report: Audit, note: str) -> Json:
     named = words.name_reductions(report)
     unseen = words.count_unseen(report)
     programs = [{"text": text} for text in words.group_work(report, False).get("programs", ())]
@@ -51,7 +51,7 @@ def build_overview(report: Audit) -> Json:
         "cost": words.format_rework(report.rework) if report.rework.calls else None,
         "repeats": report.rework.repeats,
         "caveat": words.format_caveat(report),
-        "note": build_reminder(report),
+        "note": note,
         "reductions": [
             _describe_reduction(r) | {"unseen": unseen[r.seq]} for r in report.reductions
         ],

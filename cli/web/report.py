@@ -25,6 +25,7 @@ from evs.projections.history import History
 from evs.projections.search import iter_texts
 from evs.providers.formats import Json
 from evs.providers.models import load_model_catalog
+from evs.runtime.note import build_note
 
 # Each comes after those that it imports. They share one scope here, so no name may repeat.
 _MODULES = (
@@ -92,7 +93,7 @@ def _build_data(history: History, report: Audit, only: ReductionReport | None) -
         | findings.sum_calls(history, rows)
         | {"folder": summary.folder and PurePath(summary.folder).name},
         "chart": build_chart(history, rows, history.state.root),
-        "audit": findings.build_overview(report),
+        "audit": findings.build_overview(report, build_note(history).text),
         "details": [findings.build_detail(report, each) for each in ([only] if only else telling)],
     }
 

@@ -18,6 +18,7 @@ from evs.projections.calls import CallRow, iter_call_rows
 from evs.projections.captures import find_frame_snapshots
 from evs.projections.history import History
 from evs.providers.models import load_model_catalog
+from evs.runtime.note import build_note
 from evs.runtime.workspace import steps
 
 OPEN_SESSIONS_MAX = 4
@@ -64,6 +65,9 @@ class SessionCache:
         self._audited: Callable[[Stream, int, int], Audit] = lru_cache(OPEN_SESSIONS_MAX)(
             lambda stream, head, _erasures: self._audit(History(log, stream, head))
         )
+        self._noted: Callable[[Stream, int, int], str] = lru_cache(OPEN_SESSIONS_MAX)(
+            lambda stream, head, _erasures: build_note(History(log, stream, head)).text
+        )
         self._opening, self._auditing, self._following = (threading.Lock() for _ in range(3))
         self._rest_until: dict[str | None, float] = {}
         self._problems: dict[str | None, str | None] = {}
@@ -89,6 +93,11 @@ class SessionCache:
         stream = self.stream(session)
         with self._auditing:
             return self._audited(stream, self.log.head(stream), self.log.erasures())
+
+    def note(self, session: str) -> str:
+        """The note that `evs remind` prints."""
+        stream = self.stream(session)
+        return self._noted(stream, self.log.head(stream), self.log.erasures())
 
     def _audit(self, history: History) -> Audit:
         report = audit(history)

@@ -3,15 +3,14 @@
 `auditor` follows each fact through the reductions and fills the structs of `report`. `facts`
 extracts what to follow, `verdicts` and `claims` judge it, and `rework` measures the
 cost. `context_index`, `passages`, `matcher` and `contradictions` find a statement in what remained;
-`sentences`, `grammar`, `terms` and `cues` parse text for them. `gate` and `note` use the result.
+`sentences`, `grammar`, `terms` and `cues` parse text for them. `gate` uses the result.
 """
 
 from evs.projections.audit.auditor import Auditor
-from evs.projections.audit.note import build_reminder
 from evs.projections.audit.report import Audit, Fact, ReductionReport
 from evs.projections.history import History
 
-__all__ = ["Audit", "Fact", "ReductionReport", "audit", "build_reminder"]
+__all__ = ["Audit", "Fact", "ReductionReport", "audit"]
 
 
 def audit(history: History) -> Audit:

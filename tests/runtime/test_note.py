@@ -43,7 +43,7 @@ def test_a_withdrawal_comes_with_its_rule_even_if_the_summary_quotes_it(log):
 def test_a_short_answer_comes_with_its_question(log):
     story = tell(log, "Speed it up.").model("Drop the triggers, or batch?").person("The second.")
     note = build_note(story.compact("Work.").history).text
-    assert "or batch?</evs-you-asked><evs-user>The second.</evs-user>" in note
+    assert "or batch?</evs-asked><evs-user>The second.</evs-user>" in note
 
 
 def test_a_paste_is_cut_before_any_message_is_left_out_and_its_code_first(log):

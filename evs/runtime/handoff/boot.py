@@ -47,7 +47,7 @@ class _Part(NamedTuple):
 
 # In order of importance.
 _PARTS = {
-    "task": _Part("Current task, in the user's words (the latest first)", 0.2, 0.11),
+    "task": _Part("Current task, in the user's words (the latest first)", 0.3, 0.25),
     "pins": _Part("Pinned, word for word", 0.15, None, latest_first=False),
     "stack": _Part("Open frames (the innermost first)", 0.1, 0.05),
     "next_step": _Part("Next step", 0.04, 0.04),

@@ -1,7 +1,7 @@
 import pytest
 
-from evs.eventstore.tokens import estimate_tokens
-from evs.projections.audit import audit, build_reminder
+from evs.projections.audit import audit
+from evs.runtime.note import build_note
 from tests.support.session_builder import DialogueBuilder
 
 RULE = "Never push to main."
@@ -79,7 +79,7 @@ def test_an_encrypted_summary_is_unknown(story):
     story.person(RULE).compact("", opaque=True)
     assert verdicts(story) == ["unknown"]
     assert report(story).lost_rules == []
-    assert RULE in build_reminder(report(story))
+    assert RULE in build_note(story.history).text
 
 
 def test_only_the_users_words_make_statements(story):
@@ -156,18 +156,6 @@ def test_the_cost_counts_only_repeats_of_what_was_removed(story):
         ("command", "make", 1),
     ]
     assert rework.tokens == 104 + 5
-
-
-@pytest.mark.parametrize("budget", [1, 30, 60, 90, 400])
-def test_a_reminder_keeps_to_its_budget_and_puts_rules_first(story, budget):
-    story.person(RULE).model("OK.")
-    for number in range(30):
-        story.tool("Edit", {"path": f"module_{number}.py"})
-    found = report(story.compact(NOTHING))
-    note = build_reminder(found, budget)
-    assert estimate_tokens(note) <= budget
-    assert (RULE in note) == (budget >= 60)
-    assert len(build_reminder(found, None, budget_chars=budget)) <= budget
 
 
 @pytest.mark.parametrize(
