@@ -16,6 +16,7 @@ from evs.eventstore.bodies import CallInfo, Epoch
 from evs.eventstore.messages import Message, Text, Thinking
 from evs.projections.context import Context, context_of_call
 from evs.projections.history import History
+from evs.projections.sent import load_request_messages
 from evs.projections.stale_reasoning import find_orphaned_items, find_stale_thinking
 from evs.projections.state import Call
 from evs.providers import anthropic, verbatim
@@ -68,7 +69,8 @@ def render_call(history: History, call: Call, fmt: str) -> Request:
     context, info = context_of_call(history, call), history.body(call.record, CallInfo)
     epoch, messages = context.epoch or Epoch(), [i.message for i in context.items if i.message]
     if call.event.format == fmt and verbatim.EDITS in info.rendering:
-        return Request(verbatim.rebuild(fmt, epoch, messages, info), (), info)
+        sent = load_request_messages(history, call, info)
+        return Request(verbatim.rebuild(fmt, epoch, sent, info), (), info)
     if call.event.format == fmt == "anthropic" and call.event.check == "matched":
         # The agent's own hashes say that these messages are what it sent, so nothing is mended.
         written = _merge_roles(verbatim.WRITERS[fmt](messages))

@@ -19,7 +19,8 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from evs.agents.readers.request_tracker import Exchange, RequestTracker
+from evs.agents.readers.exchange import Exchange, HttpExchange, is_recorded, parse_exchange
+from evs.agents.readers.request_tracker import RequestTracker
 from evs.errors import NotAClient, ReadOnlySession
 from evs.eventstore import codec
 from evs.eventstore.bodies import SessionInfo
@@ -27,9 +28,7 @@ from evs.eventstore.events import SessionStarted
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, now
 from evs.eventstore.records import Draft, Stream
-from evs.providers.formats import Format, Json
-from evs.providers.requests import detect_path_format, parse_request
-from evs.providers.streams import parse_wire_response
+from evs.providers.formats import Json
 from evs.runtime.session import Store
 from evs.runtime.writer import Batch, Writer
 
@@ -50,9 +49,11 @@ _MUTEX = threading.Lock()
 
 @dataclass
 class HttpCapture:
-    """One HTTP exchange as it passes: the two bodies and the status, and nothing else."""
+    """One HTTP exchange as it passes. The path and the headers are read, and never stored."""
 
-    format: Format
+    method: str
+    path: str
+    headers: dict[str, str] = field(repr=False)
     request: bytes
     began: int = field(default_factory=now)
     ended: int = 0
@@ -154,17 +155,19 @@ class _Sink:
             self.store.close()
 
     def write(self, capture: HttpCapture) -> None:
-        exchange = _exchange(capture)
+        if (exchange := _parse_capture(capture)) is None:
+            return
         self.writer = self.writer or self._open()
         known, self.head = self.head, 0
 
         def decide(batch: Batch) -> None:
             # After a restart, a failed write or another process's, the store is the truth.
             if batch.state.head != known:
-                self.tracker = RequestTracker.of(batch.history)
+                self.tracker = RequestTracker(batch.history)
             self.tracker.record(partial(_add, batch, capture.began), exchange)
 
-        self.head = self.writer.write(decide)[-1].seq
+        self.writer.write(decide)
+        self.head = self.writer.history.state.head
 
     def _open(self) -> Writer:
         recorder = self.recorder
@@ -190,22 +193,18 @@ def _add(batch: Batch, time: int, draft: Draft) -> int:
     return batch.add(draft)
 
 
-def _exchange(capture: HttpCapture) -> Exchange:
-    sent = parse_request(_redact_credentials(codec.loads(capture.request)), capture.format)
-    # An error's text is not kept: providers quote the key that they refuse.
-    if capture.status >= 400:
-        return Exchange(sent, note=f"The request failed with HTTP {capture.status}.")
-    text = b"".join(capture.chunks).decode("utf-8", "replace")
-    try:
-        response = parse_wire_response(text, capture.format)
-    except (ValueError, LookupError, TypeError, AttributeError):
-        response = None
-    note = ""
-    if response is None:
-        note = f"No response was read ({capture.failure or 'it is in no known form'})."
-    elif response.stop_reason is None:
-        note = "The response broke off, or was not read to its end."
-    return Exchange(sent, response, note, capture.ended)
+def _parse_capture(capture: HttpCapture) -> Exchange | None:
+    http = HttpExchange(
+        _redact_credentials(codec.loads(capture.request or b"{}")),
+        capture.path,
+        capture.method,
+        capture.headers,
+        capture.status,
+        b"".join(capture.chunks).decode("utf-8", "replace"),
+        capture.failure,
+        capture.ended,
+    )
+    return parse_exchange(http)
 
 
 def _redact_credentials(body: Json) -> Json:
@@ -300,8 +299,9 @@ class _Tap:
     @classmethod
     def on(cls, request: Any, recorder: Recorder) -> "_Tap | None":
         try:
-            fmt = detect_path_format(request.url.path) if request.method == "POST" else None
-            return cls(HttpCapture(fmt, request.content), recorder) if fmt else None
+            if not is_recorded(method := request.method, path := request.url.path):
+                return None
+            return cls(HttpCapture(method, path, dict(request.headers), request.content), recorder)
         except Exception as error:
             recorder.warn(error)
             return None

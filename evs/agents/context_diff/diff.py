@@ -10,6 +10,7 @@ from evs.eventstore.events import ROOT, ContextRewritten
 from evs.eventstore.messages import Block, Message, Opaque, Text, Thinking, ToolCall, ToolResult
 from evs.eventstore.records import Draft, draft_mask, draft_truncation
 from evs.providers.formats import JOINED, get_mark
+from evs.providers.server_state import get_summary
 
 PLACEHOLDER_MAX_CHARS = 300
 SHARED_MIN_CHARS = 24
@@ -102,7 +103,7 @@ def _said(block: Block) -> Hashable:
     if isinstance(block, Thinking):
         return ("thinking", block.text, block.signature)
     if isinstance(block, Opaque):
-        return (block.label, repr(block.data))
+        return get_summary(block) or (block.label, repr(block.data))
     return msgspec.structs.replace(block, extra=None)
 
 

@@ -1,28 +1,36 @@
 """From the messages of one request to those of the next: what was added, cut, masked or replaced.
 
 The mirror writes the same events as the runtime, so every projection works on its sessions.
-Whatever it makes of a change, the frame's context afterwards holds exactly the messages given.
+Whatever it makes of a change, the frame's context afterwards holds exactly the messages given,
+less what the provider reports that it took out.
 """
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from msgspec import structs
+
 from evs.agents.context_diff import diff
 from evs.agents.context_diff.diff import ContextMessage, identity
 from evs.agents.readers import any_agent, heuristics
 from evs.eventstore.bodies import Epoch
-from evs.eventstore.events import ROOT, ContextCompacted, ContextRewritten, Kind
+from evs.eventstore.events import ROOT, ContextCompacted, ContextRewritten, Kind, Rewound
 from evs.eventstore.messages import Message, Origin, Thinking, ToolCall
 from evs.eventstore.records import Draft, draft_epoch, draft_message
 from evs.projections.history import History
+from evs.projections.sent import PROVIDER_TRIGGER, is_cleared, list_ignored, load_as_sent
 from evs.projections.state import Frame
+from evs.providers import server_state
+from evs.providers.server_state import Clearing, is_compaction
 
 AddDraft = Callable[[Draft], int]
 """Writes an event, and returns the `seq` that it has."""
 
 RETRY_MAX_MESSAGES = 4
 """Up to this many messages taken off the end are a retry or an edit, and no reduction."""
+
+CLEARED = "[cleared by the provider]"
 
 
 @dataclass
@@ -37,21 +45,56 @@ class ContextMirror:
     expected_summary: str | None = None
     """Set after a summariser's call: its reply, or an empty text if that is not known."""
     _calls: dict[str, ToolCall] = field(default_factory=dict)
+    _cleared: frozenset[int] = frozenset()
+    """Messages that the agent sends whole, and the provider clears."""
+    _ignored: list[Message] = field(default_factory=list)
+    """What the provider's own compactions took out. The agent may go on sending it."""
 
     @classmethod
-    def of(cls, history: History, frame: Frame) -> "ContextMirror":
-        """A mirror that carries on from a frame's stored context."""
-        entries = frame.view.entries()
-        mirror = cls(frame.id, "person" if frame.thread == ROOT else "harness")
-        if frame.epoch:
-            mirror.epoch = history.body(frame.epoch, Epoch)
+    def of(
+        cls, history: History, frame: Frame, origin: Origin = "person", at: int | None = None
+    ) -> "ContextMirror":
+        """A mirror that carries on from a frame's stored context: now, or just after an event."""
+        at = history.state.head if at is None else at
+        entries, mirror = frame.view_at(at).entries(), cls(frame.id, origin)
+        if epoch := frame.epoch_at(at):
+            mirror.epoch = history.body(epoch, Epoch)
         originals = history.originals([entry.seq for entry in entries])
         for entry, message, whole in zip(
-            entries, history.messages(entries), originals, strict=True
+            entries, load_as_sent(history, entries), originals, strict=True
         ):
             mirror.held.append(ContextMessage(entry.seq, message, identity(message), whole))
             mirror._calls |= {call.id: call for call in message.tool_calls}
+        mirror._cleared = frozenset(entry.seq for entry in entries if is_cleared(entry))
+        mirror._ignored = history.originals(list_ignored(history, frame, at))
         return mirror
+
+    def snapshot(self) -> Callable[[], "ContextMirror"]:
+        """Return a function that gives the context as it is now. Until then nothing is copied."""
+        # `held` is only ever extended in place, so its first messages stay as they are.
+        held, length, epoch, cleared = self.held, len(self.held), self.epoch, self._cleared
+        return lambda: ContextMirror(self.frame, epoch=epoch, held=held[:length], _cleared=cleared)
+
+    def has_context_of(self, other: "ContextMirror") -> bool:
+        same = [(h.seq, h.identity) for h in self.held] == [(h.seq, h.identity) for h in other.held]
+        return same and self._cleared == other._cleared
+
+    def inherit(self, other: "ContextMirror") -> None:
+        self.held, self._cleared = list(other.held), other._cleared
+        self._calls |= {call.id: call for message in self.messages for call in message.tool_calls}
+
+    def rewind(self, add: AddDraft, seq: int, earlier: "ContextMirror") -> None:
+        """Go back to the context just after an event, unless it is that still."""
+        if not self.has_context_of(earlier):
+            add(Draft(Rewound(seq), None, self.frame))
+            self.inherit(earlier)
+            self.epoch = self.epoch if earlier.epoch == Epoch() else earlier.epoch
+
+    def list_as_sent(self, held: int, ignored: int) -> list[Message]:
+        """Return what `load_request_messages` will return for a call that is written now."""
+        messages = [h.original if h.seq in self._cleared else h.message for h in self.held]
+        messages[held:held] = self._ignored[-ignored:] if ignored else []
+        return messages
 
     @property
     def messages(self) -> list[Message]:
@@ -64,6 +107,11 @@ class ContextMirror:
 
     def append(self, add: AddDraft, messages: Sequence[Message]) -> None:
         self.held += [self._log(add, message) for message in messages]
+
+    def stage(self, add: AddDraft, messages: Sequence[Message]) -> None:
+        """Log messages that never entered the context."""
+        for message in messages:
+            self._log(add, message, staged=True)
 
     def update(
         self,
@@ -88,6 +136,60 @@ class ContextMirror:
         self._shorten(add, old, new, sources)
         self._arrange(add, keep, old, new, sources)
 
+    def update_from(
+        self, add: AddDraft, messages: Sequence[Message], identities: Sequence[Hashable], start: int
+    ) -> None:
+        """Like `update`, where the provider reads only from its summary at `start` on."""
+        if start and all(held.identity != identities[start] for held in self.held):
+            earlier = server_state.find_last_compaction(messages[:start]) or 0
+            self.update(add, messages[earlier:start])
+            self.compact_by_provider(add, messages[start])
+        self.update(add, messages[start:], identities[start:])
+
+    def compact_by_provider(self, add: AddDraft, summary: Message) -> int:
+        self._ignored += [held.original for held in self.held]
+        return self.replace(add, [summary], PROVIDER_TRIGGER)
+
+    def replace(self, add: AddDraft, messages: Sequence[Message], trigger: str = "manual") -> int:
+        """Write a compaction that is known to leave these messages, and return its `seq`."""
+        old = self.held
+        sources = diff.pair_equal((h.identity for h in old), map(identity, messages), forward=True)
+        self.held = [
+            self._log(add, message, staged=True) if source is None else old[source]
+            for message, source in zip(messages, sources, strict=True)
+        ]
+        index = server_state.find_last_compaction(messages)
+        return self._write_compaction(add, None if index is None else self.held[index], trigger)
+
+    def _write_compaction(self, add: AddDraft, summary: ContextMessage | None, trigger: str) -> int:
+        seqs = tuple(held.seq for held in self.held)
+        opaque = summary is not None and server_state.is_encrypted(summary.message)
+        self.expected_summary = None
+        event = ContextCompacted(seqs, trigger, summary.seq if summary else None, opaque)
+        return add(Draft(event, None, self.frame))
+
+    def apply_clearing(self, add: AddDraft, clearing: Clearing) -> None:
+        """Show the context as the provider says that it cut this one request down."""
+        if not (clearing.inexact or self._cleared):
+            return
+        kept = {call.id for call in self._calls.values() if call.name in clearing.kept_tools}
+        results = [h for h in self.held if (r := h.message.tool_result) and r.call_id not in kept]
+        thoughts = [h for h in self.held if any(type(b) is Thinking for b in h.message.blocks)]
+        targets = results[: clearing.tool_uses] + thoughts[: clearing.thinking_turns]
+        before, self._cleared = self._cleared, frozenset(held.seq for held in targets)
+        if whole_again := (before - self._cleared).intersection(h.seq for h in self.held):
+            seqs = [held.seq for held in self.held]
+            self.held = [
+                self._log(add, held.message, staged=True) if held.seq in whole_again else held
+                for held in self.held
+            ]
+            now = [held.seq for held in self.held]
+            if rewrite := diff.draft_rewrite(seqs, now, PROVIDER_TRIGGER, self.frame):
+                add(rewrite)
+        changes = [_shorten_as_provider(held) for held in targets if held.seq not in before]
+        for draft in diff.draft_shortenings(changes, PROVIDER_TRIGGER, self.frame):
+            add(draft)
+
     def clear(self, add: AddDraft) -> None:
         """The agent has begun another conversation."""
         add(Draft(ContextRewritten(0, (), "new conversation"), None, self.frame))
@@ -101,6 +203,7 @@ class ContextMirror:
         result = message.tool_result
         call = self._calls.get(result.call_id) if result else None
         marked = message
+        origin = "summary" if is_compaction(message) else origin
         if origin is None:
             marked, origin = any_agent.attribute(message, call)
             if origin == "person" and self.prompt_origin != "person":
@@ -132,6 +235,7 @@ class ContextMirror:
             changes.append(diff.Shortening(before.seq, message, masked, trigger))
             shown = mask if masked else message
             old[source] = ContextMessage(before.seq, shown, said, before.original)
+            self._cleared -= {before.seq}
         for draft in diff.draft_shortenings(changes, "unknown", self.frame):
             add(draft)
 
@@ -155,16 +259,14 @@ class ContextMirror:
             else old[source]
             for index, (message, source) in enumerate(zip(new[:end], sources, strict=False))
         ]
-        self.held[keep:] = items
+        self.held = self.held[:keep] + items
         retried = len(lost) <= RETRY_MAX_MESSAGES and all(i > max(kept, default=-1) for i in lost)
         replaced = len(items) - len(kept) >= len(lost)
         if summary is not None or not (retried or replaced):
-            seqs = tuple(held.seq for held in self.held)
             if summary is None:
-                add(Draft(ContextCompacted(seqs, "trimmed"), None, self.frame))
+                self._write_compaction(add, None, "trimmed")
             else:
-                add(Draft(ContextCompacted(seqs, summary=items[summary].seq), None, self.frame))
-            self.expected_summary = None
+                self._write_compaction(add, items[summary], "unknown")
         elif gone or len(items) > len(kept) or any(a > b for a, b in pairwise(kept)):
             seqs = tuple(held.seq for held in items)
             add(Draft(ContextRewritten(keep, seqs), None, self.frame))
@@ -180,6 +282,7 @@ class ContextMirror:
         written = max((self.expected_summary or "").splitlines(), key=len, default="").strip()
         last_kept = max((i for i, source in enumerate(sources) if source is not None), default=-1)
         tests: list[Callable[[int], bool]] = [
+            lambda index: is_compaction(new[index]),
             lambda index: bool(written) and written in new[index].text,
             lambda index: heuristics.reads_as_summary(new[index]),
             lambda index: (
@@ -188,6 +291,15 @@ class ContextMirror:
             ),
         ]
         return next((index for test in tests for index in candidates if test(index)), None)
+
+
+def _shorten_as_provider(held: ContextMessage) -> diff.Shortening:
+    message = held.message
+    if message.tool_result:
+        return diff.Shortening(held.seq, message.with_text(CLEARED), masked=True)
+    blocks = tuple(block for block in message.blocks if type(block) is not Thinking)
+    shown = structs.replace(message, blocks=blocks)
+    return diff.Shortening(held.seq, shown, masked=False, trigger=PROVIDER_TRIGGER)
 
 
 def _is_substance(message: Message) -> bool:

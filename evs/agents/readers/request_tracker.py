@@ -1,273 +1,381 @@
-"""A run of raw requests as one session: which conversation each belongs to, and why it was made.
+"""A run of raw requests as one session: the events for each exchange.
 
 Subagents and side calls (titles, summaries) arrive between the main thread's requests. Each gets
 a frame, so that it replays exactly and is not counted as a main call. What is written for a
 request depends only on those before it.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec.structs import replace
 
 from evs.agents.context_diff.diff import identity
-from evs.agents.readers import any_agent, heuristics
+from evs.agents.readers import heuristics
+from evs.agents.readers.exchange import ConversationEdit, Exchange, FetchedResponse, ModelExchange
 from evs.agents.readers.fields import call_key, optional_text, title_from
 from evs.agents.readers.mirror import AddDraft, ContextMirror
+from evs.agents.readers.request_threads import Thread, Threads, carries_on, find_prompt
 from evs.eventstore import events as ev
-from evs.eventstore.bodies import Epoch, Goal, Outcome, SessionInfo
-from evs.eventstore.messages import Message, Text
+from evs.eventstore.bodies import CallInfo, Goal, Outcome, Remark, SessionInfo
+from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft
 from evs.projections.history import History
-from evs.providers.parser import Response
-from evs.providers.requests import ParsedRequest
+from evs.providers import server_state
+from evs.providers.streams import WireResponse
 from evs.providers.verbatim import describe_call
 
-THREADS_MAX = 64
-"""A request is compared with this many of the latest conversations, and the main one."""
-
 _SIDE_TITLES = {"summary": "Summariser call", "title": "Title call", "other": "Side call"}
-
-
-@dataclass(frozen=True)
-class Exchange:
-    sent: ParsedRequest
-    response: Response | None = None
-    note: str = ""
-    """Why there is no response, or what it lacks."""
-    answered: int | None = None
-    """When the response ended, in microseconds."""
+_UNSEEN = "The provider held earlier messages that were not recorded."
+_CLEARED = "The provider cleared parts of this request; it reports how many, but not which."
+_EDITED = "The provider edited the context in a way that evs does not know."
 
 
 @dataclass(eq=False)
-class _Thread:
-    mirror: ContextMirror
-    parent: "_Thread | None" = None
-    prompt: str = ""
-    calls: int = 0
-    response: str | None = None
-    """The id of its latest response."""
-    reply: list[Message] | None = None
-    """Its latest reply, if that is known."""
-    children: list["_Thread"] = field(default_factory=list)
-    """Those that have not been popped."""
+class _Point:
+    """A thread's context just after a response, which the provider holds for later requests."""
 
-    @property
-    def waiting(self) -> bool:
-        """Whether a tool of its own may be running."""
-        if self.reply is None:
-            return bool(self.mirror.epoch.tools)
-        return any(message.tool_calls for message in self.reply)
+    load_thread: Callable[[], Thread]
+    load_mirror: Callable[[], ContextMirror]
+    seq: int
+    known: bool
+    """All that came before the response was recorded."""
+    whole: bool
+    """The response itself was."""
+    running_call: int | None = None
+    """The call whose reply is still being written in the background."""
+
+
+@dataclass
+class _Conversation:
+    point: _Point | None = None
+    added: list[Message] = field(default_factory=list)
+    """Put there since the last call."""
+    known: bool = False
+    """It was recorded from its creation, and nothing was deleted."""
+
+
+@dataclass
+class _Request:
+    """A request's messages, with those that the provider holds before them."""
+
+    exchange: ModelExchange
+    messages: list[Message]
+    held: int = 0
+    ignored: int = 0
+    """How many more it sent, which the provider drops for the summary that follows them."""
+    known: bool = True
+    guessed: bool = False
 
 
 class RequestTracker:
-    def __init__(self) -> None:
-        self._main = self._latest = _Thread(ContextMirror())
-        self._others: list[_Thread] = []
-        self._frames = 0
-        self._restarted = False
+    def __init__(self, history: History | None = None) -> None:
+        """Start a session, or carry on a stored one."""
+        self._history, self._threads = history, Threads(history)
+        self._points = self._load_points(history) if history else {}
+        self._conversations: dict[str, _Conversation] = {}
 
-    @classmethod
-    def of(cls, history: History) -> "RequestTracker":
-        """A tracker that carries on a stored session."""
-        tracker, state = cls(), history.state
-        tracker._frames = len(state.frames) - 1
-        names = [name for name in state.turns if name != ev.ROOT][-THREADS_MAX:]
-        for name in (ev.ROOT, *names):
-            frame, turns = state.frames[name], state.turns[name]
-            thread = _Thread(ContextMirror.of(history, frame), calls=len(turns))
-            thread.response = turns[-1].event.response if turns else None
-            if turns and frame.view is not turns[-1].view:
-                thread.reply = thread.mirror.messages[turns[-1].view.length :]
-            if name == ev.ROOT:
-                tracker._main = tracker._latest = thread
-                continue
-            thread.parent = tracker._main
-            tracker._others.append(thread)
-            if frame.status == "active":
-                tracker._main.children.append(thread)
-        return tracker
+    def _load_points(self, history: History) -> dict[str, _Point]:
+        state = history.state
+        ends: dict[int, int] = {}
+        replying: dict[str, int] = {}
+        lacking: dict[str, int] = {}
+        for record in state.records:
+            event = record.event
+            if isinstance(event, ev.ModelCalled):
+                replying[record.frame] = record.seq
+            elif isinstance(event, ev.MessageAdded) and event.origin not in ("model", "summary"):
+                replying.pop(record.frame, None)
+            elif isinstance(event, ev.GapFound) and event.reason == "history":
+                lacking.setdefault(record.frame, record.seq)
+            elif isinstance(event, ev.UsageReported) and replying.get(record.frame) == event.call:
+                ends[replying.pop(record.frame)] = record.seq
+            elif (
+                isinstance(event, ev.MessageAdded) and record.frame in replying and not event.staged
+            ):
+                ends[replying[record.frame]] = record.seq
+        points = {}
+        for seq, call in state.calls.items():
+            if call.number and call.event.response:
+                end, fetched = ends.get(seq, seq), call.event.format == "responses"
+                running = fetched and end == seq and not (call.usage or call.event.stop)
+                points[call.event.response] = _Point(
+                    partial(self._threads.get, call.frame.id),
+                    partial(ContextMirror.of, history, call.frame, at=end),
+                    end,
+                    known=lacking.get(call.frame.id, seq) >= seq,
+                    whole=end > seq
+                    and bool(call.event.stop or (call.usage and not call.usage.partial)),
+                    running_call=seq if running else None,
+                )
+        return points
 
     def record(self, add: AddDraft, exchange: Exchange) -> None:
-        sent = exchange.sent
-        messages = heuristics.split_injected(sent)
-        thread = self._holder(sent)
-        held = len(thread.mirror.held) if thread else 0
-        messages = thread.mirror.messages + messages if thread else messages
-        identities = [identity(message) for message in messages]
-        thread = thread or self._continued(sent.epoch, messages, identities)
-        purpose = heuristics.guess_side_purpose(
-            sent, continues=bool(thread), first=not self._main.calls
-        )
-        if purpose and not held:
-            self._side_call(add, exchange, purpose, thread, messages)
+        """Write the events for the next exchange, which may be none."""
+        if isinstance(exchange, ConversationEdit):
+            self._edit_conversation(exchange)
+        elif isinstance(exchange, FetchedResponse):
+            self._finish_background(add, exchange)
+        else:
+            self._record_call(add, exchange)
+
+    # Which thread, and why
+
+    def _record_call(self, add: AddDraft, exchange: ModelExchange) -> None:
+        sent, ids, threads = exchange.sent, exchange.ids, self._threads
+        messages = server_state.split_compactions(heuristics.split_injected(sent))
+        request = _Request(exchange, messages)
+        holder = self._recall(add, request)
+        identities = [identity(message) for message in request.messages]
+        head, named = threads.find_head(ids), bool(ids.thread) and not ids.shared
+        thread = holder
+        if head and not holder and (named or request.known):
+            thread = threads.find_continued(head, sent.epoch, request.messages, identities)
+        if purpose := self._find_side_purpose(request, head, thread):
+            owner = thread or (head if named else None) or threads.latest
+            self._record_side_call(add, request, purpose, owner)
             return
-        self._latest = thread = thread or self._unmatched(add, sent.epoch, messages)
-        self._pop_children(add, thread, messages)
-        if thread is self._main and not thread.calls and (prompt := _prompt(messages)):
+        if holder is None or thread is None:
+            head = threads.open_head(add, ids, request.messages)
+            proven = not head.calls or (thread is head and carries_on(head, identities))
+            thread = head if named else thread
+            thread = thread or threads.place_unmatched(add, head, sent, request.messages)
+            request.guessed = not (proven or (ids.thread and thread is head))
+        request.guessed |= thread.guessed
+        threads.latest = thread
+        threads.resume(add, thread)
+        threads.pop_children(add, thread, request.messages)
+        if (
+            thread is threads.main
+            and not thread.calls
+            and (prompt := find_prompt(request.messages))
+        ):
             add(Draft(ev.SessionDescribed(), SessionInfo(title=title_from(prompt))))
-        thread.mirror.update(add, messages, identities)
-        self._call(add, exchange, thread.mirror, "turn", held)
+        request.ignored = _find_start(request, thread.mirror)
+        thread.mirror.update_from(add, request.messages, identities, request.ignored)
+        self._write_call(add, request, thread, "turn")
         thread.calls += 1
-        thread.reply = exchange.response.messages if exchange.response else None
-        thread.response = exchange.response.id if exchange.response else thread.response
 
-    def _threads(self) -> list[_Thread]:
-        return [self._main, *self._others[: -THREADS_MAX - 1 : -1]]
+    def _find_side_purpose(
+        self, request: _Request, head: Thread | None, thread: Thread | None
+    ) -> ev.Purpose | None:
+        exchange = request.exchange
+        sent, stated = exchange.sent, exchange.ids.purpose
+        if exchange.replaces_history or server_state.asks_for_compaction(sent.body):
+            return "summary"
+        if stated in ("turn", "summary") or (request.held and not stated):
+            return None if stated == "turn" else stated
+        first = not (head and head.calls)
+        guess = heuristics.guess_side_purpose(sent, continues=bool(thread), first=first)
+        if stated:
+            return "title" if guess == "title" else stated
+        # An agent that names its threads makes some calls under their ids that are none of theirs.
+        apart = exchange.ids.thread and not thread and not sent.epoch.tools
+        if not guess and apart and head and head.mirror.epoch.tools:
+            guess = "other"
+        request.guessed = guess is not None
+        return guess
 
-    def _holder(self, sent: ParsedRequest) -> _Thread | None:
-        """The conversation that the provider keeps, and that this request only adds to."""
-        previous = sent.body.get("previous_response_id")
-        if not previous and sent.body.get("conversation") and self._main.calls:
-            return self._main
-        return next((t for t in self._threads() if previous and t.response == previous), None)
+    def _record_side_call(
+        self, add: AddDraft, request: _Request, purpose: ev.Purpose, owner: Thread
+    ) -> None:
+        exchange, side = request.exchange, self._threads.begin(purpose, "harness")
+        start = _find_start(request, owner.mirror)
+        messages = request.messages[start:]
+        shared = messages
+        if not (exchange.replaces_history or exchange.sent.body.get("compaction")):
+            shared = messages[: heuristics.find_instruction(messages)]
+        known = [held.identity for held in owner.mirror.held]
+        inherits = bool(known) and [identity(m) for m in shared[: len(known)]] == known
+        if (inherits and purpose == "summary") or exchange.replaces_history:
+            # What the conversation gained since its last turn is what the summary stands for too.
+            inherits = inherits or not known or carries_on(owner, list(map(identity, shared)))
+            if inherits:
+                owner.mirror.update(add, shared)
+        if inherits:
+            side.mirror.inherit(owner.mirror)
+        scope: ev.Scope = "inherit" if inherits else "isolated"
+        pushed = ev.FramePushed(owner.mirror.frame, scope, parallel=True, own_system=True)
+        add(Draft(pushed, Goal(_SIDE_TITLES[purpose]), side.mirror.frame))
+        side.mirror.update(add, messages)
+        side.guessed = request.guessed
+        self._write_call(add, request, side, purpose)
+        response = exchange.wire.response
+        said = response.messages if response and not exchange.replaces_history else []
+        reply = "\n".join(message.text for message in said)
+        failed = bool(exchange.note) and not exchange.running
+        ending = ev.FramePopped("failed" if failed else "completed")
+        add(Draft(ending, Outcome(reply), side.mirror.frame))
+        side.popped = True
+        if purpose == "summary" and not failed:
+            owner.mirror.expected_summary = reply
+            if exchange.replaces_history and response and inherits:
+                seq = owner.mirror.replace(add, response.messages)
+                self._hold(request, owner, seq)
 
-    def _continued(
-        self, epoch: Epoch, messages: Sequence[Message], identities: Sequence[Hashable]
-    ) -> _Thread | None:
-        """The conversation that shares the most with these messages, reminders aside."""
-        roles = {
-            said: message.role
-            for said, message in zip(identities, messages, strict=True)
-            if not any_agent.is_injected(message)
-        }
-        answered = "assistant" in roles.values()
-        best, most = None, (0, False)
-        for thread in self._threads():
-            shared = [roles[h.identity] for h in thread.mirror.held if h.identity in roles]
-            alike = _alike(thread.mirror.epoch, epoch)
-            # A title call repeats the user's words too, but nothing of the model's.
-            if shared and (alike or answered) and (len(shared), alike) > most:
-                best, most = thread, (len(shared), alike)
-        return best
+    # History that the provider holds
 
-    def _unmatched(self, add: AddDraft, epoch: Epoch, messages: Sequence[Message]) -> _Thread:
-        """Where a request belongs that shares no message with any conversation."""
-        main = self._main
-        alike = [thread for thread in self._threads() if _alike(thread.mirror.epoch, epoch)]
-        if not main.calls:
-            return main
-        if summarised := [thread for thread in alike if thread.mirror.expected_summary is not None]:
-            return summarised[0]
-        if alike and any(map(heuristics.reads_as_summary, messages)):
-            return self._latest if self._latest in alike else alike[0]
-        answered = any(message.role == "assistant" for message in messages)
-        if main in alike and answered and not self._restarted:
-            return main
-        preliminary = main.calls == 1 and not main.mirror.epoch.tools and bool(epoch.tools)
-        finished = not main.waiting and (main in alike or not (main.mirror.epoch.tools or answered))
-        if preliminary or (finished and not answered):
-            main.mirror.clear(add)
-            self._restarted = True
-            return main
-        return self._push(add, messages)
-
-    def _push(self, add: AddDraft, messages: Sequence[Message]) -> _Thread:
-        prompt = _prompt(messages)
-        callers = (t for t in self._threads() if _call_with(prompt, t.reply or ()))
-        parent = next(callers, self._main)
-        frame = self._frame("agent")
-        pushed = ev.FramePushed(parent.mirror.frame, "isolated", parallel=True, own_system=True)
-        add(Draft(pushed, Goal(title_from(prompt) or "Subagent", brief=prompt), frame))
-        thread = _Thread(ContextMirror(frame, "harness"), parent, prompt)
-        parent.children.append(thread)
-        self._others = [*self._others[-THREADS_MAX:], thread]
+    def _recall(self, add: AddDraft, request: _Request) -> Thread | None:
+        """Put the history that a request names before its messages, and return that thread."""
+        body, point = request.exchange.sent.body, None
+        added: list[Message] = []
+        if previous := server_state.get_previous_response(body):
+            point, request.known = self._points.get(previous), previous in self._points
+        elif name := server_state.get_conversation(body):
+            conversation = self._conversations.setdefault(name, _Conversation())
+            if conversation.point is None and (stored := self._find_stored_point(request)):
+                conversation.point, conversation.known = stored, True
+            point, added, request.known = conversation.point, conversation.added, conversation.known
+        thread = point.load_thread() if point else None
+        if point and thread:
+            self._threads.resume(add, thread)
+            thread.mirror.rewind(add, point.seq, point.load_mirror())
+            added = thread.mirror.messages + added
+            request.known &= point.known and point.whole
+        request.messages, request.held = added + request.messages, len(added)
         return thread
 
-    def _frame(self, prefix: str) -> str:
-        self._frames += 1
-        return f"{prefix}-{self._frames}"
-
-    def _pop_children(self, add: AddDraft, thread: _Thread, messages: Sequence[Message]) -> None:
-        for child in [c for c in thread.children if c.reply is None or not c.waiting]:
-            if child.reply is None:
-                call = _call_with(child.prompt, messages)
-                ending = [m for m in messages if m.tool_result and m.tool_result.call_id == call]
-            else:
-                ending = [m for m in child.reply if any(type(b) is Text for b in m.blocks)]
-            summary = ending[-1].text if ending else ""
-            add(Draft(ev.FramePopped(), Outcome(summary), child.mirror.frame))
-            thread.children.remove(child)
-
-    def _side_call(
-        self,
-        add: AddDraft,
-        exchange: Exchange,
-        purpose: ev.Purpose,
-        thread: _Thread | None,
-        messages: list[Message],
-    ) -> None:
-        owner = (thread or self._latest).mirror
-        mirror = ContextMirror(self._frame(purpose), "harness")
-        known = [held.identity for held in owner.held]
-        inherits = bool(known) and [identity(m) for m in messages[:-1][: len(known)]] == known
-        if inherits:
-            # What the conversation gained since its last turn is what the summary stands for too.
-            owner.update(add, messages[:-1])
-            mirror.held = list(owner.held)
-        scope: ev.Scope = "inherit" if inherits else "isolated"
-        pushed = ev.FramePushed(owner.frame, scope, parallel=True, own_system=True)
-        add(Draft(pushed, Goal(_SIDE_TITLES[purpose]), mirror.frame))
-        mirror.update(add, messages)
-        self._call(add, exchange, mirror, purpose, 0)
-        reply = "\n".join(m.text for m in exchange.response.messages) if exchange.response else ""
-        failed = exchange.response is None and bool(exchange.note)
-        add(
-            Draft(ev.FramePopped("failed" if failed else "completed"), Outcome(reply), mirror.frame)
+    def _find_stored_point(self, request: _Request) -> _Point | None:
+        head = self._threads.find_head(request.exchange.ids)
+        turns = (
+            self._history.state.turns.get(head.mirror.frame, []) if self._history and head else []
         )
-        if purpose == "summary" and not failed:
-            owner.expected_summary = reply
+        points = (self._points.get(call.event.response or "") for call in reversed(turns))
+        return next(filter(None, points), None)
 
-    def _call(
-        self,
-        add: AddDraft,
-        exchange: Exchange,
-        mirror: ContextMirror,
-        purpose: ev.Purpose,
-        held: int,
+    def _edit_conversation(self, edit: ConversationEdit) -> None:
+        conversation = self._conversations.setdefault(edit.conversation, _Conversation())
+        conversation.known = edit.created or (conversation.known and edit.added is not None)
+        conversation.added += edit.added or ()
+
+    def _hold(self, request: _Request, thread: Thread, seq: int, call: int | None = None) -> None:
+        exchange = request.exchange
+        body, wire = exchange.sent.body, exchange.wire
+        name = server_state.get_conversation(body)
+        if not (wire.response and (name or exchange.running or server_state.is_held(body))):
+            return
+        running = call if exchange.running else None
+        snapshot = thread.mirror.snapshot()
+        point = _Point(lambda: thread, snapshot, seq, request.known, wire.whole, running)
+        if wire.response.id:
+            self._points[wire.response.id] = point
+        if name and not wire.error:
+            self._conversations[name] = _Conversation(point, known=request.known)
+
+    def _finish_background(self, add: AddDraft, fetched: FetchedResponse) -> None:
+        response = fetched.wire.response
+        point = self._points.get(response.id or "") if response else None
+        if not (response and point and point.running_call):
+            return
+        add = partial(_add_at, add, fetched.answered)
+        thread, call = point.load_thread(), point.running_call
+        mirror, point.running_call = thread.mirror, None
+        if mirror.has_context_of(point.load_mirror()):
+            seq = _write_reply(add, mirror, response.messages, fetched.wire, call)
+            thread.reply, thread.running = response.messages, False
+            point.load_mirror, point.seq, point.whole = mirror.snapshot(), seq or point.seq, True
+        else:  # the thread has gone on without it
+            mirror.stage(add, response.messages)
+            _write_reply(add, mirror, [], fetched.wire, call)
+
+    # One call
+
+    def _write_call(
+        self, add: AddDraft, request: _Request, thread: Thread, purpose: ev.Purpose
     ) -> None:
-        sent, response = exchange.sent, exchange.response
+        exchange, mirror = request.exchange, thread.mirror
+        sent, wire, response = exchange.sent, exchange.wire, exchange.wire.response
         mirror.open_with(add, sent.epoch)
-        info = describe_call(sent.body, sent.format, mirror.epoch, mirror.messages, held)
-        unseen = bool(sent.body.get("previous_response_id")) and not held
-        lack = "The provider held earlier messages that were not recorded." if unseen else ""
+        if not request.known:
+            add(Draft(ev.GapFound("history"), Remark(_UNSEEN), mirror.frame))
+        clearing = server_state.parse_clearing(sent.body, wire.body)
+        if response:
+            mirror.apply_clearing(add, clearing)
+        if clearing.unknown:
+            add(Draft(ev.GapFound("change"), Remark(_EDITED), mirror.frame))
         name = response.id if response else None
         model = (response and response.model) or optional_text(sent.body.get("model"))
-        usage = response.usage if response else None
+        _write_inner_calls(add, wire, model, mirror.frame)
+        said = response and not (exchange.running or exchange.replaces_history)
+        reply = server_state.split_compactions(response.messages) if response and said else []
+        if purpose == "turn" and server_state.find_last_compaction(reply) == 0:
+            # The provider compacted first, so the summary is all that its model read.
+            request.ignored += max(0, len(mirror.held) - request.held)
+            mirror.compact_by_provider(add, reply.pop(0))
+            request.held = 1
+        notes = (exchange.note, _UNSEEN * (not request.known), _CLEARED * clearing.inexact)
         called = ev.ModelCalled(
             model,
             purpose,
             format=sent.format,
             response=name,
-            key=call_key(name, usage, mirror.messages[-1:]) if name else None,
-            exact=not unseen,
+            key=call_key(name, response.usage, mirror.messages[-1:]) if response and name else None,
+            exact=request.known and not clearing.inexact,
+            stop=response.stop_reason if response and wire.whole else None,
+            guessed=request.guessed,
         )
-        seq = add(Draft(called, replace(info, note=exchange.note or lack), mirror.frame))
-        if response is None:
-            return
-
-        def add_later(draft: Draft) -> int:
-            draft.time = exchange.answered or draft.time
-            return add(draft)
-
-        mirror.append(add_later, response.messages)
-        if usage:
-            add_later(Draft(usage.reported(seq), None, mirror.frame))
+        info = replace(_describe(request, thread), note=" ".join(filter(None, notes)))
+        end = seq = add(Draft(called, info, mirror.frame))
+        if not exchange.running:
+            later = partial(_add_at, add, exchange.answered)
+            end = _write_reply(later, mirror, reply, wire, seq, compacts=purpose == "turn") or seq
+        thread.reply = reply if said and not exchange.note else None
+        thread.running = exchange.running
+        self._hold(request, thread, end, seq)
 
 
-def _alike(one: Epoch, other: Epoch) -> bool:
-    """Whether two requests seem to be the same agent's. Its system text may hold the time."""
-    names = [tool.name for tool in one.tools]
-    same_tools = names == [tool.name for tool in other.tools]
-    return same_tools and (bool(names) or one.system == other.system)
+def _find_start(request: _Request, mirror: ContextMirror) -> int:
+    """Return where the messages begin that the model reads: at the provider's own summary."""
+    sent, messages = request.exchange.sent, request.messages
+    start = server_state.find_last_compaction(messages)
+    if not start or sent.format == "anthropic":
+        return start or 0
+    # What precedes the summary of OpenAI's compact endpoint was kept, and is read.
+    opens = bool(mirror.held) and mirror.held[0].identity == identity(messages[start])
+    return start if opens and sent.body.get("context_management") else 0
 
 
-def _prompt(messages: Sequence[Message]) -> str:
-    asked = (m.text for m in messages if m.role == "user" and not any_agent.is_injected(m))
-    return next(asked, "")
+def _describe(request: _Request, thread: Thread) -> CallInfo:
+    sent, mirror = request.exchange.sent, thread.mirror
+    messages = mirror.list_as_sent(request.held, request.ignored)
+    info = describe_call(sent.body, sent.format, mirror.epoch, messages, request.held)
+    more = {"ignored": request.ignored, "thread": thread.key}
+    return replace(info, rendering=info.rendering | {k: v for k, v in more.items() if v})
 
 
-def _call_with(prompt: str, messages: Sequence[Message]) -> str | None:
-    """The id of the latest tool call that has this prompt as an argument."""
-    calls = (call for message in reversed(messages) for call in message.tool_calls)
-    return next((call.id for call in calls if prompt in call.arguments().values()), None)
+def _write_inner_calls(add: AddDraft, wire: WireResponse, model: str | None, frame: str) -> None:
+    name = wire.response.id if wire.response else None
+    for number, inner in enumerate(server_state.parse_inner_calls(wire.body)):
+        key = call_key(name, inner.usage, number) if name else None
+        purpose: ev.Purpose = "summary" if inner.compacts else "other"
+        seq = add(Draft(ev.ModelCalled(inner.model or model, purpose, key=key), None, frame))
+        add(Draft(inner.usage.reported(seq), None, frame))
+
+
+def _write_reply(
+    add: AddDraft,
+    mirror: ContextMirror,
+    reply: list[Message],
+    wire: WireResponse,
+    call: int,
+    *,
+    compacts: bool = True,
+) -> int | None:
+    """Write a reply and its usage, and return the `seq` of the last event, if there is one."""
+    seq = None
+    for message in reply:
+        if compacts and server_state.is_compaction(message):
+            seq = mirror.compact_by_provider(add, message)
+        else:
+            mirror.append(add, [message])
+            seq = mirror.held[-1].seq
+    if wire.response and wire.response.usage:
+        usage = replace(wire.response.usage.reported(call), partial=not wire.whole)
+        seq = add(Draft(usage, None, mirror.frame))
+    return seq
+
+
+def _add_at(add: AddDraft, time: int | None, draft: Draft) -> int:
+    draft.time = time or draft.time
+    return add(draft)

@@ -10,8 +10,10 @@ from msgspec import Struct
 
 from evs.agents.readers import files
 from evs.agents.readers.base import Files, Reader, Sample
+from evs.agents.readers.exchange import HttpExchange, ModelExchange, is_follow_up, parse_exchange
+from evs.agents.readers.fields import optional_text
 from evs.agents.readers.files import JsonRecord
-from evs.agents.readers.request_tracker import Exchange, RequestTracker
+from evs.agents.readers.request_tracker import RequestTracker
 from evs.agents.readers.transcript import Transcript, parse_time
 from evs.errors import UnreadableLog
 from evs.eventstore import codec
@@ -19,18 +21,17 @@ from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.source_text import to_utf8
 from evs.providers.formats import Format, Json
 from evs.providers.lint import LintProblem, lint
-from evs.providers.parser import Response, parse_response
 from evs.providers.requests import (
     detect_path_format,
     detect_request_format,
     is_request,
-    parse_request,
 )
-from evs.providers.streams import parse_wire_response
 
 _BODY_FIELDS = ("body", "request", "request_body", "payload")
 _PATH_FIELDS = ("path", "url", "endpoint")
 _TIME_FIELDS = ("timestamp", "time", "ts", "created_at")
+_HISTORY_FIELDS = {"previous_response_id", "conversation", "thread"}
+_OTHER_ENDINGS = ("/count_tokens", "/input_tokens", "/embeddings", "/moderations", "/models")
 _REPEATED_MIN_LINES = 3
 """Fewer requests than this can come again by chance, as retries."""
 
@@ -53,26 +54,26 @@ class Requests(Reader):
             if line in copied:
                 copies += 1
                 continue
-            found = find_request(record)
-            if found is None or _is_other(found[1]):
+            http = _read_http(record)
+            if http is None:
                 transcript.keep_unknown(files.main, line, record, "not a model request")
                 continue
-            body, path = found
             exchange = None
             with transcript.reading(files.main, line, record):
-                exchange = _exchange(record, body, detect_path_format(path))
+                exchange = None if _is_other(http.url) else parse_exchange(http)
             if exchange is None:
                 continue
             time = _first(_layers(record), _TIME_FIELDS)
             # Without a time or a response's id, the same line again may well be a retry.
-            if time or (exchange.response and exchange.response.id):
+            response = exchange.wire.response if isinstance(exchange, ModelExchange) else None
+            if time or (response and response.id):
                 digest = hashlib.sha256(codec.encode(record)).digest()
                 if digest in seen:
                     copies += 1
                     continue
                 seen.add(digest)
             count += 1
-            transcript.session = transcript.session or session_id(record, body)
+            transcript.session = transcript.session or session_id(record, http.body)
             transcript.at(time)
             tracker.record(partial(transcript.put, str(count)), exchange)
         if copies:
@@ -125,26 +126,45 @@ def _first(layers: Iterable[Json], names: tuple[str, ...]) -> Any:
     return next((layer[name] for layer in layers for name in names if layer.get(name)), None)
 
 
-def _is_other(path: str) -> bool:
-    return any(word in path for word in ("count_tokens", "input_tokens", "embeddings", "moderat"))
+def _is_other(url: str) -> bool:
+    """Whether an endpoint is known to change no context."""
+    path = url.partition("?")[0].rstrip("/")
+    return path.endswith(_OTHER_ENDINGS) or "count-tokens" in path
 
 
-def _exchange(record: JsonRecord, body: Json, fmt: Format | None) -> Exchange:
-    sent = parse_request(body, fmt)
-    answer = None if record is body else record.get("response", record.get("response_body"))
-    response = _response(answer, sent.format)
+def _read_http(record: JsonRecord) -> HttpExchange | None:
+    layers = list(_layers(record))
+    found = find_request(record)
+    url = found[1] if found else optional_text(_first(layers, _PATH_FIELDS)) or ""
+    if not (found or is_follow_up(url) or _is_other(url) or detect_path_format(url)):
+        return None
+    # A request whose history the provider holds may have no messages of its own.
+    body = found[0] if found else layers[-1]
+    if not found and detect_path_format(url) and not body.keys() & _HISTORY_FIELDS:
+        return None
+    if record is body and found:
+        return HttpExchange(body)
+    wrappers = layers[:-1] or layers
+    headers = _first(wrappers, ("headers", "request_headers"))
+    answer = record.get("response", record.get("response_body"))
     details = [answer] if type(answer) is dict else []
-    status = _first([*details, record], ("status_code", "status"))
-    note = (
-        f"The request failed with HTTP {status}." if type(status) is int and status >= 400 else ""
+    statuses = (each.get(name) for each in (*details, record) for name in ("status_code", "status"))
+    method = optional_text(_first(wrappers, ("method",))) or _guess_method(url, body)
+    return HttpExchange(
+        body,
+        url,
+        method.upper(),
+        headers if type(headers) is dict else {},
+        next((status for status in statuses if type(status) is int), 0),
+        _first(details, ("body", "body_raw")) or answer,
+        answered=parse_time(_first(details, _TIME_FIELDS[:3])),
     )
-    return Exchange(sent, response, note, parse_time(_first(details, _TIME_FIELDS[:3])))
 
 
-def _response(answer: Any, fmt: Format) -> Response | None:
-    if type(answer) is dict:
-        answer = _first([answer], ("body", "body_raw")) or answer
-    return parse_wire_response(answer, fmt) if type(answer) is str else parse_response(answer)
+def _guess_method(url: str, body: Json) -> str:
+    """A log may leave the method out. A follow-up without items only reads, unless it creates."""
+    writes = "items" in body or url.partition("?")[0].endswith(("/cancel", "/conversations"))
+    return "GET" if is_follow_up(url) and not writes else "POST"
 
 
 def session_id(wrapper: JsonRecord | None, body: Json) -> str:
