@@ -5,9 +5,15 @@ import pytest
 
 from tests.evals import wire
 from tests.support.imports import write_lines
-from tests.support.requirements import RECORDINGS
+from tests.support.requirements import RECORDINGS, SHARED
 
 pytestmark = [pytest.mark.corpus, pytest.mark.slow]
+
+
+@pytest.mark.parametrize("folder", ["recordings/pi", "scenarios/pi-1.10", "scenarios/codex-exec"])
+def test_these_recordings_replay_block_for_block(folder):
+    result = wire.compare(SHARED / folder)
+    assert (result.differences, result.counts["as_request"]) == ([], result.counts["calls"])
 
 
 def swap_last_two(messages):

@@ -9,15 +9,18 @@ from typing import Literal
 
 from evs.agents.importer.discovery import ImportJob
 from evs.agents.importer.erased import erase_again
+from evs.agents.readers import fields
 from evs.agents.readers.base import Files, Reader, Source
 from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
 from evs.errors import DamagedStore, EvsError, LimitExceeded, UnreadableLog
 from evs.eventstore import content, imports
 from evs.eventstore import events as ev
+from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.limits import FILE_MAX_BYTES, FRAME_MAX_DEPTH, MIB
 from evs.eventstore.log import Log, is_name, prepare_bodies
 from evs.eventstore.records import Draft, Record, Stream
 from evs.eventstore.source_text import to_utf8
+from evs.projections.history import History
 from evs.projections.state import State
 
 PAGE_EVENTS = 2000
@@ -55,7 +58,7 @@ def import_session(log: Log, job: ImportJob) -> Imported:
         transcript = _read(job.reader, files)
     except MemoryError:
         raise LimitExceeded("it does not fit in memory. Free some, or split the file.") from None
-    session = transcript.session
+    session = transcript.session = _choose_id(log, transcript)
     # Most sessions are new, and then everything can be compressed before the lock is taken.
     prepare_chunks = partial(imports.prepare_chunks, session, imports.StoredFiles())
     is_new = log.find(session) is None
@@ -82,6 +85,20 @@ def import_session(log: Log, job: ImportJob) -> Imported:
     return replace(
         result, problems=transcript.problems, notices=transcript.notices, unknown=transcript.unknown
     )
+
+
+def _choose_id(log: Log, transcript: Transcript) -> str:
+    """The log's own id, with a digest of its folder if another folder's session has that id."""
+    session, info = transcript.session, transcript.drafts[0].body
+    if not (transcript.is_id_local and isinstance(info, SessionInfo)):
+        return session
+    qualified = f"{session}-{fields.hash_values(info.folder)[:8]}"
+    if log.find(qualified):
+        return qualified
+    stream = log.find(session)
+    if stream is None or stream.writer == "deleted":
+        return session
+    return session if History(log, stream, 1).info().folder == info.folder else qualified
 
 
 def _update(

@@ -2,11 +2,11 @@
 
 from msgspec import structs
 
-from evs.agents.readers import pi
 from evs.agents.readers.authorship import attribute_prompt, mark_user_text, strip_elements
 from evs.agents.readers.claude_code import user_text as claude_code
 from evs.agents.readers.codex import user_text as codex
 from evs.agents.readers.opencode import user_text as opencode
+from evs.agents.readers.pi import user_text as pi
 from evs.eventstore.messages import Message, Origin, Text, ToolCall
 
 # Of agents that have no reader, and of evs itself.
@@ -15,7 +15,7 @@ _OTHER_ELEMENTS = "environment_details|system-update|evs-[a-z-]+"
 
 def extract_typed(text: str) -> str:
     """Return what the user typed of a prompt, which is nothing if an agent wrote it all."""
-    if pi.is_shell_run(text):
+    if pi.is_injected(text):
         return ""
     if "<" in text:
         text = pi.extract_typed(strip_elements(text, _OTHER_ELEMENTS))

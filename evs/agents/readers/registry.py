@@ -17,13 +17,14 @@ ENTRY_POINT_GROUP = "evs.readers"
 def _agent_readers() -> Iterator[Reader]:
     yield from (Portable(), ClaudeCode())
     # Claude Code's hooks run while the agent waits, and never get this far.
-    from evs.agents.readers import atif, pi, stack
+    from evs.agents.readers import atif, stack
     from evs.agents.readers.codex.reader import Codex
     from evs.agents.readers.gemini.reader import Gemini
     from evs.agents.readers.opencode.reader import OpenCode
     from evs.agents.readers.openhands.reader import OpenHands
+    from evs.agents.readers.pi.reader import Pi
 
-    yield from (pi.Pi(), Codex(), OpenCode(), Gemini(), OpenHands(), atif.Atif(), stack.Stack())
+    yield from (Pi(), Codex(), OpenCode(), Gemini(), OpenHands(), atif.Atif(), stack.Stack())
 
 
 def _general_readers() -> Iterator[Reader]:

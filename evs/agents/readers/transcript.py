@@ -50,6 +50,8 @@ class Transcript:
 
     def __init__(self, session: str = "", *, unit: str = "line") -> None:
         self.session, self._unit = session, unit
+        self.is_id_local = False
+        """Sessions in other folders may have the same id, as when the user chose it."""
         self.writer: WriterKind = "import"
         """Only evs's own dumps say otherwise, so that a session can go on in another store."""
         self.drafts: list[Draft] = []

@@ -1,21 +1,29 @@
+import json
+
 import pytest
 
-from evs.agents.readers.pi import Pi
+from evs.agents.importer.batch import import_paths
+from evs.agents.readers.pi.messages import BRANCH_WRAPPER, COMPACTION_WRAPPER
+from evs.agents.readers.pi.reader import Pi
 from evs.projections.catalog import list_sessions
+from evs.projections.render import render_call
 from tests.support.imports import imported, items, reductions, texts, write_lines
 
 HEADER = {"type": "session", "id": "s1", "cwd": "/project", "timestamp": "2026-01-01T10:00:00Z"}
 CALL = {"type": "toolCall", "id": "t", "name": "bash", "arguments": {}}
+PICTURE = {"type": "image", "mimeType": "image/png", "data": "AAAA"}
+CHAT = {"api": "openai-completions", "model": "one"}
+wrap = COMPACTION_WRAPPER.format
 
 
 def said(role, content, **fields):
     return {"type": "message", "message": {"role": role, "content": content, **fields}}
 
 
-def reply(block, **fields):
-    block = {"type": "text", "text": block} if isinstance(block, str) else block
+def reply(*given, **fields):
+    blocks = [{"type": "text", "text": b} if isinstance(b, str) else b for b in given]
     usage = {"input": 10, "cacheRead": 90, "output": 5, "cost": {"total": 0.5}}
-    return said("assistant", [block], usage=usage, **fields)
+    return said("assistant", blocks, usage=usage, **fields)
 
 
 def tree(*entries):
@@ -42,7 +50,7 @@ def test_a_branch_leaves_the_other_behind_and_brings_its_summary(read):
     assert [(i.text, i.origin) for i in items(history, 2)] == [
         ("go", "person"),
         ("a", "model"),
-        ("tried left", "summary"),
+        (BRANCH_WRAPPER.format("tried left"), "summary"),
     ]
     assert (history.call(1).usage.prompt, history.call(1).usage.cost) == (100, 0.5)
 
@@ -53,13 +61,16 @@ def test_only_the_last_compaction_counts_and_it_may_reach_past_the_one_before(re
     history = read(
         tree(said("user", "go"), reply("a"), said("user", "on"), first, reply("b"), second)
     )
-    assert (texts(history, 2), texts(history)) == (["one", "on"], ["two", "a", "on", "b"])
+    assert (texts(history, 2), texts(history)) == (
+        [wrap("one"), "on"],
+        [wrap("two"), "a", "on", "b"],
+    )
     assert reductions(history, "compaction")[1].reported_before == 7
 
 
 def test_version_1_counts_entries_from_the_header(read):
     compaction = {"type": "compaction", "summary": "short", "firstKeptEntryIndex": 2}
-    assert texts(read([said("user", "go"), reply("a"), compaction])) == ["short", "a"]
+    assert texts(read([said("user", "go"), reply("a"), compaction])) == [wrap("short"), "a"]
 
 
 def test_an_aborted_reply_is_a_call_but_is_never_sent(read):
@@ -102,3 +113,131 @@ def test_locate_honours_the_variables_and_narrows_by_folder(tmp_path):
     moved = write_lines(tmp_path / "moved/c.jsonl", [HEADER])
     environ = {"PI_CODING_AGENT_DIR": "~/pi", "PI_CODING_AGENT_SESSION_DIR": str(moved.parent)}
     assert list(Pi().locate(tmp_path, environ, tmp_path / "/home/me/app")) == [moved, mine]
+
+
+@pytest.mark.parametrize("settings", [".pi/agent/settings.json", "app/.pi/settings.json"])
+@pytest.mark.parametrize(("setting", "place"), [("~/logs", "logs"), ("logs", "app/logs")])
+def test_locate_honours_the_settings(tmp_path, settings, setting, place):
+    write_lines(tmp_path / settings, [{"sessionDir": setting}])
+    moved = write_lines(tmp_path / place / "a.jsonl", [HEADER])
+    assert list(Pi().locate(tmp_path, {}, tmp_path / "app")) == [moved]
+
+
+def test_an_id_that_two_projects_chose_names_two_sessions(log, tmp_path):
+    def write(project, *entries):
+        lines = [HEADER | {"id": "review", "cwd": project}, *tree(said("user", project), *entries)]
+        return write_lines(tmp_path / f"{project}.jsonl", lines)
+
+    first, second = imported(log, write("a")), imported(log, write("b"))
+    assert (first.session, texts(first), texts(second)) == ("review", ["a"], ["b"])
+    assert imported(log, write("b", reply("on"))).session == second.session != "review"
+
+
+@pytest.mark.parametrize(
+    ("lines", "agent"),
+    [
+        ([{"type": "title", "v": 1, "title": ""}, HEADER, *tree(said("user", "go"))], "oh-my-pi"),
+        ([HEADER, *tree({"type": "custom", "customType": "openclaw.cache-ttl"})], "openclaw"),
+        ([HEADER, {"type": "message", "text": "go"}, {"type": "turn"}], None),
+    ],
+)
+def test_another_agents_log_is_not_taken_for_pis(log, tmp_path, lines, agent):
+    import_paths(log, [write_lines(tmp_path / "a.jsonl", lines)])
+    assert [session.agent for session in list_sessions(log)] == ([agent] if agent else [])
+
+
+def edit(target, content):
+    return {
+        "type": "context_edit",
+        "targetId": target,
+        "replacement": content and {"content": content},
+    }
+
+
+def test_the_last_edit_on_the_branch_holds_and_outlasts_a_compaction(read):
+    history = read(
+        tree(
+            *(said("user", "rule"), reply("a"), said("user", "on"), edit("1", None)),
+            *(edit("2", None), edit("2", "[cleared]"), reply("b")),
+            *({"type": "compaction", "summary": "s", "firstKeptEntryId": "1"}, reply("c")),
+            reply("d") | {"parentId": "3"},
+        )
+    )
+    assert texts(history, 2) == ["[cleared]", "on"]
+    assert texts(history, 3) == [wrap("s"), "[cleared]", "on", "b"]
+    assert texts(history, 4) == ["rule", "a", "on"]
+
+
+def test_a_removed_result_leaves_a_stand_in(read):
+    result = said("toolResult", "secret", toolCallId="t")
+    history = read(tree(said("user", "go"), reply(CALL), result, edit("3", None)))
+    last = items(history)[-1].message.tool_result
+    assert (last.call_id, last.content[0].text) == ("t", "No result provided")
+
+
+def test_system_messages_patch_the_prompt_and_the_tools(read):
+    tools = [{"name": name, "parameters": {"type": "object"}} for name in ("read", "write")]
+    first = said("system", "", sections={"a": "A", "b": "B", "c": "C"}, toolsAdded=tools)
+    second = said("system", "", sections={"a": "A2", "b": None}, toolsRemoved=tools[1:])
+    history = read(tree(first, said("user", "go"), reply("a"), second, reply("b")))
+    bodies = [render_call(history, call, "openai").body for call in history.turns()]
+    assert [body["messages"][0]["content"] for body in bodies] == ["A\n\nB\n\nC", "A2\n\nC"]
+    assert [len(body["tools"]) for body in bodies] == [2, 1]
+
+
+def test_every_usage_counts_under_the_model_that_answered(read):
+    usage = {"input": 7, "output": 3, "reasoning": 2, "cost": {"total": 1}}
+    history = read(
+        tree(
+            reply(CALL, model="router", responseModel="big"),
+            said("toolResult", "x", toolCallId="t", usage=usage),
+            {"type": "usage", "kind": "cache_warm", "model": "small", "usage": usage},
+            {"type": "compaction", "summary": "s", "firstKeptEntryId": "4", "usage": usage},
+        )
+    )
+    calls = history.state.calls.values()
+    assert [(c.event.purpose, c.event.model, c.usage.cost, c.usage.reasoning) for c in calls] == [
+        ("turn", "big", 0.5, 0),
+        ("other", None, 1, 2),
+        ("other", "small", 1, 2),
+        ("summary", "router", 1, 2),
+    ]
+    assert texts(history) == [wrap("s")]
+
+
+ITEM = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "xyz"}
+
+
+@pytest.mark.parametrize(
+    ("api", "fmt", "logged", "sent"),
+    [
+        ("anthropic-messages", "anthropic", {"thinkingSignature": "xyz", "redacted": True},
+         {"type": "redacted_thinking", "data": "xyz"}),
+        ("openai-responses", "responses", {"thinkingSignature": json.dumps(ITEM)}, ITEM),
+        ("openai-completions", "openai", {"thinkingSignature": "reasoning"}, {"reasoning": "hm"}),
+    ],
+)  # fmt: skip
+def test_reasoning_goes_back_in_its_providers_form(read, api, fmt, logged, sent):
+    first = reply({"type": "thinking", "thinking": "hm", **logged}, "a", api=api)
+    history = read(tree(said("user", "go"), first, said("user", "on"), reply("b", api=api)))
+    body = render_call(history, history.call(2), fmt).body
+    message = body.get("messages", body.get("input"))[1]
+    assert (message["content"][0] if fmt == "anthropic" else message).items() >= sent.items()
+
+
+@pytest.mark.parametrize(("year", "shown"), [("2026", "hma"), ("2027", "a")])
+def test_another_model_gets_reasoning_as_text_or_not_at_all(read, year, shown):
+    first = reply({"type": "thinking", "thinking": "hm"}, "a", **CHAT)
+    entries = tree(first, reply("b", **CHAT | {"model": "two"}, durationMs=1), reply("c", **CHAT))
+    history = read([e | {"timestamp": year + e["timestamp"][4:]} for e in entries])
+    assert (texts(history, 2), texts(history, 3)) == ([shown], ["hm\na", "b"])
+
+
+def test_in_chat_completions_pictures_follow_all_the_results(read):
+    results = said("toolResult", [PICTURE], toolCallId="t"), said("toolResult", [], toolCallId="u")
+    history = read(tree(reply(CALL, CALL | {"id": "u"}, **CHAT), *results, reply("a", **CHAT)))
+    assert [(item.origin, item.text) for item in items(history, 2)[1:]] == [
+        ("tool", "(see attached image)"),
+        ("tool", "(no tool output)"),
+        ("harness", "Attached image(s) from tool result:\n[image: image/png]"),
+    ]

@@ -135,27 +135,6 @@ def test_codex_replays_what_was_sent(log):
 
 
 @pytest.mark.corpus
-def test_pi_replays_what_was_sent(log):
-    pairs = list(calls_and_requests(log, RECORDINGS / "pi"))
-    assert len(pairs) == 11
-    for context, messages, body in pairs:
-        for item, message, sent in zip(context.items, messages, body["messages"][1:], strict=True):
-            content = sent["content"] or ""
-            words = content if isinstance(content, str) else "".join(p["text"] for p in content)
-            if item.origin == "summary":  # pi puts it in a wrapper that it does not log
-                words = words.partition("<summary>\n")[2].removesuffix("\n</summary>")
-            result = message.tool_result
-            parts = result.content if result else message.blocks
-            own = "".join(part.text for part in parts if type(part).__name__ == "Text")
-            assert (message.role, own) == (sent["role"], words)
-            assert (result and result.call_id) == sent.get("tool_call_id")
-            assert [(c.id, c.name, c.input) for c in message.tool_calls] == [
-                (c["id"], c["function"]["name"], json.loads(c["function"]["arguments"]))
-                for c in sent.get("tool_calls", ())
-            ]
-
-
-@pytest.mark.corpus
 @pytest.mark.parametrize("agent", AGENTS)
 @pytest.mark.parametrize("with_side_files", [False, True])
 def test_a_log_that_grows_from_any_byte_ends_as_the_whole_does(

@@ -1,0 +1,1 @@
+"""pi's sessions: `reader` finds them, and `session` reads them, with `messages`."""
