@@ -79,7 +79,7 @@ def _render_messages(report: Audit, everything: bool) -> Iterator[str]:
         yield words.format_visibility(report)
         return
     yield bold(f"{words.UNSEEN} ({unseen})")
-    named = words.name_reductions(report)
+    removals = words.format_removals(report)
     shown = words.pick_messages(report, None if everything else _MESSAGES_SHOWN)
     for message in shown:
         yield from _render_quote(" ", message.text, None if everything else 2)
@@ -88,7 +88,7 @@ def _render_messages(report: Audit, everything: bool) -> Iterator[str]:
             room = len(question) if everything else max(30, get_width() - 17)
             cut = f"…{question[-room + 1 :]}" if len(question) > room else question
             yield dim(f"    in reply to: {cut}")
-        yield from _render_aside(words.format_removal(message, report, named), "    ")
+        yield from _render_aside(removals[message], "    ")
     if unseen > len(shown):
         yield dim(f"  … and {unseen - len(shown)} more")
     yield from _render_aside(words.format_visibility(report), "  ")

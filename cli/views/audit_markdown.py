@@ -35,12 +35,12 @@ def render_markdown(
 def _render_overview(report: Audit, most: int | None, clean: Callable[[str], str]) -> Iterator[str]:
     named = words.name_reductions(report)
     if unseen := len(report.unseen_messages):
-        bullets = []
+        bullets, removals = [], words.format_removals(report)
         for message in words.pick_messages(report, most):
             text = clean(message.text)  # first, as a secret is not recognised once it is cut
             quote = _as_code(shorten(text, _MESSAGE_CHARS) if most else text)
             question = f"\n  - in reply to {_as_code(message.question)}" * bool(message.question)
-            bullets.append(f"- {quote}: {words.format_removal(message, report, named)}{question}")
+            bullets.append(f"- {quote}: {removals[message]}{question}")
         yield from _render_list(words.UNSEEN, bullets, unseen)
     yield from ("", words.format_visibility(report))
     if report.rework.calls:

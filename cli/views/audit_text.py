@@ -65,16 +65,22 @@ def pick_messages(report: Audit, most: int | None) -> list[UserMessage]:
     return [unseen[i] for i in sorted(sorted(range(len(unseen)), key=rank, reverse=True)[:most])]
 
 
-def format_removal(message: UserMessage, report: Audit, named: dict[int | None, str]) -> str:
-    """When a message was written and what removed it."""
-    assert message.removal is not None
-    time = f" {format_time(message.time, '%b %d %H:%M')}" if message.time else ""
-    kind, seq = message.removal.kind, message.removal.seq
-    if message.session != report.session:
-        cause = "not carried over by the fork" if kind == "fork" else f"removed there by a {kind}"
-        return f"said{time} in the session that this one continues · {cause}"
-    cause = named.get(seq) or f"the {kind} at event {seq}"
-    return f"said{time} (event {message.seq}) · removed by {cause}"
+def format_removals(report: Audit) -> dict[UserMessage, str]:
+    """For each unseen message, when it was written and what removed it."""
+    named, ends = name_reductions(report), report.find_last_quotations()
+    lines = {}
+    for message in report.unseen_messages:
+        assert message.removal is not None
+        said = f"said {format_time(message.time, '%b %d %H:%M')}" if message.time else "said"
+        kind, seq = message.removal.kind, message.removal.seq
+        if message.session != report.session:
+            cause = "not carried over" if kind == "fork" else f"removed there ({kind})"
+            lines[message] = f"{said} in the session that this one continues · {cause}"
+            continue
+        cause = named.get(seq) or f"the {kind} at event {seq}"
+        quoted = f", quoted until {named[ends[message]]}" if message in ends else ""
+        lines[message] = f"{said} (event {message.seq}) · removed by {cause}{quoted}"
+    return lines
 
 
 def format_visibility(report: Audit) -> str:
@@ -91,8 +97,8 @@ def format_visibility(report: Audit) -> str:
     if not unseen:
         return f"The model can still read every message of yours: {parts}."
     encrypted = any(each.opaque and each.main_thread for each in report.reductions)
-    gist = f"{'An encrypted' if encrypted else 'A'} summary may keep the gist."
-    return f"{gist} Of your other messages, the model has {parts}." if parts else gist
+    gist = f"{'An encrypted' if encrypted else 'A'} summary may keep parts, or the gist."
+    return f"{gist} Your other messages: {parts}." if parts else gist
 
 
 def group_losses(report: Audit) -> list[Section]:

@@ -37,7 +37,7 @@ def build_overview(report: Audit, note: str) -> Json:
     return {
         "matcher": report.matcher,
         "headline": words.format_headline(report),
-        "messages": [_describe_message(each, report, named) for each in report.unseen_messages],
+        "messages": _describe_messages(report, report.unseen_messages),
         "gaps": report.gaps,
         "visibility": words.format_visibility(report),
         "judge": words.format_judge(report),
@@ -67,7 +67,7 @@ def build_detail(report: Audit, reduction: ReductionReport) -> Json:
     return _describe_reduction(reduction) | {
         "summary": reduction.summary,
         "opaque": reduction.opaque,
-        "messages": [_describe_message(each, report, named) for each in removed],
+        "messages": _describe_messages(report, removed),
         "gaps": report.gaps,
         "caution": words.GUESSED,
         "statements": [_describe_fact(fact, named) for fact in words.list_statements(reduction)],
@@ -86,13 +86,17 @@ def _describe_reduction(reduction: ReductionReport) -> Json:
     }
 
 
-def _describe_message(message: UserMessage, report: Audit, named: dict[int | None, str]) -> Json:
-    return {
-        "seq": message.seq if message.session == report.session else None,
-        "text": message.text,
-        "question": message.question,
-        "fate": words.format_removal(message, report, named),
-    }
+def _describe_messages(report: Audit, messages: list[UserMessage]) -> list[Json]:
+    removals = words.format_removals(report)
+    return [
+        {
+            "seq": message.seq if message.session == report.session else None,
+            "text": message.text,
+            "question": message.question,
+            "fate": removals[message],
+        }
+        for message in messages
+    ]
 
 
 def _describe_fact(fact: Fact, named: dict[int | None, str]) -> Json:

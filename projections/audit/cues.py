@@ -102,7 +102,9 @@ WEAK_RULE = compile_cues(**_LISTS["weak_rule"])
 FALSE_RULE = re.compile(
     r"\b(?:(?:if|as|when|where|wherever|best) required|(?:what|all) \w+ (?:has|have|needs?) to"
     r"|^(?:that|this|it|i) (?:is|was|am) [^,]*, not \w+"
-    r"|we (?:have|need) to (?:add|build|enhance|fix|implement|improve|introduce|update))\b"
+    r"|should have (?:an?|been|\w+ed)|(?:i|i've|we're|the) only(?! (?:want|use|allow|accept))"
+    r"|we(?:'d)? (?:(?:also|still|really|just|now) )?(?:have|need) to"
+    r"(?! (?:keep|use|stay|stick|avoid|make sure|ensure|be|support|maintain|preserve|follow)\b))\b"
 )
 RULE_OPENING = re.compile(
     r"(?:(?:please|and|but|also|oh|ok|btw|just)\W+)*"
@@ -117,7 +119,8 @@ QUESTION = re.compile(
 )
 HEDGE = re.compile(
     r"\b(?:i (?:think|guess|feel|suppose|assume)|maybe|perhaps|probably)\b"
-    r"|\b_(?:maybe|probably)_|\b(?:looks like|seems? (?:to|like)|thinking (?:aloud|out loud))\b"
+    r"|\b_(?:maybe|probably|think)_"
+    r"|\b(?:looks like|seems? (?:to|like)|thinking (?:aloud|out loud))\b"
     r"|\bwould be (?:great|nice|good|cool)\b"
     r"|\b(?:where|what|how|which|whether) .{1,60} should\b"
 )

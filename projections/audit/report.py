@@ -8,7 +8,7 @@ from msgspec import Struct
 from evs.errors import NotFound
 from evs.projections.gaps import Gap
 from evs.projections.state import ReductionKind
-from evs.projections.user_messages import UserMessage
+from evs.projections.user_messages import QUOTE_MIN_CHARS, UserMessage
 
 Verdict = Literal["kept", "reworded", "lost", "unsupported", "unknown"]
 FactKind = Literal[
@@ -143,6 +143,29 @@ class Audit(Struct, frozen=True):
     def unseen_messages(self) -> list[UserMessage]:
         """The user's messages that the context neither holds nor quotes whole."""
         return [message for message in self.messages if not message.is_visible]
+
+    def find_last_quotations(self) -> dict[UserMessage, int]:
+        """For each unseen message that summaries once quoted, the compaction that ended that."""
+        summaries = [
+            (each.seq, " ".join((each.summary or "").split()))
+            for each in self.reductions
+            if each.kind == "compaction" and each.main_thread
+        ]
+        positions = {seq: index for index, (seq, _) in enumerate(summaries)}
+        ends = {}
+        for message in self.unseen_messages:
+            first = positions.get(message.removal.seq) if message.removal else None
+            text = " ".join(message.text.split())
+            if (
+                first is not None
+                and message.session == self.session
+                and len(text) >= QUOTE_MIN_CHARS
+            ):
+                later = (summaries[index] for index in range(first, len(summaries)))
+                end = next((seq for seq, summary in later if text not in summary), None)
+                if end is not None and end != summaries[first][0]:
+                    ends[message] = end
+        return ends
 
     def lost(self, *kinds: str) -> list[Fact]:
         """The facts of these kinds that seem to be gone now."""

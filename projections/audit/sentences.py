@@ -1,18 +1,14 @@
-"""Cutting text into sentences, and finding the user's own among them."""
+"""Cutting text into sentences, and guessing which of them are meant to last."""
 
 import re
 from collections.abc import Iterator
-from itertools import starmap
 from typing import Literal, NamedTuple
 
 from evs._text import take_prefix
-from evs.eventstore.events import MessageAdded
-from evs.eventstore.messages import Message, Text
 from evs.projections.audit import cues
 from evs.projections.audit.grammar import ParsedText
 
 SENTENCE_MAX_CHARS = 600
-_CHOICE_MAX_WORDS = 10
 
 _MARKER = re.compile(r"\s*(?:(?:[-*•>+]|#{1,6}|\d{1,3}[.)]|\[[ xX]\])\s+)*")
 _HEADING = re.compile(r"\s*(?:#{1,6} .*|(?:\d+\. )?\*\*[^*]+\*\*:?|.{1,80}[:：]\**)\s*")
@@ -21,6 +17,8 @@ _SENTENCE_END = re.compile(
     r"|(?<=[.!?][\"”'*)])\s+(?=[A-Z\"“])|(?<=[。！？；।؟])(?![」”）])\s*"
 )
 _BRACKETED = re.compile(r"(?<=\w )\([^()]*\)")
+_QUOTED_PHRASE = re.compile(r'(?<=\w )"[^"]* [^"]*"')
+_NAMES_ONE_RUN = re.compile(r"\b[0-9a-f]{8}-[0-9a-f]{4}-|/var/folders/|/tmp[./]\w{6}")
 _DANGLING = re.compile(r"(?:,|\b(?:an?|the|to|of|and|or|with|for|that|is|are|be|not))\s*$")
 _PASTED = re.compile(
     r"^(?:at \S+.*[:(]\d|File \".*line \d|Traceback |[$➜❯] |[@+-]{2}|diff --git"
@@ -30,28 +28,6 @@ _PASTED = re.compile(
     r"|^at \S+$|^\S+ @ \S+$|^\d+ \|(?: |$)|^[✓✔✗✘] .*\dm?s\]"  # stack frames, listings, test runs
     r"|^(?:Expected|Received): \S+$|^error: \S+\("
 )
-# Elements that an agent wraps round text of its own, inside a message of the user's.
-_INJECTED = re.compile(
-    r"<(system[-_]\w+|task-notification|local-command-\w+|bash-\w+|command-(?:name|message)"
-    r"|ide_\w+|environment_context|user-prompt-submit-hook|file|skill)\b[^>]{0,300}>.*?(?:</\1>|\Z)"
-    r"|\[(?:Request interrupted|Image[ :]|Pasted text)[^\]\n]{0,200}\]|</?[a-z]+[-_][a-z_-]+>"
-    r"|If you need specific details from before [^\n]*",
-    re.DOTALL,
-)
-_SAID_IN_RESULT = re.compile(
-    r"(?:The user doesn't want to|The user rejected|Permission (?:to|for) |User rejected).{0,400}?"
-    r"(?:the user said|following (?:feedback|reason[\w ]*)):\s*"
-    r"(.+?)(?:\n+Note: The user's next|\Z)",
-    re.DOTALL,
-)
-_SAID_IN_REMINDER = re.compile(
-    r"The user sent (?:a new|the following) message[^:\n]{0,40}:\s*(.+?)"
-    r"(?:\n+(?:IMPORTANT: After|Please address this|This is how Claude Code)"
-    r"|</system-reminder>|\Z)",
-    re.DOTALL,
-)
-_ANSWER = re.compile(r'"([^"\n]+)"="([^"\n]+)"')
-_QUESTION_TOOLS = ("askuserquestion", "question")
 
 
 class Sentence(NamedTuple):
@@ -121,39 +97,6 @@ def _split_long_sentence(sentence: str) -> Iterator[str]:
         yield rest
 
 
-def may_quote_user(added: MessageAdded) -> bool:
-    """Whether `extract_user_text` can find anything, told from the envelope alone."""
-    if added.kind == "pin":  # it stands outside what a reduction can take
-        return False
-    asked = (added.tool or "").lower() in _QUESTION_TOOLS
-    return added.origin == "person" or added.error or asked or added.kind == "reminder"
-
-
-def extract_user_text(added: MessageAdded, message: Message) -> str:
-    """What the user typed: a prompt, queued or not, an answer, or why they refused a call."""
-    if added.kind == "pin":
-        return ""
-    if added.kind == "tool_result":
-        text = message.text
-        if (added.tool or "").lower() in _QUESTION_TOOLS:
-            return "\n".join(starmap(_format_answer, _ANSWER.findall(text)))
-        said = _SAID_IN_RESULT.match(text.removeprefix("Error: "))
-        return said[1] if said else ""
-    typed = "\n".join(block.text for block in message.blocks if type(block) is Text)
-    queued = _SAID_IN_REMINDER.search(typed[:20_000])
-    if queued and queued.start() < 40:
-        return queued[1]
-    return _INJECTED.sub("\n", typed) if added.origin == "person" else ""
-
-
-def _format_answer(question: str, answer: str) -> str:
-    """The question is the model's, and is added only to a choice that says nothing without it."""
-    if len(answer.split()) > _CHOICE_MAX_WORDS:
-        return answer
-    asked = [part for part in _SENTENCE_END.split(question) if "?" in part] or [question]
-    return f"{asked[-1].rstrip('?')}: {answer}"
-
-
 def classify(said: ParsedText) -> tuple[Literal["rule", "request"], float]:
     """Whether a sentence is meant to last, and how plainly it says so."""
     text = said.folded
@@ -166,7 +109,9 @@ def classify(said: ParsedText) -> tuple[Literal["rule", "request"], float]:
     if text.endswith(":"):  # it only announces what follows
         return "request", 0.5
     opens = cues.RULE_OPENING.match(text) is not None
-    if opens or cues.WEAK_RULE.search(cues.FALSE_RULE.sub("", text)):
+    if _NAMES_ONE_RUN.search(text):
+        return "request", 1.0
+    if opens or cues.WEAK_RULE.search(cues.FALSE_RULE.sub("", _QUOTED_PHRASE.sub("", text))):
         return ("request", 1.5) if cues.HEDGE.search(text) else ("rule", 2.5 if opens else 2.0)
     return "request", 0.5 if cues.DESCRIPTION.match(text) else 1.0
 

@@ -11,7 +11,7 @@ from evs.projections.audit.sentences import is_question
 
 _RULES_PER_TERM = 50
 """Keeps the work linear where one word is in every rule."""
-_SAME_SUBJECT = 0.5
+_RELATED, _SAME_SUBJECT = 0.25, 0.5
 
 
 def mark_withdrawals(messages: Iterable[Sequence[SourceFact]]) -> None:
@@ -51,6 +51,8 @@ def _compare(rules: Iterable[SourceFact], later: SourceFact) -> None:
         is_plain = not (is_question(said) or cues.ONE_OFF.search(said.folded))
         for rule in rules:
             if _restates(said, rule.said) and not (retracts or permits):
+                continue
+            if not retracts and measure_overlap(rule.said, said) < _RELATED:
                 continue
             _mark_revisited([rule], later)
             if is_plain and (retracts or permits) and _lifts(rest, rule.said, retracts):

@@ -51,6 +51,14 @@ def test_a_count_agrees_with_its_list(run, log, form, bullet):
     assert run("audit", story.name, "--all", *form).stdout.count(bullet) == 13
 
 
+def test_a_message_that_a_summary_quoted_names_both_compactions(run, log):
+    said = "The export is for the tax office."
+    story = DialogueBuilder(log).person(said).compact(said).compact(said).compact("Work goes on.")
+    assert "removed by compaction 1, quoted until compaction 3" in " ".join(
+        run("audit", story.name).stdout.split()
+    )
+
+
 def test_a_forgotten_program_is_on_the_first_screen(run, log):
     story = DialogueBuilder(log).person("Why is the site slow?")
     for number in range(4):

@@ -122,3 +122,19 @@ def test_holding_off_ends_when_the_work_begins_in_sight_of_it(story, compacted_f
         story.compact("Work goes on.")
     story.person("Repair it.").tool("Edit", {"file_path": "hook.py"})
     assert list_rules(story) == ["Don't change anything."] * compacted_first
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "We still need to port the selector.",
+        "The upgrade should have added this column.",
+        "I only see the banner after a restart.",
+        'Rename the "only failed jobs" tab.',
+        "should we close the ticket",
+        "we probably don't need a retry there",
+    ],
+)
+def test_tasks_and_remarks_are_no_rules(story, remark):
+    rule = "We need to keep the old endpoint."
+    assert list_rules(story.person(remark).person(rule)) == [rule]
