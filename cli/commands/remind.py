@@ -48,14 +48,16 @@ def remind(session: str | None, budget: int, pin: bool, as_json: bool) -> None:
         cut = output.plural(note.messages_cut, "long message")
         output.remark(f"Cut {cut} to fit. Raise --budget for all of the text.")
     elif not note.text:
-        output.remark("There is nothing to give back.")
+        output.remark("Found nothing to give back.")
+    for gap in note.gaps:
+        output.remark(f"The note may be incomplete. {gap.text}")
     if pin:
         _report_pins(note)
 
 
 def _report_pins(note: "Reminder") -> None:
     if not note.pinned:
-        output.remark('Pinned nothing: no lost sentence is plainly a rule. Use `evs pin "TEXT"`.')
+        output.remark("Pinned nothing: the audit finds no lost rule. `evs pin TEXT` pins any text.")
         return
     output.remark(f"Pinned {output.plural(len(note.pinned), 'sentence')}, each possibly a rule:")
     for name, text in zip(note.pin_ids, note.pinned, strict=True):

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from evs.eventstore.tokens import estimate_tokens
+from evs.projections.gaps import Gap, find_open_gaps
 from evs.projections.history import History
 from evs.runtime.note import build_note
 
@@ -19,6 +20,8 @@ class Reminder(Struct, frozen=True):
     """The same as `messages_left_out`, since any message may hold a rule."""
     pinned: list[str]
     pin_ids: list[str]
+    gaps: list[Gap]
+    """What is not known of the context, so that the note may lack something."""
 
 
 def remind(history: History, budget_tokens: int, *, pin: bool = False) -> Reminder:
@@ -38,4 +41,5 @@ def remind(history: History, budget_tokens: int, *, pin: bool = False) -> Remind
         rules_left_out=len(note.left_out),
         pinned=list(pins.values()),
         pin_ids=list(pins),
+        gaps=find_open_gaps(history),
     )

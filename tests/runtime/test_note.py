@@ -4,6 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evs.eventstore.events import GapFound
+from evs.eventstore.records import Draft
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.user_messages import Removal, UserMessage
 from evs.projections.working_state import WorkingState
@@ -107,3 +109,10 @@ def test_pin_says_what_it_pinned_and_leaves_out_the_pasted_and_the_withdrawn(run
     assert pin["text"] == "Never push to main." and f"{pin['id']}: {pin['text']}" in said
     run(*said.partition("To undo one: evs ")[2].split())
     assert run.json("pin", "-s", story.name) == []
+
+
+def test_remind_says_when_the_log_lacks_part_of_the_history(run, log):
+    story = tell(log, RULE)
+    assert "incomplete" not in run("remind", story.name).stderr
+    story.add(Draft(GapFound("history")))
+    assert "may be incomplete" in run("remind", story.name).stderr
