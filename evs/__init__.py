@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from evs.projections.tree import FrameInfo as FrameInfo
     from evs.projections.tree import Node as Node
     from evs.providers.formats import Repair as Repair
-    from evs.runtime.handle import FrameChange as FrameChange
+    from evs.runtime.handle import Change as Change
     from evs.runtime.pins import Pin as Pin
     from evs.runtime.policies import CompactionReport as CompactionReport
     from evs.runtime.policies import Policies as Policies
@@ -82,7 +82,7 @@ if not TYPE_CHECKING:
         "projections.events": "Projection StoredEvent",
         "projections.tree": "FrameInfo Node",
         "providers.formats": "Repair",
-        "runtime.handle": "FrameChange",
+        "runtime.handle": "Change",
         "runtime.pins": "Pin",
         "runtime.policies": "CompactionReport Policies",
         "runtime.session": "Session Store",

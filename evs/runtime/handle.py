@@ -43,7 +43,7 @@ SESSIONS_KEPT = 8
 """How many sessions stay folded in memory when nobody holds a handle on them."""
 
 
-class FrameChange(Struct, frozen=True):
+class Change(Struct, frozen=True):
     """What a listener is told, once the step is stored."""
 
     kind: Literal["push", "pop", "compaction"]
@@ -110,7 +110,7 @@ class Handle:
     owner: Owner = "runtime"
     """The kind of stream that it may write to."""
     outline_tokens: int = OUTLINE_TOKENS
-    listeners: list[Callable[[FrameChange], object]] = field(default_factory=list)
+    listeners: list[Callable[[Change], object]] = field(default_factory=list)
 
     def at(self, frame: str) -> "Handle":
         return replace(self, anchor=frame)
@@ -176,7 +176,7 @@ class Handle:
             for record in records:
                 if kind := _CHANGES.get(type(record.event)):
                     try:
-                        listener(FrameChange(kind, session, record.frame, record.seq))
+                        listener(Change(kind, session, record.frame, record.seq))
                     except Exception:
                         # The step is stored, so raising would make the caller repeat it.
                         logging.getLogger("evs").exception("A listener failed after a %s.", kind)

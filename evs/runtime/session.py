@@ -41,7 +41,7 @@ from evs.runtime.arguments import (
 )
 from evs.runtime.frames.outline import OUTLINE_MIN_TOKENS, OUTLINE_TOKENS
 from evs.runtime.frames.steps import Steps
-from evs.runtime.handle import FrameChange, Handle, SessionPool
+from evs.runtime.handle import Change, Handle, SessionPool
 from evs.runtime.pins import Pin
 from evs.runtime.policies import CompactionReport, Policies
 from evs.runtime.tools import dispatch, recall
@@ -495,7 +495,7 @@ class Session:
         )
         return [r.frame for r in reversed(records) if type(r.event) is FrameInvalidated]
 
-    def listen(self, listener: Callable[[FrameChange], object]) -> None:
+    def listen(self, listener: Callable[[Change], object]) -> None:
         """Watch each push, pop and compaction of this handle and its frames.
 
         Args:

@@ -16,12 +16,12 @@ from evs.runtime.workspace.workspace import Preview, Workspace
 from evs.runtime.writer import Writer, append_about
 
 if TYPE_CHECKING:
-    from evs.runtime.handle import FrameChange
+    from evs.runtime.handle import Change
 
 _HOW_TO_CAPTURE = "Use `session.track_files()`, or --snapshot on `evs push` and `evs pop`."
 
 
-def capture_step(writer: Writer, workspace: Workspace, change: "FrameChange") -> None:
+def capture_step(writer: Writer, workspace: Workspace, change: "Change") -> None:
     taken = workspace.capture(f"{change.kind} of {change.frame} in {change.session}")
     event = WorkspaceCaptured(taken.id, change.kind, at=change.seq)
     writer.append([Draft(event, frame=change.frame)])
