@@ -19,7 +19,13 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from evs.agents.readers.exchange import Exchange, HttpExchange, is_recorded, parse_exchange
+from evs.agents.readers.exchange import (
+    ConversationEdit,
+    Exchange,
+    HttpExchange,
+    is_recorded,
+    parse_exchange,
+)
 from evs.agents.readers.request_tracker import RequestTracker
 from evs.errors import NotAClient, ReadOnlySession
 from evs.eventstore import codec
@@ -66,6 +72,8 @@ class HttpCapture:
 class Recorder:
     def __init__(self, store: Location | Log, session: str) -> None:
         self.store, self.session, self.folder = store, session, os.getcwd()
+        self.edits: list[ConversationEdit] = []
+        """The tracker's, which outlive it when the agent is idle."""
         self._warned = False
         self._reset()
 
@@ -163,7 +171,7 @@ class _Sink:
         def decide(batch: Batch) -> None:
             # After a restart, a failed write or another process's, the store is the truth.
             if batch.state.head != known:
-                self.tracker = RequestTracker(batch.history)
+                self.tracker = RequestTracker(batch.history, self.recorder.edits)
             self.tracker.record(partial(_add, batch, capture.began), exchange)
 
         self.writer.write(decide)

@@ -6,11 +6,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from evs.eventstore.events import Purpose
 from evs.eventstore.messages import Block, Message, Opaque
 from evs.providers.formats import CONTENT, JOINED, Json
-from evs.providers.parser import ProviderUsage, parse_usage
 
 _COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
+# What `usage.iterations` lists beside the model's own passes. The reply's usage leaves them out.
+_INNER_PURPOSES: dict[str, Purpose] = {"advisor_message": "other", "compaction": "summary"}
 
 
 class Clearing(Struct, frozen=True):
@@ -23,14 +25,6 @@ class Clearing(Struct, frozen=True):
     """It changed something, if only in ways that the counts leave out."""
     unknown: bool = False
     """It made a kind of edit that evs does not know."""
-
-
-class InnerCall(Struct, frozen=True):
-    """A model call that the provider made for a request, and left out of the request's usage."""
-
-    compacts: bool
-    model: str | None
-    usage: ProviderUsage
 
 
 def get_previous_response(body: Json) -> str | None:
@@ -113,13 +107,26 @@ def parse_clearing(request: Json, response: Json) -> Clearing:
     return Clearing(uses, names, turns, bool(uses or turns or changes or unknown), unknown)
 
 
-def parse_inner_calls(response: Json) -> list[InnerCall]:
-    usage = response.get("usage")
-    return [
-        InnerCall(step["type"] == "compaction", _get_text(step.get("model")), counts)
-        for step in _list_objects(usage.get("iterations") if type(usage) is dict else None)
-        if step.get("type") in ("compaction", "advisor_message") and (counts := parse_usage(step))
-    ]
+def split_usage(message: Json) -> Iterator[tuple[Purpose, str | None, Json]]:
+    """Yield the purpose, model and usage of each model pass in a response, the turn's own first.
+
+    An advisor interrupts the model, whose usage then sums its passes. Taken as one prompt, that
+    would overstate the context, so each pass after the first is a call of its own.
+    """
+    usage, model = message.get("usage") or {}, _get_text(message.get("model"))
+    passes = _list_objects(usage.get("iterations"))
+    inner = [each for each in passes if str(each.get("type")) in _INNER_PURPOSES]
+    own = [each for each in passes if each.get("type") == "message"] if inner else []
+    yield "turn", model, _with_counts(usage, own[0]) if len(own) > 1 else usage
+    for each in inner:
+        yield _INNER_PURPOSES[each["type"]], _get_text(each.get("model")) or model, each
+    for each in own[1:]:
+        yield "other", model, _with_counts(usage | {"server_tool_use": None}, each)
+
+
+def _with_counts(usage: Json, counts: Json) -> Json:
+    kept = ("speed", "service_tier", "server_tool_use")
+    return {name: usage.get(name) for name in kept} | counts
 
 
 def _list_edits(body: Json, name: str) -> list[Json]:

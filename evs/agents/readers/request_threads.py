@@ -17,6 +17,7 @@ from evs.eventstore.bodies import CallInfo, Epoch, Goal, Outcome
 from evs.eventstore.messages import Message, Origin, Text, ToolCall
 from evs.eventstore.records import Draft
 from evs.projections.history import History
+from evs.projections.state import Call
 from evs.providers.requests import ParsedRequest
 
 THREADS_MAX = 64
@@ -94,6 +95,7 @@ class Threads:
             thread.guessed = name != ev.ROOT and name not in self._heads.values()
             if frame.view is not turns[-1].view:
                 thread.reply = mirror.messages[turns[-1].view.length :]
+            thread.running = thread.reply is None and awaits_fetch(turns[-1])
         if frame.parent and not talks:
             thread.parent, thread.popped = self.get(frame.parent.id), frame.status != "active"
             if not thread.popped:
@@ -220,6 +222,12 @@ class Threads:
             add(Draft(ev.FramePopped(), Outcome(summary), child.mirror.frame))
             thread.children.remove(child)
             child.popped = True
+
+
+def awaits_fetch(call: Call) -> bool:
+    """Return whether a stored call got a response's id and no end, as in the background."""
+    event = call.event
+    return event.format == "responses" and bool(event.response) and not (call.usage or event.stop)
 
 
 def carries_on(thread: Thread, identities: Sequence[Hashable]) -> bool:

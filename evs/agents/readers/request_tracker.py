@@ -6,7 +6,7 @@ request depends only on those before it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
@@ -16,13 +16,20 @@ from evs.agents.readers import heuristics
 from evs.agents.readers.exchange import ConversationEdit, Exchange, FetchedResponse, ModelExchange
 from evs.agents.readers.fields import call_key, optional_text, title_from
 from evs.agents.readers.mirror import AddDraft, ContextMirror
-from evs.agents.readers.request_threads import Thread, Threads, carries_on, find_prompt
+from evs.agents.readers.request_threads import (
+    Thread,
+    Threads,
+    awaits_fetch,
+    carries_on,
+    find_prompt,
+)
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import CallInfo, Goal, Outcome, Remark, SessionInfo
 from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft
 from evs.projections.history import History
 from evs.providers import server_state
+from evs.providers.parser import ProviderUsage, parse_usage
 from evs.providers.streams import WireResponse
 from evs.providers.verbatim import describe_call
 
@@ -48,15 +55,6 @@ class _Point:
 
 
 @dataclass
-class _Conversation:
-    point: _Point | None = None
-    added: list[Message] = field(default_factory=list)
-    """Put there since the last call."""
-    known: bool = False
-    """It was recorded from its creation, and nothing was deleted."""
-
-
-@dataclass
 class _Request:
     """A request's messages, with those that the provider holds before them."""
 
@@ -70,51 +68,25 @@ class _Request:
 
 
 class RequestTracker:
-    def __init__(self, history: History | None = None) -> None:
-        """Start a session, or carry on a stored one."""
-        self._history, self._threads = history, Threads(history)
-        self._points = self._load_points(history) if history else {}
-        self._conversations: dict[str, _Conversation] = {}
+    def __init__(
+        self, history: History | None = None, edits: list[ConversationEdit] | None = None
+    ) -> None:
+        """Start a session, or carry on a stored one.
 
-    def _load_points(self, history: History) -> dict[str, _Point]:
-        state = history.state
-        ends: dict[int, int] = {}
-        replying: dict[str, int] = {}
-        lacking: dict[str, int] = {}
-        for record in state.records:
-            event = record.event
-            if isinstance(event, ev.ModelCalled):
-                replying[record.frame] = record.seq
-            elif isinstance(event, ev.MessageAdded) and event.origin not in ("model", "summary"):
-                replying.pop(record.frame, None)
-            elif isinstance(event, ev.GapFound) and event.reason == "history":
-                lacking.setdefault(record.frame, record.seq)
-            elif isinstance(event, ev.UsageReported) and replying.get(record.frame) == event.call:
-                ends[replying.pop(record.frame)] = record.seq
-            elif (
-                isinstance(event, ev.MessageAdded) and record.frame in replying and not event.staged
-            ):
-                ends[replying[record.frame]] = record.seq
-        points = {}
-        for seq, call in state.calls.items():
-            if call.number and call.event.response:
-                end, fetched = ends.get(seq, seq), call.event.format == "responses"
-                running = fetched and end == seq and not (call.usage or call.event.stop)
-                points[call.event.response] = _Point(
-                    partial(self._threads.get, call.frame.id),
-                    partial(ContextMirror.of, history, call.frame, at=end),
-                    end,
-                    known=lacking.get(call.frame.id, seq) >= seq,
-                    whole=end > seq
-                    and bool(call.event.stop or (call.usage and not call.usage.partial)),
-                    running_call=seq if running else None,
-                )
-        return points
+        Args:
+            history: The stored session.
+            edits: Where to keep a conversation's edits until its next call, as they have no event
+                before it. Give a later tracker the same list.
+        """
+        self._history, self._threads = history, Threads(history)
+        self._points = _load_points(history, self._threads) if history else {}
+        self._conversations: dict[str, _Point] = {}
+        self._edits = [] if edits is None else edits
 
     def record(self, add: AddDraft, exchange: Exchange) -> None:
         """Write the events for the next exchange, which may be none."""
         if isinstance(exchange, ConversationEdit):
-            self._edit_conversation(exchange)
+            self._edits.append(exchange)
         elif isinstance(exchange, FetchedResponse):
             self._finish_background(add, exchange)
         else:
@@ -223,10 +195,11 @@ class RequestTracker:
         if previous := server_state.get_previous_response(body):
             point, request.known = self._points.get(previous), previous in self._points
         elif name := server_state.get_conversation(body):
-            conversation = self._conversations.setdefault(name, _Conversation())
-            if conversation.point is None and (stored := self._find_stored_point(request)):
-                conversation.point, conversation.known = stored, True
-            point, added, request.known = conversation.point, conversation.added, conversation.known
+            point = self._conversations.get(name) or self._find_stored_point(request)
+            edits = [edit for edit in self._edits if edit.conversation == name]
+            added = [message for edit in edits for message in edit.added or ()]
+            begun = point is not None or any(edit.created for edit in edits)
+            request.known = begun and all(edit.added is not None for edit in edits)
         thread = point.load_thread() if point else None
         if point and thread:
             self._threads.resume(add, thread)
@@ -244,11 +217,6 @@ class RequestTracker:
         points = (self._points.get(call.event.response or "") for call in reversed(turns))
         return next(filter(None, points), None)
 
-    def _edit_conversation(self, edit: ConversationEdit) -> None:
-        conversation = self._conversations.setdefault(edit.conversation, _Conversation())
-        conversation.known = edit.created or (conversation.known and edit.added is not None)
-        conversation.added += edit.added or ()
-
     def _hold(self, request: _Request, thread: Thread, seq: int, call: int | None = None) -> None:
         exchange = request.exchange
         body, wire = exchange.sent.body, exchange.wire
@@ -261,7 +229,8 @@ class RequestTracker:
         if wire.response.id:
             self._points[wire.response.id] = point
         if name and not wire.error:
-            self._conversations[name] = _Conversation(point, known=request.known)
+            self._conversations[name] = point
+            self._edits[:] = [edit for edit in self._edits if edit.conversation != name]
 
     def _finish_background(self, add: AddDraft, fetched: FetchedResponse) -> None:
         response = fetched.wire.response
@@ -296,7 +265,7 @@ class RequestTracker:
             add(Draft(ev.GapFound("change"), Remark(_EDITED), mirror.frame))
         name = response.id if response else None
         model = (response and response.model) or optional_text(sent.body.get("model"))
-        _write_inner_calls(add, wire, model, mirror.frame)
+        _write_inner_calls(add, wire, mirror.frame)
         said = response and not (exchange.running or exchange.replaces_history)
         reply = server_state.split_compactions(response.messages) if response and said else []
         if purpose == "turn" and server_state.find_last_compaction(reply) == 0:
@@ -325,6 +294,46 @@ class RequestTracker:
         self._hold(request, thread, end, seq)
 
 
+def _load_points(history: History, threads: Threads) -> dict[str, _Point]:
+    """Return, by response id, the point after each stored turn. Its messages load on demand."""
+    ends, points = _find_reply_ends(history), {}
+    lacking: dict[str, int] = {}
+    for record in history.state.gap_marks:
+        if isinstance(record.event, ev.GapFound) and record.event.reason == "history":
+            lacking.setdefault(record.frame, record.seq)
+    for seq, call in history.state.calls.items():
+        if call.number and call.event.response:
+            end = ends.get(seq, seq)
+            finished = bool(call.event.stop or (call.usage and not call.usage.partial))
+            points[call.event.response] = _Point(
+                partial(threads.get, call.frame.id),
+                partial(ContextMirror.of, history, call.frame, at=end),
+                end,
+                known=lacking.get(call.frame.id, seq) >= seq,
+                whole=end > seq and finished,
+                running_call=seq if end == seq and awaits_fetch(call) else None,
+            )
+    return points
+
+
+def _find_reply_ends(history: History) -> dict[int, int]:
+    """Return, by a call's `seq`, the last event of the reply that follows it in its frame."""
+    ends: dict[int, int] = {}
+    replying: dict[str, int] = {}
+    for record in history.state.records:
+        call = replying.get(record.frame)
+        match record.event:
+            case ev.ModelCalled():
+                replying[record.frame] = record.seq
+            case ev.UsageReported(call=reported) if reported == call:
+                ends[replying.pop(record.frame)] = record.seq
+            case ev.MessageAdded(origin="model", staged=False) if call:
+                ends[call] = record.seq
+            case ev.MessageAdded(staged=False) | ev.Rewound() | ev.ContextRewritten():
+                replying.pop(record.frame, None)
+    return ends
+
+
 def _find_start(request: _Request, mirror: ContextMirror) -> int:
     """Return where the messages begin that the model reads: at the provider's own summary."""
     sent, messages = request.exchange.sent, request.messages
@@ -344,13 +353,22 @@ def _describe(request: _Request, thread: Thread) -> CallInfo:
     return replace(info, rendering=info.rendering | {k: v for k, v in more.items() if v})
 
 
-def _write_inner_calls(add: AddDraft, wire: WireResponse, model: str | None, frame: str) -> None:
+def _list_passes(wire: WireResponse) -> list[tuple[ev.Purpose, str | None, ProviderUsage]]:
+    """Return a response's own usage, then that of each call which the provider made inside it."""
+    if not (wire.response and wire.response.usage):
+        return []
+    if wire.response.format != "anthropic":
+        return [("turn", None, wire.response.usage)]
+    passes = server_state.split_usage(wire.body)
+    return [(why, model, parse_usage(usage) or ProviderUsage()) for why, model, usage in passes]
+
+
+def _write_inner_calls(add: AddDraft, wire: WireResponse, frame: str) -> None:
     name = wire.response.id if wire.response else None
-    for number, inner in enumerate(server_state.parse_inner_calls(wire.body)):
-        key = call_key(name, inner.usage, number) if name else None
-        purpose: ev.Purpose = "summary" if inner.compacts else "other"
-        seq = add(Draft(ev.ModelCalled(inner.model or model, purpose, key=key), None, frame))
-        add(Draft(inner.usage.reported(seq), None, frame))
+    for number, (purpose, model, usage) in enumerate(_list_passes(wire)[1:]):
+        key = call_key(name, usage, number) if name else None
+        seq = add(Draft(ev.ModelCalled(model, purpose, format="anthropic", key=key), None, frame))
+        add(Draft(usage.reported(seq), None, frame))
 
 
 def _write_reply(
@@ -370,8 +388,8 @@ def _write_reply(
         else:
             mirror.append(add, [message])
             seq = mirror.held[-1].seq
-    if wire.response and wire.response.usage:
-        usage = replace(wire.response.usage.reported(call), partial=not wire.whole)
+    if passes := _list_passes(wire):
+        usage = replace(passes[0][2].reported(call), partial=not wire.whole)
         seq = add(Draft(usage, None, mirror.frame))
     return seq
 

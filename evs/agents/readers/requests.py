@@ -10,7 +10,13 @@ from msgspec import Struct
 
 from evs.agents.readers import files
 from evs.agents.readers.base import Files, Reader, Sample
-from evs.agents.readers.exchange import HttpExchange, ModelExchange, is_follow_up, parse_exchange
+from evs.agents.readers.exchange import (
+    HttpExchange,
+    ModelExchange,
+    is_follow_up,
+    is_recorded,
+    parse_exchange,
+)
 from evs.agents.readers.fields import optional_text
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.request_tracker import RequestTracker
@@ -31,7 +37,14 @@ _BODY_FIELDS = ("body", "request", "request_body", "payload")
 _PATH_FIELDS = ("path", "url", "endpoint")
 _TIME_FIELDS = ("timestamp", "time", "ts", "created_at")
 _HISTORY_FIELDS = {"previous_response_id", "conversation", "thread"}
-_OTHER_ENDINGS = ("/count_tokens", "/input_tokens", "/embeddings", "/moderations", "/models")
+_OTHER_ENDINGS = (
+    "/count_tokens",
+    "/input_tokens",
+    "/input_items",
+    "/embeddings",
+    "/moderations",
+    "/models",
+)
 _REPEATED_MIN_LINES = 3
 """Fewer requests than this can come again by chance, as retries."""
 
@@ -136,11 +149,10 @@ def _read_http(record: JsonRecord) -> HttpExchange | None:
     layers = list(_layers(record))
     found = find_request(record)
     url = found[1] if found else optional_text(_first(layers, _PATH_FIELDS)) or ""
-    if not (found or is_follow_up(url) or _is_other(url) or detect_path_format(url)):
-        return None
     # A request whose history the provider holds may have no messages of its own.
     body = found[0] if found else layers[-1]
-    if not found and detect_path_format(url) and not body.keys() & _HISTORY_FIELDS:
+    continues = is_recorded("POST", url) and body.keys() & _HISTORY_FIELDS
+    if not (found or continues or is_follow_up(url) or _is_other(url)):
         return None
     if record is body and found:
         return HttpExchange(body)

@@ -7,6 +7,7 @@ import sys
 from importlib.util import find_spec
 
 import anthropic
+import httpx2
 import openai
 import pytest
 
@@ -100,6 +101,28 @@ def test_a_response_that_the_provider_holds_is_part_of_the_context(log):
         first = create(client, "responses", "One")
         create(client, "responses", "Two", previous_response_id=first.id)
     assert replayed(log, model).call(2).view.length == 3
+
+
+def test_conversations_background_replies_and_compact_requests_are_recorded(log):
+    said = {"type": "message", "role": "assistant", "content": "Done."}
+    queued = {"id": "r", "object": "response", "status": "queued", "output": []}
+    done = queued | {"status": "completed", "output": [said], "usage": {"input_tokens": 7}}
+    sealed = [{"type": "compaction", "encrypted_content": "c2VhbGVk"}]
+    compacted = {"id": "z", "output": sealed, "usage": {"input_tokens": 9}}
+    answers = iter([{"id": "c"}, queued, queued, done, done, compacted])
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, json=next(answers)))
+    http = httpx2.Client(transport=transport)
+    client = record(
+        openai.OpenAI(api_key=KEY, base_url="http://127.0.0.1/v1", http_client=http), session="s"
+    )
+    conversation = client.conversations.create(items=ASK)
+    create(client, "responses", "Go.", conversation=conversation.id, background=True)
+    assert [client.responses.retrieve("r").status for _ in range(3)][-1] == "completed"
+    client.responses.compact(model="m", previous_response_id="r")
+    state = History(log, log.find("s")).state
+    calls = [(c.view.length, c.event.exact, c.usage.input) for c in state.calls.values()]
+    assert calls == [(2, True, 7), (3, True, 9)]
+    assert [entry.added.origin for entry in state.root.view.entries()] == ["summary"]
 
 
 def test_another_process_carries_the_session_on(log, home):

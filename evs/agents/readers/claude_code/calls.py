@@ -5,7 +5,7 @@ context.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,10 +17,9 @@ from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.events import ROOT, ModelCalled, Purpose, UsageReported
 from evs.providers.parser import is_unique_response, parse_tier
+from evs.providers.server_state import split_usage
 
 _UUID = re.compile(rb'"uuid":\s*"([^"]+)"')
-# What `usage.iterations` lists beside the model's own passes. The reply's usage leaves them out.
-_INNER_PURPOSES: dict[str, Purpose] = {"advisor_message": "other", "compaction": "summary"}
 _PREFIXES = ("agent-acompact-", "agent-aprompt_suggestion-")
 
 
@@ -44,28 +43,6 @@ def parse_counts(usage: dict[str, Any]) -> tuple[int, ...]:
         fields.count((usage.get("output_tokens_details") or {}).get("thinking_tokens")),
         fields.count((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")),
     )
-
-
-def split_usage(message: dict[str, Any]) -> Iterator[tuple[Purpose, object, dict[str, Any]]]:
-    """Yield the purpose, model and usage of each model pass in a response, the turn's own first.
-
-    An advisor interrupts the model, whose usage then sums its passes. Taken as one prompt, that
-    would overstate the context, so each pass after the first is a call of its own.
-    """
-    usage, model = message.get("usage") or {}, message.get("model")
-    passes = fields.sequence(usage.get("iterations"))
-    inner = [each for each in passes if each.get("type") in _INNER_PURPOSES]
-    own = [each for each in passes if each.get("type") == "message"] if inner else []
-    yield "turn", model, _with_counts(usage, own[0]) if len(own) > 1 else usage
-    for each in inner:
-        yield _INNER_PURPOSES[each["type"]], each.get("model") or model, each
-    for each in own[1:]:
-        yield "other", model, _with_counts(usage | {"server_tool_use": None}, each)
-
-
-def _with_counts(usage: dict[str, Any], counts: dict[str, Any]) -> dict[str, Any]:
-    kept = ("speed", "service_tier", "server_tool_use")
-    return {name: usage.get(name) for name in kept} | counts
 
 
 @dataclass(slots=True)

@@ -23,7 +23,6 @@ from evs.agents.readers.claude_code.calls import (
     key_by_line,
     key_of,
     parse_counts,
-    split_usage,
 )
 from evs.agents.readers.claude_code.frames import McpFrames, Subagents
 from evs.agents.readers.claude_code.origins import Blocks, blocks_of, text_of
@@ -37,6 +36,7 @@ from evs.eventstore.events import ROOT, ContextCompacted, ContextRewritten, Mode
 from evs.eventstore.messages import Origin
 from evs.eventstore.records import Draft, draft_mask, draft_truncation
 from evs.providers.parser import is_unique_response
+from evs.providers.server_state import split_usage
 
 CLEARED = "[cleared by Claude Code, which does not log the text that it sent instead]"
 # The system records that are for the screen or for a program that hosts Claude Code.
