@@ -35,7 +35,11 @@ class Side:
         self.python = environment / "bin" / "python"
         libraries = [path for path in sys.path if path.endswith("site-packages")]
         site = Path(sysconfig.get_path("purelib", "venv", {"base": environment}))
-        (site / "evs.pth").write_text("\n".join([str(source), *libraries]))
+        installed = {entry.name: entry for path in libraries for entry in Path(path).iterdir()}
+        for entry in installed.values():
+            if entry.suffix != ".pth":
+                (site / entry.name).symlink_to(entry)
+        (site / "evs.pth").write_text(str(source))
         project = tomllib.loads((source / "pyproject.toml").read_text())["project"]
         module, function = project["scripts"]["evs"].split(":")
         script = self.python.with_name("evs")
