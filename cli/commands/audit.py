@@ -58,7 +58,7 @@ def audit(
     judge: "JudgeModel | None",
     as_json: bool,
 ) -> None:
-    """Show what got compacted, and which of your rules and requests went with it.
+    """Show what got compacted, which of your messages went with it, and what that cost.
 
     SESSION is an id, a prefix of one, or an agent's log file; by default this folder's latest.
 

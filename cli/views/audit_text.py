@@ -1,6 +1,6 @@
 """The phrases and lists that the audit's views share: terminal, Markdown, viewer and report."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -210,10 +210,13 @@ def format_tally(reduction: ReductionReport) -> str:
     return ", ".join(f"{verdicts[v]} {v}" for v in reversed(_VERDICTS) if v in verdicts)
 
 
-def count_unseen(report: Audit) -> Counter[int]:
-    """By the `seq` of a reduction, how many of the unseen messages it removed."""
-    own = (each for each in report.unseen_messages if each.session == report.session)
-    return Counter(each.removal.seq for each in own if each.removal)
+def group_unseen(report: Audit) -> dict[int, list[UserMessage]]:
+    """The unseen messages, by the `seq` of the reduction that took each or its last quotation."""
+    ends, groups = report.find_last_quotations(), defaultdict(list)
+    for message in report.unseen_messages:
+        if message.removal and message.session == report.session:
+            groups[ends.get(message, message.removal.seq)].append(message)
+    return groups
 
 
 def format_rework(rework: Rework) -> str:

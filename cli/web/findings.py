@@ -32,7 +32,7 @@ def sum_calls(history: History, rows: Iterable[CallRow]) -> Json:
 
 def build_overview(report: Audit, note: str) -> Json:
     named = words.name_reductions(report)
-    unseen = words.count_unseen(report)
+    unseen = words.group_unseen(report)
     programs = [{"text": text} for text in words.group_work(report, False).get("programs", ())]
     return {
         "matcher": report.matcher,
@@ -53,7 +53,8 @@ def build_overview(report: Audit, note: str) -> Json:
         "caveat": words.format_caveat(report),
         "note": note,
         "reductions": [
-            _describe_reduction(r) | {"unseen": unseen[r.seq]} for r in report.reductions
+            _describe_reduction(r) | {"unseen": len(unseen.get(r.seq, ()))}
+            for r in report.reductions
         ],
     }
 
@@ -62,8 +63,7 @@ def build_detail(report: Audit, reduction: ReductionReport) -> Json:
     """One reduction. The user's statements come lost first, and rules before requests."""
     named = words.name_reductions(report)
     facts = [fact for fact in reduction.facts if fact.lost_at in (None, reduction.seq)]
-    own = (each for each in report.unseen_messages if each.session == report.session)
-    removed = [each for each in own if each.removal and each.removal.seq == reduction.seq]
+    removed = words.group_unseen(report).get(reduction.seq, [])
     return _describe_reduction(reduction) | {
         "summary": reduction.summary,
         "opaque": reduction.opaque,

@@ -14,7 +14,7 @@ import msgspec
 from evs._secrets import Secret, find_secrets, mask_all
 from evs.cli.output import count_common_chars
 from evs.cli.views.audit_markdown import render_markdown
-from evs.cli.views.audit_text import count_unseen
+from evs.cli.views.audit_text import group_unseen
 from evs.cli.web import STATIC, findings
 from evs.cli.web.chart import build_chart
 from evs.eventstore.events import MessageAdded
@@ -82,11 +82,11 @@ def render_html(
 def _build_data(history: History, report: Audit, only: ReductionReport | None) -> Json:
     rows = list(iter_call_rows(history.state, load_model_catalog()))
     summary = summarise_session(history)
-    unseen = count_unseen(report)
+    unseen = group_unseen(report)
     telling = [
         reduction
         for reduction in report.reductions
-        if reduction.kind == "compaction" or unseen[reduction.seq]
+        if reduction.kind == "compaction" or reduction.seq in unseen
     ]
     return {
         "session": msgspec.structs.asdict(summary)

@@ -16,7 +16,7 @@ function messageRow({ text, question, fate, seq }, links) {
   if (text.length > MESSAGE_FOLD_CHARS) quote.append("…");
   return h(
     "li.loss.said",
-    question && h("p.muted", `In reply to: ${question}`),
+    question && h("p.muted.asked", `In reply to: ${question}`),
     quote,
     h(
       "p.muted",
@@ -196,7 +196,7 @@ export function reductionDetail(reduction, links, aside) {
         "div",
         gapsAlert(reduction.gaps),
         messages.length > 0 &&
-          messagesCard("Your messages that it removed, which nothing quotes now", messages, "", links),
+          messagesCard("Your messages that went with it", messages, "", links),
         reduction.opaque &&
           h("p.alert.calm", "Its summary is encrypted, so what it kept is not known."),
         rules.length > 0 && lossCard({ title: "Possibly a rule", caution, facts: rules }, links),

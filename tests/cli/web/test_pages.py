@@ -112,7 +112,7 @@ def test_a_compaction_shows_its_lost_rule_with_its_source_and_the_note(page, sit
     expect(page.locator(".alert")).to_contain_text("Never push to main.")
     page.get_by_role("link", name="See what was lost").click()
     page.get_by_role("link", name="Compaction 2").click()
-    expect(page.locator(".card").first).to_contain_text("Your messages that it removed")
+    expect(page.locator(".card").first).to_contain_text("Your messages that went with it")
     expect(page.locator(".guess blockquote")).to_have_text("Never push to main.")
     expect(page.locator(".pair").first).to_contain_text("Never push to main.lost")
     before, after = page.locator(".halves > .card").all()
