@@ -76,8 +76,7 @@ class ContextMirror:
         return lambda: ContextMirror(self.frame, epoch=epoch, held=held[:length], _cleared=cleared)
 
     def has_context_of(self, other: "ContextMirror") -> bool:
-        same = [(h.seq, h.identity) for h in self.held] == [(h.seq, h.identity) for h in other.held]
-        return same and self._cleared == other._cleared
+        return self.held == other.held and self._cleared == other._cleared
 
     def inherit(self, other: "ContextMirror") -> None:
         self.held, self._cleared = list(other.held), other._cleared

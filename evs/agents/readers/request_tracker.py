@@ -99,7 +99,8 @@ class RequestTracker:
         messages = server_state.split_compactions(heuristics.split_injected(sent))
         request = _Request(exchange, messages)
         holder = self._recall(add, request)
-        identities = [identity(message) for message in request.messages]
+        identities = [each.identity for each in holder.mirror.held] if holder else []
+        identities += map(identity, request.messages[len(identities) :])
         head, named = threads.find_head(ids), bool(ids.thread) and not ids.shared
         thread = holder
         if head and not holder and (named or request.known):
@@ -336,6 +337,8 @@ def _find_reply_ends(history: History) -> dict[int, int]:
 
 def _find_start(request: _Request, mirror: ContextMirror) -> int:
     """Return where the messages begin that the model reads: at the provider's own summary."""
+    if request.held:
+        return 0  # what the provider holds is cut already
     sent, messages = request.exchange.sent, request.messages
     start = server_state.find_last_compaction(messages)
     if not start or sent.format == "anthropic":
