@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evs.cli.output import abbreviate, bold, dim, format_table, one_line, plural, wrap
-from evs.cli.views.stats import format_dollars
+from evs.cli.views.stats import format_cost, format_dollars
 from evs.runtime.simulation import Result, Total
 from evs.runtime.simulation.results import Figures
 
@@ -40,7 +40,7 @@ def _render_totals(totals: Sequence[Total]) -> list[str]:
             _format_policy(total),
             f"{abbreviate(total.mean_peak_prompt_tokens)} {_format_ratio(total.peak_ratio)}",
             f"{abbreviate(total.prompt_tokens)} {_format_ratio(total.prompt_ratio)}",
-            f"{format_dollars(total.cost)} {_format_ratio(total.cost_ratio)}",
+            f"{format_cost(total)} {_format_ratio(total.cost_ratio)}",
             *_format_overruns(total),
         )
         for total in totals
@@ -56,7 +56,7 @@ def _render_results(results: Sequence[Result]) -> list[str]:
             _format_policy(result),
             abbreviate(result.peak_prompt_tokens),
             abbreviate(result.prompt_tokens),
-            format_dollars(result.cost),
+            format_cost(result),
             *_format_overruns(result),
         )
         for result in results
@@ -88,6 +88,8 @@ def _list_notes(totals: Sequence[Total], model_summaries: bool) -> Iterator[str]
         yield "A call over the budget is charged as if the provider had taken it."
     if any(total.unpriced_calls for total in totals):
         yield "Calls to a model with no known price are left out of the cost."
+    if any(total.partly_priced_calls for total in totals):
+        yield "≥ marks a cost that leaves out output which the log did not count, or a fee."
 
 
 def _format_policy(figures: Figures) -> str:

@@ -106,7 +106,7 @@ def _render_periods(stats: Stats) -> list[str]:
         (
             f"{day:%Y-%m}" if stats.period == "month" else day,
             f"{usage.calls:,}",
-            _format_cost(usage),
+            format_cost(usage),
             usage.compactions or "-",
             abbreviate(usage.peak_prompt_tokens or None),
             _format_percent(usage.mean_pressure),
@@ -177,7 +177,7 @@ def _render_misses(parts: Breakdown) -> list[str]:
             cause,
             f"{m.calls:,}",
             abbreviate(m.input_tokens),
-            _format_cost(m),
+            format_cost(m),
             CAUSES[cause],
         )
         for cause, m in sorted(parts.misses.items(), key=lambda pair: -pair[1].input_tokens)
@@ -188,7 +188,7 @@ def _render_misses(parts: Breakdown) -> list[str]:
 def _render_models(parts: Breakdown) -> list[str]:
     rows: Iterable[Sequence[str]] = [
         (
-            _format_cost(usage),
+            format_cost(usage),
             f"{usage.calls:,}",
             abbreviate(usage.prompt_tokens or None),
             _format_cached(usage),
@@ -211,7 +211,7 @@ def _format_percent(share: float | None, digits: int = 0) -> str:
     return "?" if share is None else f"{share:.{digits}%}"
 
 
-def _format_cost(usage: Usage) -> str:
+def format_cost(usage: Usage) -> str:
     return "≥" * usage.cost_at_least + format_dollars(usage.cost)
 
 

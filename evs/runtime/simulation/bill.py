@@ -7,6 +7,8 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
+from msgspec import structs
+
 from evs.eventstore.bodies import CallInfo
 from evs.eventstore.events import ROOT, SessionStarted, UsageReported
 from evs.eventstore.messages import Thinking
@@ -14,7 +16,7 @@ from evs.projections.calibration import Calibration
 from evs.projections.history import History
 from evs.projections.state import Frame, epoch_tokens
 from evs.projections.view import View
-from evs.providers.models import ModelCatalog
+from evs.providers.models import Cost, ModelCatalog
 from evs.providers.prompt_cache import (
     CACHE_LIFE_S,
     LONG_CACHE_LIFE_S,
@@ -246,7 +248,8 @@ class Bill:
             self.result.over_budget_calls += prompt.tokens > self.get_budget(called)
             if self.thread.id == ROOT:
                 self.result.prompts.append(prompt.tokens)
-        return self.add_extra_call(called, prompt, called.output_tokens)
+        usage = self._cache.predict_usage(called, prompt, called.output_tokens)
+        return self._add(called, _copy_reply(usage, called.call.usage))
 
     def add_extra_call(
         self, called: CallAction, prompt: Prompt, output_tokens: int
@@ -257,7 +260,8 @@ class Bill:
     def add_side_call(self, called: CallAction) -> UsageReported:
         """A call with a prompt of its own, such as for a title."""
         tokens = called.call.reported_tokens or 0
-        return self._add(called, UsageReported(0, input=tokens, output=called.output_tokens))
+        usage = UsageReported(0, input=tokens, output=called.output_tokens)
+        return self._add(called, _copy_reply(usage, called.call.usage))
 
     def add_recorded_calls(self) -> None:
         """Predict the thread as it ran. Only `_check` sees how the provider split each prompt."""
@@ -274,20 +278,32 @@ class Bill:
 
     def _add(self, called: CallAction, usage: UsageReported) -> UsageReported:
         if self.is_counted(called):
-            self.result.add_call(usage, self._price(called, usage))
+            cost = self._price(called, usage)
+            self.result.add_call(usage, cost.amount, cost.at_least)
         return usage
 
-    def _price(self, called: CallAction, usage: UsageReported) -> float | None:
+    def _price(self, called: CallAction, usage: UsageReported) -> Cost:
+        """Price a usage in the recorded call's tier and at its provider."""
         call = called.call
-        return self.conditions.models.cost(call.event.model, usage, call.record.time)[0]
+        if call.usage and call.usage.tier:
+            usage = structs.replace(usage, tier=call.usage.tier)
+        models, event = self.conditions.models, call.event
+        return models.cost(event.model, usage, call.record.time, event.provider)
 
     def _check(self, called: CallAction, predicted: UsageReported, reported: UsageReported) -> None:
         checks = self.result.checks
         for name, mine, theirs in (
             ("cache_read_tokens", predicted.cache_read, reported.cache_read),
             ("cache_write_tokens", predicted.cache_write, reported.cache_write),
-            ("cost", self._price(called, predicted), self._price(called, reported)),
+            ("cost", self._price(called, predicted).amount, self._price(called, reported).amount),
         ):
             if mine is not None and theirs is not None:
                 so_far = checks.get(name, Prediction(0, 0))
                 checks[name] = Prediction(so_far.predicted + mine, so_far.reported + theirs)
+
+
+def _copy_reply(predicted: UsageReported, recorded: UsageReported | None) -> UsageReported:
+    """Return a prediction with what no policy changes: the searches, and a missing output count."""
+    if recorded is None or not (recorded.partial or recorded.searches):
+        return predicted
+    return structs.replace(predicted, partial=recorded.partial, searches=recorded.searches)
