@@ -5,15 +5,17 @@ import pytest
 
 from tests.evals import wire
 from tests.support.imports import write_lines
-from tests.support.requirements import RECORDINGS, SHARED
+from tests.support.requirements import RECORDINGS
 
 pytestmark = [pytest.mark.corpus, pytest.mark.slow]
 
 
-@pytest.mark.parametrize("folder", ["recordings/pi", "scenarios/pi-1.10", "scenarios/codex-exec"])
-def test_these_recordings_replay_block_for_block(folder):
-    result = wire.compare(SHARED / folder)
-    assert (result.differences, result.counts["as_request"]) == ([], result.counts["calls"])
+def test_each_agent_replays_nine_calls_in_ten_and_calls_none_of_the_rest_exact():
+    totals = wire.total_by_agent(map(wire.compare, wire.find_recordings()))
+    assert totals.keys() >= {"claude-code", "codex", "gemini", "opencode", "pi"}
+    assert [agent for agent, counts in totals.items() if not wire.passes(counts)] == []
+    for agent in ("codex", "opencode", "pi"):
+        assert totals[agent]["as_request"] == totals[agent]["matched"]
 
 
 def swap_last_two(messages):

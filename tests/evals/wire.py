@@ -17,7 +17,7 @@ import sys
 from collections import Counter, defaultdict
 from contextlib import closing
 from difflib import SequenceMatcher, unified_diff
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -28,6 +28,7 @@ from evs.cli.main import cli
 from tests.support.requirements import RECORDINGS, SHARED
 
 SHARE_MIN = 0.9
+DIFF_MAX_LINES = 60
 FORMAT_OF_ENDPOINT = {"messages": "anthropic", "completions": "openai", "responses": "responses"}
 
 
@@ -228,7 +229,7 @@ def _split(value, role):
 
 def _diff(request, call, sent, replayed):
     lines = unified_diff(sent, replayed, request, f"evs replay {call}", n=1, lineterm="")
-    return "\n".join(line[:200] for line in lines)
+    return "\n".join(line[:200] for line in islice(lines, DIFF_MAX_LINES))
 
 
 def main():

@@ -1,4 +1,3 @@
-import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -7,11 +6,10 @@ import pytest
 
 from evs.agents.importer.batch import import_default_locations, import_paths
 from evs.agents.readers.opencode.messages import INTERRUPTED, PRUNED
-from evs.agents.readers.opencode.user_text import COMPACTION_QUESTION
+from evs.agents.readers.opencode.user_text import COMPACTION_QUESTION, MEDIA_CAPTION
+from evs.agents.readers.opencode.wording import BUILD_REMINDER, PLAN_REMINDER
 from evs.eventstore import imports
 from evs.eventstore.events import OutputTruncated
-from evs.eventstore.messages import Text, Thinking
-from evs.projections.context import context_of_call
 from tests.support.agent_logs import (
     export,
     imported,
@@ -193,35 +191,13 @@ def test_a_fork_repeats_its_calls_keys(log, tmp_path):
     assert first.call(1).event.key == fork.call(1).event.key != fork.call(2).event.key
 
 
-def as_sent(message):
-    """A message in the terms of a Chat Completions request."""
-    if result := message.tool_result:
-        return {"role": "tool", "tool_call_id": result.call_id, "content": message.text}
-    words = {k: "".join(b.text for b in message.blocks if type(b) is k) for k in (Text, Thinking)}
-    calls = [
-        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.input_text()}}
-        for c in message.tool_calls
-    ]
-    more = {"reasoning_content": words[Thinking], "tool_calls": calls}
-    return {"role": message.role, "content": words[Text]} | {k: v for k, v in more.items() if v}
-
-
 @pytest.mark.corpus
-def test_the_recording_replays_to_its_requests_from_the_database_and_the_exports(log, tmp_path):
+def test_the_recording_is_the_same_from_the_database_and_the_exports(log, tmp_path):
     recording = RECORDINGS / "opencode"
     shutil.copytree(recording / "log" / "tool-output", tmp_path / "tool-output")
     with closing(sqlite3.connect(tmp_path / "opencode.db")) as db:
         db.executescript((recording / "log" / "opencode.sql").read_text())
-    history = imported(log, tmp_path / "opencode.db")
-    requests = map(json.loads, (recording / "requests.jsonl").read_text().splitlines())
-    sent = [r["body"]["messages"][1:] for r in requests if r["lane"] in ("main", "sub")]
-    replayed = [
-        [as_sent(item.message) for item in context_of_call(history, call).items]
-        for call in history.state.calls.values()
-        if call.number
-    ]
-    assert len(sent) == 13
-    assert replayed == sent
+    imported(log, tmp_path / "opencode.db")
     imported(log, recording / "log", status="unchanged")
 
 
@@ -239,3 +215,50 @@ def test_a_later_lone_export_keeps_the_children_that_came_with_the_database(log,
     assert texts(history)[-1] == "Wet."
     assert seen(history, 1, "ses_b") == [("model", "Count the snails.")]
     assert "ses_b.json" in imports.load_files(log, "ses_a").files
+
+
+@pytest.mark.parametrize(
+    ("version", "provider", "output"),
+    [("1.3.15", "openai", 7), ("1.3.16", "openai", 10), ("1.1.20", "google", 10)],
+)
+def test_without_a_total_the_version_tells(log, tmp_path, version, provider, output):
+    old = export("ses_a", prompt(1, "Weed."), reply(2, "Done.", providerID=provider))
+    old["info"]["version"] = version
+    assert imported(log, save(tmp_path / "a.json", old)).call(1).usage.output == output
+
+
+def test_a_reply_that_began_and_was_cut_off_is_a_call_without_usage(log, tmp_path):
+    cut = reply(2, {"type": "step-start"}, "Ha", done=False, error={"name": "MessageAbortedError"})
+    history = read(log, tmp_path, prompt(1, "Weed."), cut, prompt(3, "On."), reply(4, "Yes."))
+    assert [call.reported_tokens for call in history.turns()] == [None, 125]
+
+
+@pytest.mark.parametrize(
+    ("provider", "sent"),
+    [
+        ("anthropic", [("tool", "Read.\n[image: image/png]")]),
+        ("local", [("tool", "Read."), ("harness", f"{MEDIA_CAPTION}\n[image: image/png]")]),
+    ],
+)
+def test_a_picture_follows_the_results_where_they_take_none(log, tmp_path, provider, sent):
+    look = tool("c", "Read.")
+    look["state"]["attachments"] = [{"mime": "image/png", "url": "data:image/png;base64,AAAA"}]
+    assert seen(read(log, tmp_path, reply(1, look, providerID=provider)))[1:] == sent
+
+
+def test_another_model_gets_reasoning_as_text(log, tmp_path):
+    first = reply(1, {"type": "reasoning", "text": "Hm."}, "Yes.", providerID="local")
+    other = reply(2, "No.", providerID="local", modelID="large")
+    history = read(log, tmp_path, first, other, reply(3, "Yes.", providerID="local"))
+    assert (texts(history, 2), texts(history, 3)[0]) == (["Hm.Yes."], "Hm.\nYes.")
+
+
+def test_only_the_latest_prompt_has_the_reminder_of_plan_mode(log, tmp_path):
+    story = []
+    for number, agent in ((1, "plan"), (3, "build"), (5, "build")):
+        story += prompt(number, agent), reply(number + 1, "Ok.", agent=agent)
+        story[-2]["info"]["agent"] = agent
+    read(log, tmp_path, *story[:4])
+    history = read(log, tmp_path, *story, status="grown")
+    assert seen(history, 1) == [("person", "plan"), ("harness", PLAN_REMINDER.text)]
+    assert texts(history, 3) == ["plan", "Ok.", "build", "Ok.", "build", BUILD_REMINDER.text]

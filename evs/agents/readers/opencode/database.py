@@ -1,6 +1,6 @@
 """OpenCode's SQLite file, read while OpenCode runs.
 
-The file also holds credentials, so only the tables `session`, `message` and `part` are queried,
+The file also holds credentials, so only the tables of sessions, messages and parts are queried,
 and what the store keeps is each session in the form of `opencode export`.
 """
 
@@ -8,7 +8,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,8 @@ class SessionRow:
     """Changes whenever one of its rows does."""
     spills: list[str] = field(default_factory=list)
     family: list[str] = field(default_factory=list)
+    updated: int = 0
+    is_v2: bool = False
 
 
 def may_be_opencode(beginning: bytes) -> bool:
@@ -88,54 +90,91 @@ def sessions(path: Path) -> dict[str, SessionRow]:
 @lru_cache(maxsize=4)
 def _sessions(path: Path, _version: object) -> dict[str, SessionRow]:
     with _snapshot(path) as db:
-        if not {"message_id", "session_id", "data"} <= {
-            column[1] for column in db.execute("PRAGMA table_info(part)")
-        }:
+        has_v1 = {"message_id", "session_id", "data"} <= _list_columns(db, "part")
+        has_v2 = _list_columns(db, "session_v2") and "seq" in _list_columns(db, "session_message")
+        if not (has_v1 or has_v2):
             raise UnknownLogFormat("this SQLite database is not OpenCode's.")
-        rows = db.execute("SELECT id, parent_id, title, time_updated FROM session ORDER BY id")
-        found = {session: SessionRow(parent, marks) for session, parent, *marks in rows}
-        started = set()
-        for session, *marks in db.execute(f"SELECT session_id, {_CHANGES} FROM message GROUP BY 1"):
-            if session in found:
-                found[session].marks += marks
-                started.add(session)
-        parts = db.execute(f"SELECT session_id, {_SPILLS}, {_CHANGES} FROM part GROUP BY 1")
-        for session, spills, *marks in parts:
-            if session in found:
-                found[session].marks += marks
-                found[session].spills = (spills or "").splitlines()
-    found = {session: listed for session, listed in found.items() if session in started}
+        found = _list_sessions(db, "session", "message", "part") if has_v1 else {}
+        if has_v2:
+            parts = "session_part" if _list_columns(db, "session_part") else None
+            for session, row in _list_sessions(db, "session_v2", "session_message", parts).items():
+                # OpenCode 2 copies the old sessions, and its copy counts once it has gone on.
+                if session not in found or row.updated > found[session].updated:
+                    found[session] = replace(row, is_v2=True)
     for session, family in group_families({s: row.parent for s, row in found.items()}).items():
         found[session].family = family
     return found
 
 
-def export(path: Path, session: str) -> bytes:
+def _list_columns(db: sqlite3.Connection, table: str) -> set[str]:
+    return {column[1] for column in db.execute(f"PRAGMA table_info({table})")}
+
+
+def _list_sessions(
+    db: sqlite3.Connection, sessions: str, messages: str, parts: str | None
+) -> dict[str, SessionRow]:
+    rows = db.execute(f"SELECT id, parent_id, title, time_updated FROM {sessions} ORDER BY id")
+    found = {session: SessionRow(parent, marks) for session, parent, *marks in rows}
+    started = set()
+    changes = f"SELECT session_id, max(time_created), {_CHANGES} FROM {messages} GROUP BY 1"
+    for session, updated, *marks in db.execute(changes):
+        if session in found:
+            found[session].marks += marks
+            found[session].updated = updated if isinstance(updated, int) else 0
+            started.add(session)
+    changes = f"SELECT session_id, {_SPILLS}, {_CHANGES} FROM {parts} GROUP BY 1"
+    for session, spills, *marks in db.execute(changes) if parts else ():
+        if session in found:
+            found[session].marks += marks
+            found[session].spills = (spills or "").splitlines()
+    return {session: listed for session, listed in found.items() if session in started}
+
+
+def export(path: Path, session: str, *, is_v2: bool = False) -> bytes:
     """One session's rows, as `opencode export` arranges them."""
     with _snapshot(path) as db:
         row = db.execute(
             "SELECT parent_id, directory, title, version, time_created, time_updated"
-            " FROM session WHERE id = ?",
+            f" FROM {'session_v2' if is_v2 else 'session'} WHERE id = ?",
             (session,),
         ).fetchone()
         if row is None:
             raise UnreadableLog("OpenCode deleted the session while it was being read.")
-        parts = defaultdict(list)
-        for part, message, data in db.execute(
-            "SELECT id, message_id, data FROM part WHERE session_id = ? ORDER BY id", (session,)
-        ):
-            parts[message].append(with_ids(data, id=part, sessionID=session, messageID=message))
-        messages = [
-            {"info": with_ids(data, id=message, sessionID=session), "parts": parts[message]}
-            for message, data in db.execute(
-                "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id",
-                (session,),
-            )
-        ]
+        messages = (_load_v2_messages if is_v2 else _load_messages)(db, session)
     columns = zip(("parentID", "directory", "title", "version"), row, strict=False)
     info = {"id": session, **{key: value for key, value in columns if value is not None}}
     info["time"] = {"created": row[4], "updated": row[5]}
     return codec.encode({"info": info, "messages": messages}) + b"\n"
+
+
+def _load_messages(db: sqlite3.Connection, session: str) -> list[object]:
+    parts = defaultdict(list)
+    for part, message, data in db.execute(
+        "SELECT id, message_id, data FROM part WHERE session_id = ? ORDER BY id", (session,)
+    ):
+        parts[message].append(with_ids(data, id=part, sessionID=session, messageID=message))
+    return [
+        {"info": with_ids(data, id=message, sessionID=session), "parts": parts[message]}
+        for message, data in db.execute(
+            "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id",
+            (session,),
+        )
+    ]
+
+
+def _load_v2_messages(db: sqlite3.Connection, session: str) -> list[object]:
+    query = "SELECT id, type, data FROM session_message WHERE session_id = ? ORDER BY seq"
+    rows = db.execute(query, (session,))
+    messages = {message: with_ids(data, id=message, type=kind) for message, kind, data in rows}
+    parts = defaultdict(list)
+    if _list_columns(db, "session_part"):
+        query = "SELECT message_id, data FROM session_part WHERE session_id = ? ORDER BY ordinal"
+        for message, data in db.execute(query, (session,)):
+            parts[message].append(with_ids(data))
+    for message, content in parts.items():
+        if isinstance(record := messages.get(message), dict):
+            record["content"] = content
+    return list(messages.values())
 
 
 def with_ids(data: object, **ids: str) -> object:

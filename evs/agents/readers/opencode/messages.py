@@ -34,11 +34,15 @@ from evs.eventstore.messages import (
 INTERRUPTED = "[Tool execution was interrupted]"
 PRUNED = "[Old tool result content cleared]"
 
+V2_TYPE = "v2Type"
+"""In `info`: the type that the message has in OpenCode 2, if it comes from there."""
+
 _UNSENT_PARTS = ("step-start", "step-finish", "patch", "snapshot", "retry", "agent")
 KNOWN_PARTS = ("text", "reasoning", "tool", "file", "compaction", "subtask", *_UNSENT_PARTS)
 # A file of these types is followed by text parts that hold its content.
 _INLINED_TYPES = ("text/plain", "application/x-directory")
-_TASK_RESULT = re.compile(r"<task_result>(.*)</task_result>", re.DOTALL)
+_TASK_RESULT = re.compile(r"<(task_result|subagent)\b[^>]*>(.*)</\1>", re.DOTALL)
+_OUTPUT_HELD_REASONING_UNTIL = [1, 3, 15]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,24 +68,25 @@ class OpenCodeStep:
     """Set if the step is a finished model call. Its `call` is 0."""
 
 
-def convert(message: JsonRecord) -> list[OpenCodeStep]:
+def convert(message: JsonRecord, version: str = "") -> list[OpenCodeStep]:
     """A message's steps. Only replies of early versions have more than one.
 
     A result is given as it was before pruning: see `pruned_at`. A record of the wrong shape raises
-    one of `SHAPE_ERRORS`.
+    one of `SHAPE_ERRORS`. `version` is OpenCode's, if it is known.
     """
     info = mapping(message["info"])
     parts = [mapping(part) for part in sequence(message["parts"])]
     if info["role"] == "user":
         return [OpenCodeStep(_prompt(parts))]
     steps, waiting = [], []
+    inclusive = _holds_reasoning(version, info)
     for part in parts:
         waiting.append(part)
         if part.get("type") == "step-finish":
-            steps.append(OpenCodeStep(_reply(info, waiting), _usage(part)))
+            steps.append(OpenCodeStep(_reply(info, waiting), _usage(part, inclusive)))
             waiting = []
     rest = OpenCodeStep(_reply(info, waiting))
-    if not steps and (usage := _usage(info)).prompt:
+    if not steps and (usage := _usage(info, inclusive)).prompt:
         rest.usage = usage
     if error := mapping(info.get("error")):
         said = f"{error.get('name')}: {mapping(error.get('data')).get('message', '')}"
@@ -125,7 +130,7 @@ def trigger_of(compaction: JsonRecord) -> str:
 def task_answer(output: str) -> str:
     """What a child session answered, without the tags that the task tool puts around it."""
     answer = _TASK_RESULT.search(output)
-    return answer[1].strip() if answer else output
+    return answer[2].strip() if answer else output
 
 
 def pruned_at(part: JsonRecord) -> int:
@@ -184,7 +189,8 @@ def _reply(info: JsonRecord, parts: list[JsonRecord]) -> list[OpenCodeMessage]:
         return []
     error = mapping(info.get("error"))
     said_something = any(type(block) is not Thinking for block in blocks)
-    sent = not error or (error.get("name") == "MessageAbortedError" and said_something)
+    resent = V2_TYPE in info or error.get("name") == "MessageAbortedError"
+    sent = not error or (resent and said_something)
     reply = Message("assistant", tuple(blocks), "anthropic" if signed else None)
     return [
         OpenCodeMessage(reply, "summary" if is_summary(info) else "model", sent),
@@ -215,13 +221,21 @@ def _file(part: JsonRecord) -> Part:
     return fields.attachment(url, mime, filename)
 
 
-def _usage(record: JsonRecord) -> UsageReported:
+def _holds_reasoning(version: str, info: JsonRecord) -> bool:
+    """Whether `output` includes the reasoning. Google's never did, and later nobody's does."""
+    numbers = [int(number) for number in re.findall(r"\d{1,9}", version)[:3]]
+    is_early = [0, 0, 0] < numbers <= _OUTPUT_HELD_REASONING_UNTIL  # a build from source is 0.0.0
+    return is_early and not string(info.get("providerID")).startswith("google")
+
+
+def _usage(record: JsonRecord, inclusive: bool) -> UsageReported:
     tokens = mapping(record.get("tokens"))
     cache = mapping(tokens.get("cache"))
     fresh, output, reasoning = (count(tokens.get(key)) for key in ("input", "output", "reasoning"))
     read, written = count(cache.get("read")), count(cache.get("write"))
-    # Versions differ in whether `output` holds the reasoning. Only the total tells.
-    if count(tokens.get("total")) != fresh + read + written + output:
+    if total := count(tokens.get("total")):
+        inclusive = total == fresh + read + written + output
+    if not inclusive or reasoning > output:
         output += reasoning
     return UsageReported(
         0, fresh, read, written, output, reasoning, cost=fields.cost(record.get("cost"))

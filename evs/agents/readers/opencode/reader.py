@@ -74,7 +74,9 @@ def _in_database(
     path: Path, listed: Mapping[str, database.SessionRow], family: list[str]
 ) -> Source:
     parts: dict[str, Path | Callable[[], bytes]] = {
-        f"{fields.name(session)}.json": partial(database.export, path, session)
+        f"{fields.name(session)}.json": partial(
+            database.export, path, session, is_v2=listed[session].is_v2
+        )
         for session in family
     }
     parts.update(_spills(path.parent, (name for s in family for name in listed[s].spills)))

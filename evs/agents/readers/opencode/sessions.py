@@ -6,26 +6,35 @@ back where it happened, and a reply is left out until it has stopped changing.
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
+from evs.agents.context_diff.diff import draft_rewrite
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files
 from evs.agents.readers.fields import mapping, optional_text
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.frame_writer import FrameWriter
-from evs.agents.readers.opencode import exports, messages
-from evs.agents.readers.opencode.messages import OpenCodeMessage, time_of, tool_metadata
+from evs.agents.readers.model_switch import ReasoningTracker, make_reasoning_text
+from evs.agents.readers.opencode import exports, messages, v2, wording
+from evs.agents.readers.opencode.messages import V2_TYPE, OpenCodeMessage, time_of, tool_metadata
 from evs.agents.readers.transcript import Transcript, parse_time
 from evs.errors import UnreadableLog
 from evs.eventstore.bodies import Goal, SessionInfo
-from evs.eventstore.events import ContextCompacted, FrameResumed, ModelCalled, SessionDescribed
+from evs.eventstore.events import (
+    ContextCompacted,
+    FrameResumed,
+    ModelCalled,
+    SessionDescribed,
+    UsageReported,
+)
 from evs.eventstore.records import Draft, draft_mask, draft_truncation
 
 SPILL_FOLDER = "tool-output"
 _SPILL_FILE = re.compile(r"tool_\w{1,100}\Z", re.ASCII)
 UNTITLED = re.compile(r"(New|Child) session - \d{4}-")
+_UNFINISHED_NOTE = "The reply was cut off, and its usage was not logged."
 SUMMARY_NOTE = "The summariser was sent the older messages as text, with a prompt of its own."
 
 
@@ -55,7 +64,9 @@ def read_family(files: Files) -> Transcript:
     info = main.info
     transcript = Transcript(fields.name(info.get("id"), time_of(info)), unit="message")
     transcript.time = time_of(info)
-    place = SessionInfo(optional_text(info.get("directory")))
+    location = info.get("location")
+    folder = (location if isinstance(location, dict) else info).get("directory")
+    place = SessionInfo(optional_text(folder))
     transcript.start("opencode", optional_text(info.get("version")), place)
     if (title := optional_text(info.get("title"))) and not UNTITLED.match(title):
         described = SessionInfo(title=title)
@@ -79,7 +90,7 @@ def read_family(files: Files) -> Transcript:
 
 def _load(files: Files, name: str) -> _SessionExport:
     export = exports.parse(files.text(name))
-    return _SessionExport(name, export["info"], export["messages"])
+    return _SessionExport(name, export["info"], v2.convert_all(export["messages"]))
 
 
 def _settled(records: list[Any]) -> int:
@@ -91,6 +102,10 @@ def _settled(records: list[Any]) -> int:
                 ends = (isinstance(p, dict) and p.get("type") == "step-finish" for p in parts)
                 return len(records) if ended or any(ends) else index
     return len(records)
+
+
+def _get_model(info: JsonRecord) -> tuple[object, object]:
+    return optional_text(info.get("providerID")), optional_text(info.get("modelID"))
 
 
 class _OpenCodeThread:
@@ -109,6 +124,12 @@ class _OpenCodeThread:
         self.prunes: dict[int, tuple[int, str]] = {}
         """The time and the key of each pruned result that is not masked yet, by seq."""
         self.children: dict[str, _OpenCodeThread] = {}
+        self.reasoning = ReasoningTracker(writer)
+        self.model: tuple[object, object] | None = None
+        self.plans: set[int] = set()
+        """The replies of the plan agent."""
+        self.reminder: int | None = None
+        self.saves_reminders = False
 
     def finish(self) -> None:
         self._read()
@@ -155,33 +176,52 @@ class _OpenCodeThread:
                     parts.append(part)
                 else:
                     self.transcript.keep_unknown(file, self.position, part, f"part {part['type']}")
-        steps = messages.convert({"info": info, "parts": parts})
+        version = optional_text(self.export.info.get("version")) or ""
+        steps = messages.convert({"info": info, "parts": parts}, version)
         key = str(info.get("id", self.position))
         start = self.starts[key] = len(self.sent)
         marker = self.markers.get(str(info.get("parentID")))
+        if info.get(V2_TYPE) == "compaction":
+            marker = info["compaction"], start, start
         compacts = marker and messages.is_summary(info) and info.get("finish")
         compacts = compacts and not info.get("error")
+        is_prompt = info["role"] == "user"
+        if is_prompt:
+            self._drop_reminder(key)
+        is_chat = not is_prompt and wording.uses_chat(info, parts)
+        begun = sum(part["type"] == "step-start" for part in parts)
         for number, step in enumerate(steps):
-            self._step(f"{key}.{number}", info, step, staged=bool(compacts))
+            if step.usage or (number < begun and info.get("error")):
+                self._add_call(f"{key}.{number}", info, step)
+            worded = wording.reword(info, step.messages, is_chat=is_chat)
+            self._step(f"{key}.{number}", info, worded, staged=bool(compacts))
         for part in parts:
             if part["type"] == "compaction":
                 self.markers[key] = part, start, len(self.sent)
         if marker and compacts:
             self._compact(key, *marker, summary=self.sent[start:])
+        elif is_prompt and key not in self.markers and V2_TYPE not in info:
+            self._remind(key, info, parts)
+
+    def _add_call(self, key: str, info: JsonRecord, step: messages.OpenCodeStep) -> None:
+        summary, model = messages.is_summary(info), _get_model(info)
+        # OpenCode 2 sends any model the reasoning as it is.
+        if not summary and model != self.model and V2_TYPE not in info:
+            self.reasoning.switch(model, make_reasoning_text, key=key)
+            self.model = model
+        called = ModelCalled(
+            optional_text(info.get("modelID")),
+            "summary" if summary else "turn",
+            key=messages.call_key(info, replace(step, usage=step.usage or UsageReported(0))),
+            provider=optional_text(info.get("providerID")),
+        )
+        note = SUMMARY_NOTE if summary else "" if step.usage else _UNFINISHED_NOTE
+        self.writer.add_call(called, step.usage, note, key=key)
 
     def _step(
-        self, key: str, info: JsonRecord, step: messages.OpenCodeStep, *, staged: bool
+        self, key: str, info: JsonRecord, items: list[OpenCodeMessage], *, staged: bool
     ) -> None:
-        if step.usage:
-            summary = messages.is_summary(info)
-            called = ModelCalled(
-                optional_text(info.get("modelID")),
-                "summary" if summary else "turn",
-                key=messages.call_key(info, step),
-                provider=optional_text(info.get("providerID")),
-            )
-            self.writer.add_call(called, step.usage, SUMMARY_NOTE if summary else "", key=key)
-        for number, item in enumerate(step.messages):
+        for number, item in enumerate(items):
             if item.part:
                 seq = self._result(f"{key}.{number}", item, item.part)
             else:
@@ -191,6 +231,33 @@ class _OpenCodeThread:
                 )
             if item.sent:
                 self.sent.append(seq)
+            if item.message.role == "assistant":
+                self.reasoning.add(seq, _get_model(info))
+                if info.get("agent") == "plan":
+                    self.plans.add(seq)
+
+    def _remind(self, key: str, info: JsonRecord, parts: list[JsonRecord]) -> None:
+        """OpenCode adds a reminder to the latest prompt during and after plan mode."""
+        self.saves_reminders |= wording.saves_reminders(parts)
+        if self.saves_reminders:
+            return
+        if info.get("agent") == "plan":
+            reminder = wording.PLAN_REMINDER
+        elif info.get("agent") == "build" and self.plans and self.plans & set(self._list_context()):
+            reminder = wording.BUILD_REMINDER
+        else:
+            return
+        self.reminder = self.writer.add_message(reminder, "harness", key=f"{key}:reminder")
+
+    def _drop_reminder(self, key: str) -> None:
+        if self.reminder:
+            old = self._list_context()
+            if draft := draft_rewrite(old, [s for s in old if s != self.reminder], "reminder"):
+                self.writer.change(draft, key=f"{key}:unremind")
+            self.reminder = None
+
+    def _list_context(self) -> list[int]:
+        return [entry.seq for entry in self.writer.view().entries()]
 
     def _result(self, key: str, item: OpenCodeMessage, part: JsonRecord) -> int:
         before = self.transcript.time
@@ -253,6 +320,6 @@ class _OpenCodeThread:
         tail = self.sent[self.starts.get(str(part.get("tail_start_id")), start) : start]
         items = tuple(chain(self.sent[start:end], summary, tail))
         compacted = ContextCompacted(
-            items, messages.trigger_of(part), summary[0] if summary else None
+            items, messages.trigger_of(part), summary[0] if summary else None, opaque=not items
         )
         self.writer.change(Draft(compacted), key=f"{key}:compact")

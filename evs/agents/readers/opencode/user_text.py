@@ -10,11 +10,11 @@ from evs.eventstore.messages import ToolResult, UserText, block_text
 
 # OpenCode sends these in place of parts, and does not log them.
 COMPACTION_QUESTION = "What did we do so far?"
+MEDIA_CAPTION = "Attached media from tool result:"
 SUBTASK_NOTICE = "The following tool was executed by the user"
 
 _INJECTED = re.compile(
     r"Continue if you have next steps|Called the Read tool with the following input: "
-    r"|Attached (?:media|image\(s\)) from tool result:\Z"
     r"|<path>[^\n]*</path>\n<type>|<file>\n\d{5}\| "
 )
 _REJECTION = (
@@ -24,7 +24,9 @@ _REJECTION = (
 
 def extract_typed(text: str) -> str:
     """Return the text, or nothing if OpenCode wrote it."""
-    added = text.strip() in (COMPACTION_QUESTION, SUBTASK_NOTICE) or _INJECTED.match(text)
+    added = text.strip() in (COMPACTION_QUESTION, MEDIA_CAPTION, SUBTASK_NOTICE) or _INJECTED.match(
+        text
+    )
     return "" if added else text
 
 
