@@ -8,6 +8,7 @@ from random import Random
 
 import pytest
 
+from evs.agents.importer.batch import import_paths
 from evs.projections.catalog import list_sessions, summarise_session
 from evs.projections.context import context_of_call
 from evs.providers import anthropic, responses
@@ -71,6 +72,13 @@ def test_a_codex_fork_counts_only_its_own_calls_beside_its_parent(log, order):
     found = {summary.id: totals(summary) for summary in list_sessions(log)}
     assert found[sessions[parent]] == expected(FACTS[parent])
     assert found[sessions[fork]][2:] == list(FACTS[fork]["extra"]["own_usage"].values())
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("agent", ["claude-code", "gemini"])
+def test_the_scenarios_hold_no_unknown_record(agent, log):
+    results = import_paths(log, sorted(SHARED.glob(f"scenarios/{agent}-*/log")))
+    assert results and not any(result.unknown or result.problems for result in results)
 
 
 def main_log(folder):

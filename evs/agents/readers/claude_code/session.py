@@ -22,9 +22,9 @@ _TITLES = {"ai-title": "aiTitle", "custom-title": "customTitle"}
 BOOKKEEPING = frozenset({
     "agent-color", "agent-name", "agent-setting", "api-request-route", "atis-latch",
     "attribution-snapshot", "bridge-session", "call-started", "cost-state", "data-flow-records",
-    "ended-by-model", "file-history-delta", "file-history-snapshot", "history-suppression",
-    "memory-mode", "mode", "permission-mode", "pr-link", "speculation-accept", "tag", "tools-used",
-    "worktree-state",
+    "declined-call", "ended-by-model", "file-history-delta", "file-history-snapshot",
+    "history-suppression", "memory-mode", "mode", "permission-mode", "pr-link",
+    "speculation-accept", "tag", "tools-used", "worktree-state",
 })  # fmt: skip
 # The SDK's forks give these an id, but no place in the tree.
 _ASIDES = frozenset({*BOOKKEEPING, *_TITLES, "content-replacement", "last-prompt", "relocated"})
