@@ -72,6 +72,8 @@ class Epoch(Body, frozen=True):
     tools: tuple[ToolSpec, ...] = ()
     sources: dict[str, Any] = {}
     """The state of each system source that `system` was rendered from."""
+    breakpoints: dict[int, Any] = {}
+    """The caller's own `cache_control` marks, by their places in `system`."""
 
 
 class SourceValue(Body, frozen=True):

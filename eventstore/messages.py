@@ -5,6 +5,7 @@ A tool result is always a message of its own, under the role `tool`, so that it 
 or masked by itself.
 """
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -14,6 +15,17 @@ from evs.eventstore import codec
 Role = Literal["system", "user", "assistant", "tool"]
 Origin = Literal["person", "model", "tool", "harness", "summary"]
 Extra = dict[str, Any] | None
+
+# Where the providers' search results, server tools and MCP blocks keep what the model reads.
+_READABLE_FIELDS = frozenset({
+    "arguments", "code", "content", "data", "logs", "output", "query", "refusal", "result",
+    "source", "stderr", "stdout", "text", "title", "url",
+})  # fmt: skip
+_MEDIA_TYPES = (
+    "base64", "computer_screenshot", "image", "image_generation_call", "image_url", "input_audio",
+    "input_image",
+)  # fmt: skip
+_MEDIA_FIELDS = ("file_data", "file_id", "mimeType", "mime_type", "audio_url", "image_url")
 
 
 class _Block(Struct, frozen=True, omit_defaults=True, gc=False, tag_field="type"):
@@ -54,10 +66,28 @@ class Document(_Block, frozen=True, tag="document"):
 
 
 class Opaque(_Block, frozen=True, tag="opaque"):
-    """A block that evs cannot read, such as an encrypted summary. `data` is the original."""
+    """A block that evs does not model, such as a search result. `data` is the original."""
 
     label: str
     data: Any = None
+
+    def iter_values(self) -> Iterator[tuple[str, Any]]:
+        """Yield each scalar in `data` with its field's name. A picture or file is one object."""
+        waiting = [("", self.data)]
+        while waiting:
+            name, value = waiting.pop()
+            if type(value) is list:
+                waiting += [(name, item) for item in reversed(value)]
+            elif type(value) is dict and not _is_media(value):
+                waiting += reversed(value.items())
+            elif value is not None:
+                yield name, value
+
+
+def _is_media(data: dict[str, Any]) -> bool:
+    return data.get("type") in _MEDIA_TYPES or any(
+        type(data.get(name)) is str for name in _MEDIA_FIELDS if "text" not in data
+    )
 
 
 class ToolCall(_Block, frozen=True, tag="tool_call"):
@@ -170,4 +200,6 @@ def block_text(block: Block) -> str:
         return f"[image: {block.media_type}]" if block.media_type else "[image]"
     if isinstance(block, Document):
         return block.text or f"[document: {block.name or block.media_type or 'unnamed'}]"
-    return f"[{block.label}]"
+    values = block.iter_values() if "redacted" not in block.label else ()
+    texts = [value for name, value in values if name in _READABLE_FIELDS and type(value) is str]
+    return "\n".join([f"[{block.label}]", *filter(None, texts)])

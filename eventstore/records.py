@@ -178,6 +178,12 @@ def draft_epoch(epoch: Epoch, frame: str = ROOT) -> Draft:
 def tools_text(tools: Sequence[ToolSpec]) -> str:
     """Return tool definitions as plain text, one to a line."""
     return "\n".join(
-        f"{tool.name}: {tool.description} {codec.encode(tool.schema or {}).decode()}"
+        f"{tool.name}: {tool.description} {codec.encode(_get_definition(tool)).decode()}"
         for tool in tools
     )
+
+
+def _get_definition(tool: ToolSpec) -> object:
+    """Return a tool's schema, or else the members of a toolset or the grammar of a custom tool."""
+    raw = tool.raw or {}
+    return tool.schema or raw.get("tools") or raw.get("format") or {}

@@ -19,11 +19,15 @@ from evs.projections.history import History
 from evs.projections.sent import load_request_messages
 from evs.projections.stale_reasoning import find_orphaned_items, find_stale_thinking
 from evs.projections.state import Call
+from evs.projections.stops import is_paused
 from evs.providers import anthropic, verbatim
-from evs.providers.adapter import SURROGATE, MessageAdapter, render_tools, wrap_system_message
-from evs.providers.anthropic import CacheTtl, as_blocks
-from evs.providers.formats import Format, Json, Repair, check_format, to_plain_json
+from evs.providers.adapter import SURROGATE, MessageAdapter, wrap_system_message
+from evs.providers.anthropic import WAIT_TOOL, CacheTtl, as_blocks, is_directive
+from evs.providers.directives import drop_expired, drop_removed_tools
+from evs.providers.formats import Format, Json, Repair, check_format, get_mark, to_plain_json
 from evs.providers.repair import AssistantTurn, ToolCallMatcher
+from evs.providers.server_tools import is_unfinished, repair_server_calls
+from evs.providers.tools import rename_tool_choice, render_tools
 
 CONTINUE = "Continue."
 OPENING = "[The conversation so far follows.]"
@@ -98,19 +102,57 @@ def _build(
     turns = _pair_turns(context, fmt, history, repairs)
     if fmt == "anthropic":
         system += _take_leading_system(turns[0])
-    messages = _add_user_turns(
-        [m for turn in turns for m in _flatten_turn(turn, fmt)], fmt, repairs
-    )
+    messages = [message for turn in turns for message in _flatten_turn(turn, fmt, repairs)]
+    _add_user_turns(messages, fmt, repairs, paused=_is_paused(turns[-1], history))
     written = verbatim.WRITERS[fmt](messages)
     if fmt == "anthropic":
         written = _merge_roles(written)
-    tools = render_tools(epoch.tools, fmt, repairs)
-    body = _copy_encodable(params | verbatim.assemble(fmt, system, tools, written), repairs)
+    tools = _list_tools(context, messages, fmt, repairs)
+    body = params | verbatim.assemble(fmt, system, tools, written)
+    if "tool_choice" in body:
+        body["tool_choice"] = rename_tool_choice(body["tool_choice"])
+    body = _copy_encodable(body, repairs)
     if fmt == "anthropic" and cache and "cache_control" not in params:
         anthropic.place_breakpoints(body, cache)
     elif fmt == "anthropic":
+        _restore_system_breakpoints(body, epoch)
         anthropic.limit_breakpoints(body)
     return Request(body, tuple(repairs), CallInfo(params, {"cache": cache}))
+
+
+def _list_tools(
+    context: Context, sent: list[Message], fmt: Format, repairs: list[Repair]
+) -> list[Json]:
+    specs = context.epoch.tools if context.epoch else ()
+    if fmt != "anthropic":
+        logged = (item.message for item in context.items if item.message)
+        return render_tools(drop_removed_tools(specs, logged, repairs), fmt, repairs)
+    tools = render_tools(specs, fmt, repairs)
+    results = (m.tool_result for m in sent if m.provider == fmt)
+    running = any(result and get_mark(result.extra, "status") == "running" for result in results)
+    if running and not any(str(tool.get("type")).startswith("wait_") for tool in tools):
+        if any(tool.get("name") == WAIT_TOOL["name"] for tool in tools):
+            raise NoValidRequest(
+                "A `running` result needs Anthropic's own `wait` tool. Rename yours."
+            )
+        tools.append(WAIT_TOOL)
+        repairs.append(Repair("tool_added", None, "a running result needs the wait tool"))
+    return tools
+
+
+def _restore_system_breakpoints(body: Json, epoch: Epoch) -> None:
+    places = [place for place, text in enumerate(epoch.system) if text.strip()]
+    for index, place in enumerate(places):
+        if mark := epoch.breakpoints.get(place):
+            body["system"] = as_blocks(body["system"])
+            body["system"][index]["cache_control"] = to_plain_json(mark)
+
+
+def _is_paused(last: AssistantTurn, history: History | None) -> bool:
+    """Whether the last reply is Anthropic's, and goes back as it is for the model to go on."""
+    if not last.said or last.said[-1][1].provider != "anthropic":
+        return False
+    return is_unfinished(last) or bool(history and is_paused(history.state, last.said[-1][0]))
 
 
 def _pair_turns(
@@ -123,12 +165,13 @@ def _pair_turns(
     elif fmt == "responses":
         stale = find_orphaned_items(items, history)
     adapter, pairing = MessageAdapter(fmt, repairs), ToolCallMatcher(fmt, repairs)
-    for item in items:
-        assert item.message is not None
-        if message := adapter.adapt(item.seq, item.message, stale=item.seq in stale):
-            pairing.add(item.seq, message)
+    logged = [(item.seq, item.message) for item in items if item.message]
+    for seq, original in drop_expired(logged, fmt, repairs):
+        if message := adapter.adapt(seq, original, stale=seq in stale):
+            pairing.add(seq, message)
     turns = pairing.finish()
     if fmt != "openai":
+        repair_server_calls(turns, repairs)
         for turn in turns:
             _drop_trailing_reasoning(turn, repairs)
     return turns
@@ -146,22 +189,23 @@ def _drop_trailing_reasoning(turn: AssistantTurn, repairs: list[Repair]) -> None
 def _take_leading_system(first: AssistantTurn) -> list[str]:
     texts = []
     while not first.said and first.after and first.after[0].role == "system":
+        if is_directive(first.after[0]):
+            break
         texts.append(first.after.pop(0).text)
     return texts
 
 
-def _flatten_turn(turn: AssistantTurn, fmt: Format) -> Iterator[Message]:
+def _flatten_turn(turn: AssistantTurn, fmt: Format, repairs: list[Repair]) -> Iterator[Message]:
     said = [message for _, message in turn.said]
     if fmt == "openai":
         yield from _merge_reply(said)
-        yield from _move_media_out(turn.results)
     else:
         yield from said
-        yield from turn.results
+    yield from _move_media_out(turn.results, fmt, repairs)
     for message in turn.after:
         yield (
             wrap_system_message(message)
-            if fmt == "anthropic" and message.role == "system"
+            if fmt == "anthropic" and message.role == "system" and not is_directive(message)
             else message
         )
 
@@ -177,17 +221,23 @@ def _merge_reply(said: list[Message]) -> Iterator[Message]:
         others = [block for block in message.blocks if type(block) is not Text]
         if len(texts) > 1 and message.provider not in ("openai", None):
             yield replace(message, blocks=(Text("\n\n".join(texts)), *others))
-        elif texts or not all(type(block) is Thinking for block in others):
+        elif texts or not others or not all(type(block) is Thinking for block in others):
             yield message
 
 
-def _move_media_out(results: Iterable[Message]) -> Iterator[Message]:
-    """A Chat result is text only, so its pictures and files follow in a user message."""
+def _move_media_out(
+    results: Iterable[Message], fmt: Format, repairs: list[Repair]
+) -> Iterator[Message]:
+    """Chat's results and Anthropic's errors are text only, so their media follow as the user's."""
     attached = []
     for message in results:
         result = message.tool_result
         assert result is not None
-        if any(type(part) is not Text for part in result.content):
+        text_only = fmt == "openai" or (fmt == "anthropic" and result.is_error)
+        if text_only and any(type(part) is not Text for part in result.content):
+            if fmt == "anthropic":
+                detail = f"the attachments of failed call {result.call_id} follow its result"
+                repairs.append(Repair("media_moved", None, detail))
             media = [part for part in result.content if type(part) is not Text]
             intro = Text(f"[Attached to the result of call {result.call_id}]")
             attached.append(Message("user", (intro, *media), message.provider))
@@ -196,21 +246,23 @@ def _move_media_out(results: Iterable[Message]) -> Iterator[Message]:
     yield from attached
 
 
-def _add_user_turns(messages: list[Message], fmt: Format, repairs: list[Repair]) -> list[Message]:
+def _add_user_turns(
+    messages: list[Message], fmt: Format, repairs: list[Repair], *, paused: bool
+) -> None:
     """Anthropic's conversations begin and end with the user, and nobody's are empty."""
-    if fmt == "anthropic" and messages and messages[0].role == "assistant":
+    if fmt == "anthropic" and messages and messages[0].role in ("assistant", "system"):
         messages.insert(0, Message.of("user", OPENING))
         repairs.append(Repair("turn_added", None, "a user turn was put before the model's first"))
-    if not messages or (fmt == "anthropic" and messages[-1].role == "assistant"):
+    last = next((message.role for message in reversed(messages) if message.role != "system"), None)
+    if not messages or (fmt == "anthropic" and last == "assistant" and not paused):
         messages.append(Message.of("user", CONTINUE))
         repairs.append(Repair("turn_added", None, f"the user turn {CONTINUE!r} was added"))
-    return messages
 
 
 def _merge_roles(messages: list[Json]) -> list[Json]:
     merged: list[Json] = []
     for message in messages:
-        if merged and merged[-1]["role"] == message["role"]:
+        if merged and merged[-1]["role"] == message["role"] != "system":
             merged[-1]["content"] = blocks = as_blocks(merged[-1]["content"])
             blocks += as_blocks(message["content"])
         else:

@@ -9,6 +9,7 @@ from evs.eventstore.records import Record
 from evs.projections.context import Context, ContextItem
 from evs.projections.history import History
 from evs.projections.state import State
+from evs.projections.stops import is_paused
 from evs.projections.view import View
 
 
@@ -58,7 +59,8 @@ def _is_unedited(state: State, view: View, epoch_seq: int) -> bool:
         if type(earlier.event) is ModelCalled and earlier.event.purpose == "turn":
             call = state.calls[earlier.seq]
             # A request that ended on the model's turn was given a user turn that is gone now.
-            padded = call.view.length and call.view.last.added.role == "assistant"
+            last = call.view.last if call.view.length else None
+            padded = last and last.added.role == "assistant" and not is_paused(state, last.seq)
             if padded or call.view is not view.earlier:
                 return False
             epoch = call.epoch

@@ -12,7 +12,9 @@ UNKNOWN_WINDOW_TOKENS = 8_192
 # OpenAI's limit on the output also counts reasoning, which comes before the first word.
 _REASONING_TOKENS = 4_096
 # Of the agent's own parameters, these would keep a fork from returning one plain answer.
-_NOT_FORKED = ("stream", "stream_options", "response_format", "stop", "stop_sequences", "n")
+_NOT_FORKED = (
+    "stream", "stream_options", "stop", "stop_sequences", "n", "background", "modalities", "audio",
+)  # fmt: skip
 
 
 class _SdkSummariser:

@@ -1,11 +1,10 @@
-"""Messages and tool definitions made fit for a provider: only what it takes, and nothing blank."""
+"""Messages made fit for a provider: only what it takes, and nothing blank."""
 
 import re
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from evs.eventstore.bodies import ToolSpec
 from evs.eventstore.messages import (
     Block,
     Document,
@@ -19,20 +18,17 @@ from evs.eventstore.messages import (
     ToolResult,
     block_text,
 )
+from evs.providers.anthropic import is_directive
 from evs.providers.formats import (
     FIELD,
     JOINED,
     Format,
-    Json,
     Repair,
     RepairKind,
-    check_format,
     get_mark,
     omit_keys,
-    to_plain_json,
 )
-from evs.providers.parser import parse_tools
-from evs.providers.repair import sanitise_tool_name
+from evs.providers.responses import is_item
 
 SYSTEM_TAG = "system-update"
 NO_OUTPUT = "(no output)"
@@ -40,8 +36,7 @@ NO_OUTPUT = "(no output)"
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _TAG_START = re.compile(rf"<(?=\s{{0,20}}/?\s{{0,20}}{SYSTEM_TAG})", re.IGNORECASE)
 SURROGATE = re.compile("[\ud800-\udfff]")
-
-_FREE_TEXT: Json = {"type": "object", "properties": {"input": {"type": "string"}}}
+_CHAT_REPLY_FIELDS = ("audio", "refusal", "function_call")
 
 
 class MessageAdapter:
@@ -57,11 +52,22 @@ class MessageAdapter:
         self.seq = seq
         own = message.provider == self.fmt
         blocks = tuple(self._blocks(message, own, stale))
-        if not blocks:
+        if is_directive(message):
+            effort = get_mark(message.extra, "output_config")
+            if own and (blocks or effort):
+                return replace(message, blocks=blocks)
+            if effort:
+                self._note("directive_dropped", "a change of effort is Anthropic's alone")
+        spoken = (
+            own
+            and self.fmt == "openai"
+            and any(get_mark(message.extra, name) for name in _CHAT_REPLY_FIELDS)
+        )
+        if not blocks and not spoken:
             if not any(type(block) is Thinking for block in message.blocks):
                 self._note("blank_dropped", "a message with nothing in it was left out")
             return None
-        extra = message.extra and omit_keys(message.extra, JOINED)
+        extra = message.extra and omit_keys(message.extra, JOINED, "annotations")
         if self.fmt == "anthropic":
             extra = None if not extra else {k: v for k, v in extra.items() if k[0] == "$"}
         elif stale and own and self.fmt == "responses":
@@ -100,7 +106,10 @@ class MessageAdapter:
         return "the context before it has changed" if stale else None
 
     def _result(self, result: ToolResult, own: bool) -> ToolResult:
-        content = tuple(self._parts(result.content, "tool", own, len(result.content) > 1))
+        parts = result.content
+        if result.is_error and self.fmt == "anthropic":  # it may hold only text
+            parts = tuple(self._as_text(p) if type(p) is Opaque else p for p in parts)
+        content = tuple(self._parts(parts, "tool", own, len(parts) > 1))
         if not content and (result.is_error or result.content or not own or self.fmt == "openai"):
             blank = "".join(map(block_text, result.content))
             if self.fmt == "anthropic" and (blank or result.is_error):
@@ -123,7 +132,9 @@ class MessageAdapter:
 
     def _takes(self, part: Image | Document | Opaque, role: Role, own: bool) -> bool:
         if isinstance(part, Opaque):
-            return own and isinstance(part.data, dict) and "type" in part.data
+            return (
+                own and isinstance(part.data, dict) and ("type" in part.data or is_item(part.data))
+            )
         if role in ("assistant", "system"):
             return False
         if part.data:
@@ -139,7 +150,9 @@ class MessageAdapter:
         if isinstance(part, Document) and part.text is not None:
             return Text(part.text)
         text = block_text(part)
-        self._note("content_replaced", f"{text} cannot be sent in this format and is only named")
+        name, *readable = text.split("\n", 1)
+        how = "sent as text" if readable else "only named"
+        self._note("content_replaced", f"{name} cannot be sent in this format and is {how}")
         return Text(text)
 
     def _escaped(self, part: Text) -> Text:
@@ -159,52 +172,3 @@ def _drop_id(block: Block) -> Block:
     if isinstance(block, Opaque | Thinking) or not block.extra or FIELD in block.extra:
         return block
     return replace(block, extra=omit_keys(block.extra, "id") or None)
-
-
-def render_tools(
-    tools: Iterable[ToolSpec], fmt: str, repairs: list[Repair] | None = None
-) -> list[Json]:
-    """Definitions for a request. Another provider's built-in tools are left out."""
-    fmt = check_format(fmt)
-    repairs = [] if repairs is None else repairs
-    written: dict[str, Json] = {}
-    for tool in _flatten(tools, fmt):
-        name = sanitise_tool_name(tool.name)
-        # Several built-in tools of one type, such as MCP servers, can stand side by side.
-        key = f"{name} {len(written)}" if _get_type(tool) == tool.name else name
-        if key in written:
-            repairs.append(Repair("tool_dropped", None, f"a second tool named {name} was left out"))
-        elif tool.provider == fmt and tool.raw is not None and name == tool.name:
-            written[key] = to_plain_json(tool.raw)
-        elif _get_type(tool) in (None, "function", "custom"):
-            written[key] = _translate(tool, name, fmt)
-            if name != tool.name:
-                repairs.append(
-                    Repair("name_changed", None, f"tool {tool.name!r} is sent as {name}")
-                )
-        else:
-            repairs.append(Repair("tool_dropped", None, f"{name} is another provider's own tool"))
-    return list(written.values())
-
-
-def _get_type(tool: ToolSpec) -> object:
-    return tool.raw.get("type") if tool.raw else None
-
-
-def _flatten(tools: Iterable[ToolSpec], fmt: str) -> Iterator[ToolSpec]:
-    for tool in tools:
-        if _get_type(tool) == "namespace" and tool.provider != fmt and tool.raw:
-            yield from parse_tools(tool.raw.get("tools") or [], "responses")
-        else:
-            yield tool
-
-
-def _translate(tool: ToolSpec, name: str, fmt: str) -> Json:
-    given = tool.schema or (_FREE_TEXT if _get_type(tool) == "custom" else {"properties": {}})
-    schema = to_plain_json(given) | {"type": "object"}
-    about = {"name": name} | ({"description": tool.description} if tool.description else {})
-    if fmt == "anthropic":
-        return about | {"input_schema": schema}
-    if fmt == "openai":
-        return {"type": "function", "function": about | {"parameters": schema}}
-    return {"type": "function"} | about | {"parameters": schema, "strict": False}

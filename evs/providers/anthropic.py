@@ -33,12 +33,18 @@ PROVIDER = "anthropic"
 
 CacheTtl = Literal["5m", "1h"]
 BREAKPOINTS_MAX = 4
+WAIT_TOOL: Json = {"type": "wait_20261101", "name": "wait"}
+"""A request must declare it once it holds a result whose status is `running`."""
+SYSTEM_FIELDS = ("clear_at", "output_config")
+TOOL_CHANGES = ("tool_addition", "tool_removal")
 
 
 def read_message(data: Json, role: Role) -> list[Message]:
     content, extra = data.get("content"), omit_keys(data, "role", "content")
     if type(content) is str:
         return [Message(role, (Text(content),), PROVIDER, extra or None)]
+    if content is None and role == "system" and extra.get("output_config"):
+        return [Message(role, (), PROVIDER, extra | {CONTENT: "absent"})]
     blocks = [read_block(block) for block in require_objects(content, "A message's `content`")]
     pieces: list[tuple[Role, list[Block]]] = []
     for block in blocks:
@@ -59,6 +65,15 @@ def read_message(data: Json, role: Role) -> list[Message]:
             marks = marks | {CONTENT: "list"}
         messages.append(Message(whose, tuple(piece), PROVIDER, marks or None))
     return messages or [Message(role, (), PROVIDER, extra or None)]
+
+
+def is_directive(message: Message) -> bool:
+    """Whether a system message does what text cannot: change tools or effort, or expire."""
+    if message.role != "system" or message.provider != PROVIDER:
+        return False
+    return any(get_mark(message.extra, name) for name in SYSTEM_FIELDS) or any(
+        type(block) is Opaque and block.label in TOOL_CHANGES for block in message.blocks
+    )
 
 
 def is_bare_text(blocks: Sequence[Block]) -> bool:
@@ -101,9 +116,9 @@ def _read_result(data: Json) -> ToolResult:
     else:
         parts = tuple(map(_read_part, require_objects(content, "A tool_result's `content`")))
         extra[CONTENT] = "list"
-    failed = extra.get("is_error") is True
+    failed = extra.get("is_error") is True or extra.get("status") == "failed"
     if failed:
-        del extra["is_error"]
+        extra.pop("is_error", None)
     return ToolResult(
         require_text(data, "tool_use_id", "A tool_result"), parts, failed, extra or None
     )
@@ -138,6 +153,8 @@ def write_messages(messages: Iterable[Message]) -> list[Json]:
         else:
             role = "user" if message.role == "tool" else message.role
             written.append({"role": role, "content": content} | _get_own_fields(message.extra, own))
+            if not content and get_mark(message.extra, CONTENT) == "absent":
+                del written[-1]["content"]
     return written
 
 
@@ -166,7 +183,7 @@ def _write_block(block: Block, own: bool) -> Json:
         call = {"type": "tool_use", "id": block.id, "name": block.name}
         return call | {"input": block.arguments()} | extra
     if isinstance(block, ToolResult):
-        return _write_result(block, own) | extra | ({"is_error": True} if block.is_error else {})
+        return _write_result(block, own) | _write_outcome(block, extra)
     if isinstance(block, Thinking):
         if extra.get("type") == "redacted_thinking":
             return extra | {"data": block.signature}
@@ -185,6 +202,13 @@ def _write_result(result: ToolResult, own: bool) -> Json:
     return data
 
 
+def _write_outcome(result: ToolResult, fields: Json) -> Json:
+    """`status` and `is_error` cannot be sent together."""
+    if result.is_error and fields.get("status") != "failed":
+        return omit_keys(fields, "status") | {"is_error": True}
+    return omit_keys(fields, "is_error") if "status" in fields else fields
+
+
 def _write_source(block: Image | Document) -> Json:
     if block.data is not None:
         return {"type": "base64", "media_type": block.media_type, "data": block.data}
@@ -201,7 +225,7 @@ def place_breakpoints(body: Json, cache: CacheTtl) -> None:
     would put beyond the provider's look-back; and this request.
     """
     remove_breakpoints(body)
-    messages = body["messages"]
+    messages = [message for message in body["messages"] if message["role"] != "system"]
     # Always as blocks, so that a message is spelt the same when a breakpoint has moved on.
     for message in messages:
         message["content"] = as_blocks(message["content"])
@@ -210,8 +234,13 @@ def place_breakpoints(body: Json, cache: CacheTtl) -> None:
     prefixes = [messages[0], *messages[-3:-2], messages[-1]]
     front = body.get("system") or body.get("tools") or []
     for blocks in (front, *(message["content"] for message in prefixes)):
-        if last := next((b for b in reversed(blocks) if not b.get("defer_loading")), None):
+        if last := next(filter(_takes_breakpoint, reversed(blocks)), None):
             last["cache_control"] = {"type": "ephemeral"} | ({"ttl": "1h"} if cache == "1h" else {})
+
+
+def _takes_breakpoint(block: Json) -> bool:
+    unmarkable = ("thinking", "redacted_thinking", "fallback")
+    return not block.get("defer_loading") and block.get("type") not in unmarkable
 
 
 def remove_breakpoints(body: Json) -> None:

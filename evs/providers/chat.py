@@ -47,7 +47,7 @@ def read_message(data: Json, role: Role) -> list[Message]:
         blocks = [ToolResult(require_text(data, "tool_call_id", "A tool message"), tuple(parts))]
         del extra["tool_call_id"]
     elif role == "assistant":
-        blocks = [*_take_reasoning(extra), *parts, *_take_calls(extra)]
+        blocks = [*_take_reasoning(extra), *parts, *_take_spoken(extra), *_take_calls(extra)]
     elif data.get("content") is None:
         raise MalformedMessage(f"A {data['role']} message needs `content`.")
     return [Message(role, tuple(blocks), PROVIDER, extra or None)]
@@ -96,6 +96,17 @@ def _take_reasoning(extra: Json) -> list[Thinking]:
     return []
 
 
+def _take_spoken(extra: Json) -> list[Text]:
+    """A refusal and the transcript of audio, which stand beside the content."""
+    spoken = []
+    if type(extra.get("refusal")) is str and extra["refusal"]:
+        spoken.append(Text(extra.pop("refusal"), {FIELD: "refusal"}))
+    match extra.get("audio"):
+        case {"id": str(), "transcript": str(transcript)}:
+            spoken.append(Text(transcript, {FIELD: "audio"}))
+    return spoken
+
+
 def _take_calls(extra: Json) -> list[ToolCall]:
     if not extra.get("tool_calls"):
         return []
@@ -124,6 +135,7 @@ def _write_message(message: Message) -> Json:
     marks = message.extra if own else None
     data: Json = {"role": get_mark(marks, ROLE) or message.role}
     parts: list[Part] = []
+    audio = get_mark(marks, "audio")
     for block in message.blocks:
         if isinstance(block, ToolResult):
             data["tool_call_id"] = block.call_id
@@ -132,8 +144,12 @@ def _write_message(message: Message) -> Json:
             data.setdefault("tool_calls", []).append(_write_call(block, own))
         elif isinstance(block, Thinking):
             data[get_mark(block.extra, FIELD) or REASONING_FIELDS[0]] = block.text
-        else:
+        elif own and type(block) is Text and get_mark(block.extra, FIELD) == "refusal":
+            data["refusal"] = block.text
+        elif not (audio and type(block) is Text and get_mark(block.extra, FIELD) == "audio"):
             parts.append(block)
+    if type(audio) is dict and "id" in audio:  # the provider keeps the sound
+        data["audio"] = {"id": audio["id"]}
     return get_provider_fields(marks) | data | _write_content(parts, marks, own)
 
 

@@ -20,8 +20,17 @@ Json = dict[str, Any]
 RepairKind = Literal[
     "blank_dropped", "content_replaced", "id_renamed", "name_changed", "reasoning_dropped",
     "result_made_up", "result_moved", "result_as_text", "surrogate_replaced", "tag_escaped",
-    "tool_dropped", "turn_added",
+    "tool_dropped", "turn_added", "directive_dropped", "media_moved", "schema_changed",
+    "strict_dropped", "tool_added",
 ]  # fmt: skip
+
+UNFINISHED_STOPS = frozenset({
+    "cancelled", "content_filter", "error", "failed", "incomplete", "length", "max_output_tokens",
+    "max_tokens", "model_context_window_exceeded", "refusal", "schema_enforcement_failed",
+    "server_timeout",
+})  # fmt: skip
+"""Each provider's words for a reply that was cut off or refused, and must not be acted on."""
+PAUSED_STOPS = ("pause_turn", "compaction")
 
 CONTENT = "$content"
 """How content was written, where that is not the default: `list`, `null`, `absent` or `json`."""
@@ -31,6 +40,8 @@ ROLE = "$role"
 """The provider's name for the role, such as `developer`."""
 FIELD = "$field"
 """The field that held a block's text or input."""
+ID_FIELD = "$id"
+"""The field that held a result's call id, where that is not `call_id`. Empty if there was none."""
 
 _SEQUENCES = (list, tuple)
 _SCALARS = frozenset({str, int, bool, type(None)})
@@ -115,6 +126,20 @@ def omit_keys(data: Json, *modelled: str) -> Json:
     for key in modelled:
         others.pop(key, None)
     return others
+
+
+def omit_output_format(body: Json) -> Json | None:
+    """A request without what binds its reply to a schema. None if its history does that."""
+    items = body["input"] if type(body.get("input")) is list else []
+    if any(item.get("type") == "configuration_update" and item.get("text") for item in items):
+        return None
+    free = omit_keys(body, "response_format", "output_format", "text_format")
+    for name in ("output_config", "text"):
+        if type(free.get(name)) is dict and (rest := omit_keys(free.pop(name), "format")):
+            free[name] = rest
+    if type(free.get("extra_body")) is dict:
+        free["extra_body"] = omit_output_format(free["extra_body"])
+    return free
 
 
 def get_provider_fields(extra: Extra) -> Json:

@@ -14,6 +14,7 @@ from evs.providers.formats import Format, Json
 _NAME = re.compile(r"[A-Za-z0-9_-]+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _OPENAI_PARTS = ("image_url", "input_text", "output_text", "input_image", "input_file", "file")
+_AFTER_REASONING = ("_call", "_request", "_tools", "_reference", "reasoning", "program")
 _CHAT_PARTS = {
     "user": ("text", "image_url", "input_audio", "file"),
     "assistant": ("text", "refusal"),
@@ -95,6 +96,7 @@ def _check_anthropic(
     owed: dict[str, str] = {}
     seen: set[str] = set()
     blocks = _list_parts(body, "system", "", found) if body.get("system") else []
+    running: set[str] = set()
     role, results_over = None, False
     for where, message in messages:
         before, role = role, message.get("role")
@@ -110,7 +112,7 @@ def _check_anthropic(
             yield from _report_unanswered(owed, "tool_result in the very next user message")
         results_over = results_over and role == before
         parts = _list_parts(message, "content", where, found)
-        if not parts:
+        if not parts and not (role == "system" and message.get("output_config")):
             yield LintProblem(where, "blank", "the message has no content")
         for at, block in parts:
             blocks.append((at, block))
@@ -119,7 +121,7 @@ def _check_anthropic(
                 owed[str(block.get("id"))] = at
             elif block.get("type") == "tool_result":
                 call = str(block.get("tool_use_id"))
-                if role != "user" or owed.pop(call, None) is None:
+                if role != "user" or (owed.pop(call, None) is None and call not in running):
                     yield LintProblem(
                         at, "orphan-result", f"the turn before has no open call {call}"
                     )
@@ -127,13 +129,13 @@ def _check_anthropic(
                     yield LintProblem(
                         at, "result-order", "results must come before any other content"
                     )
-                if block.get("is_error") and not block.get("content"):
-                    yield LintProblem(at, "blank", "an error result must have content")
+                (running.add if block.get("status") == "running" else running.discard)(call)
+                yield from _check_anthropic_result(at, block, body)
                 blocks += _list_parts(block, "content", at, found) if block.get("content") else []
             else:
                 results_over = True
     yield from _report_unanswered(owed, "tool_result in the very next user message")
-    if role == "assistant":
+    if role == "assistant" and not _may_be_paused(*messages[-1]):
         yield LintProblem(
             messages[-1][0], "last-role", "the last message must not be the assistant's"
         )
@@ -142,6 +144,26 @@ def _check_anthropic(
     holders = [body, *(block for _, block in [*_list_parts(body, "tools", "", []), *blocks])]
     if (marks := sum(bool(holder.get("cache_control")) for holder in holders)) > 4:
         yield LintProblem("cache_control", "breakpoints", f"{marks} cache breakpoints; at most 4")
+
+
+def _may_be_paused(where: str, message: Json) -> bool:
+    """Whether the provider ran something in this reply, and so may have asked for it back."""
+    kinds = [str(block.get("type")) for _, block in _list_parts(message, "content", where, [])]
+    return any(kind.endswith(("_tool_use", "_tool_result", "compaction")) for kind in kinds)
+
+
+def _check_anthropic_result(at: str, block: Json, body: Json) -> Problems:
+    if block.get("is_error") or block.get("status") == "failed":
+        if not block.get("content"):
+            yield LintProblem(at, "blank", "an error result must have content")
+        if any(part.get("type") != "text" for _, part in _list_parts(block, "content", at, [])):
+            yield LintProblem(at, "error-content", "an error result may hold only text")
+    if "status" in block and "is_error" in block:
+        yield LintProblem(at, "result-status", "`status` and `is_error` cannot be sent together")
+    if block.get("status") == "running" and not body.get("thread"):
+        kinds = [str(tool.get("type")) for _, tool in _list_parts(body, "tools", "", [])]
+        if not any(kind.startswith("wait_") for kind in kinds):
+            yield LintProblem(at, "result-status", "a running result needs the `wait` tool")
 
 
 def _check_anthropic_call(at: str, block: Json, role: object, seen: set[str]) -> Problems:
@@ -210,17 +232,23 @@ def _check_responses(
     items: list[tuple[str, Json]], body: Json, found: list[LintProblem]
 ) -> Problems:
     owed: dict[str, str] = {}
+    running: set[str] = set()
     stored = body.get("previous_response_id") or body.get("conversation")
     for index, (where, item) in enumerate(items):
         kind, call = str(item.get("type", "message")), str(item.get("call_id"))
-        if kind.startswith("function_call"):
-            more = ("name", "arguments") if kind == "function_call" else ()
-            yield from _check_strings(where, item, "call_id", *more)
-        if kind == "message":
+        if kind == "function_call":
+            yield from _check_strings(where, item, "call_id", "name", "arguments")
+        elif kind == "local_shell_call_output" and "call_id" not in item:
+            owed.pop(str(item.get("id")), None)
+        if kind.startswith("program") or ("id" in item and item.keys() <= {"id", "type"}):
+            continue
+        if kind == "compaction_trigger" and index + 1 < len(items):
+            yield LintProblem(where, "item-order", "a compaction_trigger must be the last item")
+        elif kind == "message":
             yield from _check_responses_message(where, item, found)
         elif kind == "reasoning":
             after = items[index + 1][1] if index + 1 < len(items) else {}
-            follows = str(after.get("type")).endswith(("_call", "_request", "_tools", "reasoning"))
+            follows = str(after.get("type")).endswith(_AFTER_REASONING)
             if not follows and after.get("role") != "assistant":
                 yield LintProblem(
                     where, "lone-reasoning", "the item that followed it must be sent too"
@@ -232,7 +260,12 @@ def _check_responses(
                 yield LintProblem(where, "bad-id", f"id {call!r} must have 1 to 64 characters")
             if call in owed:
                 yield LintProblem(where, "repeated-id", f"id {call} is used by an open call")
-            owed[call] = where
+            if item.get("async") is True:
+                running.add(call)
+            else:
+                owed[call] = where
+        elif call in running:
+            running.remove(call)
         elif owed.pop(call, None) is None and not stored:
             yield LintProblem(where, "orphan-result", f"no call {call} comes before it")
     yield from _report_unanswered(owed, "output")
@@ -263,6 +296,9 @@ def _check_tools(tools: list[tuple[str, Json]], fmt: Format) -> Problems:
             wrong = "type" not in tool or (type(nested) is dict) != (fmt == "openai")
         if wrong:
             yield LintProblem(where, "tool-form", f"the definition is not in the {fmt} form")
+        schema = tool.get("input_schema")
+        if type(schema) is dict and (used := sorted(schema.keys() & {"allOf", "anyOf", "oneOf"})):
+            yield LintProblem(where, "tool-schema", f"`{used[0]}` cannot be at the schema's root")
         name = (nested if type(nested) is dict else tool).get("name")
         if name is None:
             continue

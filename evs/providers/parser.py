@@ -4,6 +4,7 @@ Nothing is lost: what is parsed here goes back to its own provider as it came. P
 fresh from a JSON decoder whose format is known: it is then neither copied nor inspected first.
 """
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +14,7 @@ from evs.errors import MalformedMessage
 from evs.eventstore.bodies import ToolSpec
 from evs.eventstore.events import UsageReported
 from evs.eventstore.limits import NESTING_MAX_LEVELS
-from evs.eventstore.messages import Message, Role, Text
+from evs.eventstore.messages import Message, Opaque, Role, Text
 from evs.providers import anthropic, chat, responses
 from evs.providers.formats import (
     CONTENT,
@@ -42,9 +43,8 @@ _FORMAT_OF_PART: dict[str, Format] = {
     "file": "openai",
     "refusal": "openai",
 }
-_ITEM_ENDINGS = (
-    "_call", "_output", "_request", "_response", "_tools", "_reference", "reasoning", "compaction",
-)  # fmt: skip
+# Anthropic's own tools have a date at the end of their type, but for these.
+_ANTHROPIC_TOOL = re.compile(r".*_\d{8}|mcp_toolset|tool_search_tool_.*")
 _STANDARD_TIERS = ("standard", "default", "auto", "on_demand")
 _TIER_MAX_CHARS = 32
 _UNIQUE_ID_MIN_CHARS = 20
@@ -103,7 +103,7 @@ def _require_object(value: Any, what: str) -> Json:
 
 
 def _read(data: Json, fmt: Format | None) -> list[Message]:
-    if fmt == "responses" and data.get("type", "message") != "message":
+    if fmt == "responses" and (data.get("type", "message") != "message" or responses.is_item(data)):
         return responses.read_item(data)
     name = require_text(data, "role", "A message")
     role = _ROLES.get(name)
@@ -120,8 +120,12 @@ def _read(data: Json, fmt: Format | None) -> list[Message]:
 def detect_format(data: Json) -> Format | None:
     """The format that a message or an item is in. None if it would be the same in two of them."""
     kind, content = data.get("type"), data.get("content")
+    if responses.is_item(data):
+        return "responses"
     if "role" not in data:
-        return "responses" if type(kind) is str and kind.endswith(_ITEM_ENDINGS) else "openai"
+        return "openai"
+    if any(name in data for name in anthropic.SYSTEM_FIELDS):
+        return "anthropic"
     if kind == "message":
         parts = content if type(content) is list else []
         native = any(type(part) is dict and part.get("type") == "text" for part in parts)
@@ -129,7 +133,7 @@ def detect_format(data: Json) -> Format | None:
     if data["role"] == "tool" or "tool_calls" in data:
         return "openai"
     if type(content) is not list:
-        return "anthropic" if "output_config" in data else "openai"
+        return "openai"
     for part in require_objects(content, "A message's `content`"):
         if part.get("type") != "text" or "cache_control" in part or "citations" in part:
             return _FORMAT_OF_PART.get(str(part.get("type")), "anthropic")
@@ -156,12 +160,17 @@ def _read_response(data: Json) -> Response | None:
                 "This response holds no message. If it is a chunk of a stream, "
                 "give the stream's final response instead."
             )
-        fmt, stop = "openai", choice.get("finish_reason")
+        fmt, stop = (
+            "openai",
+            "refusal" if choice["message"].get("refusal") else choice.get("finish_reason"),
+        )
         messages = _read(_drop_reply_fields(choice["message"]), fmt)
     elif type(data.get("output")) is list and "call_id" not in data and "type" not in data:
         fmt, stop = "responses", data.get("status")
         items = require_objects(data["output"], "A response's `output`")
         messages = [message for item in items for message in _read(item, "responses")]
+        if any(type(b) is Opaque and b.label == "refusal" for m in messages for b in m.blocks):
+            stop = "refusal"
     elif data.get("role") == "assistant" and "usage" in data and type(data.get("content")) is list:
         fmt, stop = "anthropic", data.get("stop_reason")
         messages = _read({"role": "assistant", "content": data["content"]}, fmt)
@@ -250,18 +259,18 @@ def _read_tool(data: Json, fmt: Format | None) -> ToolSpec:
     inner = nested if type(nested) is dict else data
     if fmt is None and inner is not data:
         fmt = "openai"
-    elif fmt is None and ("input_schema" in data or ("name" in data and str(kind)[-8:].isdigit())):
+    elif fmt is None and ("input_schema" in data or _ANTHROPIC_TOOL.fullmatch(str(kind))):
         fmt = "anthropic"
     elif fmt is None and kind is not None:
         fmt = "responses"
     built_in = type(kind) is str and kind not in ("function", "custom") and "name" not in inner
     name = str(kind) if built_in else require_text(inner, "name", "A tool definition")
-    schema = inner.get("input_schema", inner.get("parameters"))
+    schema = inner.get("input_schema", inner.get("inputSchema", inner.get("parameters")))
     description = inner.get("description")
     return ToolSpec(
         name,
         description if type(description) is str else "",
         schema if type(schema) is dict else None,
         fmt,
-        data if fmt else None,
+        data if fmt or "strict" in data else None,
     )

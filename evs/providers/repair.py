@@ -2,12 +2,13 @@
 
 import hashlib
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from evs.eventstore.messages import Block, Message, Text, Thinking, ToolCall, ToolResult
-from evs.providers.formats import CONTENT, FIELD, Format, Repair, RepairKind, get_mark
+from evs.providers.formats import CONTENT, FIELD, ID_FIELD, Format, Repair, RepairKind, get_mark
 
 INTERRUPTED = "No result was recorded for this call. It may not have run, or not to its end."
 
@@ -17,6 +18,7 @@ _VALID_ID = {
     "responses": re.compile(r"[ -~]{1,64}"),
 }
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_SANITISED_NAME = re.compile(r".*_[0-9a-f]{8}")
 
 
 @dataclass(slots=True)
@@ -35,6 +37,10 @@ class _PendingCall:
     turn: int
     answer_type: str | None
     """The type of the item that answers it, for a Responses call that is no function call."""
+    is_async: bool = False
+    """The provider expects its result later, wherever that comes."""
+    started: tuple[int, int] | None = None
+    """The turn of its latest `running` result, and the place among that turn's results."""
 
 
 def sanitise_tool_name(name: str) -> str:
@@ -42,6 +48,12 @@ def sanitise_tool_name(name: str) -> str:
     if _VALID_NAME.fullmatch(name):
         return name
     return f"{re.sub('[^A-Za-z0-9_-]', '_', name)[:55]}_{_hash_text(name)[:8]}"
+
+
+def restore_tool_name(sent: str, list_names: Callable[[], Iterable[str]]) -> str:
+    """The name that `sanitise_tool_name` made `sent` from, if it is among those listed."""
+    names = list_names() if _SANITISED_NAME.fullmatch(sent) else ()
+    return next((name for name in names if sanitise_tool_name(name) == sent), sent)
 
 
 def _hash_text(text: str) -> str:
@@ -73,7 +85,7 @@ class ToolCallMatcher:
             turn.after.append(message)
 
     def finish(self) -> list[AssistantTurn]:
-        unanswered = [call for calls in self._open.values() for call in calls]
+        unanswered = [call for calls in self._open.values() for call in calls if not call.is_async]
         for waiting in sorted(unanswered, key=lambda waiting: waiting.seq):
             self._note("result_made_up", waiting.seq, f"call {waiting.call.id} has no result")
             self._place(waiting, Message.result(waiting.call.id, INTERRUPTED, is_error=True))
@@ -95,10 +107,16 @@ class ToolCallMatcher:
         special = self.fmt == message.provider == "responses" and FIELD in (call.extra or {})
         answer_type = f"{get_mark(call.extra, 'type')}_output" if special else None
         waiting = _PendingCall(sent, seq, len(self.turns) - 1, answer_type)
+        if self.fmt == message.provider == "responses":
+            waiting.is_async = get_mark(call.extra, "async") is True
         self._open.setdefault(call.id, []).append(waiting)
         return sent
 
     def _answer(self, seq: int, message: Message, result: ToolResult) -> None:
+        own = message.provider == self.fmt
+        if get_mark(result.extra, ID_FIELD) == "" and own:  # it is valid without a call
+            self._place_last(message)
+            return
         calls = self._open.get(result.call_id)
         if not calls:
             self._note("result_as_text", seq, "a result whose call is not here is sent as text")
@@ -110,14 +128,47 @@ class ToolCallMatcher:
         index = len(calls) - 1
         while index and calls[index - 1].turn == calls[-1].turn:
             index -= 1
-        waiting = calls.pop(index)
+        waiting = calls[index]
+        running = own and self.fmt == "anthropic" and get_mark(result.extra, "status") == "running"
+        if not running:
+            del calls[index]
+        message = message.answering(waiting.call.id)
+        if waiting.started:
+            self._place_progress(seq, waiting, message)
+        elif waiting.is_async:
+            self._place_last(self._matched(self.turns[waiting.turn], waiting, message))
+        else:
+            self._place_first(seq, waiting, message)
+            if running:
+                waiting.is_async = True
+                waiting.started = waiting.turn, len(self.turns[waiting.turn].results) - 1
+
+    def _place_last(self, message: Message) -> None:
+        turn = self.turns[-1]
+        (turn.after or turn.results).append(message)
+
+    def _place_progress(self, seq: int, waiting: _PendingCall, message: Message) -> None:
+        """A later result of a running call. Those that the model gets at once become one."""
+        assert waiting.started is not None
+        (turn, place), results = waiting.started, self.turns[-1].results
+        if turn < len(self.turns) - 1:
+            waiting.started = len(self.turns) - 1, len(results)
+            results.append(message)
+            return
+        earlier, latest = results[place].tool_result, message.tool_result
+        assert earlier is not None and latest is not None
+        joined = replace(latest, content=earlier.content + latest.content)
+        results[place] = replace(message, blocks=(joined,))
+        self._note("result_moved", seq, "a result is sent together with its call's earlier one")
+
+    def _place_first(self, seq: int, waiting: _PendingCall, message: Message) -> None:
         later = self.turns[waiting.turn + 1 :]
         if later or self.turns[-1].after:
             self._note("result_moved", seq, "a result is sent directly after its call")
         if self.fmt == "anthropic":
             for turn in later:
                 self._drop_thinking(turn)
-        self._place(waiting, message.answering(waiting.call.id))
+        self._place(waiting, message)
 
     def _drop_thinking(self, turn: AssistantTurn) -> None:
         """It was signed over a request that held a made-up result in this one's place."""

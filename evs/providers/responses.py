@@ -22,6 +22,7 @@ from evs.eventstore.messages import (
 from evs.providers.formats import (
     CONTENT,
     FIELD,
+    ID_FIELD,
     ROLE,
     Json,
     get_mark,
@@ -36,6 +37,27 @@ from evs.providers.formats import (
 PROVIDER = "responses"
 
 _INPUT_FIELDS = ("arguments", "input", "action", "operation")
+_MODEL_ENDINGS = ("_call", "_request", "_list_tools", "program", "program_output")
+_ITEM_ENDINGS = (
+    *_MODEL_ENDINGS, "_output", "_response", "_tools", "_reference", "_trigger", "_update",
+    "_reminder", "_deadline", "reasoning", "compaction",
+)  # fmt: skip
+
+
+def is_item(data: Json) -> bool:
+    """Whether this is an input item other than a message. A bare `id` refers to a stored one."""
+    kind = data.get("type")
+    if kind is None:
+        return type(data.get("id")) is str and data.keys() <= {"id", "type"}
+    return type(kind) is str and kind.endswith(_ITEM_ENDINGS)
+
+
+def is_bare_item(message: Message) -> bool:
+    """Whether a message stands for an item that evs does not model, and so for nobody's words."""
+    if message.provider != PROVIDER or len(message.blocks) != 1:
+        return False
+    block = message.blocks[0]
+    return type(block) is Opaque and type(block.data) is dict and is_item(block.data)
 
 
 def read_message(data: Json, role: Role) -> list[Message]:
@@ -55,15 +77,19 @@ def read_message(data: Json, role: Role) -> list[Message]:
 
 def read_item(data: Json) -> list[Message]:
     """An item that is no message: a call, its output, reasoning, or one that evs cannot read."""
-    kind = require_text(data, "type", "An item")
+    kind = "item_reference" if data.get("type") is None else require_text(data, "type", "An item")
     if kind == "reasoning":
         return [Message("assistant", (_read_reasoning(data),), PROVIDER)]
-    paired = kind.startswith("function_call") or type(data.get("call_id")) is str
+    if kind.startswith("program"):  # the provider runs a program, and answers it itself
+        return [Message("assistant", (Opaque(kind, data),), PROVIDER)]
+    paired = (
+        kind.startswith(("function_call", "local_shell_call_")) or type(data.get("call_id")) is str
+    )
     if paired and kind.endswith("_call"):
         return [Message("assistant", (_read_call(data, kind),), PROVIDER)]
     if paired and kind.endswith("_output"):
         return [Message("tool", (_read_output(data, kind),), PROVIDER)]
-    role: Role = "assistant" if kind.endswith(("_call", "_request", "_list_tools")) else "user"
+    role: Role = "assistant" if kind.endswith(_MODEL_ENDINGS) else "user"
     return [Message(role, (Opaque(kind, data),), PROVIDER)]
 
 
@@ -111,7 +137,14 @@ def _read_output(data: Json, kind: str) -> ToolResult:
         parts, extra[CONTENT] = (Opaque("screenshot", output),), "json"
     else:
         parts, extra[CONTENT] = (Text(codec.encode(output).decode()),), "json"
-    return ToolResult(require_text(data, "call_id", f"A {kind}"), parts, False, extra or None)
+    if data.get("call_id") is not None or "output" not in data:
+        call_id = require_text(data, "call_id", f"A {kind}")
+    elif kind == "local_shell_call_output":
+        call_id, extra[ID_FIELD] = require_text(data, "id", f"A {kind}"), "id"
+        del extra["id"]
+    else:
+        call_id, extra[ID_FIELD] = "", ""
+    return ToolResult(call_id, parts, False, extra or None)
 
 
 def _read_part(data: Json, role: Role) -> Part:
@@ -208,9 +241,9 @@ def _write_item(block: Thinking | ToolCall | ToolResult | Opaque, own: bool) -> 
             | get_provider_fields(extra)
         )
     if isinstance(block, ToolResult):
-        item = {"type": "function_call_output", "call_id": block.call_id} | get_provider_fields(
-            extra
-        )
+        id_field = (extra or {}).get(ID_FIELD, "call_id")
+        item = {"type": "function_call_output"} | ({id_field: block.call_id} if id_field else {})
+        item |= get_provider_fields(extra)
         return item | _write_output(block, extra, own)
     field = get_mark(extra, FIELD)
     if field is not None:

@@ -16,6 +16,7 @@ from evs.projections.state import Frame
 from evs.providers.formats import Format, to_plain_json
 from evs.providers.models import find_window
 from evs.providers.parser import Response, parse_messages, parse_response, parse_tools
+from evs.providers.responses import is_bare_item
 from evs.runtime.arguments import check_int, check_text
 from evs.runtime.frames.steps import Steps, check_nothing_owed, list_open_calls
 from evs.runtime.handle import BuiltRequest, Handle
@@ -54,6 +55,7 @@ def add_messages(
                     _add_turn(batch, shared.index, frame, message, called)
                 else:
                     whose = origin if message.role == "user" else None
+                    whose = whose or ("harness" if is_bare_item(message) else None)
                     batch.add(draft_message(message, frame.id, origin=whose))
 
     records = shared.writer.write(decide, key=key)
@@ -124,6 +126,7 @@ def _add_call(
         format=sent.format if sent else response.format if response else None,
         response=response.id if response else None,
         exact=sent is not None,
+        stop=response.stop_reason if response else None,
     )
     seq = batch.add(Draft(called, sent.info if sent else _UNSEEN, frame.id))
     if response and response.usage:
@@ -134,7 +137,8 @@ class EpochOptions:
     """The system text and the tools that a caller wants. None keeps what the frame has."""
 
     def __init__(self, system: Any, own_tools: Any, frame_tools: bool) -> None:
-        self._system = None if system is None else _parse_system(system)
+        texts, self._breakpoints = _parse_system(() if system is None else system)
+        self._system = None if system is None else texts
         self._tools = None if own_tools is None else parse_tools(own_tools)
         self._frame_tools = frame_tools
 
@@ -147,13 +151,23 @@ class EpochOptions:
             system += () if registry.INSTRUCTIONS in system else (registry.INSTRUCTIONS,)
             taken = {spec.name for spec in specs}
             specs += tuple(spec for spec in registry.TOOLS if spec.name not in taken)
-        return None if (system, specs) == (had, old.tools) else Epoch(system, specs)
+        marks = old.breakpoints if self._system is None else self._breakpoints
+        if (system, specs, marks) == (had, old.tools, old.breakpoints):
+            return None
+        return Epoch(system, specs, breakpoints=marks)
 
 
-def _parse_system(system: Any) -> tuple[str, ...]:
-    parts = system if isinstance(system, list | tuple) else [system]
-    texts = [part.get("text", part) if isinstance(part, Mapping) else part for part in parts]
-    return tuple(filter(None, (check_text("system", text) for text in texts)))
+def _parse_system(system: Any) -> tuple[tuple[str, ...], dict[int, Any]]:
+    """Return the texts, and the cache breakpoints by their places among those."""
+    texts: list[str] = []
+    breakpoints = {}
+    for part in system if isinstance(system, list | tuple) else [system]:
+        block = part if isinstance(part, Mapping) else {}
+        if text := check_text("system", block.get("text", part)):
+            if block.get("cache_control"):
+                breakpoints[len(texts)] = to_plain_json(block["cache_control"])
+            texts.append(text)
+    return tuple(texts), breakpoints
 
 
 def build_request(

@@ -4,8 +4,8 @@ import pytest
 from evs.errors import LimitExceeded, MalformedMessage
 from evs.eventstore import codec
 from evs.eventstore.messages import Message
-from evs.providers.adapter import render_tools
 from evs.providers.parser import ProviderUsage, parse_messages, parse_tools, parse_usage
+from evs.providers.tools import render_tools
 from evs.providers.verbatim import WRITERS
 
 PNG = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}

@@ -22,6 +22,7 @@ from evs.eventstore.messages import Message, Text
 from evs.eventstore.records import Draft
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.context import Context, ContextItem, context_at
+from evs.providers.formats import PAUSED_STOPS, UNFINISHED_STOPS, omit_output_format
 from evs.providers.parser import parse_response
 from evs.runtime.cuts import clip, get_visible_text
 from evs.runtime.markup import quote_tag
@@ -35,8 +36,6 @@ WINDOW_TOKENS = 100_000
 """What a summariser with no `window_tokens` of its own is taken to hold."""
 _PART_MIN_TOKENS = 200
 _OUTPUT_MAX_TOKENS = 1_000
-_CUT_OFF = {"max_tokens", "length", "max_output_tokens", "model_context_window_exceeded",
-            "incomplete", "refusal", "content_filter"}  # fmt: skip
 logger = logging.getLogger("evs")
 
 Stage = Literal["pre_compaction", "post_turn"]
@@ -180,7 +179,9 @@ class Conversation:
             raise Unanswered("failed", f"A window of {window:,} tokens cannot hold the prompt.")
 
         def fork() -> ForkedRequest | None:
-            return self.fork(instructions) if self.context().tokens <= room else None
+            found = self.fork(instructions) if self.context().tokens <= room else None
+            body = found and omit_output_format(found[1])
+            return (found[0], body) if found and body else None
 
         items = self.context().items if items is None else items
         parts = _split_transcript(items, room)
@@ -218,7 +219,7 @@ class Conversation:
             raise Unanswered("failed", describe_error(error)) from error
         if response is not None:
             self._record(response, request)
-            if response.stop_reason in _CUT_OFF:
+            if response.stop_reason in UNFINISHED_STOPS or response.stop_reason in PAUSED_STOPS:
                 raise Unanswered("cut_off", f"The answer stopped early: {response.stop_reason}.")
             if any(message.tool_calls for message in response.messages):
                 raise Unanswered("empty", "The model called a tool instead of answering.")

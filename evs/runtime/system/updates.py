@@ -142,7 +142,7 @@ def _load_source_states(history: History, frame: Frame, opening: Record | None) 
 def _add_baseline(epoch: Epoch, known: SourceStates) -> Epoch:
     baseline = "\n\n".join(told.text for told in known.values() if told)
     system = (*own_system(epoch), baseline) if baseline else own_system(epoch)
-    return Epoch(system, epoch.tools, msgspec.to_builtins(known))
+    return Epoch(system, epoch.tools, msgspec.to_builtins(known), epoch.breakpoints)
 
 
 def _detect_change(

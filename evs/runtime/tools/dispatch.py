@@ -5,10 +5,19 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from evs.errors import EvsError, FrameClosed, IllegalStep, StoreError
+from evs.eventstore import codec
+from evs.eventstore.bodies import Epoch
 from evs.eventstore.events import Pinned
-from evs.eventstore.messages import Message, ToolCall
+from evs.eventstore.messages import Message, Text, ToolCall
 from evs.eventstore.records import draft_message
+from evs.projections.history import History
+from evs.projections.state import Frame
+from evs.projections.stops import find_stop
+from evs.providers.formats import FIELD, UNFINISHED_STOPS, get_mark
+from evs.providers.repair import restore_tool_name
 from evs.runtime.frames.steps import Steps, find_owed_calls, list_open_calls
 from evs.runtime.handle import Handle
 from evs.runtime.markup import quote_tag
@@ -36,8 +45,10 @@ def dispatch(handle: Handle, functions: Functions) -> int:
     handle.check_writable()
     taken = 0
     while found := _find_next_call(handle, functions):
-        frame, call = found
-        if call.name in functions or call.name not in FRAME_TOOLS:
+        frame, call, fault = found
+        if fault:
+            _store_result(handle, frame, call, _error(call, f"Not run, since {fault}."))
+        elif call.name in functions or call.name not in FRAME_TOOLS:
             _store_result(handle, frame, call, _run(functions, call))
         else:
             _run_own(handle, frame, call)
@@ -46,23 +57,72 @@ def dispatch(handle: Handle, functions: Functions) -> int:
 
 
 def find_pending_calls(handle: Handle) -> tuple[str, list[ToolCall]]:
-    """Return the current frame, and its calls that have no result and wait for no child."""
+    """Return the current frame, and its calls that may run and wait for no child."""
+    frame, calls, faults = _check_pending_calls(handle, {})
+    return frame, [call for call in calls if call.id not in faults]
+
+
+def _check_pending_calls(
+    handle: Handle, functions: Functions
+) -> tuple[str, list[ToolCall], dict[str, str]]:
+    """Return the frame, its calls under their tools' own names, and why some must not run."""
     index = handle.shared.index
     with handle.reading() as (history, frame):
         owed = find_owed_calls(index, frame)
         calls = list_open_calls(history, index, frame) if frame.status == "active" else []
-        return frame.id, [call for call in calls if call.id not in owed]
+        seqs = dict(index.scan_view(frame).calls)
+        calls = [_restore_name(history, frame, c, functions) for c in calls if c.id not in owed]
+        return frame.id, calls, _find_faults(history, {seqs[call.id] for call in calls})
 
 
-def _find_next_call(handle: Handle, functions: Functions) -> tuple[str, ToolCall] | None:
+def _restore_name(history: History, frame: Frame, call: ToolCall, functions: Functions) -> ToolCall:
+    def list_names() -> list[str]:
+        tools = history.body(frame.epoch, Epoch).tools if frame.epoch else ()
+        return [*functions, *(tool.name for tool in tools)]
+
+    return replace(call, name=restore_tool_name(call.name, list_names))
+
+
+def _find_faults(history: History, replies: set[int]) -> dict[str, str]:
+    """Return, by call id, why a call of these messages must not run."""
+    faults: dict[str, str] = {}
+    seqs = sorted(replies)
+    for seq, reply in zip(seqs, history.originals(seqs), strict=True):
+        stop = find_stop(history.state, seq) or get_mark(reply.extra, "stop_reason")
+        if any(
+            get_mark(part.extra, FIELD) == "refusal" for part in reply.blocks if type(part) is Text
+        ):
+            stop = "refusal"
+        for call in reply.tool_calls:
+            for reason in map(str, (stop, get_mark(call.extra, "status"))):
+                if reason in UNFINISHED_STOPS:
+                    faults.setdefault(call.id, f"your reply was cut off or refused ({reason})")
+            if reply.provider and _has_broken_arguments(call):
+                faults.setdefault(call.id, "its arguments are cut off or are not a JSON object")
+    return faults
+
+
+def _has_broken_arguments(call: ToolCall) -> bool:
+    """Return whether a function's arguments do not parse. A custom tool takes free text."""
+    if type(call.input) is not str or not call.input.strip() or get_mark(call.extra, FIELD):
+        return False
+    try:
+        codec.loads(call.input)
+    except ValueError:
+        return True
+    return False
+
+
+def _find_next_call(handle: Handle, functions: Functions) -> tuple[str, ToolCall, str] | None:
     """Return the next call in order, except that a pop waits for its frame's other work."""
-    frame, calls = find_pending_calls(handle)
+    frame, calls, faults = _check_pending_calls(handle, functions)
     if not calls:
         return None
-    if calls[0].name == FramePop.NAME:
+    first = calls[0]
+    if first.name == FramePop.NAME:
         work = (call for call in calls if call.name not in _STACK_TOOLS or call.name in functions)
-        return frame, next(work, calls[0])
-    return frame, calls[0]
+        first = next(work, first)
+    return frame, first, faults.get(first.id, "")
 
 
 def _store_result(handle: Handle, frame: str, call: ToolCall, result: Message) -> None:

@@ -9,8 +9,8 @@ from msgspec import Meta, Struct, structs
 from evs.errors import IllegalStep
 from evs.eventstore.bodies import Goal, Outcome, ToolSpec
 from evs.eventstore.events import Ending, PinScope, Scope
-from evs.providers.adapter import render_tools
 from evs.providers.formats import check_format
+from evs.providers.tools import render_tools
 from evs.runtime.arguments import parse_outcome, parse_plan
 
 _ABOUT_TAGS = """\
