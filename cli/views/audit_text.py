@@ -139,6 +139,8 @@ def format_fate(fact: Fact, named: dict[int | None, str]) -> str:
     """When it was said and what removed it."""
     time = f" {format_time(fact.time, '%b %d %H:%M')}" if fact.time else ""
     parts = [f"said{time} (event {fact.seq})"]
+    if fact.seq == fact.lost_at:  # a fork's first compaction stands for its parent's messages
+        parts = ["said in the session that this one continues"]
     if fact.lost_at in named:
         survived = f"survived {plural(fact.survived, 'reduction')}, " if fact.survived else ""
         how = "unreadable" if fact.verdict == "unknown" else "not found"

@@ -69,9 +69,11 @@ class Auditor:
         self._messages = list_user_messages(history)
         self._own_messages = [m for m in self._messages if m.session == history.session]
         standing = dict.fromkeys(message.seq for message in self._own_messages)
-        mark_withdrawals(self._sources.statements.get(seq, ()) for seq in standing)
+        inherited = self._list_inherited_statements()
+        mark_withdrawals([*inherited, *(self._sources.statements.get(s, ()) for s in standing)])
+        self._inherited = [each for said in inherited for each in said]
         spoken = [each for said in self._sources.statements.values() for each in said]
-        self._session_index = SessionIndex(history, spoken)
+        self._session_index = SessionIndex(history, self._inherited + spoken)
         self._claims = ClaimChecker(history, self._sources)
         self._contexts: dict[str, ContextIndex] = {}
         self._carried_by: dict[int, list[_TrackedFact]] = {}
@@ -80,6 +82,26 @@ class Auditor:
         """By frame: the facts of a reduction that left no message to carry them."""
         self._removed_by: dict[int, Reduction] = {}
         self._at_last_push: dict[str, tuple[View, list[_TrackedFact]]] = {}
+
+    def _list_inherited_statements(self) -> list[list[SourceFact]]:
+        """The sentences of each unseen message in the sessions that this one was forked from.
+
+        Those have no event here, so they take the `seq` of the compaction that the fork opens with.
+        """
+        first, log = next(iter(self._state.reductions), None), self._history.log
+        if first is None or first.kind != "compaction":
+            return []
+        unseen = (m for m in self._messages if m.session != self._history.session)
+        places = dict.fromkeys((m.session, m.seq) for m in unseen if not m.is_visible)
+        parents = {
+            session: SessionFacts(History(log, stream)).statements
+            for session in {session for session, _ in places}
+            if (stream := log.find(session))
+        }
+        return [
+            [replace(each, seq=first.record.seq) for each in parents[session].get(seq, ())]
+            for session, seq in places
+        ]
 
     def run(self) -> Audit:
         reports = [self._build_report(*numbered) for numbered in number_reductions(self._state)]
@@ -276,6 +298,7 @@ class Auditor:
         waiting = [
             e for e in waiting if e.source.kind not in STATEMENTS or e.source.seq not in visible
         ]
+        waiting += (_TrackedFact(each, lost_at=each.seq) for each in self._inherited)
         context = self._get_context_index(frame)
         missing = []
         for each in waiting:

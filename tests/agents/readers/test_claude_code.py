@@ -6,6 +6,7 @@ from evs.agents.importer.batch import import_paths
 from evs.agents.readers.claude_code.conversation import CLEARED
 from evs.agents.readers.claude_code.reader import ClaudeCode
 from evs.agents.readers.claude_code.request_records import message_hash
+from evs.projections.audit.auditor import Auditor
 from evs.projections.catalog import list_sessions
 from evs.projections.gaps import find_gaps
 from evs.projections.user_messages import list_user_messages
@@ -432,6 +433,21 @@ def test_a_fork_after_a_compaction_finds_its_parents_words(cc, read, named_by):
     history = read(fork)
     assert (history.info().continues, find_gaps(history)) == (SESSION, [])
     assert [(m.text, m.is_visible) for m in list_user_messages(history)] == [("go", False)]
+
+
+@pytest.mark.parametrize(
+    ("summary", "lost"), [("Short.", ["Never push to main."]), ("Never push to main.", [])]
+)
+def test_a_forks_audit_holds_it_to_its_parents_rules(cc, read, summary, lost):
+    cc.user("Never push to main.")
+    start = len(cc.lines)
+    cc.boundary()
+    cc.user(summary, isCompactSummary=True)
+    cc.reply("b", requestSessionId=SESSION)
+    fork = Records(OTHER)
+    fork.lines = [line | {"sessionId": OTHER} for line in cc.lines[start:]]
+    read(cc)
+    assert [fact.text for fact in Auditor(read(fork)).run().lost_rules] == lost
 
 
 def test_a_session_that_enters_a_worktree_belongs_to_it(cc, read):
