@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from evs.projections.context import ContextItem as ContextItem
     from evs.projections.events import Projection as Projection
     from evs.projections.events import StoredEvent as StoredEvent
+    from evs.projections.gaps import Gap as Gap
     from evs.projections.tree import FrameInfo as FrameInfo
     from evs.projections.tree import Node as Node
     from evs.providers.formats import Repair as Repair
@@ -80,6 +81,7 @@ if not TYPE_CHECKING:
         "projections.audit.report": "Audit Fact ReductionReport Repeat Replaced Rework",
         "projections.context": "Context ContextItem",
         "projections.events": "Projection StoredEvent",
+        "projections.gaps": "Gap",
         "projections.tree": "FrameInfo Node",
         "providers.formats": "Repair",
         "runtime.handle": "Change",

@@ -45,6 +45,7 @@ def fill(log):
 def _talk(story):
     story.add(ev.SessionDescribed(), bodies.SessionInfo(title="Every event type", branch="main"))
     story.add(ev.RecordKept("unknown", 3), bodies.SourceRecord("a", '{"type":"new"}', "new"))
+    story.add(ev.GapFound("change"), bodies.Remark("The server cleared a result."))
     tool = bodies.ToolSpec("Bash", "Runs a command.", {"type": "object"})
     story.put(draft_epoch(bodies.Epoch(("Be careful.",), (tool,), {"date": "2026-01-01"})))
     story.add(ev.SystemSourceChanged("changed"), bodies.SourceValue("date", "2026-01-02"))
