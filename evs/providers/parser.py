@@ -75,6 +75,8 @@ class Response(Struct, frozen=True):
     id: str | None = None
     usage: ProviderUsage | None = None
     stop_reason: str | None = None
+    raw_usage: Any = None
+    """`usage` as the provider gave it, with the passes that it sums or leaves out."""
 
 
 def parse_messages(value: Any, fmt: Format | None = None) -> list[Message]:
@@ -184,7 +186,7 @@ def _read_response(data: Json) -> Response | None:
         searches = sum(map(is_billed_search, data["output"])) if fmt == "responses" else 0
         tier = usage.tier or parse_tier(data.get("service_tier"))
         usage = structs.replace(usage, tier=tier, searches=searches)
-    return Response(fmt, messages, model, name, usage, stop)
+    return Response(fmt, messages, model, name, usage, stop, data.get("usage"))
 
 
 def _drop_reply_fields(message: Json) -> Json:

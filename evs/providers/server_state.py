@@ -9,6 +9,7 @@ from msgspec import Struct
 from evs.eventstore.events import Purpose
 from evs.eventstore.messages import Block, Message, Opaque
 from evs.providers.formats import CONTENT, JOINED, Json
+from evs.providers.parser import ProviderUsage, Response, parse_usage
 
 _COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
 # What `usage.iterations` lists beside the model's own passes. The reply's usage leaves them out.
@@ -107,16 +108,36 @@ def parse_clearing(request: Json, response: Json) -> Clearing:
     return Clearing(uses, names, turns, bool(uses or turns or changes or unknown), unknown)
 
 
+def list_passes(response: Response | None) -> list[tuple[Purpose, str | None, ProviderUsage]]:
+    """Return a response's own usage, then that of each call which the provider made inside it."""
+    if not (response and response.usage):
+        return []
+    if response.format != "anthropic":
+        return [("turn", response.model, response.usage)]
+    passes = split_usage({"model": response.model, "usage": response.raw_usage})
+    return [(why, model, parse_usage(usage) or ProviderUsage()) for why, model, usage in passes]
+
+
+def runs_server_tool(message: Message) -> bool:
+    """Return whether the provider ran a tool in this reply, and so read its prompt again."""
+    labels = (block.label for block in message.blocks if type(block) is Opaque)
+    return any(
+        label.endswith(("_tool_use", "_tool_result", "_call", "program")) for label in labels
+    )
+
+
 def split_usage(message: Json) -> Iterator[tuple[Purpose, str | None, Json]]:
     """Yield the purpose, model and usage of each model pass in a response, the turn's own first.
 
-    An advisor interrupts the model, whose usage then sums its passes. Taken as one prompt, that
-    would overstate the context, so each pass after the first is a call of its own.
+    An advisor or a server tool interrupts the model, whose usage then sums its passes. Taken as
+    one prompt, that would overstate the context, so each pass after the first is a call of its own.
     """
     usage, model = message.get("usage") or {}, _get_text(message.get("model"))
     passes = _list_objects(usage.get("iterations"))
     inner = [each for each in passes if str(each.get("type")) in _INNER_PURPOSES]
-    own = [each for each in passes if each.get("type") == "message"] if inner else []
+    # After a fallback, the passes are attempts by different models, and not steps of one.
+    stepped = inner or all(each.get("type") == "message" for each in passes)
+    own = [each for each in passes if each.get("type") == "message"] if stepped else []
     yield "turn", model, _with_counts(usage, own[0]) if len(own) > 1 else usage
     for each in inner:
         yield _INNER_PURPOSES[each["type"]], _get_text(each.get("model")) or model, each

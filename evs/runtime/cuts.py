@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from evs.eventstore.messages import Message, Thinking
+from evs.eventstore.messages import Document, Message, Opaque, Thinking
 
 TokenCounter = Callable[[str], int]
 
@@ -52,6 +52,13 @@ def clip_message(message: Message, seq: int, tokens: int, count: TokenCounter) -
     if count(text) <= tokens - MARKED_MIN_TOKENS // 2:
         return message.with_text(f"{text}\n[attachments cut; {format_recall_hint(seq)} has it all]")
     return message.with_text(clip(text, tokens - MARKED_MIN_TOKENS // 4, count, seq))
+
+
+def split_attachments(message: Message) -> tuple[str, str]:
+    """Return a user's own text, and that of the files and search results sent with it."""
+    own = tuple(b for b in message.blocks if not isinstance(b, Document | Opaque))
+    attached = tuple(b for b in message.blocks if isinstance(b, Document | Opaque))
+    return Message(message.role, own).text, Message(message.role, attached).text
 
 
 def get_visible_text(message: Message) -> str:

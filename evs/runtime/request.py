@@ -18,6 +18,7 @@ from evs.providers.models import find_window
 from evs.providers.parser import Response, parse_messages, parse_response, parse_tools
 from evs.providers.responses import is_bare_item
 from evs.runtime.arguments import check_int, check_text
+from evs.runtime.calls import record_call
 from evs.runtime.frames.steps import Steps, check_nothing_owed, list_open_calls
 from evs.runtime.handle import BuiltRequest, Handle
 from evs.runtime.system.updates import own_system
@@ -128,9 +129,7 @@ def _add_call(
         exact=sent is not None,
         stop=response.stop_reason if response else None,
     )
-    seq = batch.add(Draft(called, sent.info if sent else _UNSEEN, frame.id))
-    if response and response.usage:
-        batch.add(Draft(response.usage.reported(seq), None, frame.id))
+    record_call(batch, Draft(called, sent.info if sent else _UNSEEN, frame.id), response)
 
 
 class EpochOptions:

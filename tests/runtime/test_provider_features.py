@@ -337,3 +337,33 @@ def test_a_summary_is_not_bound_to_the_agents_schema(fmt, given, left):
     session.compact()
     assert left in str(forks[0])
     assert "additionalProperties" not in str(forks[0])
+
+
+@pytest.mark.parametrize("itemised", [True, False])
+def test_usage_summed_over_a_replys_passes_is_not_taken_for_the_contexts_size(session, itemised):
+    for _ in range(20):
+        session.extend([assistant("word " * 980), user("Go on.")])
+    request(session, "anthropic", budget=50_000)
+    size = session.context().tokens
+    one = {"type": "message", "input_tokens": size, "output_tokens": 20}
+    usage = {"input_tokens": 2 * size, "output_tokens": 40}
+    if itemised:
+        usage["iterations"] = [one, one | {"type": "advisor_message", "model": "wise"}, one]
+    blocks = [DONE] if itemised else [SEARCHING, FOUND, DONE]
+    session.extend([reply(*blocks, usage=usage), user("Go on.")])
+    assert str(request(session, "anthropic", budget=50_000)).count("word " * 980) == 20
+    assert session.context(call=1).reported_tokens == (1 if itemised else 2) * size
+    assert session.tree().calls == (3 if itemised else 1)
+
+
+def test_search_results_are_not_quoted_as_the_users_request():
+    prompts = []
+    policies = Policies(summariser=lambda asked: prompts.append(asked.prompt) or "It went well.")
+    session = evs.open(":memory:").session(policies=policies)
+    session.append(user([SEARCH, DONE]))
+    session.push("Look closer")
+    assert "tide table" not in str(request(session, "openai"))
+    session.extend([user([SEARCH, DONE]), assistant("Yes.")])
+    session.pop()
+    said, _, attached = prompts[0].partition("<evs-attachment>")
+    assert ("Done." in said, "tide table" in said, "tide table" in attached) == (True, False, True)

@@ -29,7 +29,6 @@ from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft
 from evs.projections.history import History
 from evs.providers import server_state
-from evs.providers.parser import ProviderUsage, parse_usage
 from evs.providers.streams import WireResponse
 from evs.providers.verbatim import describe_call
 
@@ -356,19 +355,9 @@ def _describe(request: _Request, thread: Thread) -> CallInfo:
     return replace(info, rendering=info.rendering | {k: v for k, v in more.items() if v})
 
 
-def _list_passes(wire: WireResponse) -> list[tuple[ev.Purpose, str | None, ProviderUsage]]:
-    """Return a response's own usage, then that of each call which the provider made inside it."""
-    if not (wire.response and wire.response.usage):
-        return []
-    if wire.response.format != "anthropic":
-        return [("turn", None, wire.response.usage)]
-    passes = server_state.split_usage(wire.body)
-    return [(why, model, parse_usage(usage) or ProviderUsage()) for why, model, usage in passes]
-
-
 def _write_inner_calls(add: AddDraft, wire: WireResponse, frame: str) -> None:
     name = wire.response.id if wire.response else None
-    for number, (purpose, model, usage) in enumerate(_list_passes(wire)[1:]):
+    for number, (purpose, model, usage) in enumerate(server_state.list_passes(wire.response)[1:]):
         key = call_key(name, usage, number) if name else None
         seq = add(Draft(ev.ModelCalled(model, purpose, format="anthropic", key=key), None, frame))
         add(Draft(usage.reported(seq), None, frame))
@@ -391,7 +380,7 @@ def _write_reply(
         else:
             mirror.append(add, [message])
             seq = mirror.held[-1].seq
-    if passes := _list_passes(wire):
+    if passes := server_state.list_passes(wire.response):
         usage = replace(passes[0][2].reported(call), partial=not wire.whole)
         seq = add(Draft(usage, None, mirror.frame))
     return seq

@@ -8,6 +8,7 @@ from evs.eventstore.tokens import MESSAGE_OVERHEAD_TOKENS, estimate_tokens
 from evs.projections.frame_index import FrameIndex
 from evs.projections.history import History
 from evs.projections.state import Frame
+from evs.runtime.cuts import split_attachments
 from evs.runtime.markup import nest_tags, quote_tag, remove_note
 
 OUTLINE_TOKENS = 3_000
@@ -98,7 +99,7 @@ class _Outline:
         seqs = sorted(filter(None, names))
         parts = []
         for seq, message in zip(seqs, self._history.originals(seqs), strict=True):
-            text = clip_head(message.text, self._tokens // 7, f"recall(seq={seq})")
+            text = clip_head(split_attachments(message)[0], self._tokens // 7, f"recall(seq={seq})")
             parts.append(quote_tag("request", text, of="person", which=names[seq]))
         return [part for part in parts if self._fits(part)]
 

@@ -24,9 +24,10 @@ from evs.eventstore.tokens import estimate_tokens
 from evs.projections.context import Context, ContextItem, context_at
 from evs.providers.formats import PAUSED_STOPS, UNFINISHED_STOPS, omit_output_format
 from evs.providers.parser import parse_response
-from evs.runtime.cuts import clip, get_visible_text
+from evs.runtime.calls import record_call
+from evs.runtime.cuts import clip, get_visible_text, split_attachments
 from evs.runtime.markup import quote_tag
-from evs.runtime.writer import Batch, Writer
+from evs.runtime.writer import Writer
 
 ForkedRequest = tuple[str, dict[str, Any]]
 """A wire format, and a request body in it."""
@@ -236,13 +237,8 @@ class Conversation:
         sent = "this context" if request._forked else "a transcript of part of this context"
         info = CallInfo(note=f"The request was {sent}, then:\n{request.instructions}")
         called = ModelCalled(response.model, "summary", self.seq, response=response.id)
-
-        def decide(batch: Batch) -> None:
-            call = batch.add(Draft(called, info, self.frame))
-            if response.usage:
-                batch.add(Draft(response.usage.reported(call), None, self.frame))
-
-        self._writer.write(decide)
+        draft = Draft(called, info, self.frame)
+        self._writer.write(lambda batch: record_call(batch, draft, response))
 
 
 def _drop_open_calls(items: list[ContextItem]) -> list[ContextItem]:
@@ -279,11 +275,17 @@ def _split_transcript(items: Sequence[ContextItem], part_tokens: int) -> list[st
 def _render_item(item: ContextItem, tokens: int) -> str:
     if item.message is None:
         return ""
-    text = get_visible_text(item.message)
+    text, attached = get_visible_text(item.message), ""
+    if item.origin == "person":
+        text, attached = split_attachments(item.message)
     if item.kind in ("tool_result", "tool_call"):
         tokens = min(tokens, _OUTPUT_MAX_TOKENS)
     speaker = {"person": "user", "model": "assistant"}.get(item.origin, item.origin)
-    return text and quote_tag(speaker, clip(text, tokens - 20, estimate_tokens))
+    if attached:
+        attached = clip(attached, min(tokens // 2, _OUTPUT_MAX_TOKENS), estimate_tokens)
+        attached = "\n" + quote_tag("attachment", attached)
+    room = tokens - 20 - estimate_tokens(attached)
+    return (text and quote_tag(speaker, clip(text, room, estimate_tokens))) + attached
 
 
 @dataclass(frozen=True)

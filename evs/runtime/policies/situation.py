@@ -9,12 +9,14 @@ from typing import Any
 
 from evs.errors import BadPolicy, BudgetTooSmall
 from evs.eventstore.bodies import Epoch
+from evs.eventstore.events import MessageAdded, ModelCalled
 from evs.eventstore.records import Record, tools_text
 from evs.eventstore.tokens import estimate_tokens
-from evs.projections.calibration import Calibration
+from evs.projections.calibration import DAMPING_TOKENS, Calibration
 from evs.projections.history import History
 from evs.projections.state import Call, Frame, epoch_tokens
 from evs.projections.view import EMPTY, Entry, View
+from evs.providers.server_state import runs_server_tool
 
 UNLIMITED = 1 << 50
 ROOM_MIN_TOKENS = 400
@@ -98,7 +100,22 @@ class Meter:
 def _find_last_measured(history: History, frame: Frame) -> Call | None:
     """The thread's latest call of which both the whole request and its true size are known."""
     recent = islice(reversed(history.state.turns.get(frame.thread, [])), _RECENT_CALLS)
-    return next((call for call in recent if call.event.exact and call.reported_tokens), None)
+    measured = (call for call in recent if call.event.exact and call.reported_tokens)
+    return next((call for call in measured if not _sums_passes(history, call)), None)
+
+
+def _sums_passes(history: History, call: Call) -> bool:
+    """Whether a large reported prompt is due to the provider's own tools, not to the request."""
+    if call.prompt_tokens <= call.estimated_tokens + DAMPING_TOKENS:
+        return False
+    state, reply = history.state, []
+    for seq in range(call.record.seq + 1, state.head + 1):
+        event = state.record(seq).event
+        if type(event) is MessageAdded and event.role == "assistant":
+            reply.append(seq)
+        elif reply or (type(event) is ModelCalled and event.purpose == "turn"):
+            break
+    return any(map(runs_server_tool, history.originals(reply)))
 
 
 def check_range(policy: Any, low: float, high: float, *names: str) -> None:
