@@ -98,7 +98,12 @@ def _choose_id(log: Log, transcript: Transcript) -> str:
     stream = log.find(session)
     if stream is None or stream.writer == "deleted":
         return session
-    return session if History(log, stream, 1).info().folder == info.folder else qualified
+    stored = History(log, stream, 1)
+    # An erasure may have changed the stored folder's name, but never a time.
+    same = stored.info().folder == info.folder or (
+        log.erasures() and stored.record(1).time == transcript.drafts[0].time
+    )
+    return session if same else qualified
 
 
 def _update(

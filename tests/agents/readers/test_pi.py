@@ -7,6 +7,7 @@ from evs.agents.readers.pi.messages import BRANCH_WRAPPER, COMPACTION_WRAPPER
 from evs.agents.readers.pi.reader import Pi
 from evs.projections.catalog import list_sessions
 from evs.projections.render import render_call
+from evs.projections.user_messages import list_user_messages
 from tests.support.imports import imported, items, reductions, texts, write_lines
 
 HEADER = {"type": "session", "id": "s1", "cwd": "/project", "timestamp": "2026-01-01T10:00:00Z"}
@@ -166,6 +167,12 @@ def test_the_last_edit_on_the_branch_holds_and_outlasts_a_compaction(read):
     assert texts(history, 2) == ["[cleared]", "on"]
     assert texts(history, 3) == [wrap("s"), "[cleared]", "on", "b"]
     assert texts(history, 4) == ["rule", "a", "on"]
+
+
+@pytest.mark.parametrize("content", [None, "[cleared]"])
+def test_a_prompt_that_an_edit_took_out_is_lost_and_not_withdrawn(read, content):
+    history = read(tree(said("user", "Never push."), reply("a"), edit("1", content)))
+    assert [(m.text, m.is_visible) for m in list_user_messages(history)] == [("Never push.", False)]
 
 
 def test_a_removed_result_leaves_a_stand_in(read):

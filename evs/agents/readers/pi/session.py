@@ -29,6 +29,8 @@ _OPENCLAW_TYPES = ("openclaw", "model-snapshot")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # From 1.3, of 15 October 2026, another model's reasoning is dropped, and no longer sent as text.
 _DROPS_REASONING_SINCE_US = 1_792_022_400_000_000
+_EDIT_TRIGGER = "context_edit"
+"""Not `edit`, which says that the user took the message back."""
 _SUMMARY_NOTE = "The summariser was sent messages as text, in one request or in two."
 _SIDE_NOTE = "The log has only the usage of this call."
 _PICTURES_GAP = "A result with pictures was edited, and the replay may still show them."
@@ -303,10 +305,11 @@ class PiSession:
         tip.unanswered = tuple(call for call in tip.unanswered if call.id not in gone)
         self.reasoning.discard(seq)
         seqs = self._list_context()
-        if draft := draft_rewrite([e.seq for e in self.writer.view().entries()], seqs, "edit"):
+        old = [entry.seq for entry in self.writer.view().entries()]
+        if draft := draft_rewrite(old, seqs, _EDIT_TRIGGER):
             self.writer.change(draft)
         if shown and seq in seqs:
-            self.writer.change(draft_truncation(seq, shown, trigger="edit"))
+            self.writer.change(draft_truncation(seq, shown, trigger=_EDIT_TRIGGER))
         if seq in self.with_pictures and seq in seqs:
             self.writer.note(GapFound("change"), Remark(_PICTURES_GAP))
 
