@@ -22,8 +22,8 @@ _READABLE_FIELDS = frozenset({
     "source", "stderr", "stdout", "text", "title", "url",
 })  # fmt: skip
 _MEDIA_TYPES = (
-    "base64", "computer_screenshot", "image", "image_generation_call", "image_url", "input_audio",
-    "input_image",
+    "audio", "base64", "computer_screenshot", "image", "image_generation_call", "image_url",
+    "input_audio", "input_image", "video",
 )  # fmt: skip
 _MEDIA_FIELDS = ("file_data", "file_id", "mimeType", "mime_type", "audio_url", "image_url")
 
@@ -85,8 +85,10 @@ class Opaque(_Block, frozen=True, tag="opaque"):
 
 
 def _is_media(data: dict[str, Any]) -> bool:
+    if "text" in data or "content" in data:
+        return False
     return data.get("type") in _MEDIA_TYPES or any(
-        type(data.get(name)) is str for name in _MEDIA_FIELDS if "text" not in data
+        type(data.get(name)) is str for name in _MEDIA_FIELDS
     )
 
 

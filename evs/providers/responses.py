@@ -60,6 +60,12 @@ def is_bare_item(message: Message) -> bool:
     return type(block) is Opaque and type(block.data) is dict and is_item(block.data)
 
 
+def is_setting(message: Message) -> bool:
+    """Whether a message is an item that changes the tools or the options from there on."""
+    first = message.blocks[0] if message.blocks else None
+    return type(first) is Opaque and first.label in ("additional_tools", "configuration_update")
+
+
 def read_message(data: Json, role: Role) -> list[Message]:
     extra, content = omit_keys(data, "role", "content"), data.get("content")
     if data["role"] != role:

@@ -16,7 +16,7 @@ from evs.projections.state import Frame
 from evs.providers.formats import Format, to_plain_json
 from evs.providers.models import find_window
 from evs.providers.parser import Response, parse_messages, parse_response, parse_tools
-from evs.providers.responses import is_bare_item
+from evs.providers.responses import is_bare_item, is_setting
 from evs.runtime.arguments import check_int, check_text
 from evs.runtime.calls import record_call
 from evs.runtime.frames.steps import Steps, check_nothing_owed, list_open_calls
@@ -55,15 +55,20 @@ def add_messages(
                 if message.role in ("assistant", "tool"):
                     _add_turn(batch, shared.index, frame, message, called)
                 else:
-                    whose = origin if message.role == "user" else None
-                    whose = whose or ("harness" if is_bare_item(message) else None)
-                    batch.add(draft_message(message, frame.id, origin=whose))
+                    batch.add(_draft_input(message, frame, origin))
 
     records = shared.writer.write(decide, key=key)
     if replied:
         shared.unanswered.pop(frame.id, None)
         handle.runner.after_response(frame.id, render=handle.make_renderer(frame))
     return records[-1].seq if records else frame.last_seq
+
+
+def _draft_input(message: Message, frame: Frame, origin: Origin | None) -> Draft:
+    if is_setting(message):  # of a kind that a compaction keeps
+        return draft_message(message, frame.id, origin="harness", kind="system_update")
+    whose = origin or ("harness" if is_bare_item(message) else None)
+    return draft_message(message, frame.id, origin=whose if message.role == "user" else None)
 
 
 def _add_turn(

@@ -367,3 +367,19 @@ def test_search_results_are_not_quoted_as_the_users_request():
     session.pop()
     said, _, attached = prompts[0].partition("<evs-attachment>")
     assert ("Done." in said, "tide table" in said, "tide table" in attached) == (True, False, True)
+
+
+@pytest.mark.parametrize(
+    ("fmt", "setting"),
+    [
+        ("responses", {"type": "additional_tools", "role": "developer", "tools": []}),
+        ("anthropic", {"role": "system", "output_config": {"effort": "low"}}),
+    ],
+)
+def test_a_change_of_tools_or_effort_outlasts_a_compaction(session, fmt, setting):
+    session.append(setting)
+    for _ in range(10):
+        session.extend([assistant("word " * 980), user("Go on.")])
+    body = request(session, fmt, budget=5_000)
+    assert str(body).count("word " * 980) < 4
+    assert setting in body.get("input", body.get("messages"))
