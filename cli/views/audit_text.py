@@ -108,9 +108,11 @@ def group_losses(report: Audit) -> list[Section]:
         return [Section("Possibly a rule", GUESSED, rules)] if rules else []
     requests = [fact for fact in report.missing if fact.kind == "request" and fact.open]
     caution = "A model's opinion. Each quotation was found in the message that it cites."
+    unsure = any(fact.verdict == "unknown" for fact in (*rules, *requests))
+    fate = f"that {'may be' if unsure else 'are'} gone, says {report.judge}"
     sections = [
-        Section(f"Rules that are gone, says {report.judge}", caution, rules),
-        Section(f"Open requests that are gone, says {report.judge}", caution, requests),
+        Section(f"Rules {fate}", caution, rules),
+        Section(f"Open requests {fate}", caution, requests),
     ]
     return [section for section in sections if section.facts]
 

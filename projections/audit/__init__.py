@@ -3,7 +3,8 @@
 `auditor` follows each fact through the reductions and fills the structs of `report`. `facts`
 extracts what to follow, `verdicts` and `claims` judge it, and `rework` measures the
 cost. `context_index`, `passages`, `matcher` and `contradictions` find a statement in what remained;
-`sentences`, `grammar`, `terms` and `cues` parse text for them. `gate` uses the result.
+`sentences`, `grammar`, `terms` and `cues` parse text for them.
+`pastes` and `withdrawals` say what is no rule. `gate` uses the result.
 """
 
 from evs.projections.audit.auditor import Auditor

@@ -18,6 +18,7 @@ _REPORT_MIN_CHARS = 200
 _REPORT_MIN_PLACES = 3
 _DOCUMENT_MIN_HEADINGS = 2
 _LEAD_IN_CHARS = 200
+_QUOTE_MIN_CHARS = 8
 
 _LIST_ITEM = re.compile(r"\s*(?:[-*•+]|\d{1,3}[.)]|[a-zA-Z][.)])\s")
 _MARKDOWN_HEADING = re.compile(r"^#{1,6} \S", re.MULTILINE)
@@ -49,7 +50,8 @@ def trace_sentences(message: str) -> Iterator[tuple[Sentence, Provenance]]:
     marks = bytearray()
     for line, provenance in zip(lines, _trace_lines(lines, text), strict=True):
         marks += bytes([provenance]) * (len(line) + 1)
-    quotations = (q for q in _QUOTATION.finditer(text) if len(q[0]) < len(text.strip()))
+    whole = len(text.strip())
+    quotations = (q for q in _QUOTATION.finditer(text) if _QUOTE_MIN_CHARS < len(q[0]) < whole)
     quoted = bytearray(len(marks))
     for quotation in quotations:
         start, end = quotation.span()

@@ -1,6 +1,7 @@
 """What the note gives back and what the audit guesses, on real sessions with model-made labels.
 
 `python -m tests.evals.giving_back` prints the figures, and `--list` each entry behind them.
+It ends with the benchmark of the hook that gives the note to Claude Code.
 """
 
 import json
@@ -22,6 +23,10 @@ from tests.support.requirements import CHECKOUT, SHARED
 COMPACTED = SHARED / "compacted"
 BUDGET_TOKENS = 2_500
 FIRST_RELEASE = "4aff640"
+HOOK_BENCHMARK = (
+    "tests/benchmarks/test_claude_code_plugin.py"
+    "::test_the_hook_after_the_hundredth_compaction_and_after_the_first"
+)
 
 _RELEASE_PROGRAM = """
 import json, sys, evs
@@ -142,3 +147,6 @@ if __name__ == "__main__":
     if not COMPACTED.is_dir():
         sys.exit("This needs the real logs in ../shared, which are not part of the project.")
     _print_figures("--list" in sys.argv)
+    sys.stdout.flush()
+    timing = [sys.executable, "-m", "pytest", "-q", "--benchmark-quiet", HOOK_BENCHMARK]
+    sys.exit(subprocess.run(timing, cwd=CHECKOUT, check=False).returncode)
