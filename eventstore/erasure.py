@@ -184,4 +184,12 @@ def _vacuum_postgresql(log: Log) -> None:
     while database.execute(older, (moment,)):
         if not back_off(started, database.lock_wait_s):
             raise StoreError("Another transaction is still reading the old rows.")
-    database.execute("VACUUM FULL contents, sources, digests")
+    # CLUSTER rewrites a table as VACUUM FULL does, but in a transaction, which limits its wait.
+    primary_key = (
+        "SELECT indexrelid::regclass::text FROM pg_index "
+        "WHERE indrelid = %s::regclass AND indisprimary"
+    )
+    for table in ("contents", "sources", "digests"):
+        with database.transaction("vacuum"):
+            [(index,)] = database.execute(primary_key, (table,))
+            database.execute(f"CLUSTER {table} USING {index}")

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from evs.cli.main import cli
 from evs.eventstore.log import Log
-from tests.support.postgres import location, server  # noqa: F401
+from tests.support.postgres import location, pooler, server  # noqa: F401
 from tests.support.requirements import CHECKOUT, require_corpus
 
 settings.register_profile(

@@ -111,13 +111,15 @@ def _is_immutable(file: Path) -> bool:
 
 
 def connect_postgresql(url: URL, dialect: Dialect, lock_wait_s: float) -> Any:
+    """Return a connection that keeps no setting or prepared statement on the server.
+
+    Behind a pooler, each transaction may run on another server connection, which others share.
+    """
     arguments, given = dialect.create_connect_args(url)
     wait_s = math.ceil(min(lock_wait_s, CONNECT_WAIT_S))
     options = {"connect_timeout": max(wait_s, 1), "application_name": "evs", **given}
-    options |= {"autocommit": True, "client_encoding": "utf8"}
-    connection = dialect.loaded_dbapi.connect(*arguments, **options)
-    connection.execute(f"SET lock_timeout = {max(1, round(lock_wait_s * 1000))}")
-    return connection
+    options |= {"autocommit": True, "client_encoding": "utf8", "prepare_threshold": None}
+    return dialect.loaded_dbapi.connect(*arguments, **options)
 
 
 def execute_with_retry(cursor: Any, sql: str, parameters: tuple[Any, ...], wait_s: float) -> Any:

@@ -171,8 +171,6 @@ class Database:
         return lock in self._get_connection().locks
 
     def _begin_sql(self, local: ThreadConnection, lock: str | None) -> str:
-        if not local.locks and lock is None:
-            return "BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         if local.locks:
             if lock is not None:
                 self._check_writable(local)
@@ -180,9 +178,11 @@ class Database:
                 return "SAVEPOINT inner_work"
             return f"SAVEPOINT inner_work; {_advisory_locks(lock)}"
         if self.is_sqlite:
-            return "BEGIN IMMEDIATE"
-        assert lock is not None
-        return f"BEGIN ISOLATION LEVEL READ COMMITTED; {_advisory_locks(lock)}"
+            return "BEGIN" if lock is None else "BEGIN IMMEDIATE"
+        timeout = f"SET LOCAL lock_timeout = {max(1, round(self.lock_wait_s * 1000))}"
+        if lock is None:
+            return f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {timeout}"
+        return f"BEGIN ISOLATION LEVEL READ COMMITTED; {timeout}; {_advisory_locks(lock)}"
 
     def _check_writable(self, local: ThreadConnection) -> None:
         if local.failed or local.cursor is None:

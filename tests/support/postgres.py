@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -78,12 +79,43 @@ class Server:
         return self.url(name)
 
 
+class Pooler:
+    """pgbouncer in transaction mode, which takes turns among two connections to the server."""
+
+    def __init__(self, program, server):
+        folder = server.folder
+        (folder / "users").write_text(f'"evs" "{PASSWORD}"\n')
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={folder} port=5432\n"
+            f"[pgbouncer]\nunix_socket_dir = {folder}\nlisten_port = 6432\n"
+            "auth_type = plain\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        for name in ("users", "pgbouncer.ini"):
+            (folder / name).chmod(0o644)
+        socket = folder / ".s.PGSQL.6432"
+        socket.unlink(missing_ok=True)
+        self.process = subprocess.Popen(
+            [program, "-q", "pgbouncer.ini"], cwd=folder, **unprivileged()
+        )
+        while not socket.exists():
+            assert self.process.poll() is None, "pgbouncer did not start"
+            time.sleep(0.01)
+
+    def url(self, direct):
+        return direct.replace("port=5432", "port=6432")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
 def sql(location, *statements):
     """Run SQL on a store as another program would, and give the last statement's rows."""
     if is_server(location):
         import psycopg
 
-        connection = psycopg.connect(location, autocommit=True)
+        connection = psycopg.connect(location, autocommit=True, prepare_threshold=None)
     else:
         import sqlite3
 
@@ -107,6 +139,15 @@ _one_server = cache(Server)
 def server():
     require(programs() and find_spec("psycopg"), "needs PostgreSQL's initdb, and psycopg")
     return _one_server()
+
+
+@pytest.fixture
+def pooler(server):
+    program = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
+    require(program, "needs pgbouncer")
+    started = Pooler(program, server)
+    yield started
+    started.stop()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

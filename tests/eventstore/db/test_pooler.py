@@ -1,0 +1,60 @@
+"""PostgreSQL behind pgbouncer in transaction mode."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from evs.errors import StoreBusy, StoreError
+from evs.eventstore.erasure import vacuum
+from evs.eventstore.log import Log
+from tests.support.postgres import sql
+from tests.support.stores import claude_log, said, texts
+
+
+@pytest.fixture
+def url(server, pooler, monkeypatch):
+    pooled = pooler.url(server.new_database())
+    monkeypatch.setenv("EVS_STORE", pooled)
+    return pooled
+
+
+def test_more_writers_than_server_connections_lose_nothing(url):
+    with Log(url) as log:
+        stream = log.start("s", [])
+
+    def write(writer):
+        with Log(url) as own:
+            for number in range(10):
+                own.append(stream, [said(f"{writer}.{number}")] * 2)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(4)))
+    with Log(url) as log:
+        assert sorted(texts(log, "s")) == sorted(
+            f"{writer}.{number}" for writer in range(4) for number in [*range(10)] * 2
+        )
+
+
+def test_commands_work_and_leave_nothing_on_the_connections(url, run, tmp_path):
+    for messages in (["a hidden word"], ["a hidden word", "more"]):
+        run("import", claude_log(tmp_path / "a.jsonl", *messages))
+    run("erase", "hidden", "--yes")
+    for command in (["rebuild"], ["verify"], ["stats"], ["copy", tmp_path / "copy.db"]):
+        run(*command)
+    shown = run("replay", "logged").output
+    assert "more" in shown and "hidden" not in shown
+    left = (
+        "SELECT current_setting('lock_timeout'), (SELECT count(*) FROM pg_prepared_statements), "
+        "(SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid())"
+    )
+    assert [sql(url, left) for _ in range(2)] == [[("0", 0, 0)]] * 2
+
+
+def test_the_wait_for_a_lock_still_ends(url):
+    with Log(url) as log, Log(url, lock_wait_s=0.05) as other:
+        with log.locked("s"), pytest.raises(StoreBusy):
+            other.start("s", [])
+        with log.locked("s"):
+            log.database.execute("LOCK contents IN ACCESS SHARE MODE")
+            with pytest.raises(StoreError, match="the wait for it ran out"):
+                vacuum(other)
