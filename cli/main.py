@@ -1,13 +1,12 @@
 """The `evs` command. It imports a subcommand's module only when that subcommand runs."""
 
 import gc
-import os
-import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
+from evs.cli.streams import prepare_streams
 from evs.errors import EvsError
 
 # For each heading of `evs --help`: a command, where it is in `evs.cli.commands`, and its summary.
@@ -111,10 +110,6 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except EvsError as error:
             raise click.ClickException(one_line(str(error))) from error
-        except BrokenPipeError:
-            # The reader has seen enough. Python would complain again when it flushes at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(0)
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(one_line(f"{where}{error.strerror or error}.")) from error
@@ -135,9 +130,7 @@ def cli(ctx: click.Context, store: str | None) -> None:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")
+    prepare_streams()
     # Imports and folds make many objects and few cycles. At Python's own threshold, and once more
     # at exit, the collector would take a fifth of a short command's time.
     gc.set_threshold(100_000)

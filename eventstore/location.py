@@ -90,6 +90,16 @@ def file_of(url: URL) -> Path | None:
     return Path(url.database or "")
 
 
+def check_not_store(url: URL, path: str | os.PathLike[str]) -> None:
+    """Refuse a path to write to if it is the store's file, or one that SQLite keeps beside it."""
+    if file := file_of(url):
+        parts = {os.path.realpath(file) + suffix for suffix in ("", "-wal", "-shm", "-journal")}
+        if os.path.realpath(path) in parts:
+            raise StoreError(
+                f"{path} is part of the store, and was left alone. Choose another name."
+            )
+
+
 def describe(url: URL) -> str:
     """Return the store's name for messages, without any password."""
     if url.get_backend_name() == "sqlite":

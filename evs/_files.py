@@ -1,17 +1,25 @@
 """Reading, replacing and locking files."""
 
+import hashlib
 import os
+import re
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from evs._text import decode_text, normalise_newlines
 from evs.errors import FileChanged, LimitExceeded
 
+PRIVATE = 0o600
+"""The store's mode, and that of every file with unmasked text."""
+
+_CHECKSUM = re.compile(rb"evs sha256:([0-9a-f]{64})[^\n]{0,8}\s*\Z")
+_CHECKSUM_LINE_MAX_BYTES = 200
+
 
 def data_folder() -> Path:
-    """Return evs's own folder, which holds the default store, the snapshots and the locks."""
+    """Return evs's own folder, which holds the default store and the snapshots."""
     from platformdirs import user_data_path
 
     return user_data_path("evs", appauthor=False)
@@ -39,25 +47,82 @@ def replace_file(path: Path, data: bytes, mode: int | None) -> None:
 
     `mode` is an `st_mode`, or None for the default. A link's mode makes a link to `data`.
     """
-    staging = path.with_name(f".evs-{os.urandom(16).hex()}")
-    try:
+    with _stage(path) as staging:
         if mode is not None and stat.S_ISLNK(mode):
             staging.symlink_to(os.fsdecode(data))
         else:
-            staging.touch(0o666 if mode is None else 0o600, exist_ok=False)
-            staging.write_bytes(data)
-            if mode is not None:
-                staging.chmod(stat.S_IMODE(mode))
+            _create(staging, [data], mode)
         staging.replace(path)
-    finally:
-        staging.unlink(missing_ok=True)
+
+
+def move_into_place(staged: Path, path: Path) -> None:
+    """Replace a file in one step with one that is complete, and on the disk."""
+    # Windows flushes only a file that is open for writing. A read-only one goes unflushed.
+    with suppress(PermissionError), staged.open("rb+") as file:
+        os.fsync(file.fileno())
+    staged.replace(path)
+
+
+def write_output(
+    path: str | os.PathLike[str],
+    chunks: Iterable[bytes],
+    is_own: Callable[[Path], bool],
+    *,
+    private: bool = False,
+) -> None:
+    """Write a file for the user, whole or not at all, replacing only what evs wrote there.
+
+    A link stays a link, and a file keeps its mode. A device or a pipe is written to as it is.
+
+    Args:
+        path: The file. Missing folders are created.
+        chunks: Its content.
+        is_own: Says whether the file that is there is evs's earlier output, with no edit.
+        private: The content is unmasked, so only the owner may read it.
+
+    Raises:
+        FileChanged: Something else is there, and was left alone.
+    """
+    if _is_stream(path):
+        with open(path, "ab") as stream:
+            stream.writelines(chunks)
+        return
+    target = Path(os.path.realpath(path))
+    before = _read_version(target)
+    if before and target.stat().st_size and not is_own(target):
+        raise FileChanged(
+            f"{path} was not written by this command, or has been edited since, so it was left "
+            "alone. Choose another name, or remove it."
+        )
+    mode = PRIVATE if private else target.stat().st_mode if before else None
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with _stage(target) as staging:
+        _create(staging, chunks, mode)
+        if _read_version(target) != before:
+            raise FileChanged(f"{path} changed meanwhile, so it was left alone. Try again.")
+        move_into_place(staging, target)
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    """Write a file whole or not at all. A link stays a link, and a file keeps its mode."""
-    target = Path(os.path.realpath(path))
-    target.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(target, data, target.stat().st_mode if target.exists() else None)
+    """Write a file that is known to be evs's to replace."""
+    write_output(path, [data], lambda _: True)
+
+
+def add_checksum(data: bytes, comment: str) -> bytes:
+    """Append a line by which `verify_checksum` tells an edit. `comment` is such as `# {}`."""
+    data = data.removesuffix(b"\n") + b"\n"
+    digest = hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
+    return data + comment.format(f"evs sha256:{digest}").encode() + b"\n"
+
+
+def verify_checksum(path: Path) -> bool:
+    """Return whether a file is as `add_checksum` made it, but for the line ends git may give it."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _CHECKSUM_LINE_MAX_BYTES))
+        if not (found := _CHECKSUM.search(file.read())):
+            return False
+    body = path.read_bytes().replace(b"\r\n", b"\n").rstrip().rpartition(b"\n")[0] + b"\n"
+    return hashlib.sha256(body).hexdigest().encode() == found[1]
 
 
 def write_if_unchanged(path: str | os.PathLike[str], expected: bytes | None, data: bytes) -> None:
@@ -83,11 +148,59 @@ def write_if_unchanged(path: str | os.PathLike[str], expected: bytes | None, dat
 def lock_folder(folder: str | os.PathLike[str]) -> Iterator[None]:
     """Keep other threads and processes out of a folder, by whatever path they reach it.
 
-    The lock file is in evs's own folder, and the lock ends with its holder, so none is stale.
+    The lock ends with its holder, so none is stale, and leaves nothing in the folder.
     """
-    from filelock import FileLock
+    with ExitStack() as stack:
+        try:
+            from fcntl import LOCK_EX, flock
 
-    identity, own = os.stat(folder), data_folder()
-    own.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with FileLock(own / "locks" / f"{identity.st_dev}-{identity.st_ino}.lock"):
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            flock(descriptor, LOCK_EX)
+        except (ImportError, OSError):  # Windows and some network disks cannot lock a folder
+            from filelock import FileLock
+
+            identity, own = os.stat(folder), data_folder()
+            own.mkdir(parents=True, exist_ok=True, mode=0o700)
+            name = f"{identity.st_dev}-{identity.st_ino}.lock"
+            stack.enter_context(FileLock(own / "locks" / name))
         yield
+
+
+@contextmanager
+def _stage(path: Path) -> Iterator[Path]:
+    staging = path.with_name(f".evs-{os.urandom(16).hex()}")
+    try:
+        yield staging
+    except OSError as error:
+        if error.filename == str(staging):
+            error.filename = str(path)
+        raise
+    finally:
+        with suppress(OSError):
+            staging.unlink()
+
+
+def _create(path: Path, chunks: Iterable[bytes], mode: int | None) -> None:
+    path.touch(0o666 if mode is None else PRIVATE, exist_ok=False)
+    with path.open("wb") as file:
+        file.writelines(chunks)
+    if mode is not None:
+        path.chmod(stat.S_IMODE(mode))
+
+
+def _read_version(path: Path) -> tuple[int, int, int] | None:
+    try:
+        found = path.stat()
+    except FileNotFoundError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def _is_stream(path: str | os.PathLike[str]) -> bool:
+    """Whether it is no regular file, or else is where standard output goes, as /dev/stdout is."""
+    try:
+        found = os.stat(path)
+        return not stat.S_ISREG(found.st_mode) or os.path.samestat(found, os.fstat(1))
+    except OSError:
+        return False

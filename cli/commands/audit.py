@@ -15,6 +15,7 @@ from evs.cli.options import (
 
 if TYPE_CHECKING:
     from evs.agents.judge import JudgeModel
+    from evs.projections.history import History
 
 _CONDITIONS = ("lost-rule", "lost-request", "unsupported", "unknown")
 
@@ -95,10 +96,7 @@ def audit(
         from evs.cli.web.report import render_html
 
         page = render_html(history, report, chosen, mask=not show_secrets)
-        with click.open_file(html, "wb") as file:
-            file.write(page.encode("utf-8", "backslashreplace"))
-        if html != "-":
-            output.remark(f"Wrote {html}. It quotes the session, so read it before you share it.")
+        _write_report(history, page, html, private=show_secrets)
     elif markdown:
         from evs.cli.views.audit_markdown import render_markdown
 
@@ -116,7 +114,23 @@ def audit(
 
 
 def _check_replaceable(name: str) -> None:
-    """`evs audit --html log.jsonl` is an easy slip, and must not cost the log."""
+    """`evs audit --html log.jsonl` is an easy slip, in which the log is not taken as SESSION."""
+    from evs._files import verify_checksum
+
     path = Path(name)
-    if path.is_file() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm"):
-        raise click.UsageError(f"--html would overwrite {name}. Name a new file, or an .html one.")
+    is_page = path.suffix.lower() in (".html", ".htm")
+    if path.is_file() and path.stat().st_size and not (is_page or verify_checksum(path)):
+        raise click.UsageError(f"--html would overwrite {name}. Name a new file for the report.")
+
+
+def _write_report(history: "History", page: str, name: str, *, private: bool) -> None:
+    from evs._files import add_checksum, verify_checksum, write_output
+    from evs.eventstore.location import check_not_store
+
+    data = add_checksum(page.encode("utf-8", "backslashreplace"), "<!-- {} -->")
+    if name == "-":
+        click.echo(data, nl=False)
+        return
+    check_not_store(history.log.database.url, name)
+    write_output(name, [data], verify_checksum, private=private)
+    output.remark(f"Wrote {name}. It quotes the session, so read it before you share it.")

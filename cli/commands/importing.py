@@ -4,8 +4,9 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 import click
 
@@ -17,6 +18,7 @@ from evs.cli.options import (
     open_log,
     session_argument,
 )
+from evs.cli.streams import is_output_unread
 
 if TYPE_CHECKING:
     from evs.agents.importer.batch import Imported
@@ -118,7 +120,7 @@ def _watch(paths: Sequence[str], interval: float, first: "list[Imported]", as_js
     output.remark("Watching. Press Ctrl-C to stop.")
     said = {text for r in first for text in (f"{r.path}: {r.error}", *r.problems)}
     try:
-        while True:
+        while not is_output_unread():
             time.sleep(interval)
             for result in _import(paths):
                 failure = [f"{result.path}: {result.error}"] if result.status == "failed" else []
@@ -157,9 +159,14 @@ def source(session: str, folder: Path, force: bool, as_json: bool) -> None:
 @command
 @session_argument
 @click.option(
-    "--output", "-o", "target", type=click.File("wb"), default="-", help="A file to write."
+    "--output",
+    "-o",
+    "target",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    default="-",
+    help="A new file, or an earlier dump to replace.",
 )
-def dump(session: str | None, target: BinaryIO) -> None:
+def dump(session: str | None, target: str) -> None:
     """Write a session as readable JSON Lines, which `evs import` reads back whole.
 
     The dump holds all of the session's text, secrets included.
@@ -168,7 +175,16 @@ def dump(session: str | None, target: BinaryIO) -> None:
     Example:
       evs dump fix-auth > fix-auth.jsonl
     """
+    from evs._files import write_output
     from evs.agents.readers import portable
+    from evs.eventstore.location import check_not_store
 
-    for line in portable.dump(open_log(), find_stream(session)):
-        target.write(output.sanitise_json(line.decode()))
+    log = open_log()
+    dumped = portable.dump(log, find_stream(session))
+    lines = (output.sanitise_json(line.decode()) for line in dumped)
+    if target == "-":
+        sys.stdout.buffer.writelines(takewhile(lambda _: not is_output_unread(), lines))
+        sys.stdout.buffer.flush()
+    else:
+        check_not_store(log.database.url, target)
+        write_output(target, lines, lambda old: portable.is_dump_of(log, old), private=True)

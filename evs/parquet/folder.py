@@ -1,8 +1,10 @@
 """A dataset's files, on a disk or behind a `pyarrow.fs` URL, and the manifest that lists them."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 from posixpath import dirname
 from typing import Annotated
 
@@ -11,12 +13,13 @@ import pyarrow as pa
 from msgspec import Meta, Struct
 from pyarrow import fs
 
-from evs._files import lock_folder
+from evs._files import PRIVATE, lock_folder, move_into_place
 from evs.errors import EvsError, NewerRelease
 from evs.projections.dataset.schema import VERSION
 
 MANIFEST = "_manifest.json"
 STAGING = "_staging"
+_STAGED = re.compile(r"(?:_manifest\.json|\w+_(?:month=[a-z0-9-]+|latest)_part-\d+\.parquet)\.tmp")
 
 PartName = Annotated[str, Meta(pattern=r"^month=[a-z0-9-]+/part-[0-9]+\.parquet$")]
 
@@ -30,18 +33,21 @@ class ManifestEntry(Struct, frozen=True, array_like=True):
     repeated_calls: int
 
 
-class Manifest(Struct):
-    version: int = VERSION
-    content: str = "masked"
-    parts: dict[PartName, dict[str, ManifestEntry]] = {}
+class Manifest(Struct, forbid_unknown_fields=True):
+    version: int
+    content: str
+    parts: dict[PartName, dict[str, ManifestEntry]]
     """A part is a file of that name in each table. It holds all the rows of its sessions."""
+    store: str = ""
+    """The fingerprint of the store's latest stream, which only that store and its copies hold."""
 
 
 class DatasetFolder:
     def __init__(self, target: str | os.PathLike[str], filesystem: fs.FileSystem = None) -> None:
         text = os.fspath(target)
         if filesystem is None and "://" not in text:
-            filesystem, text = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text))
+            filesystem = fs.LocalFileSystem()
+            text = Path(os.path.abspath(os.path.expanduser(text))).as_posix()
         elif filesystem is None:
             try:
                 filesystem, text = fs.FileSystem.from_uri(text)
@@ -75,7 +81,8 @@ class DatasetFolder:
             return msgspec.json.decode(data, type=Manifest)
         except ValueError as error:
             raise EvsError(
-                f"{path} is damaged ({error}). Export again, to a new folder."
+                f"{path} is damaged or is not evs's ({error}), and was left alone. "
+                "Export to a new folder."
             ) from error
 
     def save(self, manifest: Manifest) -> None:
@@ -87,13 +94,16 @@ class DatasetFolder:
         """Where a file is written, out of every reader's sight, before it is published."""
         return self.path(STAGING, name.replace("/", "_") + ".tmp")
 
-    def publish(self, name: str) -> None:
+    def publish(self, name: str, *, private: bool = False) -> None:
         """Put a staged file in its place in one step."""
-        if self.is_local:
-            with open(self.staged(name), "rb+") as file:
-                os.fsync(file.fileno())
-        self.filesystem.create_dir(dirname(self.path(name)))
-        self.filesystem.move(self.staged(name), self.path(name))
+        staged, path = self.staged(name), self.path(name)
+        self.filesystem.create_dir(dirname(path))
+        if not self.is_local:
+            self.filesystem.move(staged, path)
+            return
+        if private:
+            os.chmod(staged, PRIVATE)
+        move_into_place(Path(staged), Path(path))
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
@@ -109,7 +119,10 @@ class DatasetFolder:
             raise EvsError(f"{self.root} is a file. Name a folder to export to.")
         self.filesystem.create_dir(self.root)
         with lock_folder(self.root) if self.is_local else nullcontext():
-            self.filesystem.create_dir(self.path(STAGING))
+            if self.is_local:
+                Path(self.path(STAGING)).mkdir(0o700, exist_ok=True)
+            else:
+                self.filesystem.create_dir(self.path(STAGING))
             try:
                 yield
             finally:
@@ -119,7 +132,10 @@ class DatasetFolder:
     def _clear_staging(self) -> None:
         listing = fs.FileSelector(self.path(STAGING))
         found = self.filesystem.get_file_info(listing)
-        if all(info.extension == "tmp" for info in found):
+        own = [info for info in found if _STAGED.fullmatch(info.base_name)]
+        for info in own:
+            self.filesystem.delete_file(info.path)
+        if len(own) == len(found):
             self.filesystem.delete_dir(self.path(STAGING))
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -41,7 +42,19 @@ def save_simulations(results: Sequence[Result], dataset: str | os.PathLike[str])
     folder = DatasetFolder(dataset)
     try:
         with folder.writing():
+            _check_replaceable(folder)
             pq.write_table(to_table(results), folder.staged(FILE), filesystem=folder.filesystem)
             folder.publish(FILE)
     except OSError as error:
         raise EvsError(f"Cannot write to {folder.root}: {error.strerror or error}") from error
+
+
+def _check_replaceable(folder: DatasetFolder) -> None:
+    path = folder.path(FILE)
+    if not folder.filesystem.get_file_info(path).is_file:
+        return
+    with suppress(pa.ArrowInvalid):
+        columns = pq.read_schema(path, filesystem=folder.filesystem).names
+        if set(_NOT_COUNTS) <= set(columns):
+            return
+    raise EvsError(f"{path} was not written by evs, and was left alone. Choose another folder.")

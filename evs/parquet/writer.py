@@ -22,6 +22,7 @@ from pyarrow.fs import FileSystem
 from evs.errors import DamagedStore, EvsError, NewerRelease
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, open_log
+from evs.eventstore.records import Stream
 from evs.parquet.batches import BatchReader, ContentMode, SessionVersion
 from evs.parquet.folder import DatasetFolder, Manifest, ManifestEntry
 from evs.projections.dataset.schema import TABLES, VERSION, Table, select_tables
@@ -149,11 +150,13 @@ class _Export:
             for rewrite in changing:
                 if rewrite.part in after:
                     self._stage(rewrite)
-            self.folder.save(
-                Manifest(VERSION, self.before.content, interim_parts(before, after, changing))
+            store = "".join(
+                map(_fingerprint, sorted(self.log.all_streams(), key=lambda s: s.id)[-1:])
             )
+            interim = interim_parts(before, after, changing)
+            self.folder.save(Manifest(VERSION, self.before.content, interim, store))
             self._publish(changing, after)
-            self.folder.save(Manifest(VERSION, self.batches.content, after))
+            self.folder.save(Manifest(VERSION, self.batches.content, after, store))
         return Exported(
             self.folder.root,
             len(wanted),
@@ -163,7 +166,7 @@ class _Export:
         )
 
     def _load_manifest(self) -> Manifest:
-        manifest, root = self.folder.manifest() or Manifest(), self.folder.root
+        manifest, root = self.folder.manifest() or Manifest(VERSION, "masked", {}), self.folder.root
         for table, names in self.files.items():
             if strays := sorted(names - manifest.parts.keys()):
                 raise EvsError(
@@ -171,8 +174,13 @@ class _Export:
                     "read with the dataset. Move it, or export to another folder."
                 )
         held = {session for part in manifest.parts.values() for session in part}
-        if held and held.isdisjoint(stream.session for stream in self.log.all_streams()):
-            raise EvsError(f"{root} was exported from another store. Export to another folder.")
+        streams = self.log.all_streams()  # a deleted session's are among them
+        is_own = manifest.store in {"", *map(_fingerprint, streams)}
+        if held and not (is_own and held <= {stream.session for stream in streams}):
+            raise EvsError(
+                f"{root} was exported from another store, and was left alone. "
+                "Export to another folder, or remove this one."
+            )
         return manifest
 
     def _build_entry(self, version: SessionVersion) -> ManifestEntry:
@@ -216,7 +224,7 @@ class _Export:
             last_to_go = []  # a table is never left without a file
             for part in (rewrite.part for rewrite in changing):
                 if part in after and table in self.batches.tables:
-                    self.folder.publish(f"{name}/{part}")
+                    self.folder.publish(f"{name}/{part}", private=self.batches.content == "raw")
                     self.files[name].add(part)
                 elif self.files[name] == {part}:
                     last_to_go.append(part)
@@ -225,6 +233,10 @@ class _Export:
                     self.files[name].remove(part)
             for part in last_to_go:
                 self.folder.remove(f"{name}/{part}")
+
+
+def _fingerprint(stream: Stream) -> str:
+    return hashlib.sha256(repr((stream.session, stream.created)).encode()).hexdigest()[:16]
 
 
 class _PartWriter:

@@ -113,10 +113,10 @@ def test_a_kill_at_any_step_leaves_no_row_twice_and_the_next_export_mends_it(log
     def die_at(step, target):
         steps, publish = count(), DatasetFolder.publish
 
-        def publish_or_die(folder, name):
+        def publish_or_die(folder, name, **options):
             if next(steps) == step:
                 os.kill(os.getpid(), signal.SIGKILL)
-            publish(folder, name)
+            publish(folder, name, **options)
 
         DatasetFolder.publish = publish_or_die
         with Log() as own:

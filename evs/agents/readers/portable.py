@@ -1,6 +1,7 @@
 """evs's own portable form: a header line, then one event with its body on each line."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,10 +13,12 @@ from evs.errors import DamagedStore, NewerRelease, UnreadableLog
 from evs.eventstore import codec, content
 from evs.eventstore.log import Log
 from evs.eventstore.records import Draft, Stream
+from evs.eventstore.redaction import FILLER
 from evs.eventstore.upcasters import decode_event
 
 FORMAT_VERSION = 1
 PAGE_EVENTS = 1000
+HEADER_MAX_BYTES = 10_000
 
 
 def dump(log: Log, stream: Stream) -> Iterator[bytes]:
@@ -41,6 +44,36 @@ def dump(log: Log, stream: Stream) -> Iterator[bytes]:
             if record.content is not None:
                 line["body"] = codec.loads(content.body_to_json(body))
             yield codec.encode(line) + b"\n"
+
+
+def is_dump_of(log: Log, path: Path) -> bool:
+    """Return whether a file is an unedited dump that holds nothing but what this store does."""
+    with path.open("rb") as file:
+        try:
+            header = codec.loads(file.readline(HEADER_MAX_BYTES).decode())
+            if header.keys() != {"evs", "session", "writer", "events"}:
+                return False
+            start = file.tell()
+            for stream in reversed(log.all_streams()):
+                if stream.session == header["session"]:
+                    file.seek(start)
+                    ours = dump(log, stream)
+                    next(ours)
+                    same = (_is_same_event(line, next(ours, b"{}")) for line in file)
+                    if all(same):
+                        return True
+        except (*SHAPE_ERRORS, ValueError, AttributeError, RecursionError):
+            pass
+    return False
+
+
+def _is_same_event(dumped: bytes, current: bytes) -> bool:
+    if dumped == current:
+        return True
+    old, new = codec.loads(dumped.decode()), codec.loads(current.decode())
+    if FILLER.encode() in current:  # erased since, which is a reason to dump again
+        old["body"] = new["body"] = None
+    return bool(old == new)
 
 
 class Portable(Reader):

@@ -1,0 +1,189 @@
+"""Every command replaces only its own earlier output, and keeps unmasked text private."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import evs
+from evs._files import lock_folder, write_output
+from evs.agents.sample import write_sample
+from evs.errors import FileChanged
+
+WRITERS = {"dump": ("dump", "a", "-o"), "report": ("audit", "a", "--html")}
+
+
+def say(text, session="a", store=None):
+    with evs.open(store) as opened:
+        opened.session(session).append({"role": "user", "content": text})
+
+
+def is_private(path):
+    return not path.stat().st_mode & 0o077
+
+
+def read_tree(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(autouse=True)
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+@pytest.mark.parametrize("command", WRITERS.values(), ids=WRITERS)
+def test_only_an_unedited_earlier_output_is_replaced(run, tmp_path, command):
+    out = tmp_path / "out.html"
+    say("Use tabs.")
+    run(*command, out)
+    first = out.read_bytes()
+    say("And sign commits.")
+    run(*command, out)
+    own = out.read_bytes()
+    assert own != first
+    edited = own.replace(b"Use tabs", b"Use TABS").replace(b"<title>", b"<title>My ")
+    for theirs in (edited, own + b"A remark.\n", b"<p>Mine</p>", b"[1]\n", b"\xff\x00"):
+        out.write_bytes(theirs)
+        assert "left alone" in run(*command, out, status=1).stderr
+        assert read_tree(tmp_path) == {out: theirs}
+    for replaceable in (own.replace(b"\n", b"\r\n"), b""):
+        out.write_bytes(replaceable)
+        run(*command, out)
+        assert out.read_bytes() == own
+
+
+@pytest.mark.parametrize("suffix", ["", "-wal", "-shm", "-journal"])
+def test_the_store_is_never_an_output(run, tmp_path, suffix):
+    say("Use tabs.")
+    (tmp_path / "link").symlink_to(os.environ["EVS_STORE"] + suffix)
+    assert "part of the store" in run("dump", "a", "-o", tmp_path / "link", status=1).stderr
+    run("verify")
+
+
+def test_a_dump_is_replaced_only_if_the_store_holds_all_of_it(run, tmp_path):
+    out, other = tmp_path / "out.jsonl", tmp_path / "other.db"
+    say("The code is marmalade.")
+    say("Hello.", "b")
+    say("A colleague's work.", store=other)
+    run("dump", "b", "-o", out)
+    run("dump", "a", "-o", out)
+    run("--store", other, "dump", "a", "-o", out, status=1)
+    run("erase", "marmalade", "--yes")
+    run("dump", "a", "-o", out)
+    assert "marmalade" not in out.read_text()
+    run("delete", "a", "--yes")
+    run("dump", "b", "-o", out, status=1)
+
+
+def test_unmasked_text_is_private_even_in_a_file_that_was_not(run, tmp_path):
+    say("Use tabs.")
+    dump, report, dataset = tmp_path / "a.jsonl", tmp_path / "a.html", tmp_path / "data"
+    dump.touch()
+    run("dump", "a", "-o", dump)
+    run("audit", "a", "--html", report)
+    run("export", dataset)
+    assert not any(map(is_private, [report, *dataset.rglob("*.parquet")]))
+    run("audit", "a", "--html", report, "--show-secrets")
+    run("export", dataset, "--show-secrets")
+    assert all(map(is_private, [dump, report, *dataset.rglob("*.parquet")]))
+
+
+def test_a_failed_or_overtaken_write_leaves_the_file(tmp_path):
+    out = tmp_path / "out"
+    out.write_text("old")
+
+    def fail():
+        yield b"half"
+        raise OSError("The disk is full")
+
+    def overtake():
+        yield b"new"
+        out.write_text("an edit")
+
+    with pytest.raises(OSError, match="full"):
+        write_output(out, fail(), lambda _: True)
+    assert read_tree(tmp_path) == {out: b"old"}
+    with pytest.raises(FileChanged):
+        write_output(out, overtake(), lambda _: True)
+    assert read_tree(tmp_path) == {out: b"an edit"}
+
+
+def test_a_device_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    write_output(pipe, [b"one", b"two"], lambda _: False)
+    assert os.read(reader, 10) == b"onetwo"
+    os.close(reader)
+
+
+def test_an_export_leaves_another_stores_sessions_whatever_their_names(run, tmp_path):
+    team, other, copy = tmp_path / "team", tmp_path / "other.db", tmp_path / "copy.db"
+    say("Mine.")
+    run("copy", copy)
+    run("export", team)
+    run("--store", copy, "export", team)
+    say("Theirs, under the same name.", store=other)
+    say("Mine.", "b")
+    say("The copy's, under the same name.", "b", copy)
+    run("export", team)
+    before = read_tree(team)
+    for store in (other, copy):
+        assert "another store" in run("--store", store, "export", team, status=1).stderr
+    assert read_tree(team) == before
+    manifest = json.loads((team / "_manifest.json").read_text())
+    del manifest["store"]
+    (team / "_manifest.json").write_text(json.dumps(manifest))
+    run("--store", other, "export", team, status=1)
+    run("delete", "b", "--yes")
+    assert run.json("export", team)["removed"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "status"),
+    [
+        ("_manifest.json", '{"version": 1, "files": ["a.csv"]}', 1),
+        ("_manifest.json", '{"version": 1}', 1),
+        ("_staging/upload.tmp", "half an upload", 0),
+    ],
+)
+def test_an_export_leaves_foreign_files(run, tmp_path, name, text, status):
+    say("Mine.")
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text(text)
+    run("export", tmp_path, status=status)
+    assert (tmp_path / name).read_text() == text
+
+
+def test_a_lock_holds_across_data_folders_and_needs_none(tmp_path, home):
+    program = "import sys, evs._files as f\nwith f.lock_folder(sys.argv[1]): pass"
+    environ = os.environ | {"XDG_DATA_HOME": os.devnull}
+    with lock_folder(tmp_path):
+        waiting = subprocess.Popen([sys.executable, "-c", program, tmp_path], env=environ)
+        with pytest.raises(subprocess.TimeoutExpired):
+            waiting.wait(0.5)
+    assert waiting.wait() == 0
+    assert not read_tree(home) | read_tree(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [
+        (["audit", "--require", "no such words"], 1),
+        (["audit", "--require", "no such words", "--html", "-"], 1),
+        (["import", "--json", "missing.jsonl"], 1),
+        (["dump"], 0),
+    ],
+)
+def test_a_closed_pipe_does_not_change_the_status(tmp_path, words, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    (tmp_path / "missing.jsonl").write_text("no log")
+    command = [sys.executable, "-m", "evs", *words, write_sample(tmp_path)]
+    done = subprocess.run(command, stdout=writer, stderr=writer, cwd=tmp_path, check=False)
+    os.close(writer)
+    assert done.returncode == status
