@@ -129,12 +129,8 @@ def replace_content(log: Log, content_id: int, data: bytes) -> None:
 
 def replace_file(log: Log, revision: FileRevision, data: bytes) -> None:
     """Spread a file's new bytes over the chunks that it has."""
-    start = 0
-    for chunk in revision.chunks:
-        piece = data[start:] if chunk is revision.chunks[-1] else data[start : start + chunk.size]
-        packed = content.compress(piece)
-        log.database.run(_SET_CHUNK, start, len(piece), zlib.crc32(packed), packed, chunk.id)
-        start += len(piece)
+    for chunk in revision.repack(data):
+        log.database.run(_SET_CHUNK, chunk.start, chunk.size, chunk.checksum, chunk.data, chunk.id)
 
 
 def blank_files(log: Log, session: str) -> None:

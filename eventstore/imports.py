@@ -1,26 +1,32 @@
 """What the store keeps of imported logs: the files, and a fingerprint to skip them unread.
 
 Agents delete their logs, so the files are kept, compressed. A file that grows gets another chunk.
-A file that is rewritten gets another revision.
+A file that is rewritten gets another revision, which holds only the edits if they are smaller.
 """
 
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from evs.errors import DamagedStore, EvsError, NotFound
 from evs.eventstore import content
 from evs.eventstore.db.database import Row, Statement
 from evs.eventstore.db.schema import sources, stamps
+from evs.eventstore.delta import Edit, apply_edits, find_edits
 from evs.eventstore.limits import MIB
 from evs.eventstore.log import Log
 
 CHUNK_MAX_BYTES = 64 * MIB
+
+_EDITS = b"edit"  # any other chunk starts with zstd's magic number
+_RECENT_REVISIONS = 3
 
 _COLUMNS = ("name", "main", "revision", "start", "size", "checksum", "data")
 _CHUNKS = Statement(
@@ -68,7 +74,7 @@ class Chunk(NamedTuple):
     data: bytes
 
 
-@dataclass
+@dataclass(eq=False)
 class FileRevision:
     """One version of one file."""
 
@@ -77,15 +83,74 @@ class FileRevision:
     main: bool = False
     redacted: bool = False
     chunks: list[Chunk] = field(default_factory=list)
+    base: "FileRevision | None" = field(default=None, repr=False)
+    """The version that this one is stored as edits to."""
+    dependent: "FileRevision | None" = field(default=None, repr=False)
+    """The version that is stored as edits to this one."""
+    _recent: dict[int, bytes] = field(default_factory=dict, repr=False)
+    """The versions last read, shared along the edits: reading them in order applies each once."""
 
     def read(self) -> bytes:
-        pieces, size = [], 0
+        if self.number in self._recent:
+            return self._recent[self.number]
+        chain = [self]
+        while (base := chain[-1].base) and base.number not in self._recent:
+            chain.append(base)
+        data = bytearray(self._recent[base.number] if base else b"")
+        for revision in reversed(chain):
+            revision._apply(data)
+        return self._remember(bytes(data))
+
+    def repack(self, data: bytes) -> list[Chunk]:
+        """Spread other bytes over this version's chunks. Return every chunk that has changed."""
+        following = None
+        if self.dependent:
+            with suppress(DamagedStore):
+                following = self.dependent.read()
+        self._pack(data)
+        if self.dependent is None or following is None:
+            return self.chunks
+        self.dependent._pack(following)
+        return self.chunks + self.dependent.chunks
+
+    def _pack(self, data: bytes) -> None:
+        chunks: list[Chunk] = []
+        start = 0
+        for old in self.chunks:
+            piece = data[start:] if old is self.chunks[-1] else data[start : start + old.size]
+            if self.base and not chunks:
+                packed = _pack_edits(find_edits(self.base.read(), piece))
+            else:
+                packed = content.compress(piece)
+            chunks.append(Chunk(old.id, start, len(piece), zlib.crc32(packed), packed))
+            start += len(piece)
+        self.chunks = chunks
+        self._remember(data)
+
+    def _apply(self, data: bytearray) -> None:
+        """Turn the base's bytes, or none, into this version's."""
+        size = 0
         for chunk in self.chunks:
-            if chunk.start != size or zlib.crc32(chunk.data) != chunk.checksum:
-                raise DamagedStore(f"The kept copy of {self.name} is damaged. Run `evs verify`.")
-            pieces.append(content.unpack(chunk.data))
+            intact = chunk.start == size and zlib.crc32(chunk.data) == chunk.checksum
+            if intact and not chunk.data.startswith(_EDITS):
+                data += content.unpack(chunk.data)
+            elif intact and self.base:
+                packed = content.unpack(chunk.data.removeprefix(_EDITS))
+                apply_edits(data, msgspec.msgpack.decode(packed, type=list[Edit]))
             size += chunk.size
-        return b"".join(pieces)
+            if not intact or len(data) != size:
+                raise DamagedStore(f"The kept copy of {self.name} is damaged. Run `evs verify`.")
+
+    def _remember(self, data: bytes) -> bytes:
+        if self.base or self.dependent:
+            self._recent[self.number] = data
+            if len(self._recent) > _RECENT_REVISIONS:
+                del self._recent[next(iter(self._recent))]
+        return data
+
+
+def _pack_edits(edits: list[Edit]) -> bytes:
+    return _EDITS + content.compress(msgspec.msgpack.encode(edits))
 
 
 def list_sessions(log: Log) -> list[str]:
@@ -103,6 +168,10 @@ def list_revisions(log: Log, session: str) -> list[FileRevision]:
             revision.redacted = revision.redacted or erasures > 0
             revision.chunks.append(Chunk(row, *chunk))
             found[name, number] = revision
+    for (name, number), revision in sorted(found.items()):
+        base = found.get((name, number - 1))
+        if base and revision.chunks[0].data[: len(_EDITS)] == _EDITS:
+            revision.base, base.dependent, revision._recent = base, revision, base._recent
     return list(found.values())
 
 
@@ -134,12 +203,22 @@ def prepare_chunks(
         begin = len(old) if old is not None and data.startswith(old) else 0
         if not begin:
             revision += 1
-        for start in range(begin, max(len(data), 1), CHUNK_MAX_BYTES):
-            chunk = data[start : start + CHUNK_MAX_BYTES]
-            packed = content.compress(chunk)
-            place = (session, os.fsencode(name), name == main, revision, start, len(chunk))
+        for start, size, packed in _pack_file(data, begin, None if begin else old):
+            place = (session, os.fsencode(name), name == main, revision, start, size)
             rows.append((*place, zlib.crc32(packed), packed))
     return rows
+
+
+def _pack_file(data: bytes, begin: int, base: bytes | None) -> Iterator[tuple[int, int, bytes]]:
+    """Yield the start, size and stored bytes of each chunk from `begin` on."""
+    if base:
+        edits = find_edits(base, data)
+        if sum(len(edit.data) for edit in edits) < min(len(data), CHUNK_MAX_BYTES):
+            yield 0, len(data), _pack_edits(edits)
+            return
+    for start in range(begin, max(len(data), 1), CHUNK_MAX_BYTES):
+        chunk = data[start : start + CHUNK_MAX_BYTES]
+        yield start, len(chunk), content.compress(chunk)
 
 
 def save_chunks(log: Log, rows: list[Row]) -> None:

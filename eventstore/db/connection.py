@@ -105,9 +105,11 @@ def connect_sqlite(url: URL, file: Path | None, lock_wait_s: float) -> sqlite3.C
 
 def _is_immutable(file: Path) -> bool:
     """Return whether SQLite could not create or remove the WAL files beside this one."""
-    file = file.resolve()
-    writable = os.access(file, os.W_OK) and os.access(file.parent, os.W_OK)
-    return not writable and not os.path.exists(f"{file}-wal")
+    return not is_writable(file) and not os.path.exists(f"{file.resolve()}-wal")
+
+
+def is_writable(file: Path) -> bool:
+    return os.access(file, os.W_OK) and os.access(file.resolve().parent, os.W_OK)
 
 
 def connect_postgresql(url: URL, dialect: Dialect, lock_wait_s: float) -> Any:

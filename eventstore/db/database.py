@@ -26,6 +26,7 @@ from evs.eventstore.db.connection import (
     connect_postgresql,
     connect_sqlite,
     execute_with_retry,
+    is_writable,
     prepare_file,
 )
 from evs.eventstore.db.errors import ELSEWHERE
@@ -310,6 +311,8 @@ def ensure_revision(database: Database) -> None:
     found = _read_revision(database)
     if found == schema.REVISION:
         return
+    if found in schema.READABLE_REVISIONS and _is_read_only(database):
+        return
     from evs.migrations.upgrade import known_revisions, upgrade
 
     if found is not None and found not in known_revisions():
@@ -321,6 +324,16 @@ def ensure_revision(database: Database) -> None:
         if _read_revision(database) != schema.REVISION:
             with database.core_connection() as connection:
                 upgrade(connection)
+
+
+def _is_read_only(database: Database) -> bool:
+    if database.is_sqlite:
+        return database.file is not None and not is_writable(database.file)
+    query = (
+        "SELECT current_setting('transaction_read_only')::bool "
+        "OR NOT has_table_privilege('sources', 'INSERT')"
+    )
+    return bool(database.execute(query)[0][0])
 
 
 def _read_revision(database: Database) -> str | None:

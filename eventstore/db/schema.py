@@ -14,7 +14,9 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0001"
+REVISION = "0002"
+READABLE_REVISIONS = ("0001",)
+"""Older revisions that can be read as they are, where a store cannot be written to."""
 
 # In SQLite only a column declared as INTEGER is the row id, and it has 64 bits anyway.
 Int64 = BigInteger().with_variant(Integer, "sqlite")
@@ -77,6 +79,7 @@ contents = Table(
 )
 
 # The imported files. A file is the chunks of its highest revision, in order of `start`.
+# A revision's first chunk may hold edits to the revision before it.
 sources = Table(
     "sources",
     metadata,
