@@ -8,6 +8,7 @@ from typing import Any
 from evs.agents.readers.fields import optional_text
 from evs.agents.readers.request_ids import RequestIds, parse_request_ids
 from evs.eventstore.messages import Message
+from evs.providers.failures import Failure, parse_failure
 from evs.providers.formats import Json
 from evs.providers.requests import ParsedRequest, detect_path_format, parse_request
 from evs.providers.streams import WireResponse, parse_wire_response
@@ -44,6 +45,7 @@ class ModelExchange:
     answered: int | None = None
     replaces_history: bool = False
     """The response is the compacted history, and no reply."""
+    failure: Failure | None = None
 
     @property
     def running(self) -> bool:
@@ -104,7 +106,8 @@ def parse_exchange(http: HttpExchange) -> Exchange | None:
     else:
         wire = parse_wire_response(http.answer, sent.format)
         note = _describe_problem(http, wire)
-    return ModelExchange(sent, ids, wire, note, http.answered, compacts)
+    failure = parse_failure(http.status, http.answer, wire.error) if note else None
+    return ModelExchange(sent, ids, wire, note, http.answered, compacts, failure)
 
 
 def _parse_follow_up(http: HttpExchange, path: str) -> Exchange | None:

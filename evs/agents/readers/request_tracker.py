@@ -351,7 +351,8 @@ def _describe(request: _Request, thread: Thread) -> CallInfo:
     sent, mirror = request.exchange.sent, thread.mirror
     messages = mirror.list_as_sent(request.held, request.ignored)
     info = describe_call(sent.body, sent.format, mirror.epoch, messages, request.held)
-    more = {"ignored": request.ignored, "thread": thread.key}
+    failure = request.exchange.failure and request.exchange.failure.to_json()
+    more = {"ignored": request.ignored, "thread": thread.key, "failure": failure}
     return replace(info, rendering=info.rendering | {k: v for k, v in more.items() if v})
 
 
