@@ -39,6 +39,10 @@ class Request(Struct, frozen=True):
     repairs: tuple[Repair, ...] = ()
     info: CallInfo = CallInfo()
     """The body of the `ModelCalled` event from which `render_call` builds this request again."""
+    context: Context | None = None
+    """What it was built from, unless it is a record of someone else's request."""
+    messages: tuple[Message, ...] = ()
+    """The repaired messages, for a framework that writes the body itself."""
 
 
 def render(
@@ -117,7 +121,8 @@ def _build(
     elif fmt == "anthropic":
         _restore_system_breakpoints(body, epoch)
         anthropic.limit_breakpoints(body)
-    return Request(body, tuple(repairs), CallInfo(params, {"cache": cache}))
+    info = CallInfo(params, {"cache": cache})
+    return Request(body, tuple(repairs), info, context, tuple(messages))
 
 
 def _list_tools(

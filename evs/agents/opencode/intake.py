@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from evs.agents.context_diff import diff
+from evs.agents.context_diff import diff, follow
 from evs.agents.opencode import compaction
 from evs.agents.opencode.chat import OpenCodeChat, id_of, pop_descendants, pop_for_result
 from evs.agents.opencode.outgoing import group_entries
@@ -25,8 +25,8 @@ from evs.agents.readers.opencode.messages import (
     tool_metadata,
 )
 from evs.agents.readers.opencode.sessions import SUMMARY_NOTE, spill_name
-from evs.eventstore.bodies import CallInfo, Remark
-from evs.eventstore.events import ROOT, FrameInvalidated, FrameResumed, ModelCalled, Rewound
+from evs.eventstore.bodies import CallInfo
+from evs.eventstore.events import ROOT, ModelCalled
 from evs.eventstore.limits import MIB
 from evs.eventstore.messages import Message, Text
 from evs.eventstore.records import Draft, draft_message, draft_truncation
@@ -179,25 +179,13 @@ def follow_undo(chat: OpenCodeChat, messages: list[JsonRecord]) -> None:
         return  # a compaction hides them, and has not removed them
     kept = max((recorded.get(id_of(message), 0) for message in messages), default=0)
     if first_gone := next((seq for seq in recorded.values() if seq > kept), None):
-        chat.writer.write(partial(_go_back, chat, first_gone), key=_undo_key(chat, first_gone))
+        undo = partial(follow.undo, base=chat.base, first_gone=first_gone)
+        chat.writer.write(undo, key=_undo_key(chat, first_gone))
 
 
 def _undo_key(chat: OpenCodeChat, first_gone: int) -> str:
     """The same messages are missed until a new one is recorded, and are undone only once."""
     return f"undo:{first_gone}:{max(chat.recorded.values())}"
-
-
-def _go_back(chat: OpenCodeChat, first_gone: int, batch: Batch) -> None:
-    then = batch.state.frames[batch.state.record(first_gone).frame].stack()[chat.base.depth :]
-    for frame in reversed(list(chat.base.walk())):
-        if frame not in then and frame.status in ("active", "planned"):
-            began = frame.opened.seq if frame.opened else 0
-            if frame.status == "active" or began > first_gone:
-                batch.add(Draft(FrameInvalidated(), Remark("The user undid it."), frame.id))
-    for frame in then:
-        if frame.status != "active" and frame is not chat.base:
-            batch.add(Draft(FrameResumed(frame.call), None, frame.id))
-        batch.add(Draft(Rewound(first_gone - 1), None, frame.id))
 
 
 def follow_changes(chat: OpenCodeChat, messages: list[JsonRecord]) -> None:

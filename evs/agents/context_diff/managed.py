@@ -1,0 +1,350 @@
+"""A session for a client that keeps its own history: it takes that whole, and gives what fits."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from evs.agents.context_diff import follow
+from evs.agents.context_diff.client_history import (
+    HELD,
+    ClientHistory,
+    ClientMessage,
+    HeldMessage,
+    differs,
+    is_erased,
+    make_key,
+    match_history,
+)
+from evs.agents.context_diff.diff import PLACEHOLDER_MAX_CHARS, Shortening, draft_shortenings
+from evs.eventstore.bodies import CallInfo
+from evs.eventstore.events import ModelCalled
+from evs.eventstore.messages import Message
+from evs.eventstore.records import Draft, Record, draft_message
+from evs.eventstore.tokens import estimate_message
+from evs.projections.context import ContextItem
+from evs.projections.render import Request
+from evs.projections.state import Frame
+from evs.providers.formats import Format
+from evs.providers.models import find_window
+from evs.providers.parser import Response
+from evs.providers.repair import INTERRUPTED
+from evs.providers.responses import is_bare_item, is_setting
+from evs.runtime import request
+from evs.runtime.calls import record_call
+from evs.runtime.handle import Handle, OpenSession
+from evs.runtime.tools.dispatch import dispatch, find_pending_calls
+from evs.runtime.tools.registry import FRAME_TOOLS
+from evs.runtime.writer import Batch
+
+RECEIPT = "evs answers this call in the next request."
+"""What a framework's copy of a frame tool returns. It never reaches the log or the model."""
+
+_clients: WeakKeyDictionary[OpenSession, dict[str, tuple[ClientHistory, threading.RLock]]]
+_clients = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, slots=True)
+class SentCall:
+    """A request that is on its way, and is recorded with its reply."""
+
+    format: Format
+    frame: str
+    saw: int
+    """The `seq` as of which it holds the frame's context."""
+    info: CallInfo
+
+
+class ManagedSession:
+    """Follows one client on a handle's thread. Any number of these may stand for the same one."""
+
+    def __init__(self, handle: Handle, *, follow_arguments: bool = True) -> None:
+        """Without `follow_arguments`, a reply stays as logged if the client changes its calls."""
+        handle.check_writable()
+        self.handle, self._writer = handle, handle.shared.writer
+        self._follow_arguments = follow_arguments
+        with handle.reading() as (_, frame):
+            fresh = ClientHistory(frame.thread), threading.RLock()
+            threads = _clients.setdefault(handle.shared, {})
+            self._client, self._lock = threads.setdefault(frame.thread, fresh)
+
+    def follow(self, history: Iterable[ClientMessage]) -> None:
+        """Log what is new in the client's whole history, and follow what it changed in the rest.
+
+        Calls of evs's own tools are answered too, after the client's results.
+        """
+        given = [each for each in history if not _is_receipt(each.message)]
+        with self._lock:
+            new: list[ClientMessage] = []
+            self.handle.step(lambda steps: new.extend(self._reconcile(steps.batch, given)))
+            self._client.lent = None
+            self._client.unsaved += self._append(new)
+            self.answer_own_calls()
+
+    def is_repeat(self, history: Iterable[ClientMessage]) -> bool:
+        """Return whether this history is the last one again, which has been answered since."""
+        messages = [each.message for each in history if not _is_receipt(each.message)]
+        messages = [message for message in messages if make_key(message)]
+        with self._lock, self._writer.reading() as log:
+            self._client.catch_up(log)
+            held = self._client.held
+            rest = held[len(messages) :]
+            same = match_history(held, messages) == list(range(len(messages)))
+        return same and bool(rest) and all(each.message.role == "assistant" for each in rest)
+
+    def build_request(
+        self, fmt: Format, opening: request.EpochOptions, budget: int | None, params: dict[str, Any]
+    ) -> tuple[Request, SentCall]:
+        """Run the policies, and return a valid request for the active context."""
+        built = request.build_request(self.handle, fmt, opening, budget, None, params)
+        assert built.context is not None
+        self.handle.shared.unanswered.pop(built.context.frame, None)
+        return built, SentCall(fmt, built.context.frame, built.context.seq, built.info)
+
+    def record_reply(
+        self, sent: SentCall, response: Response, *, echo: Sequence[Message] | None = None
+    ) -> None:
+        """Log a call with its reply and usage.
+
+        `echo` is what the client gets, if that is not the reply: nothing, for one that evs hides.
+        """
+        model = response.model or sent.info.params.get("model")
+        called = ModelCalled(
+            model,
+            saw=sent.saw,
+            window=find_window(model),
+            format=sent.format,
+            response=response.id,
+            exact=True,
+            stop=response.stop_reason,
+        )
+
+        def decide(batch: Batch) -> None:
+            record_call(batch, Draft(called, sent.info, sent.frame), response)
+            for message in response.messages:
+                batch.add(_draft(ClientMessage(message), sent.frame, held=echo is None))
+            for message in echo or ():
+                batch.add(_draft(ClientMessage(message), sent.frame, staged=True))
+
+        with self._lock:
+            self._client.unsaved += self._list_held(self._writer.write(decide))
+        with self._writer.reading() as history:
+            frame = history.frame(sent.frame)
+        self.handle.runner.after_response(frame.id, render=self.handle.make_renderer(frame))
+
+    def answer_own_calls(self) -> int:
+        """Answer the open calls of the frame tools, if there are any, and return their number."""
+        frame, calls = find_pending_calls(self.handle)
+        if not any(call.name in FRAME_TOOLS for call in calls):
+            return 0
+        self._writer.append(
+            draft_message(Message.result(c.id, INTERRUPTED, is_error=True), frame, tool=c.name)
+            for c in calls
+            if c.name not in FRAME_TOOLS
+        )
+        return dispatch(self.handle, {})
+
+    # For a client that stores its history here as well
+
+    def lend(self, items: Iterable[ContextItem]) -> None:
+        """Note that the client has taken these items of the context as its history."""
+        lent = [HeldMessage(i.seq, i.message, make_key(i.message)) for i in items if i.message]
+        with self._lock:
+            self._client.lent = [each for each in lent if each.key]
+            self._client.unsaved = []
+
+    def save(self, messages: Iterable[Message]) -> None:
+        """Log the messages that the client stores, but for those that a model call has logged."""
+        with self._lock:
+            client, new = self._client, []
+            for message in messages:
+                keys = [each.key for each in client.unsaved]
+                if (key := make_key(message)) is not None and key in keys:
+                    del client.unsaved[: keys.index(key) + 1]
+                    while new and make_key(new[-1].message) is None:
+                        new.pop()
+                elif not _is_receipt(message):
+                    new.append(ClientMessage(message))
+            appended = self._append(new)
+            if client.lent is not None:
+                client.lent += appended
+
+    def _reconcile(self, batch: Batch, given: list[ClientMessage]) -> list[ClientMessage]:
+        """Follow the changes to what was known, and return the messages that come after it."""
+        client, frame = self._client, self.handle.current(batch.history)
+        client.catch_up(batch.history)
+        held = client.held if client.lent is None else client.lent
+        groups = list(_group_by_key(given))
+        lasts = [group[-1].message for group in groups]
+        places = match_history(held, lasts)
+        known = _count_known(places)
+        undoes = places[:known] == list(range(known)) and 0 < known < len(held)
+        undoes = undoes and not client.lent and follow.can_undo(batch.state, frame, held[known].seq)
+        # Words such as "yes" recur, so they count as known only where the model answered them.
+        while known and not undoes and places[known - 1] != len(held) - 1:
+            if lasts[known - 1].role in ("assistant", "tool"):
+                break
+            known = _count_known(places[: known - 1])
+        summarised = any(each.origin == "summary" for each in given)
+        if not known and held and summarised:
+            known = 1 + max(i for i, group in enumerate(groups) if group[-1].origin == "summary")
+        order: list[int] = []
+        staged: list[int] = []
+        if undoes:
+            follow.undo(batch, batch.state.frames[frame.thread], held[known].seq)
+            order = [each.seq for each in held[:known]]
+        elif not known and held:
+            follow.restart(batch, frame, [each.seq for each in held])
+        else:
+            order, staged = self._edit(batch, frame, held, groups[:known], places[:known])
+        batch.extend(client.draft_order(staged, order, frame.thread))
+        return [each for group in groups[known:] for each in group]
+
+    def _edit(
+        self,
+        batch: Batch,
+        frame: Frame,
+        held: list[HeldMessage],
+        groups: list[list[ClientMessage]],
+        places: list[int | None],
+    ) -> tuple[list[int], list[int]]:
+        """Return the client's history as it is now, and which of its messages were added."""
+        edits, changed = [follow.Edit()], []
+        order, staged = [], []
+        start, summary = 0, None
+        for group, place in zip(groups, places, strict=True):
+            if place is None:
+                edits[-1].new += [batch.add(_draft(each, frame.id, staged=True)) for each in group]
+                order.append(seq := edits[-1].new[-1])
+                staged.append(seq)
+                summary = seq if group[-1].origin == "summary" else summary
+                continue
+            if place > start or edits[-1].new:
+                edits[-1].gone = [each.seq for each in held[start:place]]
+                edits[-1].before = held[place].seq
+                edits.append(follow.Edit())
+            start = place + 1
+            order.append(held[place].seq)
+            echo = group[-1].message
+            followed = echo.tool_result or (echo.tool_calls and self._follow_arguments)
+            if followed and differs(held[place].message, echo):
+                held[place].message = echo
+                changed.append(held[place])
+        edits[-1].gone = [each.seq for each in held[start:]]
+        _show_changes(batch, frame, changed)
+        if edits := [edit for edit in edits if edit.gone or edit.new]:
+            follow.apply_edits(batch, frame, edits, summary)
+        return order, staged
+
+    def _append(self, messages: Sequence[ClientMessage]) -> list[HeldMessage]:
+        """Add messages, each to the frame that is open once the calls before it are answered."""
+        appended: list[HeldMessage] = []
+        for run in _split_after_own_calls(messages):
+            if run[0].message.role != "tool":
+                self.answer_own_calls()
+            appended += self._list_held(self._writer.write(partial(self._add_run, run)))
+        return appended
+
+    def _add_run(self, run: Sequence[ClientMessage], batch: Batch) -> None:
+        self._client.catch_up(batch.history)
+        current = self.handle.current(batch.history).id
+        calls: dict[str, tuple[str, str]] = {}
+        for held in reversed(self._client.held):
+            if held.message.role == "user" and calls:
+                break
+            frame = batch.state.frames[batch.state.record(held.seq).frame]
+            # A tool may have pushed a frame, and its result still belongs where the call is.
+            name = frame.id if frame.status == "active" else current
+            calls = {call.id: (call.name, name) for call in held.message.tool_calls} | calls
+            answers = (each.message.tool_result for each in run)
+            if all(result.call_id in calls for result in answers if result):
+                break
+        for each in run:
+            calls |= {call.id: (call.name, current) for call in each.message.tool_calls}
+            result = each.message.tool_result
+            tool, name = calls.get(result.call_id, ("", current)) if result else ("", current)
+            batch.add(_draft(each, name, tool=tool or None))
+
+    def _list_held(self, records: Sequence[Record]) -> list[HeldMessage]:
+        with self._writer.reading() as history:
+            self._client.catch_up(history)
+        seqs = {record.seq for record in records}
+        return [each for each in self._client.held[-len(seqs) :] if each.seq in seqs]
+
+
+def _draft(
+    given: ClientMessage,
+    frame: str,
+    *,
+    held: bool = True,
+    staged: bool = False,
+    tool: str | None = None,
+) -> Draft:
+    message, origin = given.message, given.origin
+    if message.role == "user" and is_bare_item(message):
+        origin = "harness"
+    return draft_message(
+        message,
+        frame,
+        origin=origin if message.role == "user" else None,
+        kind="system_update" if is_setting(message) else None,
+        tool=tool,
+        staged=staged,
+        external=HELD if held and make_key(message) else None,
+    )
+
+
+def _is_receipt(message: Message) -> bool:
+    return message.role == "tool" and message.text == RECEIPT
+
+
+def _count_known(places: Sequence[int | None]) -> int:
+    return max((index + 1 for index, place in enumerate(places) if place is not None), default=0)
+
+
+def _group_by_key(messages: Iterable[ClientMessage]) -> Iterator[list[ClientMessage]]:
+    """Yield each message together with the reasoning before it, which clients keep or drop."""
+    group = []
+    for each in messages:
+        group.append(each)
+        if each.message.role == "tool" or make_key(each.message) is not None:
+            yield group
+            group = []
+
+
+def _split_after_own_calls(messages: Sequence[ClientMessage]) -> Iterator[list[ClientMessage]]:
+    """Yield runs of messages, so that no step on the call stack falls inside one."""
+    run: list[ClientMessage] = []
+    waiting, previous = True, "tool"
+    for each in messages:
+        role = each.message.role
+        if waiting and role != "tool" and not (role == previous == "assistant"):
+            if run:
+                yield run
+            run, waiting = [], False
+        run.append(each)
+        waiting = waiting or any(call.name in FRAME_TOOLS for call in each.message.tool_calls)
+        previous = role
+    if run:
+        yield run
+
+
+def _show_changes(batch: Batch, current: Frame, changed: Sequence[HeldMessage]) -> None:
+    """Show the client's new form of a message, unless evs has made the message smaller still."""
+    for frame in follow.get_stack(current) if changed else ():
+        entries = {entry.seq: entry for entry in frame.view.entries()}
+        changes = []
+        for held in changed:
+            entry, echo = entries.get(held.seq), held.message
+            if entry is None or (entry.changed_by and entry.tokens <= estimate_message(echo)):
+                continue
+            [shown] = batch.history.messages([entry])
+            if is_erased(shown) or not differs(shown, echo):
+                continue
+            masked = echo.role == "tool" and len(echo.text) < min(
+                PLACEHOLDER_MAX_CHARS, len(shown.text)
+            )
+            changes.append(Shortening(held.seq, echo, masked, follow.TRIGGER))
+        batch.extend(draft_shortenings(changes, follow.TRIGGER, frame.id))
