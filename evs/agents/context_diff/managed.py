@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from evs.agents.context_diff import follow
+from evs.agents.context_diff import client_edits
 from evs.agents.context_diff.client_history import (
     HELD,
     ClientHistory,
@@ -130,9 +130,7 @@ class ManagedSession:
 
         with self._lock:
             self._client.unsaved += self._list_held(self._writer.write(decide))
-        with self._writer.reading() as history:
-            frame = history.frame(sent.frame)
-        self.handle.runner.after_response(frame.id, render=self.handle.make_renderer(frame))
+        self._start_hooks(sent.frame)
 
     def answer_own_calls(self) -> int:
         """Answer the open calls of the frame tools, if there are any, and return their number."""
@@ -158,7 +156,8 @@ class ManagedSession:
     def save(self, messages: Iterable[Message]) -> None:
         """Log the messages that the client stores, but for those that a model call has logged."""
         with self._lock:
-            client, new = self._client, []
+            client = self._client
+            new: list[ClientMessage] = []
             for message in messages:
                 keys = [each.key for each in client.unsaved]
                 if (key := make_key(message)) is not None and key in keys:
@@ -170,18 +169,30 @@ class ManagedSession:
             appended = self._append(new)
             if client.lent is not None:
                 client.lent += appended
+        if any(each.message.role == "assistant" for each in new):
+            with self.handle.reading() as (_, frame):
+                self._start_hooks(frame.id)
+
+    def _start_hooks(self, frame: str) -> None:
+        render = self.handle.make_renderer(self._writer.history.state.frames[frame])
+        self.handle.runner.after_response(frame, render=render)
 
     def _reconcile(self, batch: Batch, given: list[ClientMessage]) -> list[ClientMessage]:
         """Follow the changes to what was known, and return the messages that come after it."""
         client, frame = self._client, self.handle.current(batch.history)
         client.catch_up(batch.history)
-        held = client.held if client.lent is None else client.lent
         groups = list(_group_by_key(given))
         lasts = [group[-1].message for group in groups]
-        places = match_history(held, lasts)
+        held, places = client.held, match_history(client.held, lasts)
+        borrowed = False
+        if client.lent is not None:
+            among_lent = match_history(client.lent, lasts)
+            if borrowed := _count_matched(client.lent, among_lent) >= _count_matched(held, places):
+                held, places = client.lent, among_lent
         known = _count_known(places)
         undoes = places[:known] == list(range(known)) and 0 < known < len(held)
-        undoes = undoes and not client.lent and follow.can_undo(batch.state, frame, held[known].seq)
+        undoes = undoes and not borrowed
+        undoes = undoes and client_edits.can_undo(batch.state, frame, held[known].seq)
         # Words such as "yes" recur, so they count as known only where the model answered them.
         while known and not undoes and places[known - 1] != len(held) - 1:
             if lasts[known - 1].role in ("assistant", "tool"):
@@ -192,11 +203,13 @@ class ManagedSession:
             known = 1 + max(i for i, group in enumerate(groups) if group[-1].origin == "summary")
         order: list[int] = []
         staged: list[int] = []
-        if undoes:
-            follow.undo(batch, batch.state.frames[frame.thread], held[known].seq)
+        if borrowed:  # the session is the history, so what the client left out is not gone
+            order = [held[place].seq for place in places[:known] if place is not None]
+        elif undoes:
+            client_edits.undo(batch, batch.state.frames[frame.thread], held[known].seq)
             order = [each.seq for each in held[:known]]
         elif not known and held:
-            follow.restart(batch, frame, [each.seq for each in held])
+            client_edits.restart(batch, frame, [each.seq for each in held])
         else:
             order, staged = self._edit(batch, frame, held, groups[:known], places[:known])
         batch.extend(client.draft_order(staged, order, frame.thread))
@@ -211,7 +224,7 @@ class ManagedSession:
         places: list[int | None],
     ) -> tuple[list[int], list[int]]:
         """Return the client's history as it is now, and which of its messages were added."""
-        edits, changed = [follow.Edit()], []
+        edits, changed = [client_edits.Edit()], []
         order, staged = [], []
         start, summary = 0, None
         for group, place in zip(groups, places, strict=True):
@@ -224,7 +237,7 @@ class ManagedSession:
             if place > start or edits[-1].new:
                 edits[-1].gone = [each.seq for each in held[start:place]]
                 edits[-1].before = held[place].seq
-                edits.append(follow.Edit())
+                edits.append(client_edits.Edit())
             start = place + 1
             order.append(held[place].seq)
             echo = group[-1].message
@@ -235,7 +248,7 @@ class ManagedSession:
         edits[-1].gone = [each.seq for each in held[start:]]
         _show_changes(batch, frame, changed)
         if edits := [edit for edit in edits if edit.gone or edit.new]:
-            follow.apply_edits(batch, frame, edits, summary)
+            client_edits.apply_edits(batch, frame, edits, summary)
         return order, staged
 
     def _append(self, messages: Sequence[ClientMessage]) -> list[HeldMessage]:
@@ -304,6 +317,12 @@ def _count_known(places: Sequence[int | None]) -> int:
     return max((index + 1 for index, place in enumerate(places) if place is not None), default=0)
 
 
+def _count_matched(held: Sequence[HeldMessage], places: Sequence[int | None]) -> int:
+    """Count the matches but for the user's words, which can recur by chance."""
+    roles = [held[place].message.role for place in places if place is not None]
+    return len(roles) - roles.count("user")
+
+
 def _group_by_key(messages: Iterable[ClientMessage]) -> Iterator[list[ClientMessage]]:
     """Yield each message together with the reasoning before it, which clients keep or drop."""
     group = []
@@ -333,7 +352,7 @@ def _split_after_own_calls(messages: Sequence[ClientMessage]) -> Iterator[list[C
 
 def _show_changes(batch: Batch, current: Frame, changed: Sequence[HeldMessage]) -> None:
     """Show the client's new form of a message, unless evs has made the message smaller still."""
-    for frame in follow.get_stack(current) if changed else ():
+    for frame in client_edits.get_stack(current) if changed else ():
         entries = {entry.seq: entry for entry in frame.view.entries()}
         changes = []
         for held in changed:
@@ -346,5 +365,5 @@ def _show_changes(batch: Batch, current: Frame, changed: Sequence[HeldMessage]) 
             masked = echo.role == "tool" and len(echo.text) < min(
                 PLACEHOLDER_MAX_CHARS, len(shown.text)
             )
-            changes.append(Shortening(held.seq, echo, masked, follow.TRIGGER))
-        batch.extend(draft_shortenings(changes, follow.TRIGGER, frame.id))
+            changes.append(Shortening(held.seq, echo, masked, client_edits.TRIGGER))
+        batch.extend(draft_shortenings(changes, client_edits.TRIGGER, frame.id))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from evs.agents.context_diff import diff, follow
+from evs.agents.context_diff import client_edits, diff
 from evs.agents.opencode import compaction
 from evs.agents.opencode.chat import OpenCodeChat, id_of, pop_descendants, pop_for_result
 from evs.agents.opencode.outgoing import group_entries
@@ -179,7 +179,7 @@ def follow_undo(chat: OpenCodeChat, messages: list[JsonRecord]) -> None:
         return  # a compaction hides them, and has not removed them
     kept = max((recorded.get(id_of(message), 0) for message in messages), default=0)
     if first_gone := next((seq for seq in recorded.values() if seq > kept), None):
-        undo = partial(follow.undo, base=chat.base, first_gone=first_gone)
+        undo = partial(client_edits.undo, base=chat.base, first_gone=first_gone)
         chat.writer.write(undo, key=_undo_key(chat, first_gone))
 
 

@@ -112,7 +112,7 @@ def _drop_messages(entries: Sequence[Entry], gone: set[int]) -> list[Entry]:
     kept: list[Entry] = []
     calls: set[str] = set()
     for entry in entries:
-        if entry.seq in gone:
+        if entry.seq in gone and entry.added.kind != "pin":
             calls.update(entry.added.calls)
             while entry.added.role == "assistant" and kept and kept[-1].added.kind == "thinking":
                 kept.pop()
