@@ -1,18 +1,17 @@
 """The append-only log: streams of events, and the values cached from them."""
 
 import gc
-import hashlib
 import os
 import time
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from pathlib import Path
 from typing import NoReturn, Protocol, Self, TypeVar
 
 import msgspec
 from sqlalchemy import bindparam, func, insert, literal_column, select
 
+from evs._project import find_project_key, remember_project
 from evs.errors import DamagedStore, EvsError, NewerRelease, NotFound, StoreError
 from evs.eventstore import cache, codec, content
 from evs.eventstore.db.database import Database, Row, Statement, Transaction, ensure_revision
@@ -101,7 +100,7 @@ def gc_paused() -> Iterator[None]:
 
 def project_name(folder: str | os.PathLike[str]) -> str:
     """Return the name of the stream for what outlives the sessions of a project folder."""
-    return "project:" + hashlib.sha256(os.fsencode(Path(folder).resolve())).hexdigest()[:24]
+    return "project:" + find_project_key(folder)
 
 
 def event_checksum(envelope: Row) -> int:
@@ -210,6 +209,7 @@ class Log:
 
     def project_stream(self, folder: str | os.PathLike[str]) -> Stream:
         """Return the folder's own stream, starting it if necessary."""
+        remember_project(folder)
         name = project_name(folder)
         if stream := self.find(name):
             return stream

@@ -4,8 +4,9 @@ import os
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cache
-from pathlib import PurePath
+from pathlib import Path
 
+from evs._moves import follow_move
 from evs._project import Folder, is_in_project, list_project_folders
 from evs.eventstore.log import Log, OnDamage
 from evs.eventstore.records import Stream
@@ -65,7 +66,13 @@ def list_project_sessions(log: Log, folder: Folder) -> list[tuple[Stream, Sessio
 def ran_under(summary: SessionSummary, folder: Folder) -> bool:
     """Return whether a session ran in a folder or below it, which is what `--project DIR` asks."""
     wanted = os.path.abspath(os.path.expanduser(folder))
-    return summary.folder is not None and PurePath(summary.folder).is_relative_to(wanted)
+    logged = summary.folder
+    if logged is None or "\0" in logged:
+        return False
+    return Path(logged).is_relative_to(wanted) or (
+        os.path.isabs(logged)
+        and follow_move(Path(os.path.realpath(logged))).is_relative_to(os.path.realpath(wanted))
+    )
 
 
 def local_day(time: int) -> date:

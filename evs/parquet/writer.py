@@ -150,9 +150,8 @@ class _Export:
             for rewrite in changing:
                 if rewrite.part in after:
                     self._stage(rewrite)
-            store = "".join(
-                map(_fingerprint, sorted(self.log.all_streams(), key=lambda s: s.id)[-1:])
-            )
+            latest = max(self.log.all_streams(), key=lambda stream: stream.id, default=None)
+            store = _fingerprint(latest) if latest else ""
             interim = interim_parts(before, after, changing)
             self.folder.save(Manifest(VERSION, self.before.content, interim, store))
             self._publish(changing, after)

@@ -110,3 +110,16 @@ def test_pins_stored_for_a_subfolder_still_hold_beside_the_roots(tmp_path):
 )
 def test_a_logged_path_is_made_relative(path, folder, relative):
     assert make_relative(path, folder) == relative
+
+
+@pytest.mark.parametrize("project", [None, "."])
+@pytest.mark.parametrize("above", [0, 1])
+def test_mcp_in_the_home_folder_or_above_serves_no_project(log, home, monkeypatch, project, above):
+    (home / "shop").mkdir()
+    init_git(home)
+    start("work", home / "shop")
+    monkeypatch.chdir(home.parent if above else home)
+    tools = McpTools(log, project and Path.cwd(), False, None, "mcp-1")
+    assert "work" not in tools.context_search(registry.McpSearch("I am", all_sessions=True))
+    with pytest.raises(NotFound):
+        tools.context_search(registry.McpSearch("I am", session="work"))

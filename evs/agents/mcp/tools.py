@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from evs._project import find_project_root, is_in_project, list_project_folders
+from evs._project import find_project_root, holds_home, is_in_project, list_project_folders
 from evs.agents.importer.batch import import_default_locations, import_paths
 from evs.agents.lookup import find_stored_session
 from evs.agents.readers.claude_code.reader import ClaudeCode
@@ -182,9 +182,9 @@ class McpTools:
         return [pair for pair in found if self.all_projects or self._holds(pair[1])]
 
     def _holds(self, summary: SessionSummary) -> bool:
-        if self.project:
+        if self.project and not holds_home(self.project):
             return ran_under(summary, self.project)
-        return is_in_project(summary.folder, find_project_root())
+        return is_in_project(summary.folder, find_project_root(self.folder))
 
     def _in_project(self) -> Sessions:
         """The project's sessions, the default one last."""

@@ -19,7 +19,7 @@ _OWN_SETTINGS = {
     "GIT_COMMITTER_NAME": "evs",
     "GIT_COMMITTER_EMAIL": "",
 }
-_EXACT_BYTES = "* -text -filter -ident -working-tree-encoding !eol !diff\n"
+_EXACT_BYTES = b"* -text -filter -ident -working-tree-encoding !eol !diff\n"
 
 _CONVERTING = ("filter", "ident", "working-tree-encoding")
 
@@ -63,8 +63,8 @@ class Git:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
             )
-        except FileNotFoundError as error:
-            if error.filename != "git":
+        except FileNotFoundError:
+            if shutil.which("git"):
                 raise
             raise WorkspaceError("Snapshots need git. Install it, and put it on PATH.") from None
 
@@ -91,9 +91,9 @@ def create_repository(repository: Path) -> None:
     staging = repository.with_suffix(".new")
     Git(repository.parent, _OWN_SETTINGS)("init", "-q", "--bare", "--template=", str(staging))
     (staging / "info").mkdir(exist_ok=True)
-    (staging / "info" / "attributes").write_text(_EXACT_BYTES)
-    with (staging / "config").open("a") as config:
-        config.write("[core]\n\tlooseCompression = 1\n\tquotePath = false\n[gc]\n\tauto = 0\n")
+    (staging / "info" / "attributes").write_bytes(_EXACT_BYTES)
+    with (staging / "config").open("ab") as config:
+        config.write(b"[core]\n\tlooseCompression = 1\n\tquotePath = false\n[gc]\n\tauto = 0\n")
     staging.rename(repository)
 
 

@@ -122,12 +122,13 @@ def _record_modes(
 
 class _Inspector:
     def __init__(self, root: Path, file_max_bytes: int, own_folder: Path) -> None:
-        self._root, self._file_max_bytes, self._own = str(root), file_max_bytes, f"{own_folder}/"
+        self._root, self._file_max_bytes = str(root), file_max_bytes
+        self._own = os.path.join(own_folder, "")
         self._is_real = cache(lambda folder: os.path.realpath(folder) == folder)
 
     def inspect(self, path: str, *, closely: bool) -> os.stat_result | str | None:
         """A file's facts if it is to be kept, the reason if it is not, or None if it is gone."""
-        full = os.path.join(self._root, path.rstrip("/"))
+        full = os.path.join(self._root, *path.rstrip("/").split("/"))
         try:
             facts = os.lstat(full)
         except (FileNotFoundError, NotADirectoryError):

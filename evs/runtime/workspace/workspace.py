@@ -1,6 +1,5 @@
 """`Workspace`: capture, compare and restore a project's files."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,8 @@ from pathlib import Path, PurePosixPath
 from msgspec import Struct, structs
 
 from evs._files import data_folder, lock_folder, replace_file
-from evs._project import find_project_root
+from evs._moves import follow_move
+from evs._project import find_project_key, find_project_root, holds_home, remember_project
 from evs.errors import FileChanged, WorkspaceError
 from evs.eventstore import codec
 from evs.eventstore.limits import MIB
@@ -87,8 +87,9 @@ class Workspace:
         self._file_max_bytes = _resolve_limit(file_max_bytes, "EVS_SNAPSHOT_FILE_MIB", FILE_MAX_MIB)
         self._budget_bytes = _resolve_limit(budget_bytes, "EVS_SNAPSHOT_BUDGET_MIB", BUDGET_MIB)
         self._data = data_folder().resolve()
-        name = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:24]
-        self._home = self._data / "snapshots" / name
+        self._home = self._data / "snapshots" / find_project_key(self.root)
+        if self._home.exists():
+            remember_project(self.root)
         self._preview_file = self._home / "preview.json"
         self._repository = self._home / "objects.git"
         self._git = Git.own(self._repository, self.root)
@@ -195,6 +196,7 @@ class Workspace:
         self._home.mkdir(parents=True, exist_ok=True, mode=0o700)
         with lock_folder(self._home):
             if not self._repository.exists():
+                remember_project(self.root)
                 create_repository(self._repository)
             # Nobody else is at work, so whatever git left locked is from a killed process.
             for stale in self._repository.glob("*.lock"):
@@ -225,7 +227,7 @@ class Workspace:
         shutil.rmtree(scratch, ignore_errors=True)
         (scratch / "objects" / "info").mkdir(parents=True)
         try:
-            (scratch / "objects/info/alternates").write_text("../../objects.git/objects\n")
+            (scratch / "objects/info/alternates").write_bytes(b"../../objects.git/objects\n")
             with suppress(FileNotFoundError):
                 shutil.copy2(self._repository / "index", scratch / "index")
             git = self._git.setting(
@@ -321,10 +323,10 @@ def _refuse_unseen(planned: Sequence[FileChange], previewed: Sequence[FileChange
 
 
 def _find_root(folder: Path) -> Path:
-    if not folder.is_dir():
+    if not follow_move(folder.absolute()).is_dir():
         raise WorkspaceError(f"{folder} is not a folder, so it has no files to capture.")
     root = find_project_root(folder)
-    if Path.home().resolve().is_relative_to(root):
+    if holds_home(root):
         raise WorkspaceError(f"evs will not capture all of {root}. Go to a project's folder.")
     return root
 
