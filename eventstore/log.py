@@ -14,6 +14,7 @@ from sqlalchemy import bindparam, func, insert, literal_column, select
 from evs._project import find_project_key, remember_project
 from evs.errors import DamagedStore, EvsError, NewerRelease, NotFound, StoreError
 from evs.eventstore import cache, codec, content
+from evs.eventstore.claims import Claims
 from evs.eventstore.db.database import Database, Row, Statement, Transaction, ensure_revision
 from evs.eventstore.db.schema import batches, events, streams
 from evs.eventstore.events import EVENT_TYPES, ROOT
@@ -123,6 +124,7 @@ class Log:
     def __init__(self, location: Location = None, *, lock_wait_s: float = LOCK_WAIT_S) -> None:
         """Open or create a store. A write raises `StoreBusy` once it has waited `lock_wait_s`."""
         self.database = Database(location, lock_wait_s)
+        self.claims = Claims(self.database)
         try:
             ensure_revision(self.database)
         except BaseException:
@@ -136,7 +138,12 @@ class Log:
         self.close()
 
     def close(self) -> None:
+        self.claims.close()
         self.database.close()
+
+    def release_connection(self) -> None:
+        """Give this thread's connection back to the server, until the thread next needs one."""
+        self.database.release_connection()
 
     # Streams
 

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from evs.projections.tree import FrameInfo as FrameInfo
     from evs.projections.tree import Node as Node
     from evs.providers.formats import Repair as Repair
+    from evs.runtime.aio.session import AsyncSession as AsyncSession
+    from evs.runtime.aio.session import AsyncStore as AsyncStore
     from evs.runtime.handle import Change as Change
     from evs.runtime.pins import Pin as Pin
     from evs.runtime.policies import CompactionReport as CompactionReport
@@ -67,6 +69,17 @@ def open(location: "str | os.PathLike[str] | None" = None) -> "Store":
     return Store(location)
 
 
+def open_async(location: "str | os.PathLike[str] | None" = None) -> "AsyncStore":
+    """Return a store for asyncio, which opens with `async with` or `await`.
+
+    Args:
+        location: As for `open`, whose errors the opening raises.
+    """
+    from evs.runtime.aio.session import AsyncStore
+
+    return AsyncStore(location)
+
+
 if not TYPE_CHECKING:
     _EXPORTS = {
         "_files": "write_if_unchanged",
@@ -84,6 +97,7 @@ if not TYPE_CHECKING:
         "projections.gaps": "Gap",
         "projections.tree": "FrameInfo Node",
         "providers.formats": "Repair",
+        "runtime.aio.session": "AsyncSession AsyncStore",
         "runtime.handle": "Change",
         "runtime.pins": "Pin",
         "runtime.policies": "CompactionReport Policies",
@@ -93,7 +107,7 @@ if not TYPE_CHECKING:
         "runtime.workspace.workspace": "Preview Restored Workspace",
     }
     _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-    __all__ = ["open", *_MODULES]
+    __all__ = ["open", "open_async", *_MODULES]
     __all__ += [name for name in vars(errors) if not name.startswith("_")]
 
     def __getattr__(name):

@@ -25,7 +25,7 @@ STORED_FORMAT = {module.__name__ for module in (bodies, events, messages)}
 """Every class in these modules is public."""
 INTERNAL = {"Transcript.fold", "Transcript.reading", "Snapshot.files"}
 """Members of public classes whose results are for evs alone."""
-MADE_BY_EVS = {"Session", "Situation", "Conversation"}
+MADE_BY_EVS = {"Session", "AsyncSession", "AsyncStore", "Situation", "Conversation"}
 """Users never call these constructors."""
 CALLED_BY_USERS = {name for name, value in PUBLIC if inspect.isfunction(value)}
 CALLED_BY_USERS |= {"Store", "Session", "Workspace"}

@@ -209,6 +209,13 @@ class Database:
 
     # Connections
 
+    def release_connection(self) -> None:
+        """Close this thread's connection to a server, unless it is in a transaction."""
+        local = self._get_connection()
+        with local.in_use:
+            if not self.is_sqlite and not local.locks:
+                local.disconnect()
+
     def _get_connection(self) -> ThreadConnection:
         try:
             local: ThreadConnection = self._threads.connection

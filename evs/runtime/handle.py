@@ -36,6 +36,7 @@ from evs.runtime.pins import Pin, ProjectPins, ProjectStream, find_active_pins, 
 from evs.runtime.policies import Policies
 from evs.runtime.policies.conversation import ForkedRequest, Render, describe_error
 from evs.runtime.policies.runner import PolicyRunner
+from evs.runtime.waiting import this_thread
 from evs.runtime.writer import Batch, Writer
 
 AGENT = "evs"
@@ -176,7 +177,8 @@ class Handle:
             for record in records:
                 if kind := _CHANGES.get(type(record.event)):
                     try:
-                        listener(Change(kind, session, record.frame, record.seq))
+                        with this_thread.waiter.aside():
+                            listener(Change(kind, session, record.frame, record.seq))
                     except Exception:
                         # The step is stored, so raising would make the caller repeat it.
                         logging.getLogger("evs").exception("A listener failed after a %s.", kind)

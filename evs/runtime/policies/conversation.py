@@ -1,16 +1,8 @@
 """Give a frame's conversation to the user's summariser or hooks, within a deadline."""
 
-import asyncio
-import contextvars
-import inspect
 import logging
-import os
-import threading
-import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, Literal
 
 from msgspec import structs
@@ -27,6 +19,7 @@ from evs.providers.parser import parse_response
 from evs.runtime.calls import record_call
 from evs.runtime.cuts import clip, get_visible_text, split_attachments
 from evs.runtime.markup import quote_tag
+from evs.runtime.waiting import Deadline, start_call, wait_for
 from evs.runtime.writer import Writer
 
 ForkedRequest = tuple[str, dict[str, Any]]
@@ -42,46 +35,6 @@ logger = logging.getLogger("evs")
 Stage = Literal["pre_compaction", "post_turn"]
 
 REPORT_MAX_CHARS = 1_000_000
-
-
-class Deadline:
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self._end = time.monotonic() + seconds
-
-    @property
-    def left_s(self) -> float:
-        return max(0.0, self._end - time.monotonic())
-
-
-def start_call(function: Callable[[Any], Any], argument: object, deadline: Deadline) -> Future[Any]:
-    """Run it on a thread that does not keep the process alive. A late coroutine is cancelled."""
-    outcome: Future[Any] = Future()
-
-    async def bounded(result: Awaitable[Any]) -> Any:
-        return await asyncio.wait_for(result, deadline.left_s)
-
-    def run() -> None:
-        try:
-            result = function(argument)
-            if inspect.isawaitable(result):
-                loop = _start_loop(os.getpid())
-                result = asyncio.run_coroutine_threadsafe(bounded(result), loop).result()
-            outcome.set_result(result)
-        except BaseException as error:
-            failure = error if isinstance(error, Exception) else RuntimeError(repr(error))
-            outcome.set_exception(failure)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return outcome
-
-
-@cache
-def _start_loop(_process: int) -> asyncio.AbstractEventLoop:
-    """One loop for all calls, since an async client stays bound to the first that it ran on."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    return loop
 
 
 def get_name(function: object) -> str:
@@ -212,7 +165,7 @@ class Conversation:
     def _call(self, request: SummaryRequest, deadline: Deadline) -> str:
         assert self._summariser is not None
         try:
-            result = start_call(self._summariser, request, deadline).result(deadline.left_s)
+            result = wait_for(start_call(self._summariser, request, deadline), deadline)
             response = None if result is None or isinstance(result, str) else parse_response(result)
         except Exception as error:
             if isinstance(error, TimeoutError) or not deadline.left_s:
@@ -312,7 +265,7 @@ def run_hooks(
         earlier = names[:index].count(names[index])
         name = f"{names[index]} {earlier + 1}" if earlier else names[index]
         try:
-            event, report = HookRan(stage), _report(name, future.result(deadline.left_s))
+            event, report = HookRan(stage), _report(name, wait_for(future, deadline))
         except TimeoutError:
             event = HookRan(stage, "timed_out")
             report = HookReport(name, error=f"No answer in {timeout_s:g} s.")

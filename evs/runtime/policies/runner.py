@@ -33,10 +33,11 @@ from evs.runtime.policies.compaction.summary import (
     render_plain_summary,
     update_summary,
 )
-from evs.runtime.policies.conversation import Conversation, Deadline, Render, run_hooks
+from evs.runtime.policies.conversation import Conversation, Render, run_hooks
 from evs.runtime.policies.policies import DEFAULT_LAYERS, Layer, Policies
 from evs.runtime.policies.situation import UNLIMITED, Budget, Counts, Meter, Situation, ViewPrefix
 from evs.runtime.system.updates import draft_updates, read_sources
+from evs.runtime.waiting import Deadline, start_thread, this_thread
 from evs.runtime.writer import Batch, Writer
 
 logger = logging.getLogger("evs")
@@ -66,7 +67,8 @@ class PolicyRunner:
     ) -> None:
         """Bring the system context up to date, and the context within the budget."""
         if self.policies.sources:
-            readings = read_sources(self.policies.sources)
+            with this_thread.waiter.aside():
+                readings = read_sources(self.policies.sources)
             self.writer.write(partial(self._sync_sources, frame, readings))
         budget = self.policies.budget if budget is None else budget
         if budget is None and self.policies.layers is DEFAULT_LAYERS:
@@ -101,12 +103,7 @@ class PolicyRunner:
                 self._rolling.add(frame)
                 jobs.append(self._update_rolling_summary)
             self._threads = [thread for thread in self._threads if thread.is_alive()]
-            for job in jobs:
-                arguments = (job, conversation)
-                self._threads.append(
-                    threading.Thread(target=_log_errors, args=arguments, daemon=True)
-                )
-                self._threads[-1].start()
+            self._threads += [start_thread(_log_errors, job, conversation) for job in jobs]
 
     def wait(self) -> None:
         """Let the background work end. None of it outlasts its own timeout."""

@@ -1,8 +1,11 @@
 """Answer a model's tool calls: evs's own here, and the caller's through its functions."""
 
 import inspect
-import json
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
+from itertools import takewhile
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,6 +13,7 @@ from msgspec.structs import replace
 from evs.errors import EvsError, FrameClosed, IllegalStep, StoreError
 from evs.eventstore import codec
 from evs.eventstore.bodies import Epoch
+from evs.eventstore.claims import Claim
 from evs.eventstore.events import Pinned
 from evs.eventstore.messages import Message, Text, ToolCall
 from evs.eventstore.records import draft_message
@@ -34,26 +38,114 @@ from evs.runtime.tools.registry import (
     Recall,
     Tool,
 )
+from evs.runtime.tools.results import build_result
 
 Functions = Mapping[str, Callable[..., Any]]
 
 _STACK_TOOLS = (FramePush.NAME, FramePop.NAME, FramePlan.NAME, FrameStart.NAME)
 
 
+_DISPATCHING: ContextVar[frozenset[str]] = ContextVar("evs_dispatching", default=frozenset())
+"""The claims of the dispatches that called the running tool."""
+
+BUSY_POLL_S = 0.02
+
+
+class Dispatcher:
+    """Finds the calls for the caller's functions, and answers the frame tools on the way.
+
+    It holds a claim on the frame whose calls it hands out. So no other dispatch, in any process,
+    runs them too, and the calls of one that crashed are free at once.
+    """
+
+    def __init__(self, handle: Handle, functions: Functions) -> None:
+        handle.check_writable()
+        self.answered = 0
+        self._handle, self._functions = handle, functions
+        self._frame = ""
+        self._faults: dict[str, str] = {}
+        self._claim: Claim | None = None
+
+    def advance(self) -> list[ToolCall] | None:
+        """Return the next calls that may run side by side, or None while another dispatch runs.
+
+        There are none once the model has to speak again.
+        """
+        handle, functions = self._handle, self._functions
+        while True:
+            frame, calls, faults = _check_pending_calls(handle, functions)
+            if not calls:
+                self.close()
+                return []
+            if self._claim is None or frame != self._frame:
+                if not self._claim_frame(frame):
+                    return None
+                continue  # the last holder may have answered them meanwhile
+            calls = _put_pop_last(calls, functions)
+            self._faults = faults
+            if work := list(takewhile(lambda call: not self._is_barrier(call), calls)):
+                return work
+            _run_own(handle, frame, calls[0])
+            self.answered += 1
+
+    def find_refusal(self, call: ToolCall) -> Message | None:
+        """Return the result of a call that cannot be run."""
+        if call.id in self._faults:
+            return _error(call, f"Not run, since {self._faults[call.id]}.")
+        if call.name not in self._functions:
+            names = ", ".join(dict.fromkeys([*self._functions, *FRAME_TOOLS]))
+            return _error(call, f"There is no tool {call.name!r}. The tools are: {names}.")
+        return None
+
+    def store(self, results: Sequence[tuple[ToolCall, Message]]) -> None:
+        if results:
+            _store_results(self._handle, self._frame, results)
+            self.answered += len(results)
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Mark the tools' work, so that one that dispatches its own call is refused."""
+        assert self._claim is not None
+        token = _DISPATCHING.set(_DISPATCHING.get() | {self._claim.name})
+        try:
+            yield
+        finally:
+            _DISPATCHING.reset(token)
+
+    def close(self) -> None:
+        claim, self._claim = self._claim, None
+        if claim is not None:
+            claim.release()
+
+    def _is_barrier(self, call: ToolCall) -> bool:
+        ours = call.name in FRAME_TOOLS and call.name not in self._functions
+        return ours and call.id not in self._faults
+
+    def _claim_frame(self, frame: str) -> bool:
+        self.close()
+        writer = self._handle.shared.writer
+        name = f"{writer.stream.id}:{writer.stream.session}:{frame}"
+        self._frame, self._claim = frame, writer.log.claims.take(name)
+        if self._claim is None and name in _DISPATCHING.get():
+            raise IllegalStep(
+                f"A tool dispatched the calls of frame {frame}, its own among them. "
+                "Push a frame for the tool's conversation first."
+            )
+        return self._claim is not None
+
+
 def dispatch(handle: Handle, functions: Functions) -> int:
     """Answer calls until the model has to speak again, and return how many there were."""
-    handle.check_writable()
-    taken = 0
-    while found := _find_next_call(handle, functions):
-        frame, call, fault = found
-        if fault:
-            _store_result(handle, frame, call, _error(call, f"Not run, since {fault}."))
-        elif call.name in functions or call.name not in FRAME_TOOLS:
-            _store_result(handle, frame, call, _run(functions, call))
-        else:
-            _run_own(handle, frame, call)
-        taken += 1
-    return taken
+    with closing(Dispatcher(handle, functions)) as dispatcher:
+        while (calls := dispatcher.advance()) != []:
+            if calls is None:
+                time.sleep(BUSY_POLL_S)
+                continue
+            call = calls[0]  # its function may change what else is open
+            with dispatcher.calling():
+                result = dispatcher.find_refusal(call) or _run(functions[call.name], call)
+            dispatcher.store([(call, result)])
+        return dispatcher.answered
 
 
 def find_pending_calls(handle: Handle) -> tuple[str, list[ToolCall]]:
@@ -113,46 +205,42 @@ def _has_broken_arguments(call: ToolCall) -> bool:
     return False
 
 
-def _find_next_call(handle: Handle, functions: Functions) -> tuple[str, ToolCall, str] | None:
-    """Return the next call in order, except that a pop waits for its frame's other work."""
-    frame, calls, faults = _check_pending_calls(handle, functions)
-    if not calls:
-        return None
-    first = calls[0]
-    if first.name == FramePop.NAME:
-        work = (call for call in calls if call.name not in _STACK_TOOLS or call.name in functions)
-        first = next(work, first)
-    return frame, first, faults.get(first.id, "")
+def _put_pop_last(calls: list[ToolCall], functions: Functions) -> list[ToolCall]:
+    """Return the calls to take next. A pop waits for its frame's other work."""
+    if calls[0].name != FramePop.NAME:
+        return calls
+    return [c for c in calls if c.name not in _STACK_TOOLS or c.name in functions] or calls
 
 
-def _store_result(handle: Handle, frame: str, call: ToolCall, result: Message) -> None:
+def _store_results(handle: Handle, frame: str, results: Sequence[tuple[ToolCall, Message]]) -> None:
     def take(steps: Steps) -> None:
         # The function may have pushed a frame, and the result still belongs where the call is.
         if (status := steps.history.frame(frame).status) != "active":
-            raise FrameClosed(f"Frame {frame} became {status} while {call.name} ran.")
-        steps.batch.add(draft_message(result, frame, tool=call.name))
+            raise FrameClosed(f"Frame {frame} became {status} while {results[0][0].name} ran.")
+        steps.batch.extend(draft_message(result, frame, tool=call.name) for call, result in results)
 
     handle.step(take)
 
 
-def _run(functions: Functions, call: ToolCall) -> Message:
-    if call.name not in functions:
-        names = ", ".join(dict.fromkeys([*functions, *FRAME_TOOLS]))
-        return _error(call, f"There is no tool {call.name!r}. The tools are: {names}.")
+def _run(function: Callable[..., Any], call: ToolCall) -> Message:
     try:
-        value = functions[call.name](**call.arguments())
-    except StoreError:
-        raise
+        value = function(**call.arguments())
     except Exception as error:
-        return _error(call, f"{type(error).__name__}: {error}")
+        return report_failure(call, error)
     if inspect.iscoroutine(value):
         value.close()
         raise IllegalStep(
-            f"The tool {call.name} is async. Await it for its call in `session.open_calls()`, "
-            "append the result, then dispatch the rest."
+            f"The tool {call.name} is async. Open the store with `evs.open_async`, "
+            "and await `session.dispatch`."
         )
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return Message.result(call.id, text)
+    return build_result(call.id, value)
+
+
+def report_failure(call: ToolCall, error: Exception) -> Message:
+    """Return a tool's exception as its result. The store's is no matter for the model."""
+    if isinstance(error, StoreError):
+        raise error
+    return _error(call, f"{type(error).__name__}: {error}")
 
 
 def _error(call: ToolCall, problem: str) -> Message:
@@ -165,7 +253,7 @@ def _run_own(handle: Handle, frame: str, call: ToolCall) -> None:
             _take_step(steps, call, tool)
 
     if call.name in (Recall.NAME, ContextSearch.NAME):
-        _store_result(handle, frame, call, run_read_tool(handle, call))
+        _store_results(handle, frame, [(call, run_read_tool(handle, call))])
         return
     try:
         tool = FRAME_TOOLS[call.name].parse(call.arguments())
@@ -173,7 +261,7 @@ def _run_own(handle: Handle, frame: str, call: ToolCall) -> None:
     except StoreError:
         raise
     except EvsError as error:
-        _store_result(handle, frame, call, _refuse(call, error))
+        _store_results(handle, frame, [(call, _refuse(call, error))])
 
 
 def run_read_tool(handle: Handle, call: ToolCall) -> Message:
