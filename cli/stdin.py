@@ -14,6 +14,16 @@ from evs.providers.parser import parse_messages
 _VALUE_START = re.compile(r"\S")
 
 
+def read_text(source: BinaryIO, what: str) -> str:
+    """A text that stands for an argument, with its line ends as they are."""
+    data = source.read(CONTENT_MAX_BYTES + 1)
+    if len(data) > CONTENT_MAX_BYTES:
+        raise LimitExceeded(
+            f"{what} is over the limit of {CONTENT_MAX_BYTES // MIB} MiB. Check what is piped in."
+        )
+    return decode_text(data, what)
+
+
 def read_input(source: BinaryIO | bytes) -> str:
     """The text in any Unicode encoding, without its last line end."""
     data = source if isinstance(source, bytes) else source.read(CONTENT_MAX_BYTES + 1)

@@ -6,8 +6,12 @@ Import and erasure both read files through this, so that erasure finds whatever 
 import codecs
 import io
 import json
+import os
+import stat
 from collections.abc import Callable, Iterator
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from evs._text import decode_text
 from evs.errors import LimitExceeded, UndecodableText, UnreadableLog
@@ -19,6 +23,52 @@ OnRecoded = Callable[[int, bool], None]
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 # A larger archive is measured before it is held, so that a bomb costs little memory.
 _HELD_MAX_BYTES = 128 * MIB
+
+
+def read_file(path: Path) -> bytes:
+    """Return a log file's bytes, unless it is over the limit or is a device that may never end."""
+    with path.open("rb") as file:
+        return read_stream(file, path.name)
+
+
+def read_stream(
+    stream: BinaryIO, name: str, check_start: Callable[[bytes], object] | None = None
+) -> bytes:
+    """Read a log to its end. One that has none is refused early, and in little memory.
+
+    `check_start` is shown the beginning of a long pipe, and raises if the rest is of no use.
+    """
+    too_large = LimitExceeded(f"{name} is over the limit of {FILE_MAX_BYTES // MIB} MiB.")
+    with suppress(io.UnsupportedOperation):
+        if stat.S_ISREG((status := os.fstat(stream.fileno())).st_mode):
+            if status.st_size > FILE_MAX_BYTES:
+                raise too_large
+            return stream.read()
+    import zstandard
+
+    compress, held = zstandard.ZstdCompressor(level=-1).compress, list[bytes]()
+    size = open_line = 0
+    while chunk := stream.read(MIB):
+        size += len(chunk)
+        open_line = _measure_open_line(open_line, chunk)
+        if size > FILE_MAX_BYTES:
+            raise too_large
+        held.append(bytes(memoryview(compress(chunk))))  # the original reserves the full size
+        if check_start and size > LINE_MAX_BYTES:
+            check_start(b"".join(map(zstandard.decompress, held)))
+            check_start = None
+    whole = io.BytesIO()
+    whole.writelines(map(zstandard.decompress, held))
+    return whole.getvalue()
+
+
+def _measure_open_line(before: int, chunk: bytes) -> int:
+    """Return the length of the unfinished line after one more chunk, if it is within the limit."""
+    end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))
+    length = len(chunk) - end if end >= 0 else before + len(chunk)
+    if length > LINE_MAX_BYTES:
+        raise line_too_long_error("a line")
+    return length
 
 
 def to_utf8(data: bytes, limit_bytes: int | None = None, report: OnRecoded | None = None) -> bytes:
@@ -80,9 +130,7 @@ def _decompress(data: bytes, limit_bytes: int | None) -> bytes:
     size = open_line = 0
     for chunk in _unpack(data):
         size += len(chunk)
-        open_line = len(chunk) - chunk.rfind(b"\n") if b"\n" in chunk else open_line + len(chunk)
-        if open_line > LINE_MAX_BYTES:
-            raise line_too_long_error("a line")
+        open_line = _measure_open_line(open_line, chunk)
         if size > FILE_MAX_BYTES:
             raise LimitExceeded(f"it unpacks to over the limit of {FILE_MAX_BYTES // MIB} MiB.")
         if size <= _HELD_MAX_BYTES:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from evs._text import decode_text
 from evs.cli import output
 from evs.cli.filters import report_no_match, selection_options, warn_of_damage
 from evs.cli.options import (
@@ -184,8 +183,10 @@ def sql(
 
 
 def _read_query(query: str | None) -> str:
+    from evs.cli.stdin import read_text
+
     if query == "-":
-        query = decode_text(sys.stdin.buffer.read(), "The query")
+        query = read_text(sys.stdin.buffer, "The query")
     if not query or not query.strip():
         raise click.UsageError('Give a query, such as "FROM pressure". --list names the tables.')
     return query.encode(errors="replace").decode()
@@ -211,13 +212,15 @@ def lint(file: BinaryIO, fmt: Any, as_json: bool) -> None:
       evs lint request.json
       evs replay --call 41 --format openai | evs lint
     """
+    from evs.agents.readers.files import check_json_start
     from evs.agents.readers.requests import lint_file
+    from evs.eventstore.source_text import read_stream
 
     if file.isatty():
         raise click.UsageError("Name a file, or pipe a request in.")
     name = getattr(file, "name", "<stdin>")
     try:
-        results = lint_file(file.read(), fmt)
+        results = lint_file(read_stream(file, "it", check_json_start), fmt)
     except EvsError as error:
         raise EvsError(f"{name}: {error}") from None
     errors = sum(p.severity == "error" for result in results for p in result.problems)

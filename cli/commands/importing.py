@@ -71,6 +71,7 @@ def import_(paths: tuple[str, ...], watch: bool, interval: float, as_json: bool)
 
 def _import(paths: Sequence[str]) -> "list[Imported]":
     from evs.agents.importer import batch
+    from evs.agents.importer.discovery import read_pipe
 
     log = open_log()
     with output.show_progress("Importing") as progress:
@@ -79,7 +80,7 @@ def _import(paths: Sequence[str]) -> "list[Imported]":
         named = [path for path in paths if path != "-"]
         results = batch.import_paths(log, named, parallel=True, progress=progress)
     if "-" in paths:
-        results.append(batch.import_bytes(log, sys.stdin.buffer.read()))
+        results.append(batch.import_bytes(log, read_pipe(sys.stdin.buffer)))
     return results
 
 

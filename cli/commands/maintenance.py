@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evs._text import decode_text
 from evs.cli import output
 from evs.cli.options import (
     command,
@@ -255,9 +254,11 @@ def delete(session: str, with_forks: bool | None, yes: bool, as_json: bool) -> N
 
 
 def _read_secret() -> str:
+    from evs.cli.stdin import read_text
+
     if sys.stdin.isatty():
         return str(click.prompt("Text to erase", hide_input=True, err=True))
-    return decode_text(sys.stdin.buffer.read(), "The text to erase").strip()
+    return read_text(sys.stdin.buffer, "The text to erase").strip()
 
 
 def _finish(lines: list[str], unreachable: list[str], *, pending: bool) -> None:

@@ -141,10 +141,13 @@ def report_problems(result: "Imported", warn: Warn) -> None:
 
 def _find_in_file(log: Log, name: str, warn: Warn) -> SessionRef:
     from evs.agents.importer.batch import import_bytes, import_paths
+    from evs.agents.importer.discovery import read_pipe
     from evs.projections.catalog import iter_summaries
 
     results = (
-        [import_bytes(log, sys.stdin.buffer.read())] if name == "-" else import_paths(log, [name])
+        [import_bytes(log, read_pipe(sys.stdin.buffer))]
+        if name == "-"
+        else import_paths(log, [name])
     )
     ids = {result.session for result in results if result.session}
     if not ids:

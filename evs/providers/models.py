@@ -17,8 +17,8 @@ import msgspec
 from msgspec import Meta, Struct
 from platformdirs import user_config_path
 
-from evs._text import decode_text
-from evs.errors import EvsError, LimitExceeded
+from evs._files import read_text
+from evs.errors import EvsError
 from evs.eventstore.events import UsageReported
 from evs.providers import price_list
 from evs.providers.price_list import ModelListing, Prices, Tariff, to_microseconds
@@ -187,12 +187,10 @@ def find_window(model: str | None, prompt_tokens: int = 0, time: int = 0) -> int
 
 
 @lru_cache(maxsize=4)
-def _read_overrides(path: Path, _changed_ns: int, size: int) -> ModelCatalog:
+def _read_overrides(path: Path, _changed_ns: int, _size: int) -> ModelCatalog:
     import tomllib
 
-    if size > OVERRIDES_MAX_BYTES:
-        raise LimitExceeded(f"{path} is over the limit of 1 MiB. Is it really a list of prices?")
-    text = decode_text(path.read_bytes(), path)
+    text = read_text(path, OVERRIDES_MAX_BYTES)
     try:
         return ModelCatalog(msgspec.convert(tomllib.loads(text), _Overrides).model)
     except (ValueError, RecursionError) as error:

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 from evs.agents.readers import files, registry
 from evs.agents.readers.base import Reader, Sample, Source
-from evs.errors import EvsError, LimitExceeded, UnknownLogFormat
+from evs.errors import EvsError, UnknownLogFormat
 from evs.eventstore import imports
-from evs.eventstore.limits import FILE_MAX_BYTES, LINE_MAX_BYTES, MIB
+from evs.eventstore.limits import LINE_MAX_BYTES
 from evs.eventstore.log import Log
-from evs.eventstore.source_text import to_utf8
+from evs.eventstore.source_text import read_stream, to_utf8
 
 SAMPLE_BYTES = 256 * 1024
 _DECODING_VERSION = 2
@@ -55,6 +56,11 @@ def job_for(reader: Reader, source: Source) -> ImportJob:
 
 def detect_reader(beginning: bytes, limit_bytes: int = SAMPLE_BYTES) -> Reader:
     return registry.detect(Sample(beginning[:limit_bytes], to_utf8(beginning, limit_bytes)))
+
+
+def read_pipe(pipe: BinaryIO) -> bytes:
+    """Read a piped log whole. What does not start like a log is refused before its end."""
+    return read_stream(pipe, "The input", partial(detect_reader, limit_bytes=LINE_MAX_BYTES))
 
 
 def job_for_bytes(data: bytes, name: str, origin: str) -> ImportJob:
@@ -107,7 +113,9 @@ class SessionFinder:
             if path.is_fifo():
                 if harmless:
                     raise UnknownLogFormat("this is a pipe. Name it to have it read.")
-                yield job_for_bytes(_read_pipe(path), PIPED_NAME, str(path))
+                with path.open("rb") as pipe:
+                    data = read_pipe(pipe)
+                yield job_for_bytes(data, PIPED_NAME, str(path))
                 return
             if known := self.unchanged(path):
                 reader, sources = known
@@ -154,16 +162,6 @@ def _detect(path: Path, *, by_name_too: bool) -> Reader:
                 raise
             limit = LINE_MAX_BYTES + SAMPLE_BYTES
             return detect_reader(beginning + file.read(limit), limit)
-
-
-def _read_pipe(path: Path) -> bytes:
-    data = bytearray()
-    with path.open("rb") as pipe:
-        while chunk := pipe.read(MIB):
-            data += chunk
-            if len(data) > FILE_MAX_BYTES:
-                raise LimitExceeded(f"it is over the limit of {FILE_MAX_BYTES // MIB} MiB.")
-    return bytes(data)
 
 
 def _absolute(path: Path) -> Path:

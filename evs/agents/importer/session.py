@@ -16,10 +16,10 @@ from evs.errors import DamagedStore, EvsError, LimitExceeded, UnreadableLog
 from evs.eventstore import content, imports
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import SessionInfo
-from evs.eventstore.limits import FILE_MAX_BYTES, FRAME_MAX_DEPTH, MIB
+from evs.eventstore.limits import FRAME_MAX_DEPTH
 from evs.eventstore.log import Log, is_name, prepare_bodies
 from evs.eventstore.records import Draft, Record, Stream
-from evs.eventstore.source_text import to_utf8
+from evs.eventstore.source_text import read_file, to_utf8
 from evs.projections.history import History
 from evs.projections.state import State
 
@@ -224,11 +224,10 @@ def _restore_missing_files(reader: Reader, files: Files, kept: imports.StoredFil
 
 
 def _load(source: Source) -> Files:
-    data = {}
-    for name, part in source.parts.items():
-        if isinstance(part, Path) and part.stat().st_size > FILE_MAX_BYTES:
-            raise LimitExceeded(f"{name} is over the limit of {FILE_MAX_BYTES // MIB} MiB.")
-        data[name] = part.read_bytes() if isinstance(part, Path) else part()
+    data = {
+        name: read_file(part) if isinstance(part, Path) else part()
+        for name, part in source.parts.items()
+    }
     return Files(source.main, data)
 
 

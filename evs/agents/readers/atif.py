@@ -31,7 +31,7 @@ from evs.eventstore.messages import (
     ToolResult,
 )
 from evs.eventstore.records import Draft, draft_epoch
-from evs.eventstore.source_text import to_utf8
+from evs.eventstore.source_text import read_file, to_utf8
 
 _SIGNATURE = re.compile(rb'"schema_version"\s*:\s*"ATIF|"step_id"\s*:')
 _REFERENCE = re.compile(rb'"(trajectory_path|continued_trajectory_ref)"\s*:\s*"([^"\\]{1,255})"')
@@ -89,7 +89,7 @@ def _source(main: Path) -> Source:
     parts: dict[str, Path | Callable[[], bytes]] = {main.name: main}
     waiting, marks = [main.name], []
     for referrer in waiting:
-        for field, reference in _REFERENCE.findall(to_utf8((main.parent / referrer).read_bytes())):
+        for field, reference in _REFERENCE.findall(to_utf8(read_file(main.parent / referrer))):
             names = _candidates(referrer, reference.decode("utf-8", "replace"))
             name = next((n for n in names if len(n) < 256 and (main.parent / n).is_file()), None)
             if name is None or name in parts or ".json" not in name:

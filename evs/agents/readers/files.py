@@ -8,8 +8,8 @@ from typing import Any
 
 from evs.errors import LimitExceeded, UnreadableLog
 from evs.eventstore import codec
-from evs.eventstore.limits import LINE_MAX_BYTES, NESTING_MAX_LEVELS
-from evs.eventstore.source_text import line_too_long_error
+from evs.eventstore.limits import LINE_MAX_BYTES, MIB, NESTING_MAX_LEVELS
+from evs.eventstore.source_text import line_too_long_error, to_utf8
 
 JsonRecord = dict[str, Any]
 OnBroken = Callable[[int, bytes, str], None]
@@ -25,6 +25,12 @@ _VALUE_START = re.compile(r"[^\s,\[\]]")
 def stem(name: str) -> str:
     """A file's name without its folders and all its suffixes."""
     return name.rpartition("/")[2].partition(".")[0]
+
+
+def check_json_start(data: bytes) -> None:
+    """Raise `UnreadableLog` unless a file begins with a JSON object or list."""
+    if not to_utf8(data[:MIB], MIB).lstrip().startswith((b"{", b"[")):
+        raise UnreadableLog("it is not JSON.")
 
 
 def records(text: bytes, on_broken: OnBroken) -> Iterator[tuple[int, JsonRecord]]:

@@ -14,7 +14,7 @@ from evs.agents.readers.base import Files, HeaderCache, Reader, Sample, Source
 from evs.agents.readers.codex.lineage import RolloutHeader
 from evs.agents.readers.codex.rollout import NESTING_MAX_LEVELS, CodexSession
 from evs.agents.readers.transcript import Transcript
-from evs.eventstore.source_text import to_utf8
+from evs.eventstore.source_text import read_file, to_utf8
 
 FAMILY_MAX_DAYS = 7
 """A subagent that starts later than this after its parent did is imported by itself."""
@@ -143,7 +143,7 @@ def _find_inherited(main: Path, own: list[Path]) -> Iterator[tuple[Path, int]]:
 
 def _read_prefix(path: Path, end: int) -> bytes:
     """A fork keeps none of what its parent did later."""
-    text = to_utf8(path.read_bytes())
+    text = to_utf8(read_file(path))
     later = re.search(rb'(?m)^\{(?:"timestamp": ?"[^"]*", ?)?"ordinal": ?%d\b' % end, text)
     return text[: later.start()] if later else text
 

@@ -17,7 +17,7 @@ from evs.agents.readers.gemini.chat import ChatFile, GeminiThread
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.events import SessionDescribed
-from evs.eventstore.source_text import to_utf8
+from evs.eventstore.source_text import read_file, to_utf8
 
 _PROJECT_FILE = ".project_root"
 _SIGNATURE = re.compile(rb'"projectHash"\s*:|"type"\s*:\s*"gemini"')
@@ -118,7 +118,7 @@ def _session_id(path: Path) -> str | None:
     with path.open("rb") as file:
         head = file.read(1024)
         found = _SESSION_ID.search(to_utf8(head, 1024)) or _SESSION_ID.search(
-            to_utf8(head + file.read())
+            to_utf8(read_file(path))
         )
     return found[1].decode() if found else None
 

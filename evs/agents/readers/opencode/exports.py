@@ -10,7 +10,7 @@ from evs.agents.readers.fields import optional_text
 from evs.agents.readers.opencode import storage
 from evs.agents.readers.transcript import SHAPE_ERRORS
 from evs.errors import EvsError, UnreadableLog
-from evs.eventstore.source_text import to_utf8
+from evs.eventstore.source_text import read_file, to_utf8
 
 _HEAD_BYTES = 64 * 1024
 # OpenCode announces an export on stderr, which `2>&1` puts into the file.
@@ -41,7 +41,7 @@ def parse(text: bytes) -> files.JsonRecord:
 
 def find_spill_paths(path: Path) -> list[str]:
     """Where OpenCode saved the outputs that it cut."""
-    found = _SPILL.findall(to_utf8(path.read_bytes()))
+    found = _SPILL.findall(to_utf8(read_file(path)))
     return [name.decode("utf-8", "replace") for name in found]
 
 
@@ -74,4 +74,4 @@ def _info(path: Path) -> files.JsonRecord | None:
             return dict(json.JSONDecoder().raw_decode(rest)[0])
         except (json.JSONDecodeError, RecursionError):
             pass
-    return dict(parse(to_utf8(path.read_bytes()))["info"])
+    return dict(parse(to_utf8(read_file(path)))["info"])

@@ -18,7 +18,7 @@ from evs.agents.readers.opencode.database import group_families, with_ids
 from evs.agents.readers.opencode.messages import time_of
 from evs.errors import UnknownLogFormat, UnreadableLog
 from evs.eventstore import codec
-from evs.eventstore.source_text import to_utf8
+from evs.eventstore.source_text import read_file, to_utf8
 
 ALONE = (
     "this is one piece of an OpenCode session, and the rest is not beside it. "
@@ -88,9 +88,9 @@ def export(description: Path) -> bytes:
     """One session's files, as `opencode export` arranges them."""
     session, messages = description.stem, []
     for file in _messages(description):
-        info = with_ids(to_utf8(file.read_bytes()), id=file.stem, sessionID=session)
+        info = with_ids(to_utf8(read_file(file)), id=file.stem, sessionID=session)
         parts = [
-            with_ids(to_utf8(part.read_bytes()), id=part.stem, messageID=file.stem)
+            with_ids(to_utf8(read_file(part)), id=part.stem, messageID=file.stem)
             for part in _parts(file)
         ]
         messages.append((time_of(info) if type(info) is dict else 0, info, parts))
@@ -112,6 +112,6 @@ def _parts(message: Path) -> list[Path]:
 def _object(file: Path) -> files.JsonRecord:
     """A damaged description costs a session its title and its folder, not its messages."""
     with suppress(OSError, UnreadableLog):
-        if type(value := files.parse_document(to_utf8(file.read_bytes()))) is dict:
+        if type(value := files.parse_document(to_utf8(read_file(file)))) is dict:
             return value
     return {}

@@ -11,7 +11,7 @@ from evs.agents.readers.files import JsonRecord, parse_document
 from evs.agents.readers.pi.session import AGENT, PiSession
 from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
 from evs.errors import EvsError
-from evs.eventstore.source_text import to_utf8
+from evs.eventstore.source_text import read_file, to_utf8
 
 _SHARED_TYPES = ("session", "model_change", "thinking_level_change", "session_info", "custom")
 
@@ -62,5 +62,5 @@ def _is_entry(record: JsonRecord) -> bool:
 
 def _read_session_dir(settings: Path) -> str | None:
     with suppress(OSError, EvsError, *SHAPE_ERRORS):  # then pi goes by its defaults too
-        return optional_text(parse_document(to_utf8(settings.read_bytes())).get("sessionDir"))
+        return optional_text(parse_document(to_utf8(read_file(settings))).get("sessionDir"))
     return None
