@@ -17,6 +17,7 @@ from evs.errors import HandoffError, LimitExceeded, UndecodableText
 from evs.eventstore import codec
 from evs.eventstore.limits import CONTENT_MAX_BYTES, MIB
 from evs.runtime.handoff import markdown
+from evs.runtime.handoff.extract import mask_handoff
 from evs.runtime.handoff.markdown import Sections
 from evs.runtime.handoff.model import FORMAT_VERSION, Handoff, Memory, extract_title
 
@@ -30,16 +31,22 @@ _IDENTITY_TEMPLATE = (
     "<!-- Who the agent is and how it should work here. This file is yours: "
     "evs puts it in the boot text, and never changes it. -->\n"
 )
+_INDEX_MARK = "<!-- Made from the files beside it. -->"
 _INDEX_ENTRY = re.compile(r"^- \[.*\]\((.+)\.md\)$", re.MULTILINE)
 
 
-class Fingerprints(Struct):
+class Fingerprints(Struct, forbid_unknown_fields=True):
     """Fingerprints of what evs last wrote, by which it tells the user's edits."""
 
     session: str = ""
     items: dict[str, list[str]] = {}
     by_people: list[str] = []
     references: dict[str, str] = {}
+    shown: dict[str, list[str]] = {}
+    """The items of a section of `MEMORY.md`, where the user's wording or order is not `items`."""
+    theirs: list[str] = []
+    """The names of the references that the user wrote or edited."""
+    schema: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,10 @@ class HandoffFiles:
 
 def hash_text(text: str) -> str:
     return hashlib.sha256(text.strip().encode("utf-8", "backslashreplace")).hexdigest()[:10]
+
+
+def _hash_all(items: list[str]) -> list[str]:
+    return [hash_text(item) for item in items]
 
 
 def exists(folder: Path) -> bool:
@@ -98,19 +109,35 @@ def read(folder: Path, *, missing_ok: bool = False) -> HandoffFiles:
 def write(
     folder: Path, handoff: Handoff, written: Fingerprints, before: HandoffFiles
 ) -> list[Path]:
-    """Write the files that differ, unless one has changed since `before` was read."""
+    """Write the files that differ, unless one has changed since `before` was read.
+
+    What the user wrote stays as it is, down to its layout.
+    """
+    old = {name: _decode(data, folder / name) for name, data in before.data.items()}
+    _refuse_foreign(folder, old, before.written)
     sections = markdown.to_sections(handoff.memory)
-    written.items = {name: [hash_text(item) for item in items] for name, items in sections.items()}
-    written.references = {name: hash_text(text) for name, text in handoff.references.items()}
-    index = "".join(
-        f"- [{extract_title(text)}]({name}.md)\n" for name, text in handoff.references.items()
-    )
+    written.items = {name: _hash_all(items) for name, items in sections.items()}
+    memory = old.get(MEMORY, "")
+    typed = _find_typed(memory, before.written)
+    memory = markdown.update(memory, sections, typed) if memory else markdown.render(sections)
+    masked = {hash_text(form) for (_, item), form in typed.items() if form != item}
+    written.by_people = sorted({*written.by_people, *masked})
+    shown = {name: _hash_all(items) for name, items in markdown.parse(memory, MEMORY).items()}
+    written.shown = {name: items for name, items in shown.items() if items != written.items[name]}
+    references = dict(handoff.references)
+    for name, text in before.handoff.references.items():
+        is_edited = hash_text(text) != before.written.references.get(name)
+        if name in references and (is_edited or name in before.written.theirs):
+            references[name] = text
+            written.theirs.append(name)
+    written.references = {name: hash_text(text) for name, text in references.items()}
+    written.schema = hash_text(described := _dump_json(schema()))
     texts = {
-        **{f"refs/{name}.md": text for name, text in handoff.references.items()},
-        INDEX: f"# References\n\n<!-- Made from the files beside it. -->\n\n{index}",
-        MEMORY: markdown.render(sections),
+        **{f"refs/{name}.md": text for name, text in references.items()},
+        INDEX: _update_index(old.get(INDEX), handoff.references, written, before.written),
+        MEMORY: memory,
         STATE: _dump_json(handoff.memory),
-        SCHEMA: _dump_json(schema()),
+        SCHEMA: described,
         # Last, so that a save which is cut short looks like an edit, and loses nothing.
         WRITTEN: _dump_json(written),
     }
@@ -118,12 +145,56 @@ def write(
         texts = {IDENTITY: _IDENTITY_TEMPLATE, **texts}
     changed = []
     for name, text in texts.items():
-        path, old = resolve_inside(folder, name), before.data.get(name)
+        path, was = resolve_inside(folder, name), before.data.get(name)
         data = text.encode("utf-8", "backslashreplace")
-        if old is None or _decode(old, path) != data.decode():
-            write_if_unchanged(path, old, data)
+        if old.get(name) != data.decode():
+            is_crlf = was is not None and b"\r\n" in was
+            write_if_unchanged(path, was, data.replace(b"\n", b"\r\n") if is_crlf else data)
             changed.append(path)
     return changed
+
+
+def _refuse_foreign(folder: Path, old: dict[str, str], written: Fingerprints) -> None:
+    """Refuse a file that has the name of one of evs's, and was never one."""
+    known_schemas = (written.schema, hash_text(_dump_json(schema())))
+    is_own = {
+        MEMORY: STATE in old or WRITTEN in old or markdown.PREAMBLE in old.get(MEMORY, ""),
+        INDEX: _INDEX_MARK in old.get(INDEX, ""),
+        SCHEMA: hash_text(old.get(SCHEMA, "")) in known_schemas
+        or (WRITTEN in old and not written.schema),
+    }
+    for name, own in is_own.items():
+        if old.get(name, "").strip() and not own:
+            raise HandoffError(
+                f"{folder / name} is not as evs wrote it, so nothing was saved. "
+                "Move it away, or choose another folder with --dir."
+            )
+
+
+def _find_typed(text: str, before: Fingerprints) -> dict[tuple[str, str], str]:
+    """Return the user's items by section and text, each masked as in the state."""
+    typed: list[tuple[str, str]] = []
+    for name, items in markdown.parse(text, MEMORY).items():
+        own = set(before.items.get(name, ())) - set(before.by_people)
+        typed += [(name, item) for item in items if hash_text(item) not in own]
+    notes = tuple(item for _, item in typed)
+    masked = mask_handoff(Handoff(Memory(1, notes=notes))).memory.notes if notes else ()
+    return dict(zip(typed, masked, strict=True))
+
+
+def _update_index(
+    text: str | None, references: dict[str, str], now: Fingerprints, before: Fingerprints
+) -> str:
+    """List the references. A line of the user's stays, and so does a title that they changed."""
+    entries = {name: f"- [{extract_title(body)}]({name}.md)" for name, body in references.items()}
+    lines = []
+    for line in (text or f"# References\n\n{_INDEX_MARK}\n\n").removesuffix("\n").split("\n"):
+        name = found[1] if (found := _INDEX_ENTRY.match(line)) else ""
+        if entry := entries.pop(name, None):
+            lines.append(line if now.references[name] == before.references.get(name) else entry)
+        elif name in references or name not in before.references:
+            lines.append(line)
+    return "\n".join([*lines, *entries.values()]) + "\n"
 
 
 def resolve_inside(folder: Path, name: str) -> Path:
@@ -203,9 +274,9 @@ def _merge(memory: Memory, edited: Sections, written: Fingerprints, folder: Path
     in_state, taken = markdown.to_sections(memory), {}
     for name, items in edited.items():
         base = written.items.get(name)
-        if items == in_state[name] or [hash_text(item) for item in items] == base:
+        if items == in_state[name] or _hash_all(items) == written.shown.get(name, base):
             continue
-        if base is not None and [hash_text(item) for item in in_state[name]] != base:
+        if base is not None and _hash_all(in_state[name]) != base:
             raise HandoffError(
                 f"{folder / MEMORY} and {STATE} were both edited in "
                 f"'{markdown.HEADINGS[name]}', and differ. Undo one of the two edits."
