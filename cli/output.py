@@ -10,8 +10,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
-from itertools import takewhile
-from operator import eq
 from typing import TYPE_CHECKING, Any
 from unicodedata import combining, east_asian_width
 
@@ -63,11 +61,6 @@ def count_cells(text: str) -> int:
         0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1
         for char in click.unstyle(text)
     )
-
-
-def count_common_chars(one: str, other: str) -> int:
-    """Return the length of the prefix that two texts share."""
-    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def get_width() -> int:

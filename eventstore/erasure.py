@@ -141,6 +141,10 @@ def record_erasures(log: Log, erasures: Sequence[ContentErased]) -> None:
     """Log what was done, and drop what was derived from the old text. Call it under `exclusive`."""
     stream = log.find(ERASURE_STREAM) or log.start(ERASURE_STREAM, (), writer="project")
     log.append(stream, [Draft(event) for event in erasures])
+    clear_derived(log)
+
+
+def clear_derived(log: Log) -> None:
     cache.clear(log.database)
 
 

@@ -375,6 +375,8 @@ class ContentErased(Event, frozen=True):
     sources: int = 0
     session: str | None = None
     whole: bool = False
+    credential_chars: tuple[int, ...] = ()
+    """The lengths of the values that went only where they stood as a credential."""
 
 
 EVENT_TYPES: dict[str, type[Event]] = {kind.TYPE: kind for kind in Event.__subclasses__()}

@@ -52,6 +52,7 @@ _ORIGINS = Statement(
     .where(stamps.c.session == bindparam("session"))
     .order_by(stamps.c.origin)
 )
+_ALL_ORIGINS = Statement(select(*stamps.c["origin", "session"]))
 _REMOVE_FINGERPRINT = Statement(delete(stamps).where(_is_origin))
 _EXPIRE = Statement(update(stamps), ["stamp"])
 _ADD_FINGERPRINT = Statement(insert(stamps).inline())
@@ -243,6 +244,20 @@ def get_fingerprint(log: Log, origin: str) -> Fingerprint | None:
 def find_origins(log: Log, session: str) -> list[str]:
     """Return the logs that a session was imported from."""
     return [os.fsdecode(origin) for (origin,) in log.database.rows(_ORIGINS, session)]
+
+
+def list_origins(log: Log) -> list[tuple[str, str]]:
+    """Return every log that was imported, with its session."""
+    return [(os.fsdecode(origin), session) for origin, session in log.database.rows(_ALL_ORIGINS)]
+
+
+def rename_origin(log: Log, old: str, new: str) -> None:
+    """Keep a log's fingerprint under another path. Call it inside a transaction."""
+    fingerprint = get_fingerprint(log, old)
+    for origin in (old, new):
+        log.database.run(_REMOVE_FINGERPRINT, os.fsencode(origin))
+    if fingerprint:
+        log.database.run(_ADD_FINGERPRINT, os.fsencode(new), *fingerprint)
 
 
 def expire_fingerprints(log: Log) -> None:

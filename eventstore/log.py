@@ -380,9 +380,13 @@ class Log:
             yield stream, value
         self._save_derived(fresh, erasures)
 
-    def memoise(self, name: str, kind: type[T], stream: Stream, compute: Callable[[], T]) -> T:
-        """Return `compute()`, cached until an erasure or a rebuild. `name` must cover its input."""
-        erasures = self.erasures()
+    def memoise(
+        self, name: str, kind: type[T], stream: Stream, compute: Callable[[], T], erasures: int
+    ) -> T:
+        """Return `compute()`, cached until an erasure or a rebuild. `name` must cover its input.
+
+        `erasures` is their number before that input was read. After another, nothing is saved.
+        """
         value = cache.get(self.database, name, stream.id, 0, kind)
         if value is None:
             value = compute()

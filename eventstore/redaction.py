@@ -11,11 +11,20 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from evs._search import TextSearch
+from evs._secrets import stands_as_credential
+
 FILLER = "█"
 TEXT_MIN_CHARS = 4
 ESCAPE_MAX_LEVELS = 4
+CUT = "\0…"
+CUT_MAX_CHARS = 4000
+# Three dots are common in code and prose, so more must agree beside them than beside "…".
+DOTTED_MIN_CHARS = 8
 
 CharRange = tuple[int, int]
+Place = tuple[int, int, str]
+"""A start, an end, and the text that stands there, whole or in part."""
 
 FILLED = re.compile(f"{FILLER}+")
 _HEX = "[0-9a-fA-F]"
@@ -23,66 +32,147 @@ _ESCAPE = re.compile(
     rf"\\(?:u([dD][89abAB]{_HEX}{{2}})\\u([dD][c-fC-F]{_HEX}{{2}})|u({_HEX}{{4}})"
     r"|([bfnrt]|[!-/:-@\[-`{-~]))"
 )
+_CUT_MARK = re.compile(r"(?:…|\.\.\.)\]?\s*")
+_ANY_CUT_MARK = re.compile(r"…|\.\.\.|\\u2026")
+_CUT_MARK_BYTES = ("…".encode(), b"...", b"\\u2026")
 _CONTROLS = dict(zip("bfnrt", "\b\f\n\r\t", strict=True))
 # These fields are words from fixed lists, or repeat an id that the event itself holds.
-_STRUCTURE = frozenset({"role", "provider", "id", "call_id"})
+_STRUCTURE = frozenset({"role", "provider", "format", "id", "call_id"})
 
 
 class Redactor:
-    def __init__(self, texts: Iterable[str]) -> None:
-        unix = {spelling for text in texts for spelling in (text, text.replace("\r\n", "\n"))}
-        self._texts = unix | {text.replace("\n", "\r\n") for text in unix}
+    """Finds and replaces texts, in a time that does not depend on how many there are."""
+
+    def __init__(
+        self, texts: Iterable[str], credentials: Iterable[str] = (), cut: Iterable[str] = ()
+    ) -> None:
+        """Prepare the search.
+
+        Args:
+            texts: To be replaced wherever they stand.
+            credentials: To be replaced only where they stand as a credential.
+            cut: Texts whose beginning or end is to be replaced where a mark shows a cut.
+        """
+        self._everywhere = {spelling: text for text in texts for spelling in _spell(text)}
+        self._known = {text: text for text in credentials} | self._everywhere
+        self._search = TextSearch(self._known)
         # No encoder escapes letters and digits, so a run of them shows in every spelling.
-        self._anchors = {max(re.findall("[A-Za-z0-9]*", text), key=len) for text in self._texts}
-        self._anchor_bytes = [anchor.encode() for anchor in self._anchors]
+        anchors = {max(re.findall("[A-Za-z0-9]*", text), key=len) for text in self._known}
+        self._anchors = None if "" in anchors else TextSearch(anchors)
+        whole = {spelling: text for text in cut for spelling in _spell(text)}
+        self._cuts = _CutSearch(whole) if whole else None
 
     def may_be_in(self, data: bytes) -> bool:
         """Return False if UTF-8 bytes certainly hold none of the texts."""
-        return any(anchor in data for anchor in self._anchor_bytes)
+        if self._cuts and any(mark in data for mark in _CUT_MARK_BYTES):
+            return True
+        return self._anchors is None or bool(self._anchors.find(data.decode("latin-1")))
 
-    def text(self, text: str) -> str:
-        return _fill(text, self._spans(text))
+    def text(self, text: str, label: str = "") -> str:
+        return self._replace(text, self.find(text, label))
 
     def file(self, text: str) -> str:
         """Redact without cutting an escape in two, so that JSON stays JSON."""
-        spans = [
-            (start - _is_escaped(text, start), min(end + _is_escaped(text, end), len(text)))
-            for start, end in self._spans(text)
+        places = [
+            (start - _is_escaped(text, start), min(end + _is_escaped(text, end), len(text)), known)
+            for start, end, known in self.find(text)
         ]
-        return _fill(text, spans)
+        return self._replace(text, places)
 
-    def value(self, value: Any) -> Any:
+    def value(self, value: Any, label: str = "") -> Any:
         """Return a body, or a part of one, with every string in it redacted."""
         if isinstance(value, str):
-            return self.text(value)
+            return self.text(value, label)
         if isinstance(value, Struct):
             names = set(value.__struct_fields__) - _STRUCTURE
             return structs.replace(value, **{n: self.value(getattr(value, n)) for n in names})
         if isinstance(value, dict):
-            return {self.value(key): self.value(item) for key, item in value.items()}
+            return {
+                self.value(key): self.value(item, _label_field(value, key))
+                for key, item in value.items()
+            }
         if isinstance(value, list | tuple):
-            return type(value)(map(self.value, value))
-        if type(value) in (int, float) and FILLER in (redacted := self.text(str(value))):
-            return redacted
+            return type(value)(self.value(item, own) for own, item in _label_items(value, label))
+        if type(value) in (int, float) and (new := self.text(str(value), label)) != str(value):
+            return new
         return value
 
-    def _spans(self, text: str, levels: int = ESCAPE_MAX_LEVELS) -> list[CharRange]:
-        spans = [(at, at + len(known)) for known in self._texts for at in _find_all(known, text)]
+    def find(self, text: str, label: str = "", levels: int = ESCAPE_MAX_LEVELS) -> list[Place]:
+        """Return where the texts are, in no order. `label` names the field that holds `text`."""
+        places = self._find_plain(text, label)
         if not levels or "\\" not in text:
-            return spans
-        for start, line in self._anchored_lines(text):
+            return places
+        for start, line in self._iter_suspect_lines(text):
             plain = unescape(line)
-            if plain != line and (inner := self._spans(plain, levels - 1)):
-                spans += [(start + a, start + b) for a, b in _before_unescaping(line, inner)]
-        return spans
+            if plain != line and (inner := self.find(plain, "", levels - 1)):
+                places += [(start + a, start + b, t) for a, b, t in _before_unescaping(line, inner)]
+        return places
 
-    def _anchored_lines(self, text: str) -> Iterator[tuple[int, str]]:
-        for anchor in self._anchors:
-            end = -1
-            while (at := text.find(anchor, end + 1)) >= 0:
+    def _find_plain(self, text: str, label: str) -> list[Place]:
+        places = [
+            (at, at + len(found), self._known[found])
+            for at, found in self._search.find(text)
+            if found in self._everywhere or stands_as_credential(text, at, at + len(found), label)
+        ]
+        return [*places, *self._cuts.find(text)] if self._cuts else places
+
+    def _replace(self, text: str, places: list[Place]) -> str:
+        return fill(text, [(start, end) for start, end, _ in places]) if places else text
+
+    def _iter_suspect_lines(self, text: str) -> Iterator[tuple[int, str]]:
+        if self._anchors is None:
+            yield 0, text
+            return
+        hits = [at for at, _ in self._anchors.find(text)]
+        hits += [mark.start() for mark in _ANY_CUT_MARK.finditer(text)] if self._cuts else []
+        end = -1
+        for at in sorted(hits):
+            if at > end:
                 start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at)
                 end = len(text) if end < 0 else end
                 yield start, text[start:end]
+
+
+class _CutSearch:
+    """Finds the beginning of a text just before an ellipsis, and its end just after one."""
+
+    def __init__(self, spellings: dict[str, str]) -> None:
+        self._spellings = spellings
+        self._reach = min(max(map(len, spellings)), CUT_MAX_CHARS)
+        # The end of a text is the beginning of the text reversed.
+        self._sorted = {way: sorted(text[::way] for text in spellings) for way in (1, -1)}
+        self._heads = {
+            way: TextSearch(text[:TEXT_MIN_CHARS] for text in texts)
+            for way, texts in self._sorted.items()
+        }
+
+    def find(self, text: str) -> Iterator[Place]:
+        marks = [*_CUT_MARK.finditer(text)] if "…" in text or "..." in text else []
+        for index, mark in enumerate(marks):
+            least = TEXT_MIN_CHARS if "…" in mark[0] else DOTTED_MIN_CHARS
+            first = max(mark.start() - self._reach, marks[index - 1].end() if index else 0)
+            last = marks[index + 1].start() if index + 1 < len(marks) else len(text)
+            before = text[first : mark.start()].removesuffix("[").rstrip()
+            if (found := self._match(before, 1)) and found[0] >= least:
+                yield first + len(before) - found[0], first + len(before), found[1]
+            after = text[mark.end() : min(mark.end() + self._reach, last)]
+            if (found := self._match(after[::-1], -1)) and found[0] >= least:
+                yield mark.end(), mark.end() + found[0], found[1]
+
+    def _match(self, window: str, way: int) -> tuple[int, str] | None:
+        """Return the length of the window's longest end that begins a text, and that text."""
+        texts = self._sorted[way]
+        for at, _ in self._heads[way].find(window):
+            index = bisect_left(texts, piece := window[at:])
+            if index < len(texts) and texts[index].startswith(piece):
+                return len(piece), self._spellings[texts[index][::way]]
+        return None
+
+
+def _spell(text: str) -> set[str]:
+    """Return a text with either kind of line end, and on one line as a title has it."""
+    unix, line = text.replace("\r\n", "\n"), " ".join(text.split())
+    return {text, unix, unix.replace("\n", "\r\n"), line if " " in line else text}
 
 
 def unescape(text: str) -> str:
@@ -91,27 +181,53 @@ def unescape(text: str) -> str:
 
 
 def recover_erased(original: str, redacted: str) -> set[str] | None:
-    """Return the texts under the filler, or None if `redacted` is not a redaction of `original`."""
+    """Return the texts under the filler, or None if `redacted` is not a redaction of `original`.
+
+    One that stands at a cut may be only a piece of what was erased, and has `CUT` after it.
+    """
     if len(original) != len(redacted):
         return None
     spans = [found.span() for found in FILLED.finditer(redacted)]
-    if _fill(original, spans) != redacted:
+    if fill(original, spans) != redacted:
         return None
-    pieces = (piece for start, end in spans for piece in FILLED.split(original[start:end]))
-    return {piece for piece in pieces if len(piece) >= TEXT_MIN_CHARS}
+    return {
+        piece + CUT * _is_at_cut(original, start, end)
+        for start, end in spans
+        for piece in FILLED.split(original[start:end])
+        if len(piece) >= TEXT_MIN_CHARS
+    }
 
 
-def iter_strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Yield each key, string and number of a JSON value as text, with the key it is under."""
+def _is_at_cut(text: str, start: int, end: int) -> bool:
+    before, after = unescape(text[max(start - 12, 0) : start]), unescape(text[end : end + 12])
+    return bool(re.search(r"(…|\.\.\.)]?\s*\Z", before) or re.match(r"\s*\[?(…|\.\.\.)", after))
+
+
+def iter_strings(value: Any, label: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each key, string and number of a JSON value as text, after the name that it has."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield "", name
-            yield from iter_strings(item, name)
-    elif isinstance(value, list):
-        for item in value:
-            yield from iter_strings(item, key)
+            yield from iter_strings(item, _label_field(value, name))
+    elif isinstance(value, list | tuple):
+        for own, item in _label_items(value, label):
+            yield from iter_strings(item, own)
     elif type(value) in (str, int, float):
-        yield key, str(value)
+        yield label, str(value)
+
+
+def _label_field(fields: dict[Any, Any], key: object) -> str:
+    """In `{"name": "API_KEY", "value": …}`, the value goes by the name beside it."""
+    name = fields.get("name") or fields.get("key") if key == "value" else key
+    return name if isinstance(name, str) and name else str(key)
+
+
+def _label_items(items: Iterable[Any], label: str) -> Iterator[tuple[str, Any]]:
+    """In a command's arguments, a value goes by the flag before it."""
+    own = label
+    for item in items:
+        yield own, item
+        own = item if isinstance(item, str) and item.startswith("--") else label
 
 
 def _character(escape: re.Match[str]) -> str:
@@ -121,21 +237,15 @@ def _character(escape: re.Match[str]) -> str:
     return chr(int(code, 16)) if code else _CONTROLS.get(single, single)
 
 
-def _before_unescaping(text: str, spans: list[CharRange]) -> list[CharRange]:
+def _before_unescaping(text: str, spans: list[Place]) -> list[Place]:
     places, shifts = [], [0]
     for escape in _ESCAPE.finditer(text):
         places.append(escape.start() - shifts[-1])
         shifts.append(shifts[-1] + len(escape[0]) - 1)
     return [
-        (start + shifts[bisect_left(places, start)], end + shifts[bisect_left(places, end)])
-        for start, end in spans
+        (start + shifts[bisect_left(places, start)], end + shifts[bisect_left(places, end)], known)
+        for start, end, known in spans
     ]
-
-
-def _find_all(needle: str, text: str) -> Iterator[int]:
-    at = -1
-    while (at := text.find(needle, at + 1)) >= 0:
-        yield at
 
 
 def _is_escaped(text: str, index: int) -> bool:
@@ -145,7 +255,8 @@ def _is_escaped(text: str, index: int) -> bool:
     return (index - start) % 2 == 1
 
 
-def _fill(text: str, spans: list[CharRange]) -> str:
+def fill(text: str, spans: Iterable[CharRange]) -> str:
+    """Return the text with filler in these ranges, which may overlap."""
     pieces, done = [], 0
     for start, end in sorted(spans):
         if end > done:

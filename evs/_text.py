@@ -1,6 +1,8 @@
 """Decode bytes as text, shorten text, and parse numbers in it."""
 
 import re
+from itertools import takewhile
+from operator import eq
 
 from evs.errors import UndecodableText
 
@@ -56,6 +58,11 @@ def shorten(text: str, max_chars: int) -> str:
     """Return the text on one line of at most `max_chars`, with an ellipsis where it was cut."""
     line = " ".join(text.split(maxsplit=max_chars + 1)[: max_chars + 1])
     return line if len(line) <= max_chars else take_prefix(line, max_chars - 1) + "…"
+
+
+def count_common_chars(one: str, other: str) -> int:
+    """Return the length of the prefix that two texts share."""
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def parse_number(text: str) -> float | None:

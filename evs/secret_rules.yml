@@ -1,14 +1,6 @@
 # Secrets that are known by their surroundings or by a loose shape, which Kingfisher's own rules
 # leave out. In each pattern the group is the secret.
 rules:
-  - id: evs.assigned-secret
-    name: A value assigned to a name such as API_KEY or password
-    pattern: |-
-      (?i)(?:api[_-]?key|access[_-]?key|secret[_-]?key|secret|token|passw(?:or)?d)[\\"']{0,4} {0,2}[:=] {0,2}[\\"']{0,4}([a-z0-9+/_~!@#%^*-]{12,200}={0,2})(?:[\s\\"',;&`]|$)
-    min_entropy: 3.2
-    confidence: medium
-    pattern_requirements:
-      min_digits: 1
   - id: evs.authorization-header
     name: The credentials in an Authorization header
     pattern: |-

@@ -15,6 +15,7 @@ from evs.cli.options import (
 
 if TYPE_CHECKING:
     from evs.agents.judge import JudgeModel
+    from evs.projections.audit import Audit
     from evs.projections.history import History
 
 _CONDITIONS = ("lost-rule", "lost-request", "unsupported", "unknown")
@@ -71,7 +72,6 @@ def audit(
       evs audit run.jsonl --require "never push" --fail-on lost-rule
     """
     from evs.cli.views import audit as view
-    from evs.projections import audit as auditing
     from evs.projections.audit.gate import find_failures
 
     if as_json + markdown + (html is not None) > 1:
@@ -81,12 +81,15 @@ def audit(
     if compaction is not None and at is not None:
         raise click.UsageError("Choose one of --compaction and --at.")
     history = open_history(session)
-    report = auditing.audit(history)
-    if judge:
-        from evs.agents.judge import judge_audit
+    shown = history
+    if (markdown or html is not None) and not show_secrets:
+        from evs.projections.masking import mask_history
 
-        report = judge_audit(history, report, judge)
-    failed = find_failures(history, report, require, fail_on)
+        shown = mask_history(history)
+    report = _run_audit(shown, judge)
+    # A gate gives the same answer in every format, so it reads the text as it is.
+    gated = report if shown is history or not (require or fail_on) else _run_audit(history, judge)
+    failed = find_failures(history, gated, require, fail_on)
     chosen = None if compaction is None and at is None else report.reduction(compaction, at)
     if as_json:
         data = report.to_json()
@@ -95,12 +98,12 @@ def audit(
     elif html is not None:
         from evs.cli.web.report import render_html
 
-        page = render_html(history, report, chosen, mask=not show_secrets)
+        page = render_html(shown, report, chosen, masked=not show_secrets)
         _write_report(history, page, html, private=show_secrets)
     elif markdown:
         from evs.cli.views.audit_markdown import render_markdown
 
-        click.echo(render_markdown(report, chosen, everything=everything, mask=not show_secrets))
+        click.echo(render_markdown(report, chosen, everything=everything))
     else:
         output.show(
             view.render_detail(report, chosen)
@@ -111,6 +114,17 @@ def audit(
         output.remark(f"Failed: {line}")
     if failed:
         click.get_current_context().exit(1)
+
+
+def _run_audit(history: "History", judge: "JudgeModel | None") -> "Audit":
+    from evs.projections import audit as auditing
+
+    report = auditing.audit(history)
+    if judge:
+        from evs.agents.judge import judge_audit
+
+        report = judge_audit(history, report, judge)
+    return report
 
 
 def _check_replaceable(name: str) -> None:

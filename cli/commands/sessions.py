@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from evs._text import count_common_chars
 from evs.cli import output
 from evs.cli.filters import limit_option, report_no_match, selection_options, warn_of_damage
 from evs.cli.options import (
@@ -18,7 +19,6 @@ from evs.cli.options import (
     resolve_point,
     session_argument,
 )
-from evs.cli.output import count_common_chars
 
 if TYPE_CHECKING:
     from evs.projections.selection import Selection

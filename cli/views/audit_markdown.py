@@ -1,9 +1,8 @@
 """An audit as Markdown, to paste into an issue. Logged text is always code, so it stays text."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from evs._secrets import mask_secrets
 from evs._text import shorten
 from evs.cli.output import format_time, one_line, sanitise
 from evs.cli.views import audit_text as words
@@ -13,10 +12,7 @@ _SHOWN = 10
 _MESSAGE_CHARS = 400
 
 
-def render_markdown(
-    report: Audit, only: ReductionReport | None, *, everything: bool, mask: bool
-) -> str:
-    clean: Callable[[str], str] = mask_secrets if mask else str
+def render_markdown(report: Audit, only: ReductionReport | None, *, everything: bool) -> str:
     lines = [f"## Context audit of {_as_code(report.session)}", ""]
     lines.append(f"{_as_code(report.agent)}: {words.format_headline(report)}.")
     if report.gaps:
@@ -28,17 +24,16 @@ def render_markdown(
         for title, facts in words.group_facts(only).items():
             lines += _render_list(title, [_format_verdict(fact, named) for fact in facts])
     elif report.reductions or report.unseen_messages:
-        lines += _render_overview(report, None if everything else _SHOWN, clean)
-    return clean("\n".join(lines))
+        lines += _render_overview(report, None if everything else _SHOWN)
+    return "\n".join(lines)
 
 
-def _render_overview(report: Audit, most: int | None, clean: Callable[[str], str]) -> Iterator[str]:
+def _render_overview(report: Audit, most: int | None) -> Iterator[str]:
     named = words.name_reductions(report)
     if unseen := len(report.unseen_messages):
         bullets, removals = [], words.format_removals(report)
         for message in words.pick_messages(report, most):
-            text = clean(message.text)  # first, as a secret is not recognised once it is cut
-            quote = _as_code(shorten(text, _MESSAGE_CHARS) if most else text)
+            quote = _as_code(shorten(message.text, _MESSAGE_CHARS) if most else message.text)
             question = f"\n  - in reply to {_as_code(message.question)}" * bool(message.question)
             bullets.append(f"- {quote}: {removals[message]}{question}")
         yield from _render_list(words.UNSEEN, bullets, unseen)

@@ -5,24 +5,18 @@ import hashlib
 import html
 import json
 import re
-from collections.abc import Callable, Sequence
 from pathlib import PurePath
-from typing import Any
 
 import msgspec
 
-from evs._secrets import Secret, find_secrets, mask_all
-from evs.cli.output import count_common_chars
 from evs.cli.views.audit_markdown import render_markdown
 from evs.cli.views.audit_text import group_unseen
 from evs.cli.web import STATIC, findings
 from evs.cli.web.chart import build_chart
-from evs.eventstore.events import MessageAdded
 from evs.projections.audit import Audit, ReductionReport
 from evs.projections.calls import iter_call_rows
 from evs.projections.catalog import summarise_session
 from evs.projections.history import History
-from evs.projections.search import iter_texts
 from evs.providers.formats import Json
 from evs.providers.models import load_model_catalog
 from evs.runtime.note import build_note
@@ -53,18 +47,16 @@ _PAGE = """\
 </html>
 """
 
-# A shorter piece tells little, and may be an ordinary word.
-PIECE_MIN_CHARS = 12
-
 
 def render_html(
-    history: History, report: Audit, only: ReductionReport | None = None, *, mask: bool = True
+    history: History, report: Audit, only: ReductionReport | None = None, *, masked: bool
 ) -> str:
-    """A page that asks for nothing beyond itself. It details `only`, or all that matter."""
-    data = msgspec.to_builtins(_build_data(history, report, only)) | {"masked": mask}
-    plain = render_markdown(report, only, everything=False, mask=False)
-    if mask:
-        data, plain = mask_texts([data, plain], _list_quoted(history, report))
+    """A page that asks for nothing beyond itself. It details `only`, or all that matter.
+
+    `masked` says whether `history`, and so the audit of it, came from `mask_history`.
+    """
+    data = msgspec.to_builtins(_build_data(history, report, only)) | {"masked": masked}
+    plain = render_markdown(report, only, everything=False)
     licence = _read("vendor/uPlot.LICENSE")
     modules = (_MODULE_SYNTAX.sub("", _read(name)) for name in _MODULES)
     script = "\n".join([f"/* uPlot\n{licence}*/", _read("vendor/uPlot.iife.min.js"), *modules])
@@ -98,52 +90,9 @@ def _build_data(history: History, report: Audit, only: ReductionReport | None) -
     }
 
 
-def _list_quoted(history: History, report: Audit) -> list[str]:
-    """The messages that the report may quote a part of. The title comes from the user's first."""
-    facts = [*report.missing, *(fact for each in report.reductions for fact in each.facts)]
-    seqs = {seq for fact in facts for seq in (fact.seq, fact.evidence_seq)}
-    seqs |= {message.seq for message in report.messages}
-    messages = [(r, r.event) for r in history.state.records if type(r.event) is MessageAdded]
-    records = (r for r, added in messages if r.seq in seqs or added.origin == "person")
-    return [text for _, text in iter_texts(history, records)]
-
-
 def _read(name: str) -> str:
     return (STATIC / name).read_text("utf-8")
 
 
 def _hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
-
-
-def mask_texts(value: Any, sources: Sequence[str]) -> Any:
-    """Lists and objects with each text masked. `sources` are what the texts were cut from."""
-    texts: dict[str, str | None] = {}
-    _map_texts(value, texts.setdefault)
-    changed = (s for s, after in zip(sources, mask_all(sources), strict=True) if s != after)
-    secrets = {secret.text: secret for source in changed for secret in find_secrets(source)}
-    for original, text in zip(list(texts), mask_all(list(texts)), strict=True):
-        for secret in secrets.values():
-            text = text and _mask_fragments(text, secret)
-        texts[original] = text
-    return _map_texts(value, texts.get)
-
-
-def _mask_fragments(text: str, secret: Secret) -> str:
-    """Half a key fits no rule, so its beginning and its end are looked for by themselves."""
-    for way in (1, -1):
-        whole = secret.text[::way]
-        anchor = whole[:PIECE_MIN_CHARS]
-        if anchor[::way] in text:
-            first, *others = text[::way].split(anchor)
-            rests = (part[count_common_chars(part, whole[len(anchor) :]) :] for part in others)
-            text = secret.mask[::way].join([first, *rests])[::way]
-    return text
-
-
-def _map_texts(value: Any, change: Callable[[str], str | None]) -> Any:
-    if isinstance(value, dict):
-        return {name: _map_texts(part, change) for name, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_map_texts(part, change) for part in value]
-    return change(value) if isinstance(value, str) else value

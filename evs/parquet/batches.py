@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from evs._secrets import mask_all
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.projections.catalog import find_repeated_calls
 from evs.projections.dataset.rows import SessionRows, TableRow
 from evs.projections.dataset.schema import CALLS, EVENTS, FRAMES, SESSIONS, SPANS, Column, Table
 from evs.projections.history import History
+from evs.projections.masking import mask_history
 from evs.providers.models import load_model_catalog
 
 ContentMode = Literal["masked", "raw", "none"]
@@ -38,6 +38,9 @@ class BatchReader:
     def __init__(self, log: Log, tables: Sequence[Table], content: ContentMode) -> None:
         self.log, self.tables, self.content = log, tables, content
         self.models = load_model_catalog()
+        self._masks = content == "masked" and any(
+            column.kind == "content" for table in tables for column in table.columns
+        )
 
     def versions(self, streams: Iterable[Stream]) -> list[SessionVersion]:
         # Heads come first, so that no call can be read whose owner was not yet decided.
@@ -71,6 +74,8 @@ class BatchReader:
         self, version: SessionVersion, gatherers: list["_RowBuffer"]
     ) -> Iterator[tuple[Table, pa.RecordBatch]]:
         history = History(self.log, version.stream, version.head)
+        if self._masks:
+            history = mask_history(history)
         session = SessionRows(history, version.repeated, self.models, self.content != "none")
         for gatherer in gatherers:
             for batch in gatherer.add(getattr(session, gatherer.table.name)()):
@@ -111,8 +116,8 @@ class _RowBuffer:
         arrays = []
         for index, column in enumerate(self.table.columns):
             values = list(map(itemgetter(index), rows))
-            if column.kind == "content" and self.content != "raw":
-                values = mask_all(values) if self.content == "masked" else [None] * len(rows)
+            if column.kind == "content" and self.content == "none":
+                values = [None] * len(rows)
             arrays.append(_build_array(values, column))
         return pa.record_batch(arrays, schema=self.table.schema)
 

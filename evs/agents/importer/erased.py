@@ -5,30 +5,33 @@ the store has filler. It is read from there, held in memory, and erased from the
 events before they are written.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 
+from evs._search import TextSearch
 from evs.agents.readers.base import Files
 from evs.agents.readers.transcript import Transcript
-from evs.errors import DamagedStore
-from evs.eventstore import codec, content, imports
+from evs.eventstore import codec, imports
 from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.erasure import ContentUse, list_erased
 from evs.eventstore.log import Log
 from evs.eventstore.records import Draft
 from evs.eventstore.redaction import (
     FILLED,
-    FILLER,
     Redactor,
     iter_strings,
     recover_erased,
-    unescape,
 )
 from evs.runtime.maintenance.erasure import as_utf8, decoded, redact_file
+from evs.runtime.maintenance.recovery import (
+    CONTEXT_MIN_CHARS,
+    RedactedStrings,
+    build_redactor,
+    find_credentials,
+    load_strings,
+)
 
 # How much text around the filler must agree, where nothing else says that it is the same record.
 CONTEXT_CHARS = 200
-CONTEXT_MIN_CHARS = 20
 
 
 def erase_again(log: Log, files: Files, transcript: Transcript) -> Files | None:
@@ -38,63 +41,47 @@ def erase_again(log: Log, files: Files, transcript: Transcript) -> Files | None:
     timely = [event for event in erased if event.time in times]
     live = [event for event in erased if event.key is None and event.session == transcript.session]
     texts = set(_from_same_records(log, erased, transcript))
-    texts |= set(_from_same_strings(log, [*timely, *live], transcript))
+    if stored := RedactedStrings(log, [*timely, *live]):
+        # That finds what a plugin recorded, and what an earlier reader gave another key or shape.
+        texts |= stored.recover(text for d in transcript.drafts for text in _draft_strings(d))
+
+    def build() -> Redactor:
+        sources = (decoded(as_utf8(data)) for data in files.data.values())
+        return build_redactor(log, texts, sources)
+
     # A fork's files may include its parent's, which the store has redacted under another session.
     infos = (draft.body for draft in transcript.drafts if isinstance(draft.body, SessionInfo))
     related = {info.continues for info in infos if info.continues} | {e.session for e in timely}
     for session in related | {transcript.session}:
         own = session == transcript.session
-        texts |= _from_kept_files(log, session, files, Redactor(texts), own=own)
+        texts |= _from_kept_files(log, session, files, build(), own=own)
     if not texts:
         return None
-    redactor = Redactor(texts | {unescape(text) for text in texts})
+    redactor = build()
     for draft in transcript.drafts:
         if draft.body is not None and redactor.may_be_in(codec.encode(draft.body)):
             draft.body = redactor.value(draft.body)
-    return Files(files.main, {n: redact_file(redactor, data) for n, data in files.data.items()})
+    redacted = {name: redact_file(redactor, data) for name, data in files.data.items()}
+    return Files(files.main, redacted)
 
 
 def _from_same_records(log: Log, erased: list[ContentUse], transcript: Transcript) -> Iterator[str]:
     """Yield erased texts from records of this session, or of another that it repeats."""
     by_key = {e.key: e for e in erased if e.key and e.session == transcript.session}
-    by_time: dict[int, list[ContentUse]] = {}
+    by_time: dict[tuple[int | None, str | None], set[int]] = {}
     for event in erased:
-        by_time.setdefault(event.time, []).append(event)
+        if event.time:
+            by_time.setdefault((event.time, event.key), set()).add(event.content)
     for draft in transcript.drafts:
-        timed = by_time.get(draft.time, []) if draft.time else []
-        same = {e.content for e in timed if e.key in (None, draft.key)}
+        same = {c for key in (None, draft.key) for c in by_time.get((draft.time, key), ())}
         if draft.key in by_key:
             same.add(by_key[draft.key].content)
-        for stored in _stored_strings(log, list(same)):
+        for stored in load_strings(log, list(same)):
             yield from recover_erased("\0".join(_draft_strings(draft)), "\0".join(stored)) or ()
-
-
-def _from_same_strings(log: Log, erased: list[ContentUse], transcript: Transcript) -> Iterator[str]:
-    """Yield erased texts that are matched by the text around the filler.
-
-    That finds what a plugin recorded, and what an earlier reader gave another key or shape.
-    """
-    ids = list({event.content for event in erased})
-    by_length: dict[int, set[str]] = {}
-    for stored in _stored_strings(log, ids):
-        for text in stored:
-            if 0 < text.count(FILLER) <= len(text) - CONTEXT_MIN_CHARS:
-                by_length.setdefault(len(text), set()).add(text)
-    for draft in transcript.drafts if by_length else ():
-        for text in _draft_strings(draft):
-            for redacted in by_length.get(len(text), ()):
-                yield from recover_erased(text, redacted) or ()
 
 
 def _draft_strings(draft: Draft) -> list[str]:
     return [text for _, text in iter_strings(codec.loads(codec.encode(draft.body)))]
-
-
-def _stored_strings(log: Log, ids: Sequence[int]) -> Iterator[list[str]]:
-    for content_id in ids:
-        with suppress(DamagedStore):
-            data = content.body_to_json(*log.contents([content_id]))
-            yield [text for _, text in iter_strings(codec.loads(data))]
 
 
 def _from_kept_files(
@@ -113,7 +100,10 @@ def _from_kept_files(
                 for data in (revision.read(), files.data[name])
             )
             if not known.file(new).startswith(old):
-                found |= {text for text in _under_filler(old, new) if text not in old}
+                hidden = _under_filler(old, new)
+                # What is still there was not erased, unless as a credential alone.
+                left = {text for _, text in TextSearch(hidden).find(old)}
+                found |= hidden - left | find_credentials(log, left, [new])
     return found
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from evs._secrets import mask_all
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.history import History
-from evs.projections.user_messages import UserMessage
+from evs.projections.masking import mask_history
+from evs.projections.user_messages import UserMessage, list_user_messages
 from evs.runtime.cuts import clip
 from evs.runtime.markup import nest_tags, quote_tag
 
@@ -41,28 +41,29 @@ class Material:
     """Masked texts. A message's id is its place in `messages`, counted from 1."""
 
     messages: Sequence[UserMessage]
-    texts: Sequence[str]
-    questions: Sequence[str]
     remained: Mapping[int, str]
     """The summaries, pins and notes in the context, by `seq`."""
+    erasures: int
+    """How many the store had had when these were read."""
 
     def render_remained(self) -> str:
         return quote_tag("remained", "\n\n".join(self.remained.values()))
 
     def render_message(self, number: int, excerpt: str | None = None) -> str:
         """One message, or only an excerpt of it."""
-        text = excerpt or clip(self.texts[number - 1], MESSAGE_MAX_TOKENS, estimate_tokens)
+        text = excerpt or clip(self.messages[number - 1].text, MESSAGE_MAX_TOKENS, estimate_tokens)
         visible = "yes" if self.messages[number - 1].is_visible else "no"
         quoted = quote_tag("message", text, id=number, visible=visible)
-        question = self.questions[number - 1]
+        question = self.messages[number - 1].question
         return f"{quote_tag('question', question)}\n{quoted}" if question else quoted
 
     def render(self, messages: Sequence[str]) -> str:
         return nest_tags("record", self.render_remained(), *messages)
 
 
-def collect_material(history: History, messages: Sequence[UserMessage]) -> Material:
-    """Read what remained, and mask every text while it is whole. No tool output is among them."""
+def collect_material(history: History) -> Material:
+    """Read the user's messages and what remained. No tool output is among them."""
+    erasures, history = history.log.erasures(), mask_history(history)
     entries = [
         entry
         for entry in history.state.current.view.entries()
@@ -73,11 +74,4 @@ def collect_material(history: History, messages: Sequence[UserMessage]) -> Mater
         for entry, message in zip(entries, history.messages(entries), strict=True)
         if entry.added.kind in _REMAINING_KINDS or "</evs-history>" in message.text
     }
-    texts = [*(m.text for m in messages), *(m.question for m in messages), *remained.values()]
-    masked, count = [text or "" for text in mask_all(texts)], len(messages)
-    return Material(
-        messages,
-        masked[:count],
-        masked[count : 2 * count],
-        dict(zip(remained, masked[2 * count :], strict=True)),
-    )
+    return Material(list_user_messages(history), remained, erasures)

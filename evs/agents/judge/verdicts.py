@@ -33,7 +33,7 @@ def judge_audit(history: History, report: Audit, judge: JudgeModel) -> Audit:
     Raises:
         EvsError: The judge failed, gave no list of verdicts, or has too small a window.
     """
-    facts, dropped = _judge_messages(history, report, judge) if report.unseen_messages else ([], 0)
+    facts, dropped = _judge_messages(history, judge) if report.unseen_messages else ([], 0)
     gone = [fact for fact in facts if fact.verdict in ("lost", "unknown")]
     gone.sort(key=lambda fact: (STATEMENTS.index(fact.kind), fact.time, fact.seq))
     missing = gone + [fact for fact in report.missing if fact.kind not in STATEMENTS]
@@ -42,9 +42,9 @@ def judge_audit(history: History, report: Audit, judge: JudgeModel) -> Audit:
     )
 
 
-def _judge_messages(history: History, report: Audit, judge: JudgeModel) -> tuple[list[Fact], int]:
+def _judge_messages(history: History, judge: JudgeModel) -> tuple[list[Fact], int]:
     """The verdicts that hold, and how many were dropped."""
-    material = collect_material(history, report.messages)
+    material = collect_material(history)
     found: dict[_Verdict, Fact] = {}
     dropped = done = 0
     # Messages that do not fit one request go in parts, oldest first. Each part repeats what was
@@ -52,7 +52,7 @@ def _judge_messages(history: History, report: Audit, judge: JudgeModel) -> tuple
     while done < len(material.messages):
         prompt, done = _build_part(material, judge, list(found), done)
         found = {}
-        for answer in _ask(history, judge, prompt):
+        for answer in _ask(history, judge, prompt, material.erasures):
             if checked := _check(history, material, answer):
                 found.setdefault(*checked)
             else:
@@ -86,13 +86,14 @@ def _build_part(
     return material.render(parts), last
 
 
-def _ask(history: History, judge: JudgeModel, prompt: str) -> list[Any]:
+def _ask(history: History, judge: JudgeModel, prompt: str, erasures: int) -> list[Any]:
     asked = json.dumps([judge.name, judge.base_url, INSTRUCTIONS, prompt]).encode()
     return history.log.memoise(
         f"judge:{hashlib.sha256(asked).hexdigest()}",
         list[Any],
         history.stream,
         lambda: _parse_answer(judge, judge.ask(prompt, INSTRUCTIONS)),
+        erasures,
     )
 
 
@@ -118,10 +119,10 @@ def _check(history: History, material: Material, answer: Any) -> tuple[_Verdict,
     except (msgspec.ValidationError, UnicodeError):
         return None
     index, quote = verdict.message - 1, _collapse(verdict.quote)
-    if not (quote and 0 <= index < len(material.texts)):
+    if not (quote and 0 <= index < len(material.messages)):
         return None
     message = material.messages[index]
-    if quote not in _collapse(material.texts[index]) or message.is_visible:
+    if quote not in _collapse(message.text) or message.is_visible:
         return None
     assert message.removal is not None
     own = message.session == history.session
@@ -142,8 +143,8 @@ def _check(history: History, material: Material, answer: Any) -> tuple[_Verdict,
 
 def _find_evidence(material: Material, evidence: str) -> int | None:
     visible = (
-        (message.quoted_in or message.seq, text)
-        for message, text in zip(material.messages, material.texts, strict=True)
+        (message.quoted_in or message.seq, message.text)
+        for message in material.messages
         if message.is_visible
     )
     places = (*material.remained.items(), *visible) if evidence else ()

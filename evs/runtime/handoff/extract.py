@@ -9,7 +9,6 @@ from itertools import accumulate
 from msgspec import Struct, structs
 
 from evs._project import make_relative
-from evs._secrets import mask_all, mask_secrets
 from evs._text import take_prefix
 from evs.eventstore import codec
 from evs.eventstore.bodies import Note
@@ -17,6 +16,7 @@ from evs.eventstore.events import ROOT, MessageAdded, NoteRecorded
 from evs.eventstore.log import project_name
 from evs.eventstore.records import Draft, Record
 from evs.projections.history import History
+from evs.projections.masking import mask_history, mask_texts
 from evs.projections.state import Frame
 from evs.projections.user_messages import list_user_messages
 from evs.projections.working_state import load_working_state
@@ -65,6 +65,7 @@ def load_checkpoint(history: History, folder: str) -> Checkpoint:
 
 def extract_handoff(history: History, given: Checkpoint) -> Handoff:
     """The session's working context, with detected secrets masked."""
+    history = mask_history(history)
     old, after, state = given.handoff.memory, given.at, history.state
     work = load_working_state(history, after=after)
     stack = state.current.stack()
@@ -104,7 +105,9 @@ def extract_handoff(history: History, given: Checkpoint) -> Handoff:
         requests_left_out=old.requests_left_out + len(said) - len(kept),
     )
     references = given.handoff.references | dict(_make_reference(history, f) for f in finished)
-    return mask_handoff(structs.replace(given.handoff, memory=memory, references=references))
+    return mask_handoff(
+        structs.replace(given.handoff, memory=memory, references=references), history
+    )
 
 
 def list_exchanges(memory: Memory) -> list[Exchange]:
@@ -122,7 +125,7 @@ def list_exchanges(memory: Memory) -> list[Exchange]:
     ]
 
 
-def mask_handoff(handoff: Handoff) -> Handoff:
+def mask_handoff(handoff: Handoff, history: History | None = None) -> Handoff:
     """Every text with detected secrets masked, and its line ends and margins made plain."""
     texts: dict[str, None] = {}
 
@@ -137,7 +140,7 @@ def mask_handoff(handoff: Handoff) -> Handoff:
         return tuple(mapped(item, change) for item in value) if isinstance(value, tuple) else value
 
     mapped(handoff, None)
-    hidden = [_LINE_END.sub("\n", text or "") for text in mask_all(list(texts))]
+    hidden = [_LINE_END.sub("\n", text) for text in mask_texts(list(texts), history)]
     result = mapped(handoff, dict(zip(texts, hidden, strict=True)))
     assert isinstance(result, Handoff)
     return result
@@ -181,8 +184,8 @@ def _extract_requests(history: History, after: int) -> list[Exchange]:
         said = [Exchange("", m.text.strip()) for m in history.originals(briefs) if m.text.strip()]
     for index, each in enumerate(said):
         limit = TEXT_MAX_CHARS if index in (0, len(said) - 1) else OLDER_REQUEST_MAX_CHARS
-        if len(each.answer) > limit:  # masked first, since half of a secret would not be found
-            said[index] = Exchange(each.question, clip(mask_secrets(each.answer), limit, len))
+        if len(each.answer) > limit:
+            said[index] = Exchange(each.question, clip(each.answer, limit, len))
     return said
 
 

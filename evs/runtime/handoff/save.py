@@ -6,12 +6,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from evs._secrets import mask_all, mask_secrets
 from evs.errors import HandoffError, LimitExceeded
 from evs.eventstore.events import MessageAdded
 from evs.eventstore.limits import FRAME_MAX_DEPTH
 from evs.projections.activity import searchable_text
 from evs.projections.history import History
+from evs.projections.masking import mask_history, mask_texts
 from evs.runtime.handoff import folder as files
 from evs.runtime.handoff.boot import build_boot_text
 from evs.runtime.handoff.extract import (
@@ -51,7 +51,7 @@ def save_handoff(
     history: History, folder: Path, *, logs: bool = False, force: bool = False
 ) -> SavedHandoff:
     """Write the files. With `force`, edits to frames are recorded as an event, then overwritten."""
-    project = str(folder.parent)
+    history, project = mask_history(history), str(folder.parent)
     disk, given = files.read(folder, missing_ok=True), load_checkpoint(history, project)
     handoff, theirs = extract_handoff(history, given), to_sections(disk.handoff.memory)
     base, edits = disk.written, []
@@ -117,7 +117,7 @@ def _merge_references(handoff: Handoff, disk: HandoffFiles) -> dict[str, str]:
 def _change_pins(history: History, before: list[str], after: list[str]) -> None:
     session = Store(history.log).session(history.session)
     for pin in session.pins():
-        shown = render_item(mask_secrets(pin.text))
+        shown = render_item(*mask_texts([pin.text], history))
         if shown in before and shown not in after:
             session.unpin(pin)
     for text in after:
@@ -136,16 +136,15 @@ def append_log(history: History, folder: Path) -> list[Path]:
     new = [(r, r.event) for r in history.state.records[done:] if type(r.event) is MessageAdded]
     if not new:
         return []
+    history = mask_history(history)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
         for start in range(0, len(new), PAGE_MESSAGES):
             page = new[start : start + PAGE_MESSAGES]
-            texts = mask_all(
-                [searchable_text(m) for m in history.originals([r.seq for r, _ in page])]
-            )
+            texts = map(searchable_text, history.originals([r.seq for r, _ in page]))
             for (record, added), text in zip(page, texts, strict=True):
                 # Indented, it is a code block, and cannot pass for the next entry.
-                body = textwrap.indent(text or "", "    ")
+                body = textwrap.indent(text, "    ")
                 file.write(f"## {record.seq} {added.origin}, {added.kind} in {record.frame}\n\n")
                 file.write(f"{body}\n\n")
     return [path]

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from evs._secrets import is_distinctive
 from evs.errors import DamagedStore, EvsError, NotFound
 from evs.eventstore import codec, content, erasure, imports
 from evs.eventstore.bodies import Remark
@@ -51,24 +52,34 @@ class Deletion(Struct, frozen=True):
     unreachable: list[str]
 
 
-def erase(log: Log, texts: Iterable[str], *, confirmed: bool) -> Erasure:
-    """Redact the texts everywhere at once, or preview what that would change."""
+def erase(log: Log, texts: Iterable[str], *, confirmed: bool, detected: bool = False) -> Erasure:
+    """Redact the texts everywhere at once, or preview what that would change.
+
+    If a rule `detected` them, a short or ordinary one goes only where it stands as a credential.
+    """
     texts = set(texts)
     if any(len(text.strip()) < TEXT_MIN_CHARS or FILLER in text for text in texts):
         raise EvsError(
             f"A text to erase needs {TEXT_MIN_CHARS} characters or more, and no {FILLER}."
         )
-    eraser = _Eraser(log, Redactor(texts), confirmed)
+    credentials = {text for text in texts if detected and not is_distinctive(text)}
+    lengths = tuple(sorted(set(map(len, credentials))))
+    eraser = _Eraser(log, texts - credentials, credentials, confirmed)
     with log.database.exclusive() if confirmed else log.snapshot():
+        eraser.find_holders()
         eraser.erase_contents()
         eraser.erase_files()
         eraser.report_names()
+        outside = list_outside_copies(log, eraser.affected)
+        eraser.erase_paths()
         affected = sorted(eraser.affected.values(), key=lambda found: found.session)
         if confirmed and affected:
             erasure.record_erasures(
-                log, [ContentErased(t.events, t.files, t.session) for t in affected]
+                log, [ContentErased(t.events, t.files, t.session, False, lengths) for t in affected]
             )
-        unreachable = [*eraser.unreachable, *list_outside_copies(log, eraser.affected)]
+        elif confirmed:
+            erasure.clear_derived(log)  # a judge's answer has words that no content has
+        unreachable = [*eraser.unreachable, *outside]
     if confirmed:
         # Even if nothing was found: an earlier run may have been stopped just before this.
         erasure.vacuum(log)
@@ -177,16 +188,33 @@ def _blank_pins(log: Log, project: Stream, sessions: set[str]) -> None:
 
 
 class _Eraser:
-    def __init__(self, log: Log, redactor: Redactor, write: bool) -> None:
-        self.log, self.redactor, self.write = log, redactor, write
+    def __init__(self, log: Log, texts: set[str], credentials: set[str], write: bool) -> None:
+        self.log, self.write = log, write
+        self.redactor = Redactor(texts, credentials)
+        self._with_cuts = Redactor(texts, credentials, cut=texts)
+        self._holders: set[str] = set()
         self.affected: dict[str, AffectedSession] = {}
         self.unreachable: dict[str, None] = {}
+
+    def find_holders(self) -> None:
+        """Find the sessions that hold a text whole. Only there is a like beginning cut from it."""
+        whole = [
+            content_id
+            for content_id, data in content.scan(self.log.database)
+            if data and _redact(self.redactor, data) != data
+        ]
+        self._holders = {
+            use.session for used in find_uses(self.log, whole).values() for use in used
+        }
+
+    def _choose_redactor(self, *sessions: str) -> Redactor:
+        return self.redactor if self._holders.isdisjoint(sessions) else self._with_cuts
 
     def erase_contents(self) -> None:
         suspects = {
             content_id: data is None
             for content_id, data in content.scan(self.log.database)
-            if data is None or self.redactor.may_be_in(data)
+            if data is None or self._with_cuts.may_be_in(data)
         }
         for content_id, used in find_uses(self.log, suspects).items():
             if suspects[content_id]:
@@ -206,13 +234,16 @@ class _Eraser:
                 affected.example = affected.example or _quote_example(decoded(data), decoded(clean))
 
     def _redact_body(self, data: bytes, used: list[ContentUse]) -> bytes:
+        redactor = self._choose_redactor(*(use.session for use in used))
+        if not redactor.may_be_in(data):
+            return data
         kind = EVENT_TYPES.get(used[0].type) if used else None
         if kind and kind.BODY:
             with suppress(ValueError):
                 body = codec.decode(data, kind.BODY)
                 if codec.encode(body) == data:  # or else it has fields that this release lacks
-                    return codec.encode(self.redactor.value(body))
-        return redact_file(self.redactor, data)
+                    return codec.encode(redactor.value(body))
+        return redact_file(redactor, data)
 
     def erase_files(self) -> None:
         for session in imports.list_sessions(self.log):
@@ -225,11 +256,20 @@ class _Eraser:
                         f"the damaged copy of {revision.name} in session {session}"
                     )
                     continue
-                clean = redact_file(self.redactor, data)
+                clean = redact_file(self._choose_redactor(session), data)
                 if clean != data:
                     self._mark_affected(session).files += 1
                     if self.write:
                         erasure.replace_file(self.log, revision, clean)
+
+    def erase_paths(self) -> None:
+        """Redact the paths that logs were imported from."""
+        for origin, session in imports.list_origins(self.log):
+            if (clean := self.redactor.text(origin)) != origin:
+                if session:
+                    self._mark_affected(session)
+                if self.write:
+                    imports.rename_origin(self.log, origin, clean)
 
     def report_names(self) -> None:
         """Report the texts that serve as ids or tool names, since events cannot change."""

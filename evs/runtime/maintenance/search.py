@@ -7,19 +7,15 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from evs._secrets import find_secrets
+from evs._secrets import detect_secrets, is_distinctive, is_opaque
 from evs.errors import DamagedStore, EvsError, LimitExceeded, NotFound
 from evs.eventstore import codec, content, imports
 from evs.eventstore.erasure import find_uses
 from evs.eventstore.log import Log
-from evs.eventstore.redaction import FILLER, TEXT_MIN_CHARS, iter_strings
+from evs.eventstore.redaction import FILLER, TEXT_MIN_CHARS, Redactor, iter_strings
 from evs.runtime.maintenance.erasure import as_utf8, decoded
 
 TEXTS_MAX = 1000
-
-# These keys hold pictures, signatures and ciphertext, in which anything occurs by chance.
-_OPAQUE_KEY = re.compile("(?i)signature|encrypted|^data$|url$")
-_OPAQUE_VALUE = re.compile(r"(data:[^,]{0,99},)?[\w+/=-]{200}")
 
 
 class SecretLocation(Struct, frozen=True, omit_defaults=True):
@@ -65,15 +61,15 @@ def find_matches(log: Log, pattern: str) -> set[str]:
 
 def list_secrets(log: Log) -> list[StoredSecret]:
     """Return each detected key or token, with every place that holds it."""
-    holders: dict[str, tuple[str, dict[int | SecretLocation, None]]] = {}
+    holders: dict[str, dict[int | SecretLocation, None]] = {}
     with log.snapshot():
-        for holder, found in _scan_strings(log):
-            whole = "\n|\n".join(f"{key}: {text}" for key, text in found if key)
-            for secret in find_secrets(whole):
-                holders.setdefault(secret.text, (secret.rule, {}))[1][holder] = None
-        used = find_uses(
-            log, (h for _, held in holders.values() for h in held if isinstance(h, int))
-        )
+        rules = detect_secrets(each for _, found in _scan_strings(log) for each in found if each[0])
+        finder = Redactor(filter(is_distinctive, rules), rules)
+        for holder, found in _scan_strings(log) if rules else ():
+            for label, text in found:
+                for _, _, secret in sorted(finder.find(text, label)):
+                    holders.setdefault(secret, {})[holder] = None
+        used = find_uses(log, (h for held in holders.values() for h in held if isinstance(h, int)))
 
     def places(holder: int | SecretLocation) -> list[SecretLocation]:
         return (
@@ -84,9 +80,12 @@ def list_secrets(log: Log) -> list[StoredSecret]:
 
     return [
         StoredSecret(
-            _hash_id(text), rule, text, [place for holder in held for place in places(holder)]
+            _hash_id(text),
+            rules[text],
+            text,
+            [place for holder in held for place in places(holder)],
         )
-        for text, (rule, held) in holders.items()
+        for text, held in holders.items()
     ]
 
 
@@ -126,6 +125,4 @@ def _extract_strings(data: bytes) -> list[tuple[str, str]]:
         found = list(iter_strings(codec.loads(data), "text"))
     except (ValueError, LimitExceeded, RecursionError):
         return [("text", decoded(data))]
-    return [
-        (k, text) for k, text in found if not (_OPAQUE_VALUE.match(text) and _OPAQUE_KEY.search(k))
-    ]
+    return [(label, text) for label, text in found if not is_opaque(label, text)]

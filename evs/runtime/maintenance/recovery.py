@@ -1,0 +1,97 @@
+"""Reading erased text from under the filler, when the original comes in again.
+
+The store keeps nothing of an erased text. What is recovered is held in memory only, to be erased
+from whatever is written next.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+
+from evs._search import TextSearch
+from evs._secrets import DISTINCTIVE_MIN_CHARS, is_distinctive
+from evs.errors import DamagedStore
+from evs.eventstore import codec, content
+from evs.eventstore.erasure import ContentUse
+from evs.eventstore.events import ContentErased
+from evs.eventstore.log import ERASURE_STREAM, Log
+from evs.eventstore.redaction import (
+    CUT,
+    FILLED,
+    FILLER,
+    Redactor,
+    fill,
+    iter_strings,
+    recover_erased,
+    unescape,
+)
+
+# How much text around the filler must agree, where nothing else says that it is the same record.
+CONTEXT_MIN_CHARS = 20
+
+
+class RedactedStrings:
+    """The redacted strings of some events, to be known again by the text around the filler."""
+
+    def __init__(self, log: Log, erased: Iterable[ContentUse]) -> None:
+        # Strings of one length and layout differ only outside the filler, so one look-up does.
+        self._layouts: dict[int, dict[tuple[tuple[int, int], ...], set[str]]] = {}
+        for text in chain.from_iterable(load_strings(log, list({e.content for e in erased}))):
+            if 0 < text.count(FILLER) <= len(text) - CONTEXT_MIN_CHARS:
+                layout = tuple(run.span() for run in FILLED.finditer(text))
+                self._layouts.setdefault(len(text), {}).setdefault(layout, set()).add(text)
+
+    def __bool__(self) -> bool:
+        return bool(self._layouts)
+
+    def recover(self, originals: Iterable[str]) -> set[str]:
+        """Return the erased texts that these strings hold."""
+        found: set[str] = set()
+        for text in originals:
+            for layout, stored in self._layouts.get(len(text), {}).items():
+                if (redacted := fill(text, layout)) in stored:
+                    found |= recover_erased(text, redacted) or set()
+        return found
+
+
+def load_strings(log: Log, ids: Sequence[int]) -> Iterator[list[str]]:
+    """Yield the strings of each content row that can be read."""
+    for content_id in ids:
+        with suppress(DamagedStore):
+            data = content.body_to_json(*log.contents([content_id]))
+            yield [text for _, text in iter_strings(codec.loads(data))]
+
+
+def build_redactor(log: Log, recovered: set[str], sources: Iterable[str]) -> Redactor:
+    """Return a redactor that takes these texts out as their erasures did.
+
+    Args:
+        log: The store that they were erased from.
+        recovered: What `recover_erased` returned.
+        sources: The whole of what they were recovered from.
+    """
+    spellings = recovered | set(map(unescape, recovered))
+    whole = {text for text in spellings if not text.endswith(CUT)}
+    pieces = {text.removesuffix(CUT) for text in spellings - whole}
+    within = TextSearch(pieces)
+    pieces -= {piece for text in whole for _, piece in within.find(" ".join(text.split()))}
+    # A long one that was cut from no other may be a whole text, which stood before an ellipsis.
+    whole |= {piece for piece in pieces if len(piece) >= DISTINCTIVE_MIN_CHARS}
+    credentials = find_credentials(log, whole, sources)
+    return Redactor(whole - credentials, credentials, cut=whole - credentials | pieces)
+
+
+def find_credentials(log: Log, texts: set[str], sources: Iterable[str]) -> set[str]:
+    """Return those of the texts that were erased only where they stand as a credential."""
+    stream = log.find(ERASURE_STREAM)
+    events = [record.event for record in log.read(stream)] if stream and texts else []
+    lengths = {
+        n for event in events if type(event) is ContentErased for n in event.credential_chars
+    }
+    ordinary = {
+        text
+        for text in texts
+        if not (lengths.isdisjoint({len(text), len(unescape(text))}) or is_distinctive(text))
+    }
+    finder = Redactor((), ordinary)
+    return {text for source in (sources if ordinary else ()) for _, _, text in finder.find(source)}
