@@ -78,8 +78,8 @@ class OpenSession:
         self.writer = Writer(log, stream, lazy=True)
         self.index = FrameIndex(self.writer.history.state)
         self._project: ProjectStream | None = None
-        self.unanswered: dict[str, dict[Format, BuiltRequest]] = {}
-        """For each frame, its latest request in each format, the latest of all last."""
+        self.unanswered: dict[str, list[BuiltRequest]] = {}
+        """For each frame, the different requests built since its last reply, the latest last."""
         self.last_sent: dict[str, BuiltRequest] = {}
         """For each thread."""
         self.runners: dict[Policies, PolicyRunner] = {}

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgspec import structs
+
 from evs.errors import IllegalStep, MalformedMessage, NoValidRequest
 from evs.eventstore import codec
 from evs.eventstore.bodies import CallInfo, Epoch
@@ -21,12 +23,14 @@ from evs.runtime.arguments import check_int, check_text
 from evs.runtime.calls import record_call
 from evs.runtime.frames.steps import Steps, check_nothing_owed, list_open_calls
 from evs.runtime.handle import BuiltRequest, Handle
+from evs.runtime.overlap import add_request, find_fitting_requests, put_unseen_last
 from evs.runtime.system.updates import own_system
 from evs.runtime.tools import registry
 from evs.runtime.writer import Batch
 
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _UNSEEN = CallInfo(note="The request was not built by this process, so its fields are not known.")
+_UNSURE = "Several requests were built before this reply. This is the last, which may not be its."
 
 
 def add_messages(
@@ -46,16 +50,20 @@ def add_messages(
         nonlocal frame, replied
         frame = handle.current(batch.history, expected_version)
         called: dict[str, str] = {}
-        for response, messages in parsed:
+        saw = None
+        for place, (response, messages) in enumerate(parsed):
             if response or (messages and messages[0].role == "assistant"):
-                waiting = None if replied else shared.unanswered.get(frame.id)
-                _add_call(batch, frame, waiting, response)
-                replied = True
+                waiting = [] if replied else shared.unanswered.get(frame.id, [])
+                fitting = find_fitting_requests(waiting, response)
+                _add_call(batch, frame, fitting, response)
+                replied, saw = True, fitting[-1].saw if fitting and not place else saw
             for message in messages:
                 if message.role in ("assistant", "tool"):
                     _add_turn(batch, shared.index, frame, message, called)
                 else:
                     batch.add(_draft_input(message, frame, origin))
+        if saw is not None:
+            put_unseen_last(batch, frame, saw)
 
     records = shared.writer.write(decide, key=key)
     if replied:
@@ -114,13 +122,11 @@ def _parse(value: Any) -> tuple[Response | None, list[Message]]:
 def _add_call(
     batch: Batch,
     frame: Frame,
-    waiting: dict[Format, BuiltRequest] | None,
+    fitting: list[BuiltRequest],
     response: Response | None,
 ) -> None:
     """Record the call behind a reply. A bare message counts as one if a request is waiting."""
-    sent = None
-    if waiting:
-        sent = waiting.get(response.format) if response else next(reversed(waiting.values()))
+    sent = fitting[-1] if fitting else None
     if not (sent or response):
         return
     asked_for = sent.params.get("model") if sent else None
@@ -131,10 +137,13 @@ def _add_call(
         window=find_window(model),
         format=sent.format if sent else response.format if response else None,
         response=response.id if response else None,
-        exact=sent is not None,
+        exact=len(fitting) == 1,
         stop=response.stop_reason if response else None,
     )
-    record_call(batch, Draft(called, sent.info if sent else _UNSEEN, frame.id), response)
+    info = sent.info if sent else _UNSEEN
+    if len(fitting) > 1:
+        info = structs.replace(info, note=_UNSURE)
+    record_call(batch, Draft(called, info, frame.id), response)
 
 
 class EpochOptions:
@@ -199,9 +208,8 @@ def build_request(
         check_nothing_owed(shared.index, frame)
         context = context_at(history, frame=frame)
         request = render(context, fmt, history=history, params=params, cache=cache)
-        waiting = shared.unanswered.setdefault(frame.id, {})
-        waiting.pop(fmt, None)
-        waiting[fmt] = BuiltRequest(fmt, params, cache, context.seq, request.info)
+        built = BuiltRequest(fmt, params, cache, context.seq, request.info)
+        shared.unanswered[frame.id] = add_request(shared.unanswered.get(frame.id, []), built, frame)
     return request
 
 
