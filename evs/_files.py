@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import stat
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,7 +15,8 @@ from evs.errors import FileChanged, LimitExceeded
 PRIVATE = 0o600
 """The store's mode, and that of every file with unmasked text."""
 
-_CHECKSUM = re.compile(rb"evs sha256:([0-9a-f]{64})[^\n]{0,8}\s*\Z")
+CHECKSUM_MARK = b"evs sha256:"
+_CHECKSUM = re.compile(CHECKSUM_MARK + rb"([0-9a-f]{64})[^\n]{0,8}\s*\Z")
 _CHECKSUM_LINE_MAX_BYTES = 200
 
 
@@ -103,26 +105,31 @@ def write_output(
         move_into_place(staging, target)
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+def write_atomically(path: str | os.PathLike[str], data: bytes, *, private: bool = False) -> None:
     """Write a file that is known to be evs's to replace."""
-    write_output(path, [data], lambda _: True)
+    write_output(path, [data], lambda _: True, private=private)
 
 
 def add_checksum(data: bytes, comment: str) -> bytes:
     """Append a line by which `verify_checksum` tells an edit. `comment` is such as `# {}`."""
     data = data.removesuffix(b"\n") + b"\n"
-    digest = hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
-    return data + comment.format(f"evs sha256:{digest}").encode() + b"\n"
+    return data + comment.format(CHECKSUM_MARK.decode() + hash_content(data)).encode() + b"\n"
 
 
 def verify_checksum(path: Path) -> bool:
-    """Return whether a file is as `add_checksum` made it, but for the line ends git may give it."""
+    """Return whether a file is as `add_checksum` made it."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _CHECKSUM_LINE_MAX_BYTES))
         if not (found := _CHECKSUM.search(file.read())):
             return False
-    body = path.read_bytes().replace(b"\r\n", b"\n").rstrip().rpartition(b"\n")[0] + b"\n"
-    return hashlib.sha256(body).hexdigest().encode() == found[1]
+    return (
+        hash_content(path.read_bytes().rstrip().rpartition(b"\n")[0] + b"\n") == found[1].decode()
+    )
+
+
+def hash_content(data: bytes) -> str:
+    """Return a checksum that ignores the line ends and the byte order mark of an editor or git."""
+    return hashlib.sha256(data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")).hexdigest()
 
 
 def write_if_unchanged(path: str | os.PathLike[str], expected: bytes | None, data: bytes) -> None:

@@ -5,9 +5,10 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NoReturn, Protocol
 
 from evs._files import write_atomically
+from evs.errors import InstallRefused
 
 VERSION_WAIT_S = 20
 
@@ -55,12 +56,18 @@ def build_python_command(module: str) -> list[str]:
     return [sys.executable, "-P", "-m", module]
 
 
-def install_file(path: Path, data: bytes) -> InstalledFile:
+def install_file(path: Path, data: bytes, *, private: bool = False) -> InstalledFile:
     """Write a file, unless it holds these bytes already."""
     if path.is_file() and path.read_bytes() == data:
         return InstalledFile(path, "unchanged")
-    write_atomically(path, data)
+    write_atomically(path, data, private=private)
     return InstalledFile(path, "wrote")
+
+
+def refuse_edited(path: Path) -> NoReturn:
+    raise InstallRefused(
+        f"{path} has been edited, so nothing was changed. Move it away, then try again."
+    )
 
 
 def query_version(program: str) -> str | None:

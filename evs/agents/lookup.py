@@ -90,7 +90,7 @@ def _find_by_frame(log: Log, name: str, allows: Callable[[Stream], bool]) -> Ses
     """A subagent has an id of its own, which Claude Code writes after `agent-`."""
     from evs.projections.catalog import find_frames
 
-    found = [] if os.sep in name else find_frames(log, name.removeprefix("agent-"))
+    found = [] if os.path.dirname(name) else find_frames(log, name.removeprefix("agent-"))
     found = [(stream, frame) for stream, frame in found if allows(stream)]
     if len(found) > 1:
         some = ", ".join(f"{stream.session} --frame {frame}" for stream, frame in found[:3])
@@ -102,7 +102,7 @@ def _find_after_import(log: Log, name: str) -> SessionRef:
     """An id that was copied from the agent may be of a session that the store has yet to see."""
     from evs.agents.importer.batch import import_default_locations
 
-    for folder in () if os.sep in name else list_project_folders():
+    for folder in () if os.path.dirname(name) else list_project_folders():
         is_news = any(result.events_added for result in import_default_locations(log, folder))
         if is_news and (place := find_stored_session(log, name)):
             return place

@@ -187,3 +187,25 @@ def test_a_closed_pipe_does_not_change_the_status(tmp_path, words, status):
     done = subprocess.run(command, stdout=writer, stderr=writer, cwd=tmp_path, check=False)
     os.close(writer)
     assert done.returncode == status
+
+
+@pytest.mark.parametrize(
+    ("agent", "name"),
+    [
+        ("opencode", ".config/opencode/plugins/evs.js"),
+        ("claude-code", ".claude/skills/evs/hooks/hooks.json"),
+        ("claude-code", ".claude/skills/evs/installed.sh"),
+    ],
+)
+def test_an_edited_plugin_is_neither_replaced_nor_removed(run, home, agent, name):
+    run("install", agent)
+    run("install", agent, "--boot")
+    (home / name).write_text((home / name).read_text() + "\nmy edit\n")
+    before = read_tree(home)
+    for verb in ("install", "uninstall"):
+        assert "has been edited" in run(verb, agent, status=1).stderr
+    assert read_tree(home) == before
+    (home / name).unlink()
+    run("install", agent)
+    run("uninstall", agent)
+    assert not [path for path in read_tree(home) if "evs.db" not in path.name]

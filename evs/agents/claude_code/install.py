@@ -15,13 +15,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from evs._files import data_folder
+from evs._files import data_folder, hash_content
 from evs.agents.install import (
     HealthCheck,
     InstalledFile,
     InstallOptions,
     install_file,
     query_version,
+    refuse_edited,
 )
 from evs.errors import InstallRefused
 
@@ -35,19 +36,30 @@ _MODULE, _SERVERS = "hooks/register.js", ".mcp.json"
 _FILES = (_MANIFEST, "hooks/hooks.json", _MODULE, _SERVERS, "run.sh", ".gitignore", _MARK)
 _MADE = ".made"
 """How many of the folders above the plugin were made for it."""
+_CHECKSUMS = ".checksums"
+"""Those of the installed files, by which an edit is told."""
 
 
 def install(options: InstallOptions) -> list[InstalledFile]:
     folder = _plugin_folder(options.project)
-    if folder.exists() and not (folder / _MARK).exists() and any(folder.iterdir()):
+    if folder.exists() and not _is_plugin(folder) and any(folder.iterdir()):
         raise InstallRefused(f"{folder} is not evs's plugin. Move it away, then install again.")
     for path in _list_settings_files(options.project):
         _read_settings(path)
     made = sum(not parent.exists() for parent in folder.parents)
     files = _build_plugin_files(options)
-    folder.mkdir(0o700, parents=True, exist_ok=True)  # a store's URL may hold a password
+    present = _check_unedited(folder)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    # The old files' too, in case this is cut short.
+    checksums = present | {hash_content(text.encode()) for text in files.values()}
+    install_file(folder / _CHECKSUMS, "\n".join(sorted(checksums)).encode())
     # The manifest comes last, so that a running Claude Code never loads half a plugin.
-    changes = [install_file(folder / n, files[n].encode()) for n in reversed(_FILES) if n in files]
+    changes = [
+        # A store's URL may hold a password.
+        install_file(folder / name, files[name].encode(), private=name == _MARK)
+        for name in reversed(_FILES)
+        if name in files
+    ]
     if made:
         install_file(folder / _MADE, str(made).encode())
     return changes + _remove(folder, [name for name in _FILES if name not in files])
@@ -56,13 +68,15 @@ def install(options: InstallOptions) -> list[InstalledFile]:
 def uninstall(project: Path | None) -> list[InstalledFile]:
     """Remove what was installed. Other files in the plugin's folder stay."""
     folder = _plugin_folder(project)
-    if not (folder / _MARK).exists():
+    if not _is_plugin(folder):
         return []
+    _check_unedited(folder)
     made = 0
     with suppress(OSError, ValueError):
         made = int((folder / _MADE).read_text())
     (folder / _MADE).unlink(missing_ok=True)
     changes = _remove(folder, _FILES)
+    (folder / _CHECKSUMS).unlink(missing_ok=True)
     for empty in (folder / "hooks", folder / ".claude-plugin", folder, *folder.parents[:made]):
         with suppress(OSError):
             empty.rmdir()
@@ -85,6 +99,22 @@ def check(project: Path) -> list[HealthCheck]:
 
 def _plugin_folder(project: Path | None) -> Path:
     return _config_folder(project) / "skills" / "evs"
+
+
+def _is_plugin(folder: Path) -> bool:
+    return (folder / _MARK).exists() or (folder / _CHECKSUMS).exists()
+
+
+def _check_unedited(folder: Path) -> set[str]:
+    """Return the checksums of the files that are there, unless the user has edited one."""
+    paths = (folder / name for name in _FILES)
+    found = {path: hash_content(path.read_bytes()) for path in paths if path.is_file()}
+    if (folder / _CHECKSUMS).exists():
+        known = (folder / _CHECKSUMS).read_bytes()
+        for path, checksum in found.items():
+            if checksum.encode() not in known:
+                refuse_edited(path)
+    return set(found.values())
 
 
 def _config_folder(project: Path | None) -> Path:

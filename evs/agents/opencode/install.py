@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from evs._files import CHECKSUM_MARK, add_checksum, verify_checksum
 from evs.agents.install import (
     HealthCheck,
     InstalledFile,
@@ -14,6 +15,7 @@ from evs.agents.install import (
     build_python_command,
     install_file,
     query_version,
+    refuse_edited,
 )
 from evs.agents.opencode import tools
 from evs.errors import InstallRefused
@@ -75,12 +77,15 @@ def _plugin(settings: dict[str, Any]) -> str:
     """The tools are written into the file, so that loading it starts no process."""
     offered = tools.describe_tools(frames="--no-fold" not in settings["command"])
     line = f"const SETTINGS = {json.dumps(settings | {'tools': offered})}"
-    return _SETTINGS.sub(lambda _: line, _SOURCE.read_text("utf-8"))
+    source = _SETTINGS.sub(lambda _: line, _SOURCE.read_text("utf-8"))
+    return add_checksum(source.encode(), "// {}").decode()
 
 
 def _check_ours(path: Path) -> None:
     if path.exists() and _MARK not in path.read_bytes():
         raise InstallRefused(f"{path} was not written by evs. Rename it, then try again.")
+    if path.exists() and CHECKSUM_MARK in path.read_bytes() and not verify_checksum(path):
+        refuse_edited(path)
 
 
 def _check_plugin(name: str, path: Path) -> HealthCheck:
