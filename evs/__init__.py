@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     import os
 
     from evs._files import write_if_unchanged as write_if_unchanged
+    from evs.agents.frameworks.langchain import LangChainMiddleware as LangChainMiddleware
     from evs.agents.frameworks.openai_agents import AgentsSession as AgentsSession
+    from evs.agents.frameworks.openai_runner import AgentsRunner as AgentsRunner
+    from evs.agents.frameworks.pydantic_ai import PydanticAICapability as PydanticAICapability
     from evs.agents.gate import assert_remembers as assert_remembers
     from evs.agents.gate import audit_session as audit_session
     from evs.agents.importer.batch import import_logs as import_logs
@@ -108,6 +111,12 @@ if not TYPE_CHECKING:
     }
     _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
     __all__ = ["open", "open_async", *_MODULES]
+    # These import their frameworks, so `import *` leaves them out.
+    _MODULES |= {
+        "AgentsRunner": "agents.frameworks.openai_runner",
+        "LangChainMiddleware": "agents.frameworks.langchain",
+        "PydanticAICapability": "agents.frameworks.pydantic_ai",
+    }
     __all__ += [name for name in vars(errors) if not name.startswith("_")]
 
     def __getattr__(name):

@@ -9,6 +9,9 @@ from evs.providers.formats import Format, Json, Repair, check_format, omit_keys,
 from evs.providers.parser import parse_tools
 from evs.providers.repair import sanitise_tool_name
 
+REDACTED = "[not stored]"
+
+_SECRET_FIELDS = ("authorization", "authorization_token", "headers", "api_key")
 _FREE_TEXT: Json = {"type": "object", "properties": {"input": {"type": "string"}}}
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _DEFINITIONS = ("$defs", "definitions")
@@ -44,6 +47,11 @@ def render_tools(
         if name != tool.name:
             repairs.append(Repair("name_changed", None, f"tool {tool.name!r} is sent as {name}"))
     return list(written.values())
+
+
+def redact_credentials(server: Json) -> Json:
+    """A tool or an MCP server without the credentials that the provider is to call it with."""
+    return server | {name: REDACTED for name in _SECRET_FIELDS if server.get(name)}
 
 
 def rename_tool_choice(choice: Any) -> Any:

@@ -100,6 +100,21 @@ def apply_edits(batch: Batch, current: Frame, edits: Sequence[Edit], summary: in
             batch.add(draft)
 
 
+def sort_results(batch: Batch, frame: Frame) -> None:
+    """Put the results of the frame's last reply in the order of its calls."""
+    view, after = frame.view, []
+    while view.length and view.last.added.role != "assistant":
+        after.insert(0, view.last)
+        view = view.earlier
+    calls = view.last.added.calls if view.length else ()
+    results = [entry for entry in after if entry.added.answers in calls]
+    ordered = iter(sorted(results, key=lambda entry: calls.index(entry.added.answers or "")))
+    order = [next(ordered).seq if entry in results else entry.seq for entry in after]
+    old = [entry.seq for entry in after]
+    if draft := draft_rewrite(old, order, TRIGGER, frame.id, start=view.length):
+        batch.add(draft)
+
+
 def _find_place(order: list[int], entries: Sequence[Entry], anchor: int | None) -> int:
     """The anchor's place. If it has left the context, that of the model's first message."""
     if anchor not in order:

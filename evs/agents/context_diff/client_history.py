@@ -25,6 +25,8 @@ class ClientMessage:
     message: Message
     origin: Origin | None = None
     """Whose words a message under the user role is. The default is the user's."""
+    standing: bool = False
+    """It changes the tools or the options from there on, so a compaction keeps it."""
 
 
 @dataclass(slots=True)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -146,12 +147,13 @@ class ManagedSession:
 
     # For a client that stores its history here as well
 
-    def lend(self, items: Iterable[ContextItem]) -> None:
-        """Note that the client has taken these items of the context as its history."""
+    def lend(self, items: Iterable[ContextItem], *, whole: bool) -> None:
+        """Note that the client has taken these items as its history. A part may be only a look."""
         lent = [HeldMessage(i.seq, i.message, make_key(i.message)) for i in items if i.message]
         with self._lock:
             self._client.lent = [each for each in lent if each.key]
-            self._client.unsaved = []
+            if whole:
+                self._client.unsaved = []
 
     def save(self, messages: Iterable[Message]) -> None:
         """Log the messages that the client stores, but for those that a model call has logged."""
@@ -204,7 +206,10 @@ class ManagedSession:
         order: list[int] = []
         staged: list[int] = []
         if borrowed:  # the session is the history, so what the client left out is not gone
-            order = [held[place].seq for place in places[:known] if place is not None]
+            taken = [held[place] for place in places[:known] if place is not None]
+            numbers = count()
+            places = [None if place is None else next(numbers) for place in places[:known]]
+            order, staged = self._edit(batch, frame, taken, groups[:known], places)
         elif undoes:
             client_edits.undo(batch, batch.state.frames[frame.thread], held[known].seq)
             order = [each.seq for each in held[:known]]
@@ -302,7 +307,7 @@ def _draft(
         message,
         frame,
         origin=origin if message.role == "user" else None,
-        kind="system_update" if is_setting(message) else None,
+        kind="system_update" if given.standing or is_setting(message) else None,
         tool=tool,
         staged=staged,
         external=HELD if held and make_key(message) else None,

@@ -3,16 +3,21 @@
 The SDK asks only for a protocol, so this module does not import it.
 """
 
-import asyncio
+from functools import partial
 from typing import Any
 
+from evs.agents.context_diff.managed import ManagedSession
+from evs.agents.frameworks.hook import get_handle, run_on_store
 from evs.eventstore.events import ContextRewritten
+from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft
-from evs.projections.context import ContextItem, load_items
+from evs.projections.context import ContextItem, context_at, load_items
 from evs.providers.adapter import MessageAdapter
 from evs.providers.formats import Json, to_plain_json
 from evs.providers.parser import parse_messages
 from evs.providers.responses import write_messages
+from evs.runtime.aio.session import AsyncSession
+from evs.runtime.frames.steps import Steps
 from evs.runtime.session import Session
 from evs.runtime.writer import Batch
 
@@ -20,36 +25,64 @@ from evs.runtime.writer import Batch
 class AgentsSession:
     """Give it to `Runner.run(..., session=...)`.
 
-    The runner gets the active context of `session`, so frames, pins and compactions shape what
-    the model is sent. What the runner pops or clears leaves the context and stays in the log.
+    The runner gets the active context of `session`, so frames, pins and the policies' budget shape
+    what the model is sent. What the runner pops or clears leaves the context and stays in the log.
     """
 
-    def __init__(self, session: Session, session_settings: Any = None) -> None:
+    def __init__(self, session: Session | AsyncSession, session_settings: Any = None) -> None:
+        """Keep the runner's history in a session.
+
+        Args:
+            session: Its policies' budget is applied whenever the runner reads the history.
+            session_settings: The SDK's `SessionSettings`.
+        """
         self.session = session
         self.session_id = session.id
         self.session_settings = session_settings
+        self._handle = get_handle(session)
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
-        context = await asyncio.to_thread(self.session.context)
-        items = _to_sdk_items(context.items)
+        """Return the context. The pins count towards `limit`, and are never left out."""
         limit = getattr(self.session_settings, "limit", None) if limit is None else limit
-        return items if limit is None else items[max(0, len(items) - limit) :]
+        return await run_on_store(self._handle, partial(self._read, limit))
 
     async def add_items(self, items: list[Any]) -> None:
-        messages = [m for item in to_plain_json(items) for m in parse_messages(item, "responses")]
-        if messages:
-            await asyncio.to_thread(self.session.extend, messages)
+        await run_on_store(self._handle, partial(self._save, items))
 
     async def pop_item(self) -> Any:
-        popped = await asyncio.to_thread(self._remove, "popped")
+        popped = await run_on_store(self._handle, partial(self._remove, "popped"))
         return popped[-1] if popped else None
 
     async def clear_session(self) -> None:
-        await asyncio.to_thread(self._remove, "cleared")
+        await run_on_store(self._handle, partial(self._remove, "cleared"))
+
+    def _read(self, limit: int | None) -> list[Json]:
+        handle = self._handle
+        with handle.reading() as (_, frame):
+            is_open = handle.writable and frame.status == "active"
+        if is_open:
+            handle.step(Steps.show_pins)
+            with handle.announcing_compactions(frame.id):
+                handle.runner.before_request(frame.id, render=handle.make_renderer(frame))
+        with handle.reading() as (history, frame):
+            items = context_at(history, frame=frame).items
+        written = [(item, each) for item in items for each in _to_sdk_items([item])]
+        if limit is not None:
+            others = [place for place, (item, _) in enumerate(written) if item.kind != "pin"]
+            room = max(limit - (len(written) - len(others)), min(limit, 1))
+            left_out = set(others[: max(0, len(others) - room)])
+            written = [pair for place, pair in enumerate(written) if place not in left_out]
+        if is_open:
+            lent = {item.seq: item for item, _ in written}
+            ManagedSession(handle).lend(lent.values(), whole=limit is None)
+        return [each for _, each in written]
+
+    def _save(self, items: list[Any]) -> None:
+        ManagedSession(self._handle).save(read_items(items))
 
     def _remove(self, how: str) -> list[Json]:
         """Take the last message, or all, out of the context. Pins hold, so they stay."""
-        handle, removed = self.session._handle, []
+        handle, removed = self._handle, []
         handle.check_writable()
 
         def decide(batch: Batch) -> None:
@@ -65,6 +98,10 @@ class AgentsSession:
 
         handle.shared.writer.write(decide)
         return removed
+
+
+def read_items(items: list[Any]) -> list[Message]:
+    return [m for item in to_plain_json(items) for m in parse_messages(item, "responses")]
 
 
 def _to_sdk_items(items: list[ContextItem]) -> list[Json]:
