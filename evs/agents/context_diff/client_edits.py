@@ -102,7 +102,8 @@ def apply_edits(batch: Batch, current: Frame, edits: Sequence[Edit], summary: in
 
 def sort_results(batch: Batch, frame: Frame) -> None:
     """Put the results of the frame's last reply in the order of its calls."""
-    view, after = frame.view, []
+    view = frame.view
+    after: list[Entry] = []
     while view.length and view.last.added.role != "assistant":
         after.insert(0, view.last)
         view = view.earlier

@@ -157,7 +157,7 @@ def _list_leading(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
 
 
 def _is_summary(message: BaseMessage) -> bool:
-    return message.additional_kwargs.get("lc_source") == "summarization"
+    return bool(message.additional_kwargs.get("lc_source") == "summarization")
 
 
 def _read_response(response: ModelResponse[Any], fmt: Format) -> Response:

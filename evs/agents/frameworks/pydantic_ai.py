@@ -217,7 +217,7 @@ def _describe_part(part: Any) -> str:
 
 def _is_standing(part: native.ModelRequestPart) -> bool:
     """Whether it changes the tools, the settings or the instructions from there on."""
-    return part.part_kind.endswith(("-delta", "-baseline"))
+    return str(part.part_kind).endswith(("-delta", "-baseline"))
 
 
 def _read_item(item: Any) -> Part:
