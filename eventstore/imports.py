@@ -15,12 +15,14 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import bindparam, delete, func, insert, select, update
 
+from evs._files import write_output
 from evs.errors import DamagedStore, EvsError, NotFound
 from evs.eventstore import content
 from evs.eventstore.db.database import Row, Statement
 from evs.eventstore.db.schema import sources, stamps
 from evs.eventstore.delta import Edit, apply_edits, find_edits
 from evs.eventstore.limits import MIB
+from evs.eventstore.location import check_not_store
 from evs.eventstore.log import Log
 
 CHUNK_MAX_BYTES = 64 * MIB
@@ -280,12 +282,13 @@ def write_sources(log: Log, session: str, folder: Path, *, overwrite: bool = Fal
     for path, data in files.items():
         if not path.resolve().is_relative_to(folder.resolve()):
             raise EvsError(f"{path} leads out of {folder} through a link. Choose another folder.")
+        check_not_store(log.database.url, path)
         if not overwrite and path.exists() and path.read_bytes() != data:
             raise EvsError(f"{path} exists and differs. Choose another folder, or pass --force.")
     for path, data in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(mode=0o600)
-        path.write_bytes(data)
+        # One that is the same may be the log that an agent has open.
+        if not path.is_file() or path.read_bytes() != data:
+            write_output(path, [data], lambda _: overwrite, private=True)
     return list(files)
 
 

@@ -209,3 +209,14 @@ def test_an_edited_plugin_is_neither_replaced_nor_removed(run, home, agent, name
     run("install", agent)
     run("uninstall", agent)
     assert not [path for path in read_tree(home) if "evs.db" not in path.name]
+
+
+def test_restored_sources_are_private_and_replace_nothing_unasked(run, tmp_path):
+    sample = write_sample(tmp_path / "logs")
+    run("import", sample)
+    (mine := tmp_path / sample.name).write_text("mine")
+    run("source", sample.stem, tmp_path, status=1)
+    assert mine.read_text() == "mine"
+    run("source", sample.stem, tmp_path, "--force")
+    assert mine.read_bytes() == sample.read_bytes()
+    assert is_private(mine)
