@@ -53,10 +53,10 @@ def describe_call(
 ) -> CallInfo:
     """What to record so that `rebuild` returns `body` from this epoch and these messages.
 
-    The first `held` messages were not sent, because the provider had them from an earlier call.
+    `held` more come before them, unsent, because the provider had them from an earlier call.
     """
     params = extract_parameters(body, fmt)
-    edits = list(_diff(params | _write_body(fmt, epoch, messages[held:]), body, []))
+    edits = list(_diff(params | _write_body(fmt, epoch, messages), body, []))
     return CallInfo(params, {EDITS: edits} | ({"held": held} if held else {}))
 
 

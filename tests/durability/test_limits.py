@@ -1,7 +1,11 @@
 """Input past a limit is refused by name, by a process that has little memory to spare."""
 
 import gzip
+import random
 import resource
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -122,6 +126,42 @@ def test_a_log_past_a_limit_is_refused_and_the_next_is_imported(spoil, tmp_path)
     refused, imported = capped(import_both)
     assert (refused.status, imported.status) == ("failed", "new")
     assert any(word in refused.error for word in ("limit", "levels", "memory")), refused.error
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "source", "cause"),
+    [
+        ("erase", "text", "64 MiB"),
+        ("sql -", "text", "64 MiB"),
+        ("lint", "text", "not JSON"),
+        ("import -", "one line", "64 MiB"),
+        ("import /dev/stdin", "noise", "binary file"),
+        ("import /dev/stdin", "records", "2048 MiB"),
+        ("replay -", "text", "format"),
+    ],
+)
+def test_endless_input_is_refused(command, source, cause, tmp_path):
+    Log().close()
+    block = {
+        "text": b"no log\n" * 10_000,
+        "one line": b"x" * MIB,
+        "noise": random.Random(0).randbytes(MIB),
+        "records": claude_log(tmp_path / "a.jsonl", "hello" * 2000).read_bytes() * 100,
+    }[source]
+    process = subprocess.Popen(
+        [sys.executable, "-m", "evs", *command.split()],
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (800 * MIB, 800 * MIB)),
+    )
+    with process:
+        with suppress(BrokenPipeError):
+            while True:
+                process.stdin.write(block)
+        said = process.stderr.read().decode()
+    assert process.returncode == 1 and cause in said and "Traceback" not in said, said
 
 
 def test_frames_past_the_depth_limit_are_refused_live_and_on_import(run, tmp_path, monkeypatch):

@@ -55,6 +55,8 @@ def job_for(reader: Reader, source: Source) -> ImportJob:
 
 
 def detect_reader(beginning: bytes, limit_bytes: int = SAMPLE_BYTES) -> Reader:
+    if limit_bytes > SAMPLE_BYTES and b"\0" in to_utf8(beginning[:SAMPLE_BYTES], 1)[:4096]:
+        beginning = beginning[:SAMPLE_BYTES]  # more of a binary file would say no more
     return registry.detect(Sample(beginning[:limit_bytes], to_utf8(beginning, limit_bytes)))
 
 

@@ -1,5 +1,6 @@
 """What a reader is, what it is given, and a cache for finding a session's files."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ T = TypeVar("T")
 HEADER_MAX_BYTES = 512 * 1024
 _FOLDERS_MAX = 64
 
+SAMPLE_MAX_LINES = 20_000
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -30,7 +33,11 @@ class Sample:
     @cached_property
     def records(self) -> list[files.JsonRecord]:
         """The first whole JSON objects in it, whether on lines of their own or pretty-printed."""
-        found = files.records(self.text, lambda *_: None)
+        text = self.text
+        if not files.is_pretty(text):
+            # Each line that is no JSON is slow to refuse, and a large text has millions.
+            text = b"".join(islice(io.BytesIO(text), SAMPLE_MAX_LINES))
+        found = files.records(text, lambda *_: None)
         return [record for _, record in islice(found, 50)]
 
 

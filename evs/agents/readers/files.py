@@ -33,13 +33,18 @@ def check_json_start(data: bytes) -> None:
         raise UnreadableLog("it is not JSON.")
 
 
+def is_pretty(text: bytes) -> bool:
+    """Return whether a file's records span lines or stand in a list."""
+    return bool(_PRETTY_START.match(text) or LIST_START.match(text))
+
+
 def records(text: bytes, on_broken: OnBroken) -> Iterator[tuple[int, JsonRecord]]:
     """The objects of a JSON Lines text, with their line numbers.
 
     Only a line feed ends a line: strings may hold U+2028. A last line that is unfinished is left
     for the next import.
     """
-    if _PRETTY_START.match(text) or LIST_START.match(text):
+    if is_pretty(text):
         yield from _pretty_records(text.decode("utf-8", "replace"), on_broken)
         return
     for number, line in enumerate(io.BytesIO(text), 1):

@@ -33,6 +33,15 @@ RETRY_MAX_MESSAGES = 4
 CLEARED = "[cleared by the provider]"
 
 
+@dataclass(frozen=True)
+class MirrorSnapshot:
+    epoch: Epoch
+    held: list[ContextMessage]
+    """The mirror's own list. It is only ever extended, so its first `length` stay as they are."""
+    length: int
+    cleared: frozenset[int]
+
+
 @dataclass
 class ContextMirror:
     """Keeps one frame's context equal to the latest request."""
@@ -69,31 +78,34 @@ class ContextMirror:
         mirror._ignored = history.originals(list_ignored(history, frame, at))
         return mirror
 
-    def snapshot(self) -> Callable[[], "ContextMirror"]:
-        """Return a function that gives the context as it is now. Until then nothing is copied."""
-        # `held` is only ever extended in place, so its first messages stay as they are.
-        held, length, epoch, cleared = self.held, len(self.held), self.epoch, self._cleared
-        return lambda: ContextMirror(self.frame, epoch=epoch, held=held[:length], _cleared=cleared)
+    def snapshot(self) -> "MirrorSnapshot":
+        """Return the context as it is now, without copying it."""
+        return MirrorSnapshot(self.epoch, self.held, len(self.held), self._cleared)
 
-    def has_context_of(self, other: "ContextMirror") -> bool:
-        return self.held == other.held and self._cleared == other._cleared
+    def is_at(self, snapshot: "MirrorSnapshot") -> bool:
+        if (len(self.held), self._cleared) != (snapshot.length, snapshot.cleared):
+            return False
+        return self.held is snapshot.held or self.held == snapshot.held[: snapshot.length]
 
     def inherit(self, other: "ContextMirror") -> None:
         self.held, self._cleared = list(other.held), other._cleared
         self._calls |= {call.id: call for message in self.messages for call in message.tool_calls}
 
-    def rewind(self, add: AddDraft, seq: int, earlier: "ContextMirror") -> None:
+    def rewind(self, add: AddDraft, seq: int, earlier: "MirrorSnapshot") -> None:
         """Go back to the context just after an event, unless it is that still."""
-        if not self.has_context_of(earlier):
+        if not self.is_at(earlier):
             add(Draft(Rewound(seq), None, self.frame))
-            self.inherit(earlier)
+            held = earlier.held[: earlier.length]
+            self.inherit(ContextMirror(held=held, _cleared=earlier.cleared))
             self.epoch = self.epoch if earlier.epoch == Epoch() else earlier.epoch
 
     def list_as_sent(self, held: int, ignored: int) -> list[Message]:
-        """Return what `load_request_messages` will return for a call that is written now."""
-        messages = [h.original if h.seq in self._cleared else h.message for h in self.held]
-        messages[held:held] = self._ignored[-ignored:] if ignored else []
-        return messages
+        """Return what `load_request_messages` will return for a call that is written now.
+
+        The first `held` are left out: the provider had them, so they were not sent.
+        """
+        sent = [h.original if h.seq in self._cleared else h.message for h in self.held[held:]]
+        return (self._ignored[-ignored:] if ignored else []) + sent
 
     @property
     def messages(self) -> list[Message]:

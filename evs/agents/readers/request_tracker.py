@@ -15,7 +15,7 @@ from evs.agents.context_diff.diff import identity
 from evs.agents.readers import heuristics
 from evs.agents.readers.exchange import ConversationEdit, Exchange, FetchedResponse, ModelExchange
 from evs.agents.readers.fields import call_key, optional_text, title_from
-from evs.agents.readers.mirror import AddDraft, ContextMirror
+from evs.agents.readers.mirror import AddDraft, ContextMirror, MirrorSnapshot
 from evs.agents.readers.request_threads import (
     Thread,
     Threads,
@@ -28,6 +28,7 @@ from evs.eventstore.bodies import CallInfo, Goal, Outcome, Remark, SessionInfo
 from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft
 from evs.projections.history import History
+from evs.projections.state import Frame
 from evs.providers import server_state
 from evs.providers.streams import WireResponse
 from evs.providers.verbatim import describe_call
@@ -43,7 +44,7 @@ class _Point:
     """A thread's context just after a response, which the provider holds for later requests."""
 
     load_thread: Callable[[], Thread]
-    load_mirror: Callable[[], ContextMirror]
+    load_mirror: Callable[[], MirrorSnapshot]
     seq: int
     known: bool
     """All that came before the response was recorded."""
@@ -55,10 +56,11 @@ class _Point:
 
 @dataclass
 class _Request:
-    """A request's messages, with those that the provider holds before them."""
+    """A request's messages, and what the provider holds before them."""
 
     exchange: ModelExchange
     messages: list[Message]
+    """With the held ones, except while they are just its thread's context."""
     held: int = 0
     ignored: int = 0
     """How many more it sent, which the provider drops for the summary that follows them."""
@@ -98,6 +100,9 @@ class RequestTracker:
         messages = server_state.split_compactions(heuristics.split_injected(sent))
         request = _Request(exchange, messages)
         holder = self._recall(add, request)
+        if holder and self._continue_held(add, request, holder):
+            return
+        request.messages = (holder.mirror.messages if holder else []) + request.messages
         identities = [each.identity for each in holder.mirror.held] if holder else []
         identities += map(identity, request.messages[len(identities) :])
         head, named = threads.find_head(ids), bool(ids.thread) and not ids.shared
@@ -128,6 +133,20 @@ class RequestTracker:
         thread.mirror.update_from(add, request.messages, identities, request.ignored)
         self._write_call(add, request, thread, "turn")
         thread.calls += 1
+
+    def _continue_held(self, add: AddDraft, request: _Request, thread: Thread) -> bool:
+        """Write a turn that only adds to what the provider holds, without walking that history."""
+        threads = self._threads
+        if not (request.held and thread.calls) or thread.children:
+            return False
+        if self._find_side_purpose(request, threads.find_head(request.exchange.ids), thread):
+            return False
+        request.guessed |= thread.guessed
+        threads.latest = thread
+        thread.mirror.append(add, request.messages)
+        self._write_call(add, request, thread, "turn")
+        thread.calls += 1
+        return True
 
     def _find_side_purpose(
         self, request: _Request, head: Thread | None, thread: Thread | None
@@ -189,7 +208,7 @@ class RequestTracker:
     # History that the provider holds
 
     def _recall(self, add: AddDraft, request: _Request) -> Thread | None:
-        """Put the history that a request names before its messages, and return that thread."""
+        """Bring a thread back to the history that a request names, and return that thread."""
         body, point = request.exchange.sent.body, None
         added: list[Message] = []
         if previous := server_state.get_previous_response(body):
@@ -204,9 +223,9 @@ class RequestTracker:
         if point and thread:
             self._threads.resume(add, thread)
             thread.mirror.rewind(add, point.seq, point.load_mirror())
-            added = thread.mirror.messages + added
             request.known &= point.known and point.whole
-        request.messages, request.held = added + request.messages, len(added)
+        request.messages = added + request.messages
+        request.held = len(added) + (len(thread.mirror.held) if thread else 0)
         return thread
 
     def _find_stored_point(self, request: _Request) -> _Point | None:
@@ -225,7 +244,7 @@ class RequestTracker:
             return
         running = call if exchange.running else None
         snapshot = thread.mirror.snapshot()
-        point = _Point(lambda: thread, snapshot, seq, request.known, wire.whole, running)
+        point = _Point(lambda: thread, lambda: snapshot, seq, request.known, wire.whole, running)
         if wire.response.id:
             self._points[wire.response.id] = point
         if name and not wire.error:
@@ -240,10 +259,11 @@ class RequestTracker:
         add = partial(_add_at, add, fetched.answered)
         thread, call = point.load_thread(), point.running_call
         mirror, point.running_call = thread.mirror, None
-        if mirror.has_context_of(point.load_mirror()):
+        if mirror.is_at(point.load_mirror()):
             seq = _write_reply(add, mirror, response.messages, fetched.wire, call)
             thread.reply, thread.running = response.messages, False
-            point.load_mirror, point.seq, point.whole = mirror.snapshot(), seq or point.seq, True
+            snapshot = mirror.snapshot()
+            point.load_mirror, point.seq, point.whole = lambda: snapshot, seq or point.seq, True
         else:  # the thread has gone on without it
             mirror.stage(add, response.messages)
             _write_reply(add, mirror, [], fetched.wire, call)
@@ -274,12 +294,13 @@ class RequestTracker:
             mirror.compact_by_provider(add, reply.pop(0))
             request.held = 1
         notes = (exchange.note, _UNSEEN * (not request.known), _CLEARED * clearing.inexact)
+        last = [held.message for held in mirror.held[-1:]]
         called = ev.ModelCalled(
             model,
             purpose,
             format=sent.format,
             response=name,
-            key=call_key(name, response.usage, mirror.messages[-1:]) if response and name else None,
+            key=call_key(name, response.usage, last) if response and name else None,
             exact=request.known and not clearing.inexact,
             stop=response.stop_reason if response and wire.whole else None,
             guessed=request.guessed,
@@ -307,13 +328,17 @@ def _load_points(history: History, threads: Threads) -> dict[str, _Point]:
             finished = bool(call.event.stop or (call.usage and not call.usage.partial))
             points[call.event.response] = _Point(
                 partial(threads.get, call.frame.id),
-                partial(ContextMirror.of, history, call.frame, at=end),
+                partial(_load_snapshot, history, call.frame, end),
                 end,
                 known=lacking.get(call.frame.id, seq) >= seq,
                 whole=end > seq and finished,
                 running_call=seq if end == seq and awaits_fetch(call) else None,
             )
     return points
+
+
+def _load_snapshot(history: History, frame: Frame, at: int) -> MirrorSnapshot:
+    return ContextMirror.of(history, frame, at=at).snapshot()
 
 
 def _find_reply_ends(history: History) -> dict[int, int]:
