@@ -27,6 +27,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "show": ("events:show", "Show one event, whole."),
     },
     "Bring logs in and out": {
+        "run": ("run:run", "Run an agent behind a proxy that records its model calls."),
         "import": ("importing:import_", "Import agents' logs."),
         "source": ("importing:source", "Write a session's original files back."),
         "dump": ("importing:dump", "Write a session as portable JSON Lines."),

@@ -51,6 +51,10 @@ class InstallRefused(EvsError):
     """The agent's files are not as expected, and were left alone."""
 
 
+class LaunchRefused(EvsError):
+    """A command cannot be pointed at the proxy, and was not started."""
+
+
 class NoSuchSession(NotFound):
     """A name means nothing in the store or on the disk."""
 

@@ -19,24 +19,12 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from evs.agents.readers.exchange import (
-    ConversationEdit,
-    Exchange,
-    HttpExchange,
-    is_recorded,
-    parse_exchange,
-)
-from evs.agents.readers.request_tracker import RequestTracker
-from evs.errors import NotAClient, ReadOnlySession
-from evs.eventstore import codec
-from evs.eventstore.bodies import SessionInfo
-from evs.eventstore.events import SessionStarted
+from evs.agents.capture import CaptureWriter, HttpCapture, parse_capture
+from evs.agents.readers.exchange import is_recorded
+from evs.errors import NotAClient
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, now
-from evs.eventstore.records import Draft, Stream
-from evs.providers.formats import Json
 from evs.runtime.session import Store
-from evs.runtime.writer import Batch, Writer
 
 AGENT = "python"
 WAIT_S = 2.0
@@ -44,9 +32,7 @@ WAIT_S = 2.0
 EXIT_WAIT_S = 5.0
 IDLE_S = 60.0
 BACKLOG_MAX_BYTES = 256 << 20
-REDACTED = "[not stored]"
 
-_SECRET_FIELDS = ("authorization", "authorization_token", "headers", "api_key")
 Client = TypeVar("Client")
 
 _RECORDERS: WeakValueDictionary[tuple[object, str], "Recorder"] = WeakValueDictionary()
@@ -54,39 +40,27 @@ _MUTEX = threading.Lock()
 
 
 @dataclass
-class HttpCapture:
-    """One HTTP exchange as it passes. The path and the headers are read, and never stored."""
-
-    method: str
-    path: str
-    headers: dict[str, str] = field(repr=False)
-    request: bytes
-    began: int = field(default_factory=now)
-    ended: int = 0
-    status: int = 0
-    chunks: list[bytes] = field(default_factory=list)
-    failure: str = ""
+class _Capture(HttpCapture):
     written: threading.Event = field(default_factory=threading.Event)
 
 
 class Recorder:
     def __init__(self, store: Location | Log, session: str) -> None:
         self.store, self.session, self.folder = store, session, os.getcwd()
-        self.edits: list[ConversationEdit] = []
-        """The tracker's, which outlive it when the agent is idle."""
         self._warned = False
         self._reset()
 
     def _reset(self) -> None:
         self._pid = os.getpid()
-        self._queue: SimpleQueue[HttpCapture] = SimpleQueue()
+        self._writer = CaptureWriter(self.store, self.session, self.folder, AGENT)
+        self._queue: SimpleQueue[_Capture] = SimpleQueue()
         # Re-entrant, since the collector can close an abandoned stream at any point.
         self._mutex = threading.RLock()
         self._running = self._behind = False
         self._backlog_bytes = 0
-        self._last: HttpCapture | None = None
+        self._last: _Capture | None = None
 
-    def submit(self, capture: HttpCapture) -> bool:
+    def submit(self, capture: _Capture) -> bool:
         """Queue an exchange, and say whether to `wait` for it."""
         if self._pid != os.getpid():
             self._reset()  # a forked child has no writing thread
@@ -102,7 +76,7 @@ class Recorder:
                 threading.Thread(target=self._work, name="evs-recorder", daemon=True).start()
             return not self._behind
 
-    def wait(self, capture: HttpCapture) -> None:
+    def wait(self, capture: _Capture) -> None:
         if not capture.written.wait(WAIT_S):
             self._behind = True
             self.warn("the store is locked or slow, so calls are written when it is free")
@@ -121,20 +95,20 @@ class Recorder:
             self._last.written.wait(EXIT_WAIT_S)
 
     def _work(self) -> None:
-        sink = _Sink(self)
         atexit.register(self._drain)
         while capture := self._next():
             try:
-                sink.write(capture)
+                if exchange := parse_capture(capture):
+                    self._writer.write(exchange, capture.began)
             except Exception as error:
                 self.warn(error)
             with self._mutex:
                 self._backlog_bytes -= len(capture.request)
                 self._behind = self._behind and not self._queue.empty()
             capture.written.set()
-        sink.close()
+        self._writer.close()
 
-    def _next(self) -> HttpCapture | None:
+    def _next(self) -> _Capture | None:
         """The next exchange, or None once the agent has been idle and the thread is to end."""
         while True:
             try:
@@ -145,83 +119,6 @@ class Recorder:
                         atexit.unregister(self._drain)
                         self._running, self._last = False, None
                         return None
-
-
-class _Sink:
-    """The open store, and the tracker that mirrors the session in it."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
-        self.store: Store | None = None
-        self.writer: Writer | None = None
-        self.tracker = RequestTracker()
-        self.head = 0
-        """The last event that the tracker knows of."""
-
-    def close(self) -> None:
-        if self.store:
-            self.store.close()
-
-    def write(self, capture: HttpCapture) -> None:
-        if (exchange := _parse_capture(capture)) is None:
-            return
-        self.writer = self.writer or self._open()
-        known, self.head = self.head, 0
-
-        def decide(batch: Batch) -> None:
-            # After a restart, a failed write or another process's, the store is the truth.
-            if batch.state.head != known:
-                self.tracker = RequestTracker(batch.history, self.recorder.edits)
-            self.tracker.record(partial(_add, batch, capture.began), exchange)
-
-        self.writer.write(decide)
-        self.head = self.writer.history.state.head
-
-    def _open(self) -> Writer:
-        recorder = self.recorder
-        self.store = self.store or Store(recorder.store)
-        log = self.store.log
-        stream = log.find(recorder.session)
-        if stream is None:
-            stream = _start(log, recorder.session, recorder.folder)
-        writer = Writer(log, stream)
-        if stream.writer != "plugin" or writer.history.agent != AGENT:
-            raise ReadOnlySession("something else wrote a session with that id; choose another")
-        return writer
-
-
-def _start(log: Log, session: str, folder: str) -> Stream:
-    first = [Draft(SessionStarted(AGENT), SessionInfo(folder=os.path.realpath(folder)))]
-    with log.locked(session):
-        return log.find(session) or log.start(session, first, writer="plugin")
-
-
-def _add(batch: Batch, time: int, draft: Draft) -> int:
-    draft.time = draft.time or time
-    return batch.add(draft)
-
-
-def _parse_capture(capture: HttpCapture) -> Exchange | None:
-    http = HttpExchange(
-        _redact_credentials(codec.loads(capture.request or b"{}")),
-        capture.path,
-        capture.method,
-        capture.headers,
-        capture.status,
-        b"".join(capture.chunks).decode("utf-8", "replace"),
-        capture.failure,
-        capture.ended,
-    )
-    return parse_exchange(http)
-
-
-def _redact_credentials(body: Json) -> Json:
-    """A body can carry credentials too: those of the MCP servers that the provider is to call."""
-    servers: list[Any] = [body, *(body.get("tools") or ()), *(body.get("mcp_servers") or ())]
-    for server in servers:
-        if type(server) is dict:
-            server |= {name: REDACTED for name in _SECRET_FIELDS if server.get(name)}
-    return body
 
 
 def record(client: Client, *, session: str | None = None, store: Location | Store = None) -> Client:
@@ -300,7 +197,7 @@ def _wrap_http_client(http: Any, recorder: Recorder) -> Any:
 class _Tap:
     """Copies a response's bytes as the agent reads them, and submits the exchange once."""
 
-    def __init__(self, capture: HttpCapture, recorder: Recorder) -> None:
+    def __init__(self, capture: _Capture, recorder: Recorder) -> None:
         self.capture, self.recorder = capture, recorder
         self.done = self.reading = False
 
@@ -309,7 +206,7 @@ class _Tap:
         try:
             if not is_recorded(method := request.method, path := request.url.path):
                 return None
-            return cls(HttpCapture(method, path, dict(request.headers), request.content), recorder)
+            return cls(_Capture(method, path, dict(request.headers), request.content), recorder)
         except Exception as error:
             recorder.warn(error)
             return None

@@ -1,0 +1,1 @@
+"""`evs run`: a loopback proxy between a command and its model provider."""

@@ -1,0 +1,80 @@
+"""Running a command behind the proxy, in this terminal, until it ends."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from evs.agents.proxy.agents import point_at_proxy
+from evs.agents.proxy.invocation import Invocation
+from evs.agents.proxy.server import Mode, Proxy, Report
+
+
+def run_command(
+    command: Sequence[str], mode: Mode, notify: Callable[[str], None]
+) -> tuple[int, Report]:
+    """Run a command with its model calls going to a mode, and close the mode.
+
+    Args:
+        command: The program and its arguments.
+        mode: What answers its requests.
+        notify: Told, before the command starts, what the proxy changes for it.
+
+    Returns:
+        The exit status, as a shell gives it, and what to tell the user.
+
+    Raises:
+        LaunchRefused: The command's settings do not say where its requests should go.
+    """
+    try:
+        with TemporaryDirectory(prefix="evs-run-") as scratch:
+            invocation = Invocation(list(command), dict(os.environ), Path.cwd(), Path(scratch))
+            proxy = Proxy(mode, invocation.upstream_environ)
+            point_at_proxy(invocation, proxy)
+            status, failure = asyncio.run(_run(invocation, proxy, notify))
+    finally:
+        report = mode.close()
+    if failure:
+        return status, Report(warnings=[failure], failed=True)
+    for problem, number in proxy.problems.items():
+        report.warnings.append(f"{problem}, for {number:,} request{'s' * (number != 1)}.")
+    return status or int(report.failed), report
+
+
+async def _run(
+    invocation: Invocation, proxy: Proxy, notify: Callable[[str], None]
+) -> tuple[int, str]:
+    async with proxy.serving():
+        for notice in invocation.notices:
+            notify(notice)
+        try:
+            # The descriptors that the shell gave evs are the command's. Python's own close anyway.
+            process = await asyncio.create_subprocess_exec(
+                *invocation.command, env=invocation.environ, close_fds=False
+            )
+        except OSError as error:
+            status = 127 if isinstance(error, FileNotFoundError) else 126
+            return status, f"Cannot run {invocation.command[0]}: {error.strerror}."
+        for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, _forward, process, number)
+        status = await process.wait()
+    return (128 - status if status < 0 else status), ""
+
+
+def _forward(process: asyncio.subprocess.Process, number: int) -> None:
+    # A terminal signals the command itself, and agents take a second Ctrl+C for "quit".
+    if number in (signal.SIGINT, signal.SIGQUIT) and _is_in_foreground():
+        return
+    with suppress(ProcessLookupError):
+        process.send_signal(number)
+
+
+def _is_in_foreground() -> bool:
+    try:
+        with open(os.ctermid(), "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

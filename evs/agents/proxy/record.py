@@ -1,0 +1,157 @@
+"""The mode that relays each request as it is, and records the model calls afterwards."""
+
+import os
+import pickle
+import re
+import secrets
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from queue import SimpleQueue
+
+from evs.agents.capture import KEY_MIN_CHARS, HttpCapture
+from evs.agents.proxy.server import Call, Report
+from evs.agents.proxy.writer import Receipt
+from evs.agents.readers.exchange import is_recorded
+from evs.eventstore.location import Location
+from evs.eventstore.log import now
+
+BACKLOG_MAX_BYTES = 256 << 20
+
+_KEY_VARIABLE = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN|CLAUDE_CODE_OAUTH_TOKEN")
+_OTHER_MODEL_CALL = re.compile(
+    r"(:(stream)?generateContent|/converse(-stream)?|/invoke[a-z-]*|/completions|/api/chat)$", re.I
+)
+_LAST_EVENT = re.compile(
+    rb'(?m)^data: ?(\[DONE\]|\{ ?"type": ?"(message_stop|response\.completed)".*\})\r?\n\r?\n\Z'
+)
+
+
+def name_run() -> str:
+    """Return a new id for a run's session."""
+    return f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+class RecordMode:
+    """Records in a process of its own, which can neither slow the relay nor bring it down."""
+
+    def __init__(self, store: Location, session: str) -> None:
+        self.session = session
+        named = (value for name, value in os.environ.items() if _KEY_VARIABLE.fullmatch(name))
+        keys = {value for value in named if len(value) >= KEY_MIN_CHARS}
+        self._setup = (store, session, os.getcwd(), keys)
+        self._open: list[HttpCapture] = []
+        self._queue: SimpleQueue[HttpCapture | None] = SimpleQueue()
+        self._queued_bytes = self._written_bytes = 0
+        """Each is changed by one thread."""
+        self._dropped = self._foreign = 0
+        self._receipts: Counter[Receipt] = Counter()
+        self._closing = False
+        self._process: subprocess.Popen[bytes] | None = None
+        self._thread = threading.Thread(target=self._work, name="evs-recorder", daemon=True)
+        self._thread.start()
+
+    async def answer(self, call: Call) -> None:
+        capture = call.capture
+        if not is_recorded(capture.method, capture.path):
+            self._foreign += capture.method == "POST" and bool(
+                _OTHER_MODEL_CALL.search(capture.path)
+            )
+            await call.relay()
+            return
+        await call.read()
+        # A client goes on at a stream's last event, which can come well before the stream closes.
+        for earlier in list(self._open):
+            if earlier.chunks and _LAST_EVENT.search(earlier.chunks[-1]):
+                self._submit(earlier)
+        self._open.append(capture)
+        try:
+            await call.relay()
+        finally:
+            self._submit(capture)
+
+    def close(self) -> Report:
+        self._closing = True
+        self._queue.put(None)
+        self._thread.join()
+        return self._report()
+
+    def _submit(self, capture: HttpCapture) -> None:
+        if not any(each is capture for each in self._open):
+            return
+        self._open = [each for each in self._open if each is not capture]
+        if self._queued_bytes - self._written_bytes > BACKLOG_MAX_BYTES:
+            self._dropped += 1
+            return
+        self._queued_bytes += len(capture.request)
+        chunks = [b"".join(capture.chunks)]
+        self._queue.put(replace(capture, chunks=chunks, ended=capture.ended or now()))
+
+    def _work(self) -> None:
+        with suppress(OSError):
+            self._start()
+        abandoned: Receipt | None = None
+        while capture := self._queue.get():
+            receipt = abandoned or self._write(capture)
+            while receipt.busy and not self._closing:
+                receipt = self._write(capture)
+            abandoned = receipt if receipt.busy else None
+            self._receipts[receipt] += 1
+            self._written_bytes += len(capture.request)
+        self._stop()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        if self._process is None:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "evs.agents.proxy.writer"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl+C is for the agent
+            )
+            assert self._process.stdin
+            pickle.dump(self._setup, self._process.stdin)
+            self._process.stdin.flush()
+        return self._process
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.communicate()
+
+    def _write(self, capture: HttpCapture) -> Receipt:
+        try:
+            process = self._start()
+            assert process.stdin and process.stdout
+            pickle.dump(capture, process.stdin, pickle.HIGHEST_PROTOCOL)
+            process.stdin.flush()
+            return Receipt(*pickle.load(process.stdout))
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self._stop()
+            return Receipt(problem="The recording process ended.")
+
+    def _report(self) -> Report:
+        receipts = list(self._receipts.elements())
+        lost = Counter(receipt.problem for receipt in receipts if receipt.problem)
+        lost["The store was not written for too long."] = self._dropped
+        lost["evs records the Messages, Chat Completions and Responses APIs."] = self._foreign
+        warnings = [f"{_count(n)} not recorded. {problem}" for problem, n in lost.items() if n]
+        if unread := sum(receipt.unread for receipt in receipts):
+            warnings.append(f"{_count(unread)} recorded without the reply, which evs cannot read.")
+        if masked := sum(receipt.masked for receipt in receipts):
+            warnings.append(f"{_count(masked)} recorded without a key that the messages held.")
+        if calls := sum(receipt.called for receipt in receipts):
+            return Report(f"{_count(calls)} recorded in session {self.session}.", warnings)
+        silent = (
+            "No model call reached evs, so nothing was recorded. If the command made one, "
+            "it takes its base URL from somewhere that evs does not set."
+        )
+        return Report("", warnings or [silent])
+
+
+def _count(calls: int) -> str:
+    return "1 call was" if calls == 1 else f"{calls:,} calls were"
