@@ -41,7 +41,11 @@ if TYPE_CHECKING:
     type=click.Choice(["5m", "1h"]),
     help="How long the prompt cache lasts. By default, as the agent usually asks.",
 )
-@click.option("--model-summaries", is_flag=True, help="Charge a model call for each summary.")
+@click.option(
+    "--model-summaries/--no-model-summaries",
+    default=True,
+    help="Charge a model for writing each summary, under every policy. On by default.",
+)
 @click.option("--by-session", is_flag=True, help="Give a row for each session, not totals.")
 @click.option("--save", metavar="DIR|URL", help="Also write the rows to this Parquet dataset.")
 def simulate(

@@ -13,6 +13,8 @@ _CHECKED = {
     "cache_read_tokens": "cache reads",
     "cache_write_tokens": "cache writes",
     "cost": "cost",
+    "reread_calls": "calls to read again",
+    "reread_tokens": "tokens read again",
 }
 
 
@@ -26,7 +28,7 @@ def render(
     if validation := next(
         (_render_validation(total) for total in totals if total.validation), None
     ):
-        yield from ("", f"{bold('Check')}  {dim('recorded, against what the provider reported')}")
+        yield from ("", f"{bold('Check')}  {dim('recorded, against what really happened')}")
         yield from validation
     yield ""
     for note in _list_notes(totals, model_summaries):
@@ -73,7 +75,7 @@ def _render_validation(total: Total) -> list[str]:
         row += [f"{found.median_error:.1%}"]
         rows.append(row + [f"{found.within_10_percent} of {found.sessions}"] * several)
     errors = ("median error", "within 10%") if several else ("error",)
-    numbers = ("predicted", "reported", *errors)
+    numbers = ("predicted", "real", *errors)
     return format_table(("", *numbers), rows, right=",".join(numbers))
 
 
@@ -82,8 +84,10 @@ def _list_notes(totals: Sequence[Total], model_summaries: bool) -> Iterator[str]
         f"{SAME_STEPS} It says nothing of how well the task is done. What the agent used after a "
         "policy removed it is read again, and paid for."
     )
-    if not model_summaries and any(t.compactions or t.frames for t in totals if not t.validation):
-        yield "Summaries are written without a model. --model-summaries charges a call for each."
+    if not model_summaries:
+        yield "Summaries are taken as free, unless the log has the call that wrote one."
+    elif any(total.summary_calls or total.frame_calls for total in totals):
+        yield "Each summary, push and pop is charged as a call, the agent's own summaries too."
     if any(total.over_budget_calls for total in totals):
         yield "A call over the budget is charged as if the provider had taken it."
     if any(total.unpriced_calls for total in totals):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
@@ -14,7 +14,7 @@ from evs.eventstore.events import ROOT, SessionStarted, UsageReported
 from evs.eventstore.messages import Thinking
 from evs.projections.calibration import Calibration
 from evs.projections.history import History
-from evs.projections.state import Frame, epoch_tokens
+from evs.projections.state import Frame, Reduction, State, epoch_tokens
 from evs.projections.view import View
 from evs.providers.models import Cost, ModelCatalog
 from evs.providers.prompt_cache import (
@@ -24,8 +24,8 @@ from evs.providers.prompt_cache import (
     CacheRules,
     get_cache_rules,
 )
-from evs.runtime.simulation.results import Prediction, Result
-from evs.runtime.simulation.script import CallAction, MessageAction, ThreadScript
+from evs.runtime.simulation.results import Result
+from evs.runtime.simulation.script import CallAction, MessageAction, ThreadScript, measure_summary
 
 # Anthropic looks for an entry this far before a request's breakpoint.
 _LOOKBACK_MESSAGES = 20
@@ -38,6 +38,10 @@ _CLAUDE_CODE_LONG_CACHE = [2, 1, 25]
 _Opening = tuple[str | None, int]
 """A model, and a checksum of the system text and tools."""
 UNKNOWN_WINDOW_TOKENS = 200_000
+# What a request for a summary adds to the conversation.
+_INSTRUCTION_TOKENS = 200
+# A smaller drop in the unlogged part of a prompt may be only the estimate's error.
+_UNLOGGED_TALK_MIN_TOKENS = 5_000
 
 
 @dataclass(frozen=True)
@@ -230,6 +234,18 @@ class Bill:
     def _recorded_peak(self) -> int:
         return max(called.call.prompt_tokens for called in self.thread.calls)
 
+    @cached_property
+    def unlogged_talk_tokens(self) -> int:
+        """The conversation from before the log began: the unlogged part that a compaction took."""
+        unlogged = [
+            tokens - round(self.calibration.scale * called.call.estimated_tokens)
+            for called in self.thread.calls
+            if called.summarised and (tokens := called.call.reported_tokens)
+        ]
+        overhead = self.calibration.overhead
+        taken = overhead - max(0, min(unlogged, default=overhead))
+        return taken if taken >= _UNLOGGED_TALK_MIN_TOKENS else 0
+
     def get_budget(self, called: CallAction) -> int:
         event, time = called.call.event, called.call.record.time
         return (
@@ -257,24 +273,62 @@ class Bill:
         """A call that a policy brings about, just before a recorded one."""
         return self._add(called, self._cache.predict_usage(called, prompt, output_tokens))
 
+    def add_frame_call(
+        self, called: CallAction, prompt: Prompt, output_tokens: int
+    ) -> UsageReported:
+        """A call whose reply pushes or pops a frame."""
+        self.result.frame_calls += self.is_counted(called)
+        return self.add_extra_call(called, prompt, output_tokens)
+
+    def add_summary_call(self, called: CallAction, prompt: Prompt, summary_tokens: int) -> None:
+        """A call that reads the context and writes its summary. It is no part of the peak."""
+        if not self.conditions.model_summaries:
+            return
+        result, peak = self.result, self.result.peak_prompt_tokens
+        asked = replace(prompt, tokens=prompt.tokens + _INSTRUCTION_TOKENS)
+        self.add_extra_call(called, asked, round(self.calibration.scale * summary_tokens))
+        result.summary_calls += self.is_counted(called)
+        result.peak_prompt_tokens = peak
+
     def add_side_call(self, called: CallAction) -> UsageReported:
         """A call with a prompt of its own, such as for a title."""
         tokens = called.call.reported_tokens or 0
         usage = UsageReported(0, input=tokens, output=called.output_tokens)
         return self._add(called, _copy_reply(usage, called.call.usage))
 
-    def add_recorded_calls(self) -> None:
+    def add_recorded_calls(self, state: State) -> None:
         """Predict the thread as it ran. Only `_check` sees how the provider split each prompt."""
+        last: Prompt | None = None
+        logged = 0  # the summariser's calls since the last turn
         for called in self.thread.calls:
             call = called.call
+            for reduction in called.summarised[logged:]:
+                prompt = self._measure_summarised(state, reduction, last or self._measure(called))
+                self.add_summary_call(called, prompt, measure_summary(state, reduction))
             if call.event.purpose in ("turn", "summary"):
-                tokens = call.reported_tokens or self.calibration.predict(call.estimated_tokens)
-                opening = min(tokens, self.calibration.predict(epoch_tokens(call.epoch)))
-                usage = self.add_turn(called, Prompt(call.frame, call.view, tokens, opening))
+                usage = self.add_turn(called, self._measure(called))
             else:
                 usage = self.add_side_call(called)
+            if call.number:
+                last, logged = self._measure(called), 0
+            elif call.event.purpose == "summary":
+                logged += 1
+                self.result.summary_calls += self.is_counted(called)
             if call.usage and call.reported_tokens and self.is_counted(called):
                 self._check(called, usage, call.usage)
+
+    def _measure(self, called: CallAction) -> Prompt:
+        call = called.call
+        tokens = call.reported_tokens or self.calibration.predict(call.estimated_tokens)
+        opening = self.calibration.predict(epoch_tokens(call.epoch)) - self.unlogged_talk_tokens
+        return Prompt(call.frame, call.view, tokens, min(tokens, opening))
+
+    def _measure_summarised(self, state: State, reduction: Reduction, near: Prompt) -> Prompt:
+        """The context that a summariser read, sized by its difference from a recorded prompt."""
+        grown = round(self.calibration.scale * (reduction.before.tokens - near.view.tokens))
+        tokens = max(near.tokens + grown, near.opening_tokens)
+        frame = state.frames[reduction.record.frame]
+        return Prompt(frame, reduction.before, tokens, near.opening_tokens)
 
     def _add(self, called: CallAction, usage: UsageReported) -> UsageReported:
         if self.is_counted(called):
@@ -291,15 +345,13 @@ class Bill:
         return models.cost(event.model, usage, call.record.time, event.provider)
 
     def _check(self, called: CallAction, predicted: UsageReported, reported: UsageReported) -> None:
-        checks = self.result.checks
         for name, mine, theirs in (
             ("cache_read_tokens", predicted.cache_read, reported.cache_read),
             ("cache_write_tokens", predicted.cache_write, reported.cache_write),
             ("cost", self._price(called, predicted).amount, self._price(called, reported).amount),
         ):
             if mine is not None and theirs is not None:
-                so_far = checks.get(name, Prediction(0, 0))
-                checks[name] = Prediction(so_far.predicted + mine, so_far.reported + theirs)
+                self.result.add_check(name, mine, theirs)
 
 
 def _copy_reply(predicted: UsageReported, recorded: UsageReported | None) -> UsageReported:

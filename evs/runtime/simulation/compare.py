@@ -14,6 +14,7 @@ from evs.providers.models import load_model_catalog
 from evs.runtime.session import Store
 from evs.runtime.simulation.bill import Bill, CacheSettings, Conditions
 from evs.runtime.simulation.replay import Replay
+from evs.runtime.simulation.reread_check import count_rereads
 from evs.runtime.simulation.rereads import TermUsage
 from evs.runtime.simulation.results import Result
 from evs.runtime.simulation.script import add_frames, read_scripts, remove_frames
@@ -26,7 +27,7 @@ def simulate(
     variants: Sequence[Variant],
     *,
     cache_life_s: int | None = None,
-    model_summaries: bool = False,
+    model_summaries: bool = True,
     on_damage: OnDamage | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Iterator[Result]:
@@ -37,7 +38,7 @@ def simulate(
         streams: Sessions from `log.sessions()`. A call that a fork repeats counts once.
         variants: The policies to compare.
         cache_life_s: How long the provider keeps a cache. The default is the agent's own.
-        model_summaries: Charge each summary that a policy writes as a call.
+        model_summaries: Charge every summary as a model's output, the agent's own included.
         on_damage: Called for a damaged session, which otherwise raises `DamagedStore`.
         progress: Called with the number of sessions done, and of all.
     """
@@ -68,15 +69,26 @@ def _run(history: History, variants: Sequence[Variant], conditions: Conditions) 
         for thread in read_scripts(history):
             calibration = Calibration.fit_thread(called.call for called in thread.calls)
             settings = CacheSettings.infer(history, thread, conditions.cache_life_s)
-            uses = TermUsage(history, thread) if replays else None
+            compacted = any(called.summarised for called in thread.calls)
+            uses = TermUsage(history, thread) if replays or compacted else None
             for variant, result in zip(variants, results, strict=True):
                 bill = Bill(result, thread, calibration, settings, conditions, variant.budget)
                 if uses is None or variant.policy == RECORDED:
-                    bill.add_recorded_calls()
+                    bill.add_recorded_calls(history.state)
+                    if uses and compacted:
+                        _check_rereads(history, bill, uses)
                 else:
                     actions = add_frames(thread) if variant.frames else remove_frames(thread)
                     Replay(scratch, variant, bill, uses).run(actions)
     return results
+
+
+def _check_rereads(history: History, bill: Bill, uses: TermUsage) -> None:
+    scale = bill.calibration.scale
+    for called, (predicted, real) in count_rereads(history, bill.thread, uses).items():
+        if bill.is_counted(called):
+            bill.result.add_check("reread_calls", int(predicted > 0), int(real > 0))
+            bill.result.add_check("reread_tokens", round(scale * predicted), round(scale * real))
 
 
 def _empty_result(history: History, variant: Variant) -> Result:

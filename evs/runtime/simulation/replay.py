@@ -7,8 +7,9 @@ from msgspec import structs
 from evs.errors import BudgetTooSmall
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Epoch
+from evs.eventstore.messages import Message, ToolCall
 from evs.eventstore.records import Draft, draft_epoch, draft_message
-from evs.eventstore.tokens import BYTES_PER_TOKEN
+from evs.eventstore.tokens import BYTES_PER_TOKEN, estimate_tokens
 from evs.projections.state import Frame, epoch_tokens
 from evs.projections.view import View
 from evs.runtime.policies import Policies
@@ -22,6 +23,8 @@ from evs.runtime.simulation.script import (
     MessageAction,
     PopAction,
     PushAction,
+    has_written_summary,
+    measure_summary,
 )
 from evs.runtime.simulation.variants import Variant
 from evs.runtime.tools import registry
@@ -46,25 +49,57 @@ class Replay:
         self._reductions_billed = 0
 
     def run(self, actions: list[Action]) -> None:
+        turns = [action for action in actions if type(action) is CallAction and action.call.number]
+        done = 0
+        self._add_unlogged_talk()
         for action in actions:
             match action:
                 case MessageAction():
                     self._add_message(action)
                 case CallAction() if action.call.number:
                     self._call(action)
+                    done += 1
                 case CallAction() if action.call.event.purpose != "summary":
                     self._bill.add_side_call(action)
                 case DropAction():
                     self._drop(action.seqs)
-                case PushAction(goal=goal, scope=scope):
-                    opening = self._openings.get(self._flush(), -1)
-                    title = goal.title.strip() or "Untitled"
-                    self._session.push(title, goal.criteria, scope=scope, brief=goal.brief)
-                    self._openings[self._state.current] = opening
-                    self._bill.result.frames += 1
-                case PopAction():
-                    self._flush()
-                    self._session.pop(action.summary)
+                case PushAction() if turns:
+                    self._push(action, turns[min(done, len(turns) - 1)])
+                case PopAction() if turns:
+                    self._pop(action, turns[max(done - 1, 0)])
+
+    def _add_unlogged_talk(self) -> None:
+        if tokens := round(self._bill.unlogged_talk_tokens / self._bill.calibration.scale):
+            blank = Message.of("user", "(not logged)")
+            self._add(draft_message(blank, origin="harness", tokens=tokens))
+
+    def _push(self, push: PushAction, following: CallAction) -> None:
+        """The model pushes an imposed frame with a call in the parent, which the pop answers."""
+        goal, call_id = push.goal, None
+        title = goal.title.strip() or "Untitled"
+        if push.imposed:
+            self._now, call_id = following.sent, f"push-{self._state.head}"
+            self._start_epoch(following)
+            prompt = self._request(following)
+            ask = _draft_call(call_id, registry.FramePush.NAME, {"title": title})
+            self._record(following, self._bill.add_frame_call(following, prompt, _get_tokens(ask)))
+            self._add(ask)
+        opening = self._openings.get(self._flush(), -1)
+        self._session.push(title, goal.criteria, scope=push.scope, brief=goal.brief, call=call_id)
+        self._openings[self._state.current] = opening
+        self._bill.result.frames += 1
+
+    def _pop(self, pop: PopAction, last: CallAction) -> None:
+        """A pop follows the frame's last call at once, so it finds the cache as that left it."""
+        frame, bill = self._flush(), self._bill
+        prompt = self._measure_prompt(frame, frame.view)
+        summary = self._session.pop(pop.summary).summary or ""
+        if pop.summary is None:
+            written = summary if bill.conditions.model_summaries else ""
+            ask = _draft_call("pop", registry.FramePop.NAME, {"summary": written})
+            bill.add_frame_call(last, prompt, round(bill.calibration.scale * _get_tokens(ask)))
+        elif pop.summarised:
+            bill.add_summary_call(last, prompt, estimate_tokens(summary))
 
     def _add(self, draft: Draft, time: int | None = None) -> int:
         draft.frame, draft.time = self._state.current.id, self._now if time is None else time
@@ -108,9 +143,8 @@ class Replay:
     def _start_epoch(self, called: CallAction) -> None:
         """Stand in for the system text and the tools with blanks of their size, logged or not."""
         calibration, frame = self._bill.calibration, self._state.current
-        tokens = self._bill.thread.opening_tokens(called) + round(
-            calibration.overhead / calibration.scale
-        )
+        unlogged = calibration.overhead - self._bill.unlogged_talk_tokens
+        tokens = self._bill.thread.opening_tokens(called) + round(unlogged / calibration.scale)
         if self._openings.get(frame) != tokens:
             self._openings[frame] = tokens
             blanks = " " * int(tokens * BYTES_PER_TOKEN)
@@ -163,15 +197,13 @@ class Replay:
         for reduction in made if self._bill.is_counted(called) else ():
             result.masks += reduction.kind == "mask"
             result.compactions += reduction.kind == "compaction"
-            event = reduction.record.event
-            by_policy = getattr(event, "summariser", None) is not None
-            if by_policy and self._bill.conditions.model_summaries:
-                written = getattr(event, "summary", None) or reduction.record.seq + 1
-                output = round(self._bill.calibration.scale * self._state.entry(written).tokens)
-                frame = self._state.frames[reduction.record.frame]
-                self._bill.add_extra_call(
-                    called, self._measure_prompt(frame, reduction.before), output
-                )
+            if reduction.kind == "compaction" and has_written_summary(reduction):
+                prompt = self._measure_prompt(reduction.frame, reduction.before)
+                self._bill.add_summary_call(called, prompt, measure_summary(self._state, reduction))
+
+
+def _draft_call(call_id: str, tool: str, arguments: dict[str, object]) -> Draft:
+    return draft_message(Message("assistant", (ToolCall(call_id, tool, arguments),)))
 
 
 def _get_tokens(draft: Draft) -> int:

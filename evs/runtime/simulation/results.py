@@ -9,11 +9,11 @@ from msgspec import Struct, field
 from evs.projections.usage import Usage, add_costs
 from evs.runtime.simulation.variants import RECORDED
 
-CHECKED = ("cache_read_tokens", "cache_write_tokens", "cost")
+CHECKED = ("cache_read_tokens", "cache_write_tokens", "cost", "reread_calls", "reread_tokens")
 
 
 class Figures(Usage, kw_only=True):
-    """Every figure is a prediction. Subagents count, and so do the calls that read again."""
+    """Every figure is a prediction. Subagents count, and so do the calls that a policy adds."""
 
     policy: str
     setting: str | None = None
@@ -21,6 +21,9 @@ class Figures(Usage, kw_only=True):
     over_budget_calls: int = 0
     reread_calls: int = 0
     reread_tokens: int = 0
+    summary_calls: int = 0
+    frame_calls: int = 0
+    """The calls that push and pop the frames which the log did not have."""
     masks: int = 0
     compactions: int = 0
     frames: int = 0
@@ -28,7 +31,7 @@ class Figures(Usage, kw_only=True):
 
 
 class Prediction(Struct, frozen=True):
-    """A prediction for the calls whose usage is known, beside what the provider reported."""
+    """A prediction, beside what the provider reported or the agent really read again."""
 
     predicted: float
     reported: float
@@ -47,7 +50,11 @@ class Result(Figures, kw_only=True):
     prompts: list[int] = field(default_factory=list)
     """The size of each of the main thread's recorded turns."""
     checks: dict[str, Prediction] = field(default_factory=dict)
-    """On `recorded`: cache reads, cache writes and cost."""
+    """On `recorded`: cache reads, cache writes, cost, and reading again after compactions."""
+
+    def add_check(self, name: str, predicted: float, reported: float) -> None:
+        so_far = self.checks.get(name, Prediction(0, 0))
+        self.checks[name] = Prediction(so_far.predicted + predicted, so_far.reported + reported)
 
 
 class Accuracy(Struct, frozen=True):

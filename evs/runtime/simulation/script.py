@@ -15,7 +15,8 @@ from evs.eventstore.messages import Message
 from evs.eventstore.records import Record
 from evs.projections.activity import Activity, fold_todos, parse_activity
 from evs.projections.history import History
-from evs.projections.state import Call, Frame, Reduction, epoch_tokens
+from evs.projections.sent import PROVIDER_TRIGGER
+from evs.projections.state import Call, Frame, Reduction, State, epoch_tokens
 from evs.projections.view import EMPTY, Entry, View
 
 _TITLE_MAX_CHARS = 120
@@ -43,11 +44,16 @@ class DropAction:
 class PushAction:
     goal: Goal
     scope: ev.Scope = "outline"
+    imposed: bool = False
+    """The log has no such frame, so none of its calls pushed or popped it."""
 
 
 @dataclass(frozen=True, slots=True)
 class PopAction:
     summary: str | None = None
+    """None for an imposed frame."""
+    summarised: bool = False
+    """Whether a summariser wrote it."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -58,6 +64,8 @@ class CallAction:
     output_tokens: int
     sent: int
     """When the request left. A log dates a call by its response, which can be minutes later."""
+    summarised: tuple[Reduction, ...] = ()
+    """The agent's own compactions and pops since the last turn for which a summary was written."""
 
 
 Action = MessageAction | DropAction | PushAction | PopAction | CallAction
@@ -76,6 +84,7 @@ class ThreadScript:
         self.live: set[int] = set()
         self.pins: set[int | None] = set()
         self.open: set[Frame] = set()
+        self.summarised: list[Reduction] = []
 
     @property
     def calls(self) -> list[CallAction]:
@@ -107,8 +116,7 @@ class _ScriptReader:
             if isinstance(point, Call):
                 self._call(point)
             elif isinstance(point, Reduction):
-                self._catch_up(point.frame, point.before)
-                self._read_upto[point.frame] = point.after
+                self._reduce(point)
             else:
                 self._move(point, self._state.frames[point.frame])
         for frame in self._state.tops.values():
@@ -124,7 +132,9 @@ class _ScriptReader:
     def _list_points(self) -> list[tuple[int, int, Call | Reduction | Record]]:
         state = self._state
         points: list[tuple[int, int, Call | Reduction | Record]] = [
-            (r.record.seq, 0, r) for r in state.reductions if r.kind in ("compaction", "mask")
+            (r.record.seq, 0, r)
+            for r in state.reductions
+            if r.kind in ("compaction", "mask", "pop")
         ]
         last_call: dict[str, int] = {}
         for record in state.records:
@@ -145,6 +155,14 @@ class _ScriptReader:
             self._threads[frame.thread] = ThreadScript(frame.thread)
         return self._threads[frame.thread]
 
+    def _reduce(self, reduction: Reduction) -> None:
+        if reduction.kind != "pop":
+            self._catch_up(reduction.frame, reduction.before)
+            self._read_upto[reduction.frame] = reduction.after
+        if has_written_summary(reduction):
+            frame = self._state.frames[reduction.record.frame]
+            self._get_thread(frame).summarised.append(reduction)
+
     def _call(self, call: Call) -> None:
         if self._metered and call.usage and not call.usage.prompt:
             return  # it failed before the provider read it
@@ -156,7 +174,10 @@ class _ScriptReader:
             self._state.record(call.view.last.seq).time if call.number and call.view.length else 0
         )
         sent = min(ready or call.record.time, call.record.time)
-        self._get_thread(call.frame).actions.append(CallAction(call, opening, output, sent))
+        thread, summarised = self._get_thread(call.frame), list[Reduction]()
+        if call.number:
+            summarised, thread.summarised = thread.summarised, []
+        thread.actions.append(CallAction(call, opening, output, sent, tuple(summarised)))
 
     def _move(self, record: Record, frame: Frame) -> None:
         thread, nested = self._get_thread(frame), frame.id != frame.thread
@@ -171,9 +192,9 @@ class _ScriptReader:
         if frame in thread.open:
             thread.open.remove(frame)
             popped = type(record.event) is ev.FramePopped
-            thread.actions.append(
-                PopAction(self._history.body(record, Outcome).summary if popped else "")
-            )
+            summary = self._history.body(record, Outcome).summary if popped else ""
+            summarised = getattr(record.event, "summariser", None) is not None
+            thread.actions.append(PopAction(summary, summarised))
 
     def _catch_up(self, frame: Frame, view: View) -> None:
         thread = self._get_thread(frame)
@@ -196,6 +217,23 @@ class _ScriptReader:
         cause = self._state.record(entry.added.ref)
         frame = self._state.frames[cause.frame]
         return frame.id != frame.thread and isinstance(cause.event, ev.FramePushed | ev.FramePopped)
+
+
+def has_written_summary(reduction: Reduction) -> bool:
+    """Whether it took a summariser. A window does not, nor a pop that brought its own words."""
+    event = reduction.record.event
+    if isinstance(event, ev.ContextCompacted):
+        return reduction.trigger != PROVIDER_TRIGGER and (event.opaque or bool(event.summary))
+    return isinstance(event, ev.FramePopped) and event.summariser is not None
+
+
+def measure_summary(state: State, reduction: Reduction) -> int:
+    """Return the estimated tokens of a reduction's summary, or 0 if the log does not show it."""
+    event, seq = reduction.record.event, reduction.record.seq
+    if isinstance(event, ev.ContextCompacted):
+        return state.entry(event.summary).tokens if event.summary else 0
+    report = state.record(seq + 1).event if seq < state.head else None
+    return report.tokens if isinstance(report, ev.MessageAdded) and report.ref == seq else 0
 
 
 def _is_new(entry: Entry, thread: ThreadScript) -> bool:
@@ -279,4 +317,4 @@ class _Framer:
 
 
 def _push(title: str) -> PushAction:
-    return PushAction(Goal(shorten(title, _TITLE_MAX_CHARS)))
+    return PushAction(Goal(shorten(title, _TITLE_MAX_CHARS)), imposed=True)

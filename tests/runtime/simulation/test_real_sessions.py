@@ -26,7 +26,8 @@ def test_recorded_has_the_reported_sizes_and_none_has_nothing_to_read_again(corp
         summary = listed[result.session]
         if result.policy == "recorded" and summary.peak_prompt_tokens:
             reported = summary.input_tokens + summary.cache_read_tokens + summary.cache_write_tokens
-            assert result.prompt_tokens == reported
+            assert (result.prompt_tokens == reported) or result.summary_calls
+            assert result.prompt_tokens >= reported
         if result.policy == "none":
             assert result.reread_calls == 0
         if result.policy in ("window", "summary"):

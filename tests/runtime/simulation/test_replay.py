@@ -113,7 +113,7 @@ def test_a_subagent_keeps_a_context_of_its_own_under_every_policy(agent):
     agent.turn(steps=1)
     for policy in ("recorded", "none", "frames"):
         found = agent.under(policy)
-        assert (found.calls, len(found.prompts)) == (6, 4)
+        assert (found.calls - found.frame_calls, len(found.prompts)) == (6, 4)
         assert max(found.prompts) < 9_000 < 25_000 < found.peak_prompt_tokens
 
 
@@ -129,6 +129,7 @@ def test_a_session_with_frames_keeps_them_or_is_flattened(log):
     variants = simulation.variants(["recorded", "none", "frames"])
     recorded, flat, framed = simulation.simulate(log, [log.find("framed")], variants)
     assert (recorded.frames, flat.frames, framed.frames) == (2, 0, 2)
+    assert (recorded.frame_calls, framed.frame_calls, framed.summary_calls) == (0, 0, 2)
     assert framed.peak_prompt_tokens < 12_000 < 20_000 < flat.peak_prompt_tokens
 
 
@@ -142,7 +143,7 @@ def test_a_file_that_is_edited_after_it_left_is_read_again_once(agent):
     framed, plain = agent.under("frames"), agent.under("none")
     assert (framed.reread_calls, plain.reread_calls) == (1, 0)
     assert framed.reread_tokens == pytest.approx(4_000, abs=20)
-    assert framed.calls == plain.calls + 1
+    assert framed.calls == plain.calls + framed.frame_calls + 1
     assert min(framed.prompts[2:]) > 9_000
 
 
@@ -180,14 +181,92 @@ def test_every_layer_pays_for_what_it_removed(agent, policy, settings):
     assert agent.under(policy, settings).reread_calls == 1
 
 
-@pytest.mark.parametrize("policy", ["frames", "summary"])
-def test_summaries_can_be_charged_as_calls(agent, policy):
+@pytest.mark.parametrize("policy", ["recorded", "summary"])
+def test_a_summary_costs_a_call_whoever_compacted(agent, policy):
+    for _ in range(2):
+        agent.turn()
+    agent.compact(filler(500))
+    agent.turn()
+    free = agent.under(policy, {"budget": 14_000}, model_summaries=False)
+    paid = agent.under(policy, {"budget": 14_000})
+    assert paid.calls - free.calls == paid.summary_calls == paid.compactions > 0
+    assert paid.prompt_tokens - free.prompt_tokens > 12_000 * paid.compactions
+    assert paid.output_tokens - free.output_tokens > 50 * paid.compactions
+    assert (paid.prompts, paid.peak_prompt_tokens) == (free.prompts, free.peak_prompt_tokens)
+
+
+def test_a_summariser_call_that_the_log_has_is_not_charged_twice(agent):
+    agent.turn()
+    call = agent.put(Draft(ev.ModelCalled(agent.model, purpose="summary")))
+    agent.put(Draft(ev.UsageReported(call, input=10_000, output=500)))
+    agent.compact()
+    agent.turn()
+    found = agent.under("recorded")
+    assert (found.calls, found.summary_calls) == (13, 1)
+
+
+def test_a_window_writes_no_summary_and_pays_for_none(agent):
+    agent.turn(steps=12)
+    found = agent.under("window", {"budget": 14_000})
+    assert found.compactions and not found.summary_calls
+
+
+def test_each_imposed_push_and_pop_costs_a_call(agent):
     for _ in range(3):
         agent.turn()
-    free = agent.under(policy, {"budget": 14_000})
-    paid = agent.under(policy, {"budget": 14_000}, model_summaries=True)
-    assert paid.calls - free.calls == (free.compactions or free.frames - 1) > 0
-    assert paid.cost > free.cost and paid.prompts == free.prompts
+    paid, free = agent.under("frames"), agent.under("frames", model_summaries=False)
+    assert (paid.frame_calls, free.frame_calls) == (5, 5)
+    assert paid.calls == agent.under("none").calls + 5
+    assert paid.output_tokens > free.output_tokens > agent.under("none").output_tokens
+
+
+def test_a_pop_does_not_pay_for_the_pause_after_it(log):
+    writes = []
+    for name, pause_s in (("brisk", 1), ("slow", 3_000)):
+        agent = SimulatedAgent(log, name)
+        agent.turn(steps=4, output=10_000)
+        agent.wait(pause_s)
+        agent.turn(steps=0)
+        writes.append(agent.under("frames").cache_write_tokens)
+    assert 5_000 < writes[1] - writes[0] < 8_000  # the system text and tools, not the frame's work
+
+
+def test_talk_from_before_the_log_began_can_be_removed_like_any_other(log):
+    agent = SimulatedAgent(log, unlogged=65_000)
+    agent.turn()
+    agent.compact()
+    agent.unlogged = 5_000
+    agent.turn()
+    assert agent.under("none").prompts[:6] == pytest.approx(
+        agent.under("recorded").prompts[:6], rel=0.005
+    )
+    assert agent.under("summary", {"budget": 30_000}).over_budget_calls == 0
+
+
+@pytest.mark.parametrize(
+    ("summary", "steps", "predicted", "real"),
+    [
+        ("Done.", ["Read", "Edit"], 1, 1),
+        ("Done.", ["Read", "Read"], 0, 1),
+        ("Done.", ["Edit", "Edit"], 1, 0),
+        ("Done.", ["Bash"], 1, 0),
+        ("Look at parse_token.", ["Bash"], 0, 0),
+    ],
+)
+def test_reading_again_is_checked_against_what_the_agent_did(
+    agent, summary, steps, predicted, real
+):
+    text = f"def parse_token(): {filler(2_000)}"
+    agent.hear("Look at main.")
+    agent.use("Read", text, file_path="/app/main")
+    agent.reply()
+    agent.compact(summary)
+    for tool in steps:
+        arguments = {"command": "grep parse_token"} if tool == "Bash" else {"file_path": "main"}
+        agent.use(tool, text if tool == "Read" else "ok", **arguments)
+    checks = agent.under("recorded").checks
+    assert checks["reread_calls"] == simulation.Prediction(predicted, real)
+    assert checks["reread_tokens"].reported == pytest.approx(2_000 * real, abs=30)
 
 
 def test_a_call_that_two_sessions_hold_counts_once_among_them(log):
