@@ -22,7 +22,7 @@ from evs.projections.state import Call
 from evs.projections.stops import is_paused
 from evs.providers import anthropic, verbatim
 from evs.providers.adapter import SURROGATE, MessageAdapter, wrap_system_message
-from evs.providers.anthropic import WAIT_TOOL, CacheTtl, as_blocks, is_directive
+from evs.providers.anthropic import IN_PLACE, WAIT_TOOL, CacheTtl, as_blocks, is_directive
 from evs.providers.directives import drop_expired, drop_removed_tools
 from evs.providers.formats import Format, Json, Repair, check_format, get_mark, to_plain_json
 from evs.providers.repair import AssistantTurn, ToolCallMatcher
@@ -32,6 +32,8 @@ from evs.providers.tools import rename_tool_choice, render_tools
 CONTINUE = "Continue."
 OPENING = "[The conversation so far follows.]"
 REPLAY_MAX_TOKENS = 8192
+PATCH = "patch"
+"""In a call's rendering: the edits that made the rendered body the one that was sent."""
 
 
 class Request(Struct, frozen=True):
@@ -85,7 +87,9 @@ def render_call(history: History, call: Call, fmt: str) -> Request:
         body = verbatim.assemble(fmt, epoch.system, render_tools(epoch.tools, fmt), written)
         return Request(_copy_encodable(info.params | body, []), (), info)
     if call.event.format == fmt and "cache" in info.rendering:
-        return _build(context, fmt, history, info.params, info.rendering["cache"])
+        built = _build(context, fmt, history, info.params, info.rendering["cache"])
+        patch = info.rendering.get(PATCH)
+        return replace(built, body=verbatim.apply_edits(built.body, patch)) if patch else built
     return render_replay(history, context, fmt)
 
 
@@ -194,7 +198,7 @@ def _drop_trailing_reasoning(turn: AssistantTurn, repairs: list[Repair]) -> None
 def _take_leading_system(first: AssistantTurn) -> list[str]:
     texts = []
     while not first.said and first.after and first.after[0].role == "system":
-        if is_directive(first.after[0]):
+        if is_directive(first.after[0]) or get_mark(first.after[0].extra, IN_PLACE):
             break
         texts.append(first.after.pop(0).text)
     return texts
@@ -207,12 +211,12 @@ def _flatten_turn(turn: AssistantTurn, fmt: Format, repairs: list[Repair]) -> It
     else:
         yield from said
     yield from _move_media_out(turn.results, fmt, repairs)
-    for message in turn.after:
-        yield (
-            wrap_system_message(message)
-            if fmt == "anthropic" and message.role == "system" and not is_directive(message)
-            else message
-        )
+    last_said = max((n for n, m in enumerate(turn.after) if m.role != "system"), default=-1)
+    for place, message in enumerate(turn.after):
+        # A client puts its system messages between the user's turn and the model's.
+        in_place = place > last_said and get_mark(message.extra, IN_PLACE)
+        plain = message.role == "system" and not (in_place or is_directive(message))
+        yield wrap_system_message(message) if fmt == "anthropic" and plain else message
 
 
 def _merge_reply(said: list[Message]) -> Iterator[Message]:

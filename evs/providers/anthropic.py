@@ -37,6 +37,10 @@ WAIT_TOOL: Json = {"type": "wait_20261101", "name": "wait"}
 """A request must declare it once it holds a result whose status is `running`."""
 SYSTEM_FIELDS = ("clear_at", "output_config")
 TOOL_CHANGES = ("tool_addition", "tool_removal")
+IN_PLACE = "$in_place"
+"""Marks a system message that a client sent among its messages, as its model takes that."""
+BILLING_BLOCK = "x-anthropic-billing-header:"
+"""Opens the system block in which Claude Code says who is asking. It is no part of the prompt."""
 
 
 def read_message(data: Json, role: Role) -> list[Message]:
@@ -234,11 +238,11 @@ def place_breakpoints(body: Json, cache: CacheTtl) -> None:
     prefixes = [messages[0], *messages[-3:-2], messages[-1]]
     front = body.get("system") or body.get("tools") or []
     for blocks in (front, *(message["content"] for message in prefixes)):
-        if last := next(filter(_takes_breakpoint, reversed(blocks)), None):
+        if last := next(filter(takes_breakpoint, reversed(blocks)), None):
             last["cache_control"] = {"type": "ephemeral"} | ({"ttl": "1h"} if cache == "1h" else {})
 
 
-def _takes_breakpoint(block: Json) -> bool:
+def takes_breakpoint(block: Json) -> bool:
     unmarkable = ("thinking", "redacted_thinking", "fallback")
     return not block.get("defer_loading") and block.get("type") not in unmarkable
 
@@ -251,8 +255,13 @@ def remove_breakpoints(body: Json) -> None:
 def limit_breakpoints(body: Json) -> None:
     """Keep the caller's own marks, the last ones if there are too many."""
     room = BREAKPOINTS_MAX - bool(body.get("cache_control"))
-    for block in list(_find_breakpoints(body))[:-room]:
+    for block in list_breakpoints(body)[:-room]:
         del block["cache_control"]
+
+
+def list_breakpoints(body: Json) -> list[Json]:
+    """Return the blocks that have a `cache_control` mark, in the order of the prompt."""
+    return list(_find_breakpoints(body))
 
 
 def _find_breakpoints(body: Json) -> Iterator[Json]:

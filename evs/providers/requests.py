@@ -39,6 +39,11 @@ def detect_path_format(url: str) -> Format | None:
     return next((fmt for end, fmt in _FORMAT_OF_PATH.items() if path.endswith(end)), None)
 
 
+def counts_tokens(path: str) -> bool:
+    """Return whether a path asks for a request's size, and calls no model."""
+    return path.rstrip("/").endswith(("/messages/count_tokens", "/responses/input_tokens"))
+
+
 def is_request(value: Any) -> bool:
     if type(value) is not dict:
         return False

@@ -56,14 +56,23 @@ def describe_call(
     `held` more come before them, unsent, because the provider had them from an earlier call.
     """
     params = extract_parameters(body, fmt)
-    edits = list(_diff(params | _write_body(fmt, epoch, messages), body, []))
+    edits = list_edits(params | _write_body(fmt, epoch, messages), body)
     return CallInfo(params, {EDITS: edits} | ({"held": held} if held else {}))
 
 
 def rebuild(fmt: Format, epoch: Epoch, messages: Sequence[Message], info: CallInfo) -> Json:
     sent = messages[info.rendering.get("held", 0) :]
-    body: Json = to_plain_json(info.params | _write_body(fmt, epoch, sent))
-    for action, path, *value in info.rendering[EDITS]:
+    return apply_edits(info.params | _write_body(fmt, epoch, sent), info.rendering[EDITS])
+
+
+def list_edits(have: Json, want: Json) -> list[list[Any]]:
+    return list(_diff(have, want, []))
+
+
+def apply_edits(have: Json, edits: Sequence[list[Any]]) -> Json:
+    """Return a copy of a body, with the changes that `list_edits` gave."""
+    body: Json = to_plain_json(have)
+    for action, path, *value in edits:
         # Erasing a message can take away the place that an edit was for.
         with suppress(LookupError, TypeError, ValueError):
             _apply(body, action, path, *value)

@@ -28,7 +28,7 @@ from evs.runtime.system.updates import own_system
 from evs.runtime.tools import registry
 from evs.runtime.writer import Batch
 
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _UNSEEN = CallInfo(note="The request was not built by this process, so its fields are not known.")
 _UNSURE = "Several requests were built before this reply. This is the last, which may not be its."
 
@@ -198,7 +198,7 @@ def build_request(
         if name in params:
             raise IllegalStep(f"The session fills in `{name}`. Append the messages instead.")
     frame = _prepare(handle, opening)
-    reserve = next((params[name] for name in _OUTPUT_LIMITS if type(params.get(name)) is int), 0)
+    reserve = next((params[name] for name in OUTPUT_LIMITS if type(params.get(name)) is int), 0)
     shared.last_sent[frame.thread] = BuiltRequest(fmt, params, cache, 0, CallInfo())
     with handle.announcing_compactions(frame.id):
         handle.runner.before_request(

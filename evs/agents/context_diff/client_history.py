@@ -81,10 +81,11 @@ class ClientHistory:
         """What was logged at model calls, and a client that stores its history may yet bring."""
         self._seen = 0
 
-    def catch_up(self, history: History) -> None:
+    def catch_up(self, history: History, upto: int | None = None) -> None:
+        """Follow the events since the last time, or only those up to a `seq`."""
         state = history.state
         order = before = [each.seq for each in self.held]
-        for record in state.records[self._seen :]:
+        for record in state.records[self._seen : upto]:
             added = record.event
             if type(added) is not MessageAdded or not added.external:
                 continue
@@ -96,7 +97,7 @@ class ClientHistory:
             elif added.external.startswith(_REORDERED):
                 keep, *rest = map(int, added.external.removeprefix(_REORDERED).split())
                 order[keep:] = rest
-        self._seen = state.head
+        self._seen = state.head if upto is None else upto
         known = {each.seq: each for each in self.held}
         new = [seq for seq in order if seq not in known]
         for seq, message in zip(new, history.originals(new), strict=True):

@@ -105,7 +105,12 @@ class ManagedSession:
         return built, SentCall(fmt, built.context.frame, built.context.seq, built.info)
 
     def record_reply(
-        self, sent: SentCall, response: Response, *, echo: Sequence[Message] | None = None
+        self,
+        sent: SentCall,
+        response: Response,
+        *,
+        echo: Sequence[Message] | None = None,
+        key: str | None = None,
     ) -> None:
         """Log a call with its reply and usage.
 
@@ -118,6 +123,7 @@ class ManagedSession:
             window=find_window(model),
             format=sent.format,
             response=response.id,
+            key=key,
             exact=True,
             stop=response.stop_reason,
         )

@@ -9,7 +9,7 @@ from evs.agents.readers.fields import optional_text
 from evs.agents.readers.request_ids import RequestIds, parse_request_ids
 from evs.eventstore.messages import Message
 from evs.providers.failures import Failure, parse_failure
-from evs.providers.formats import Json
+from evs.providers.formats import Format, Json
 from evs.providers.requests import ParsedRequest, detect_path_format, parse_request
 from evs.providers.streams import WireResponse, parse_wire_response
 
@@ -80,7 +80,12 @@ def is_recorded(method: str, url: str) -> bool:
         return method == ("DELETE" if edit[2] else "POST")
     if fetch := _FETCH.search(path):
         return method == ("POST" if fetch[1] else "GET")
-    return method == "POST" and bool(_COMPACT.search(path) or detect_path_format(path))
+    return method == "POST" and bool(detect_call_format(path))
+
+
+def detect_call_format(url: str) -> Format | None:
+    """Return the format of the model call that a POST to this URL makes, if it makes one."""
+    return "responses" if _COMPACT.search(_strip(url)) else detect_path_format(url)
 
 
 def is_follow_up(url: str) -> bool:
@@ -98,7 +103,7 @@ def parse_exchange(http: HttpExchange) -> Exchange | None:
     if is_follow_up(path):
         return _parse_follow_up(http, path)
     compacts = bool(_COMPACT.search(path))
-    sent = parse_request(http.body, "responses" if compacts else detect_path_format(path))
+    sent = parse_request(http.body, detect_call_format(path))
     ids = parse_request_ids(http.headers, http.body)
     if http.status >= 400:
         # An error's text is not kept: providers quote the key that they refuse.

@@ -93,6 +93,10 @@ class RequestTracker:
         else:
             self._record_call(add, exchange)
 
+    def pop_subagents(self, add: AddDraft) -> None:
+        """End the main thread's subagents that have finished, where its own calls are not seen."""
+        self._threads.pop_children(add, self._threads.main, [])
+
     # Which thread, and why
 
     def _record_call(self, add: AddDraft, exchange: ModelExchange) -> None:

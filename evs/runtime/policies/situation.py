@@ -156,7 +156,9 @@ class ViewPrefix:
 
 
 def _opens(entry: Entry) -> bool:
-    return entry.added.role == "system" or entry.added.kind == "pin"
+    added = entry.added
+    standing = added.kind == "system_update" and not added.ref
+    return standing or added.role == "system" or added.kind == "pin"
 
 
 class Situation:
