@@ -1,4 +1,4 @@
-"""`--project`, `--agent`, `--since`, `--until` and `--limit`: the same in every command."""
+"""`--project`, `--agent`, `--tag`, `--since`, `--until` and `--limit`, alike everywhere."""
 
 import os
 import re
@@ -15,6 +15,8 @@ from evs.cli.options import F, open_log
 if TYPE_CHECKING:
     from evs.eventstore.records import Stream
     from evs.projections.selection import Selection
+
+TagFilters = tuple[tuple[str, str | None], ...]
 
 _NAMED_DAYS = {"today": "0d", "yesterday": "1d"}
 _AGO = re.compile(r"(\d+)([dw])")
@@ -48,12 +50,30 @@ def _parse_day(text: str) -> date:
     return date.fromisoformat(text)
 
 
+def _parse_tags(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> TagFilters:
+    tags = []
+    for text in given:
+        key, equals, value = text.partition("=")
+        if not key or (equals and not value):
+            raise click.BadParameter(f"{text!r} is no tag. Write KEY=VALUE, or KEY for any value.")
+        tags.append((key, value or None))
+    return tuple(tags)
+
+
 def filter_options(*, times: bool = False) -> Callable[[F], F]:
-    """Add `project`, `agent`, `since` and `until`."""
+    """Add `project`, `agent`, `tags`, `since` and `until`."""
     metavar, noun = ("DAY|TIME", "day or time") if times else ("DAY", "day")
     options = (
         click.option("--project", metavar="DIR", help="Only sessions in or below this folder."),
         click.option("--agent", metavar="NAME", help="Only this agent's sessions, such as codex."),
+        click.option(
+            "--tag",
+            "tags",
+            multiple=True,
+            callback=_parse_tags,
+            metavar="KEY[=VALUE]",
+            help="Only sessions with this tag. Repeat it to require several.",
+        ),
         click.option(
             "--since",
             callback=partial(_parse_moment, times=times),
@@ -89,6 +109,7 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_selection(
         project: str | None,
         agent: str | None,
+        tags: TagFilters,
         since: datetime | None,
         until: datetime | None,
         **others: Any,
@@ -97,7 +118,7 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
 
         check_order(since, until)
         first, last = (moment.date() if moment else None for moment in (since, until))
-        command(selection=Selection(project, agent, first, last), **others)
+        command(selection=Selection(project, agent, first, last, tags=tags), **others)
 
     return with_selection
 
@@ -113,7 +134,7 @@ def warn_of_damage(stream: "Stream", error: Exception) -> None:
 def report_no_match(selection: "Selection") -> None:
     """Say so, with what the store has where a filter seems to be misspelt."""
     from evs.projections.catalog import iter_summaries
-    from evs.projections.selection import ran_under
+    from evs.projections.selection import has_tag, ran_under
 
     known = [summary for _, summary in iter_summaries(open_log(), on_damage=lambda *_: None)]
     agents, project, hint = sorted({summary.agent for summary in known}), selection.project, ""
@@ -124,4 +145,11 @@ def report_no_match(selection: "Selection") -> None:
         folders = {summary.folder or "" for summary in known}
         if named := sorted(f for f in folders if os.path.basename(f.rstrip("/")) == project):
             hint += f" --project takes a path, such as {named[0]}."
+    elif missing := [tag for tag in selection.tags if not any(has_tag(s, *tag) for s in known)]:
+        key = missing[0][0]
+        values = sorted({summary.tags[key] for summary in known if key in summary.tags})
+        names = values or sorted({name for summary in known for name in summary.tags})
+        listed = output.one_line(", ".join(names), 200)
+        hint = f" The {f'values of {key}' if values else 'tags'} are {listed}."
+        hint = hint if names else " None has a tag."
     output.remark(f"No session matches.{hint}" if known else "No sessions yet. Run `evs import`.")

@@ -15,6 +15,7 @@ from evs.eventstore.records import Stream
 from evs.projections.history import History
 from evs.projections.reductions import list_reductions
 from evs.projections.state import Call
+from evs.projections.tags import Tags, find_own_tags, load_project_tags, merge_tags
 from evs.projections.usage import TOKEN_FIELDS, Usage
 from evs.providers.parser import is_unique_response
 
@@ -59,6 +60,7 @@ class SessionSummary(Struct, frozen=True):
     """Source records that were broken or of an unknown type."""
     repeated_calls: int = 0
     """Calls that are left out of these totals because another session owns them."""
+    tags: Tags = {}
 
 
 class _CatalogEntry(Struct, frozen=True):
@@ -85,7 +87,9 @@ def iter_summaries(
     log: Log, streams: Iterable[Stream] | None = None, on_damage: OnDamage | None = None
 ) -> Iterator[tuple[Stream, SessionSummary]]:
     """Each session by itself, with the calls that it repeats still counted."""
-    return ((stream, entry.summary) for stream, entry in _load_entries(log, streams, on_damage))
+    tags = load_project_tags(log)
+    for stream, entry in _load_entries(log, streams, on_damage):
+        yield stream, _add_tags(entry.summary, tags)
 
 
 def list_sessions(log: Log, on_damage: OnDamage | None = None) -> list[SessionSummary]:
@@ -93,7 +97,13 @@ def list_sessions(log: Log, on_damage: OnDamage | None = None) -> list[SessionSu
     found = list(_load_entries(log, None, on_damage))
     repeats = _find_repeats(log, found)
     listed = [_subtract_calls(entry.summary, repeats.get(stream.id, [])) for stream, entry in found]
-    return sorted(listed, key=lambda summary: (-summary.ended, summary.id))
+    tags = load_project_tags(log)
+    return sorted((_add_tags(s, tags) for s in listed), key=lambda s: (-s.ended, s.id))
+
+
+def _add_tags(summary: SessionSummary, by_session: dict[str, Tags]) -> SessionSummary:
+    more = by_session.get(summary.id)
+    return structs.replace(summary, tags=merge_tags(summary.tags, more)) if more else summary
 
 
 def find_repeated_calls(log: Log) -> dict[int, set[int]]:
@@ -129,11 +139,14 @@ def _load_entries(
         return _CatalogEntry(summarise_session(history), keys.tobytes(), counts.tobytes(), frames)
 
     chosen = log.sessions() if streams is None else streams
-    return log.derive("catalog.5", _CatalogEntry, chosen, compute, on_damage)
+    return log.derive("catalog.6", _CatalogEntry, chosen, compute, on_damage)
 
 
 def summarise_session(history: History) -> SessionSummary:
-    """One session's totals. What a fork shares with its parent belongs to the parent."""
+    """One session's totals. What a fork shares with its parent belongs to the parent.
+
+    It reads only the session's stream, so the tags lack those that a project's stream holds.
+    """
     state, info, base = history.state, history.info(), history.stream.base
     own = state.records[base:]
     usage = Usage()
@@ -157,6 +170,7 @@ def summarise_session(history: History) -> SessionSummary:
         model=next((c.event.model for c in reversed(history.turns()) if c.event.model), None),
         continues=info.continues,
         unread_records=sum(type(record.event) is RecordKept for record in own),
+        tags=find_own_tags(history),
         **usage.known_tokens(),  # type: ignore[arg-type]
     )
 

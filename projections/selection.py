@@ -1,4 +1,4 @@
-"""Choosing sessions by project, agent and date."""
+"""Choosing sessions by project, agent, date and tag."""
 
 import os
 from dataclasses import dataclass
@@ -22,10 +22,12 @@ class Selection:
     since: date | None = None
     until: date | None = None
     session: str | None = None
+    tags: tuple[tuple[str, str | None], ...] = ()
+    """Keys with their values. None stands for any value."""
 
     def streams(self, log: Log, on_damage: OnDamage | None = None) -> list[Stream]:
         streams = [stream for stream in log.sessions() if self.session in (None, stream.session)]
-        if not (self.project or self.agent or self.since or self.until):
+        if not (self.project or self.agent or self.since or self.until or self.tags):
             return streams
         return [
             s for s, summary in iter_summaries(log, streams, on_damage) if self.matches(summary)
@@ -38,6 +40,7 @@ class Selection:
         return (
             self.agent in (None, summary.agent)
             and (not self.project or ran_under(summary, self.project))
+            and all(has_tag(summary, key, value) for key, value in self.tags)
             and self.overlaps(local_day(summary.started), local_day(summary.ended))
         )
 
@@ -61,6 +64,10 @@ def list_project_sessions(log: Log, folder: Folder) -> list[tuple[Stream, Sessio
     known = iter_summaries(log, on_damage=lambda *_: None)
     found = (pair for pair in known if count_shared_folders(pair[1].folder))
     return sorted(found, key=lambda pair: (count_shared_folders(pair[1].folder), pair[1].ended))
+
+
+def has_tag(summary: SessionSummary, key: str, value: str | None) -> bool:
+    return key in summary.tags and value in (None, summary.tags[key])
 
 
 def ran_under(summary: SessionSummary, folder: Folder) -> bool:

@@ -9,6 +9,7 @@ import click
 
 from evs.cli import output
 from evs.cli.filters import (
+    TagFilters,
     check_order,
     filter_options,
     limit_option,
@@ -57,6 +58,7 @@ def search(
     in_context: bool | None,
     project: str | None,
     agent: str | None,
+    tags: TagFilters,
     since: datetime | None,
     until: datetime | None,
     limit: int | None,
@@ -64,7 +66,7 @@ def search(
 ) -> None:
     """Find TEXT in a session or the whole store, also where it has left the context.
 
-    --project and --agent choose among all sessions.
+    --project, --agent and --tag choose among all sessions.
 
     \b
     Example:
@@ -76,7 +78,7 @@ def search(
     from evs.projections.selection import Selection
 
     check_order(since, until)
-    everywhere = everywhere or bool(project or agent)
+    everywhere = everywhere or bool(project or agent or tags)
     if everywhere and session:
         raise click.UsageError("Name a session, or use --all and its filters, but not both.")
     times = [int(moment.timestamp() * 1e6) if moment else None for moment in (since, until)]
@@ -84,7 +86,7 @@ def search(
         text, regex, case_sensitive, origin, kind, tool, frame, in_context, times[0], times[1]
     )
     if everywhere:
-        selection = Selection(project, agent)
+        selection = Selection(project, agent, tags=tags)
         if not (streams := selection.streams(open_log(), warn_of_damage)):
             report_no_match(selection)
         found = searching.search_sessions(open_log(), query, sorted(streams, key=lambda s: -s.id))

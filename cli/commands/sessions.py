@@ -23,6 +23,7 @@ from evs.cli.options import (
 if TYPE_CHECKING:
     from evs.projections.selection import Selection
 
+TAGS_MAX_CHARS = 36
 ID_MIN_CHARS = 13
 ID_WHOLE_MAX_CHARS = 20
 
@@ -50,6 +51,7 @@ def sessions(selection: "Selection", limit: int | None, as_json: bool) -> None:
         report_no_match(selection)
         return
     short = _short_ids([summary.id for summary in every])
+    tagged = any(summary.tags for summary in listed)
     rows = [
         (
             short[s.id],
@@ -59,12 +61,27 @@ def sessions(selection: "Selection", limit: int | None, as_json: bool) -> None:
             s.calls,
             output.abbreviate(s.peak_prompt_tokens or None),
             s.compactions or "-",
+            *([_format_tags(s.tags)] if tagged else []),
             s.title,
         )
         for s in listed
     ]
-    headings = ("id", "last active", "agent", "project", "calls", "peak", "compacted", "title")
+    headings: tuple[str, ...] = (
+        "id",
+        "last active",
+        "agent",
+        "project",
+        "calls",
+        "peak",
+        "compacted",
+    )
+    headings += ("tags", "title") if tagged else ("title",)
     output.show(output.format_table(headings, rows, right="calls,peak,compacted"))
+
+
+def _format_tags(tags: dict[str, str]) -> str:
+    pairs = " ".join(f"{key}={value}" for key, value in tags.items())
+    return output.one_line(pairs, TAGS_MAX_CHARS) or "-"
 
 
 def _short_ids(ids: Sequence[str]) -> dict[str, str]:

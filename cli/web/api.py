@@ -28,6 +28,7 @@ from evs.projections.reductions import list_reductions
 from evs.projections.state import Call, Frame
 from evs.projections.stats import CallStats, usage_by_session
 from evs.projections.status import build_status
+from evs.projections.tags import find_tags
 from evs.projections.tree import build_tree
 from evs.projections.view import EMPTY
 from evs.providers.formats import Json
@@ -69,6 +70,7 @@ def session(served: SessionCache, session: str) -> Json:
     with served.open(session) as opened:
         history = opened.history
         return structs.asdict(summarise_session(history)) | {
+            "tags": find_tags(history),
             **findings.sum_calls(history, opened.rows.values()),
             "reductions": len(list_reductions(history.state)),
             "status": build_status(history, history.state.current, load_model_catalog()),

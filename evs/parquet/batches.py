@@ -14,7 +14,8 @@ from evs.projections.catalog import find_repeated_calls
 from evs.projections.dataset.rows import SessionRows, TableRow
 from evs.projections.dataset.schema import CALLS, EVENTS, FRAMES, SESSIONS, SPANS, Column, Table
 from evs.projections.history import History
-from evs.projections.masking import mask_history
+from evs.projections.masking import mask_history, mask_texts
+from evs.projections.tags import Tags, load_project_tags
 from evs.providers.models import load_model_catalog
 
 ContentMode = Literal["masked", "raw", "none"]
@@ -32,6 +33,8 @@ class SessionVersion:
     stream: Stream
     head: int
     repeated: Set[int]
+    project_tags: Tags
+    """They change while the session's own stream does not."""
 
 
 class BatchReader:
@@ -45,9 +48,13 @@ class BatchReader:
     def versions(self, streams: Iterable[Stream]) -> list[SessionVersion]:
         # Heads come first, so that no call can be read whose owner was not yet decided.
         heads = {stream: self.log.head(stream) for stream in streams}
+        tags = load_project_tags(self.log)
         return [
             SessionVersion(
-                stream, head, {s for s in self._repeated.get(stream.id, ()) if s <= head}
+                stream,
+                head,
+                {s for s in self._repeated.get(stream.id, ()) if s <= head},
+                tags.get(stream.session, {}),
             )
             for stream, head in heads.items()
         ]
@@ -74,9 +81,11 @@ class BatchReader:
         self, version: SessionVersion, gatherers: list["_RowBuffer"]
     ) -> Iterator[tuple[Table, pa.RecordBatch]]:
         history = History(self.log, version.stream, version.head)
+        tags = version.project_tags
         if self._masks:
             history = mask_history(history)
-        session = SessionRows(history, version.repeated, self.models, self.content != "none")
+            tags = {key: mask_texts([value], history)[0] for key, value in tags.items()}
+        session = SessionRows(history, version.repeated, self.models, self.content != "none", tags)
         for gatherer in gatherers:
             for batch in gatherer.add(getattr(session, gatherer.table.name)()):
                 yield gatherer.table, batch
@@ -116,7 +125,7 @@ class _RowBuffer:
         arrays = []
         for index, column in enumerate(self.table.columns):
             values = list(map(itemgetter(index), rows))
-            if column.kind == "content" and self.content == "none":
+            if column.kind in ("content", "tags") and self.content == "none":
                 values = [None] * len(rows)
             arrays.append(_build_array(values, column))
         return pa.record_batch(arrays, schema=self.table.schema)
@@ -136,5 +145,5 @@ def _make_encodable(value: Any) -> Any:
     if isinstance(value, str):
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, list):
-        return [(_make_encodable(name), tokens) for name, tokens in value]
+        return [tuple(map(_make_encodable, pair)) for pair in value]
     return value

@@ -185,6 +185,7 @@ class _Export:
     def _build_entry(self, version: SessionVersion) -> ManifestEntry:
         stream, repeated = version.stream, sorted(version.repeated)
         inputs = repr((self.settings, stream.id, stream.created, version.head, repeated))
+        inputs += repr(sorted(version.project_tags.items()))
         fingerprint = hashlib.sha256(inputs.encode()).hexdigest()[:16]
         return ManifestEntry(fingerprint, version.head - stream.base, len(repeated))
 

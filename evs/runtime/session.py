@@ -27,6 +27,7 @@ from evs.projections.context import Context, context_at, context_of_call, mark_g
 from evs.projections.events import Projection, StoredEvent, iter_events, match_types
 from evs.projections.render import render_call
 from evs.projections.state import Frame
+from evs.projections.tags import find_tags
 from evs.projections.tree import FrameInfo, Node, describe_frame
 from evs.providers.formats import Repair, check_format
 from evs.runtime import request
@@ -44,6 +45,7 @@ from evs.runtime.frames.steps import Steps
 from evs.runtime.handle import Change, Handle, SessionPool
 from evs.runtime.pins import Pin
 from evs.runtime.policies import CompactionReport, Policies
+from evs.runtime.tags import TagChanges, parse_tags, tag_session
 from evs.runtime.tools import dispatch, recall
 
 if TYPE_CHECKING:
@@ -546,6 +548,26 @@ class Session:
         """Return the pins that hold in the current frame."""
         return self._handle.pins()
 
+    # Tags
+
+    def tag(self, tags: TagChanges | None = None, /, **more: str | int | None) -> None:
+        """Label the session with your own keys and values. No model sees them.
+
+        Args:
+            tags: Values by key. None removes a tag, and those not named stay.
+            **more: Further tags, as in `session.tag(user="ada")`.
+
+        Raises:
+            LimitExceeded: A key is over 100 characters, or a value over 1,000.
+        """
+        changes = parse_tags({} if tags is None else tags) | parse_tags(more)
+        tag_session(self._handle.shared.writer, changes)
+
+    def tags(self) -> dict[str, str]:
+        """Return the session's tags."""
+        with self._handle.reading() as (history, _):
+            return find_tags(history)
+
     # Time travel
 
     def fork(self, at: int | None = None, *, id: str | None = None) -> "Session":
@@ -634,6 +656,7 @@ class Store:
         policies: Policies | str | os.PathLike[str] | None = None,
         folder: str | os.PathLike[str] | None = None,
         outline_tokens: int = OUTLINE_TOKENS,
+        tags: TagChanges | None = None,
     ) -> Session:
         """Open a session, or start it if it is new.
 
@@ -643,11 +666,14 @@ class Store:
             policies: How the context is kept within a budget, or the path of a TOML file.
             folder: A new session's folder. The default is the current one.
             outline_tokens: The most that a frame's outline may take.
+            tags: Set as by `Session.tag`.
 
         Raises:
             BadPolicy: The policies file cannot be read or is wrong.
             NotFound: There is no such frame, or the session was deleted.
         """
         check_int("outline_tokens", outline_tokens, least=OUTLINE_MIN_TOKENS)
+        changes = parse_tags({} if tags is None else tags)
         handle = self._pool.open(id, frame=frame, policies=policies, folder=folder)
+        tag_session(handle.shared.writer, changes)
         return Session(self, replace(handle, outline_tokens=outline_tokens))

@@ -17,6 +17,7 @@ from evs.projections.history import History
 from evs.projections.reductions import list_reductions, measure_reductions
 from evs.projections.spans import BODIES_AT_ONCE, find_result_paths, iter_spans
 from evs.projections.state import Call, Frame, Reduction
+from evs.projections.tags import Tags, merge_tags
 from evs.projections.usage import Usage, find_omissions
 from evs.projections.view import Entry
 from evs.providers.models import ModelCatalog
@@ -30,11 +31,17 @@ class SessionRows:
     """What a fork shares with its parent, and the `repeated` calls, are left to their owners."""
 
     def __init__(
-        self, history: History, repeated: Set[int], models: ModelCatalog, content: bool
+        self,
+        history: History,
+        repeated: Set[int],
+        models: ModelCatalog,
+        content: bool,
+        project_tags: Tags,
     ) -> None:
         self._history, self._state = history, history.state
         self._session, self._base = history.session, history.stream.base
         self._repeated, self._models, self._content = repeated, models, content
+        self._project_tags = project_tags
 
     @cached_property
     def _calls(self) -> list[Call]:
@@ -77,6 +84,7 @@ class SessionRows:
             usage.unpriced_calls,
             usage.cost_at_least,
             len(self._gaps),
+            list(merge_tags(summary.tags, self._project_tags).items()),
         )
 
     def frames(self) -> Iterator[TableRow]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from evs.errors import EvsError
 from evs.projections.view import Category
 
-VERSION = 3
+VERSION = 4
 """Raised when a column or its meaning changes. An export then rewrites everything."""
 
 _TYPES = {
@@ -19,6 +19,7 @@ _TYPES = {
     "real": pa.float64(),
     "boolean": pa.bool_(),
     "time": pa.timestamp("us"),
+    "tags": pa.map_(pa.string(), pa.string()),
     "tokens by name": pa.map_(pa.string(), pa.int64()),
 }
 
@@ -102,6 +103,7 @@ SESSIONS = _table(
         "`cost` leaves out calls, output or fees: it is a lower bound.",
     ),
     ("gaps", "integer", "Reasons why a context in it is not fully known; `evs audit` lists them."),
+    ("tags", "tags", "The builder's own keys and values: `tags['user']`."),
 )
 
 EVENTS = _table(

@@ -92,7 +92,7 @@ def test_the_calls_are_the_same(sync, awaited):
 async def test_each_argument_reaches_the_sync_call_off_the_loop(path, monkeypatch):
     async with evs.open_async(path) as store:
         session, seen = await store.session("s"), {}
-        own = {"append", "dispatch", "events", "frame", "listen"}
+        own = {"append", "dispatch", "events", "frame", "listen", "tag"}
         for name, method in inspect.getmembers(evs.Session, inspect.isfunction):
             if name.startswith("_") or name in own:
                 continue

@@ -60,7 +60,7 @@ def test_a_call_waits_for_another_process_and_is_free_once_that_dies(location):
         session = store.session("s")
         session.extend([user("Pay."), reply(USE)])
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen([sys.executable, "-c", code, str(location)], **pipes) as other:
+        with subprocess.Popen([sys.executable, "-c", code], **pipes) as other:
             assert other.stdout.read(1) == b"!"
             ours = ThreadPoolExecutor().submit(session.dispatch, {"tool": lambda: "paid"})
             with pytest.raises(TimeoutError):

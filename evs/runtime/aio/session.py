@@ -25,6 +25,7 @@ from evs.runtime.handle import Change
 from evs.runtime.pins import Pin
 from evs.runtime.policies import CompactionReport, Policies
 from evs.runtime.session import P, Session, Store
+from evs.runtime.tags import TagChanges
 from evs.runtime.tools.dispatch import Functions
 from evs.runtime.waiting import find_loop, this_thread
 
@@ -304,6 +305,16 @@ class AsyncSession:
         """Return the pins that hold in the current frame."""
         return await self._run(self.sync.pins)
 
+    # Tags
+
+    async def tag(self, tags: TagChanges | None = None, /, **more: str | int | None) -> None:
+        """Label the session with your own keys and values. No model sees them."""
+        await self._write(partial(self.sync.tag, tags, **more))
+
+    async def tags(self) -> dict[str, str]:
+        """Return the session's tags."""
+        return await self._run(self.sync.tags)
+
     # Time travel
 
     async def fork(self, at: int | None = None, *, id: str | None = None) -> "AsyncSession":
@@ -400,11 +411,12 @@ class AsyncStore:
         policies: Policies | str | os.PathLike[str] | None = None,
         folder: str | os.PathLike[str] | None = None,
         outline_tokens: int = OUTLINE_TOKENS,
+        tags: TagChanges | None = None,
     ) -> AsyncSession:
         """Open a session, or start it if it is new."""
         store = await self._open()
         session = partial(store.session, id, frame=frame, policies=policies, folder=folder)
-        session = partial(session, outline_tokens=outline_tokens)
+        session = partial(session, outline_tokens=outline_tokens, tags=tags)
         return AsyncSession(self, await run_blocking(store.log, session))
 
     async def _open(self) -> Store:

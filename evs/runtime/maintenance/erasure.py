@@ -10,9 +10,9 @@ from msgspec import Struct
 from evs._secrets import is_distinctive
 from evs.errors import DamagedStore, EvsError, NotFound
 from evs.eventstore import codec, content, erasure, imports
-from evs.eventstore.bodies import Remark
+from evs.eventstore.bodies import Note, Remark
 from evs.eventstore.erasure import ContentUse, find_uses
-from evs.eventstore.events import EVENT_TYPES, ContentErased, Pinned
+from evs.eventstore.events import EVENT_TYPES, ContentErased, NoteRecorded, Pinned
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.eventstore.redaction import FILLED, FILLER, TEXT_MIN_CHARS, Redactor, unescape
@@ -166,7 +166,8 @@ def _remove(log: Log, unneeded: set[int], files: dict[str, int]) -> None:
         erasure.replace_content(log, content_id, b"")
     for stream in log.all_streams():
         if stream.writer == "project":
-            _blank_pins(log, stream, set(files))
+            _blank(log, stream, set(files), Pinned, Remark(""))
+            _blank(log, stream, set(files), NoteRecorded, Note("", ""))
     erasures: list[ContentErased] = []
     for session, count in files.items():
         erasure.blank_files(log, session)
@@ -175,16 +176,18 @@ def _remove(log: Log, unneeded: set[int], files: dict[str, int]) -> None:
     erasure.record_erasures(log, erasures)
 
 
-def _blank_pins(log: Log, project: Stream, sessions: set[str]) -> None:
-    """Empty the sessions' pins in a project's stream, which must stay readable."""
-    pins = [
+def _blank(
+    log: Log, project: Stream, sessions: set[str], kind: type[Pinned | NoteRecorded], empty: object
+) -> None:
+    """Empty the sessions' pins or notes in a project's stream, which must stay readable."""
+    contents = [
         record.content
         for record in log.read(project)
-        if isinstance(record.event, Pinned) and record.event.session in sessions and record.content
+        if isinstance(record.event, kind) and record.event.session in sessions and record.content
     ]
-    for content_id, used in find_uses(log, pins).items():
-        if len(used) <= pins.count(content_id):
-            erasure.replace_content(log, content_id, codec.encode(Remark("")))
+    for content_id, used in find_uses(log, contents).items():
+        if len(used) <= contents.count(content_id):
+            erasure.replace_content(log, content_id, codec.encode(empty))
 
 
 class _Eraser:
