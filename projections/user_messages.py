@@ -96,6 +96,13 @@ def list_user_messages(
     return _mark_quoted(history, messages, entries)
 
 
+def list_user_messages_since(
+    history: History, frame: Frame, context: Sequence[Entry], after: int
+) -> list[UserMessage]:
+    """Like `list_user_messages`, but reads only this session's events that follow a `seq`."""
+    return _mark_quoted(history, _list_own(history, frame, context, after), context)
+
+
 def holds_user_text(added: ev.MessageAdded) -> bool:
     """Whether `extract_user_text` can find anything, told from the envelope alone."""
     return added.quotes_user or (added.origin == "person" and added.kind == "message")
@@ -131,12 +138,14 @@ def _strip_notes(text: str) -> str:
 # One session's log
 
 
-def _list_own(history: History, frame: Frame, entries: Sequence[Entry]) -> list[UserMessage]:
+def _list_own(
+    history: History, frame: Frame, entries: Sequence[Entry], after: int = 0
+) -> list[UserMessage]:
     state = history.state
     present = {entry.seq: entry for entry in entries}
     removals = _RemovalIndex(state, frame)
     found: list[tuple[Record, ev.MessageAdded, Removal | None, int | None]] = []
-    for record, added, reply in _iter_candidates(state, frame):
+    for record, added, reply in _iter_candidates(state, frame, after):
         if entry := present.get(record.seq):
             removal = _describe_removal(entry.changed_by) if entry.changed_by else None
         elif (removal := removals.find(record, staged=added.staged)) is None:
@@ -164,12 +173,12 @@ def _list_own(history: History, frame: Frame, entries: Sequence[Entry]) -> list[
 
 
 def _iter_candidates(
-    state: State, frame: Frame
+    state: State, frame: Frame, after: int
 ) -> Iterator[tuple[Record, ev.MessageAdded, int | None]]:
     """The messages with words of the user's, each with the model's reply just before it."""
-    undone, threads = _find_rewound(state), {each.thread for each in frame.stack()}
+    undone, threads = _find_rewound(state, after), {each.thread for each in frame.stack()}
     replies: dict[str, int] = {}
-    for record in state.records:
+    for record in state.records[after:]:
         added = record.event
         if type(added) is not ev.MessageAdded or record.seq in undone:
             continue
@@ -184,10 +193,10 @@ def _iter_candidates(
                 replies.pop(record.frame, None)
 
 
-def _find_rewound(state: State) -> set[int]:
+def _find_rewound(state: State, after: int) -> set[int]:
     """The events that a rewind undid and no later one brought back, with the frames among them."""
     rewinds: dict[str, list[tuple[int, int]]] = {}
-    for record in state.records:
+    for record in state.records[after:]:
         if type(record.event) is ev.Rewound:
             rewinds.setdefault(record.frame, []).append((record.event.to, record.seq))
     undone: set[int] = set()

@@ -13,11 +13,10 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from evs._text import shorten, take_prefix
-from evs.eventstore.events import MessageAdded
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.history import History
 from evs.projections.state import Frame
-from evs.projections.user_messages import UserMessage, holds_user_text, list_user_messages
+from evs.projections.user_messages import UserMessage, list_user_messages, list_user_messages_since
 from evs.projections.view import Entry
 from evs.projections.working_state import WorkingState, find_missing_work
 from evs.runtime.cuts import TokenCounter, clip
@@ -66,20 +65,14 @@ def list_frame_messages(
 
     With `inherited`, what they wrote in the frames whose context it took over is included.
     """
-    top, state = frame, history.state
+    top = frame
     while inherited and top.parent and top.scope == "inherit":
         top = top.parent
     if top.pushed is None:
         return list_user_messages(history, frame, context=context)
     inside = {each.id for each in top.walk()}
-    seqs = {
-        record.seq
-        for record in state.records[top.pushed.seq :]
-        if record.frame in inside and type(record.event) is MessageAdded
-        if holds_user_text(record.event)
-    }
-    messages = list_user_messages(history, frame, context=context) if seqs else []
-    return [each for each in messages if each.session == history.session and each.seq in seqs]
+    messages = list_user_messages_since(history, frame, context, top.pushed.seq)
+    return [each for each in messages if each.frame in inside]
 
 
 @dataclass(frozen=True)

@@ -150,11 +150,10 @@ WORK = {
     ],
     many_logs: [
         "import logs --store new.db",
-        "import logs",
+        "import logs",  # the copy has other file times, so each log is compared
         "sessions",
         "stats --no-import",
-        "search mend --all",
-        "audit --all",
+        "search unheard --all",
         "export dataset",
         "verify",
     ],
