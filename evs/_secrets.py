@@ -111,7 +111,13 @@ def detect_secrets(strings: Iterable[tuple[str, str]]) -> dict[str, str]:
             _scan(_BETWEEN_TEXTS.join(batch), found)
             batch, size = [], 0
     _scan(_BETWEEN_TEXTS.join(batch), found)
-    return found
+    # Of a secret that was erased in part, the rest is still one.
+    return {
+        part: rule
+        for secret, rule in found.items()
+        for part in secret.split("█")
+        if part == secret or is_distinctive(part)
+    }
 
 
 def is_opaque(label: str, text: str) -> bool:

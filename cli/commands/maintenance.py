@@ -186,7 +186,7 @@ def erase(
         texts = search.select_secrets(log, ids)
     else:
         texts = {_read_secret() if text is None or text == "-" else text}
-    erasure = erase_texts(log, texts, confirmed=yes)
+    erasure = erase_texts(log, texts, confirmed=yes, detected=bool(ids))
     if as_json:
         output.show_json(erasure)
         return

@@ -10,6 +10,7 @@ from typing import Any
 
 import zstandard
 
+from evs.agents.erased_history import ErasedHistory
 from evs.agents.readers.exchange import (
     ConversationEdit,
     Exchange,
@@ -163,6 +164,7 @@ class CaptureWriter:
         self._tracker = RequestTracker()
         self._edits: list[ConversationEdit] = []
         """The tracker's, which outlive it."""
+        self._erased = ErasedHistory()
         self._head = 0
         """The last event that the tracker knows of."""
         self._mutex = threading.Lock()
@@ -187,10 +189,12 @@ class CaptureWriter:
             known, self._head = self._head, 0
 
             def decide(batch: Batch) -> None:
-                # After a restart, a failed write or another process's, the store is the truth.
-                if batch.state.head != known:
+                erasures = self._erased.erasures
+                clean = self._erased.redact(batch.history, exchange)
+                # After a restart, an erasure, a failed write or another process's, start afresh.
+                if batch.state.head != known or self._erased.erasures != erasures:
                     self._tracker = RequestTracker(batch.history, self._edits)
-                self._tracker.record(partial(_add, batch, began), exchange)
+                self._tracker.record(partial(_add, batch, began), clean)
 
             self._writer.write(decide)
             self._head = self._writer.history.state.head

@@ -34,16 +34,24 @@ from evs.runtime.maintenance.recovery import (
 CONTEXT_CHARS = 200
 
 
-def erase_again(log: Log, files: Files, transcript: Transcript) -> Files | None:
-    """Redact the transcript in place and return the files redacted, if they hold erased text."""
+def erase_again(
+    log: Log, origin: str, files: Files, transcript: Transcript
+) -> tuple[str, Files] | None:
+    """If a log holds erased text, redact its transcript in place, and return its path and files."""
     erased = list_erased(log)
     times = {draft.time for draft in transcript.drafts if draft.time}
     timely = [event for event in erased if event.time in times]
+    # A log without an id is named by its content, so one that has changed may be a new session.
+    before = imports.get_fingerprint(log, origin)
+    earlier = {before.session} - {transcript.session} if before else set()
     live = [event for event in erased if event.key is None and event.session == transcript.session]
+    live += [event for event in erased if event.session in earlier]
     texts = set(_from_same_records(log, erased, transcript))
     if stored := RedactedStrings(log, [*timely, *live]):
         # That finds what a plugin recorded, and what an earlier reader gave another key or shape.
         texts |= stored.recover(text for d in transcript.drafts for text in _draft_strings(d))
+    for path in imports.find_origins(log, transcript.session):
+        texts |= recover_erased(origin, path) or set()
 
     def build() -> Redactor:
         sources = (decoded(as_utf8(data)) for data in files.data.values())
@@ -52,8 +60,8 @@ def erase_again(log: Log, files: Files, transcript: Transcript) -> Files | None:
     # A fork's files may include its parent's, which the store has redacted under another session.
     infos = (draft.body for draft in transcript.drafts if isinstance(draft.body, SessionInfo))
     related = {info.continues for info in infos if info.continues} | {e.session for e in timely}
-    for session in related | {transcript.session}:
-        own = session == transcript.session
+    for session in related | earlier | {transcript.session}:
+        own = session == transcript.session or session in earlier
         texts |= _from_kept_files(log, session, files, build(), own=own)
     if not texts:
         return None
@@ -62,7 +70,7 @@ def erase_again(log: Log, files: Files, transcript: Transcript) -> Files | None:
         if draft.body is not None and redactor.may_be_in(codec.encode(draft.body)):
             draft.body = redactor.value(draft.body)
     redacted = {name: redact_file(redactor, data) for name, data in files.data.items()}
-    return Files(files.main, redacted)
+    return redactor.text(origin), Files(files.main, redacted)
 
 
 def _from_same_records(log: Log, erased: list[ContentUse], transcript: Transcript) -> Iterator[str]:

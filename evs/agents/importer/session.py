@@ -66,8 +66,9 @@ def import_session(log: Log, job: ImportJob) -> Imported:
     bodies = prepare_bodies(transcript.drafts, transcript.writer) if is_new else None
     with log.locked(session):
         stream = log.find(session)
-        if log.erasures() and (erased := erase_again(log, files, transcript)):
-            files, bodies = erased, None
+        origin = job.source.origin
+        if log.erasures() and (erased := erase_again(log, origin, files, transcript)):
+            (origin, files), bodies = erased, None
             rows = [] if stream else prepare_chunks(files.main, files.data)
         status: ImportStatus
         if stream is None:
@@ -79,7 +80,7 @@ def import_session(log: Log, job: ImportJob) -> Imported:
         else:
             status, added = _update(log, stream, job.reader, files, transcript)
         imports.put_fingerprint(
-            log, job.source.origin, imports.Fingerprint(job.fingerprint, job.reader.name, session)
+            log, origin, imports.Fingerprint(job.fingerprint, job.reader.name, session)
         )
     result = Imported(job.source.origin, status, session, job.reader.name, added)
     return replace(
