@@ -17,11 +17,11 @@ class _Pipe(io.FileIO):
 
     def write(self, data: Any, /) -> int:
         try:
-            return super().write(data)
+            return len(data) if self.is_unread else super().write(data)
         except OSError as error:
+            self.is_unread = True  # a full disk is reported once, and not again at exit
             if error.errno not in _CLOSED_PIPE:
                 raise
-            self.is_unread = True
             return len(data)
 
 
@@ -36,7 +36,9 @@ def is_output_unread() -> bool:
     return isinstance(raw, _Pipe) and raw.is_unread
 
 
-def _prepare(stream: TextIO) -> TextIO:
+def _prepare(stream: TextIO | None) -> TextIO:
+    if stream is None:  # closed by the caller, or a Windows program without a console
+        return open(os.devnull, "w", encoding="utf-8", errors="replace")
     if not isinstance(stream, io.TextIOWrapper):
         return stream
     stream.reconfigure(errors="replace")

@@ -220,3 +220,10 @@ def test_restored_sources_are_private_and_replace_nothing_unasked(run, tmp_path)
     run("source", sample.stem, tmp_path, "--force")
     assert mine.read_bytes() == sample.read_bytes()
     assert is_private(mine)
+
+
+@pytest.mark.slow
+def test_a_gate_fails_with_no_standard_output_at_all(tmp_path):
+    words = [sys.executable, "-m", "evs", "audit", write_sample(tmp_path), "--require", "absent!"]
+    done = subprocess.run(["sh", "-c", '"$@" >&-', "sh", *words], capture_output=True, check=False)
+    assert (done.returncode, done.stderr[:7]) == (1, b"Failed:")
