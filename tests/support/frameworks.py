@@ -8,6 +8,7 @@ A chat keeps the framework's own history from one `say` to the next, and has the
 
 from importlib.util import find_spec
 
+from tests.support.mock_model import Reply
 from tests.support.requirements import require
 
 SYSTEM = "You fix bugs."
@@ -22,6 +23,9 @@ FORMATS = {
     "pydantic": ["anthropic", "openai", "responses"],
 }
 MAX_CALLS = 250
+PICTURE = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+)
 
 
 def require_framework(name):
@@ -31,6 +35,10 @@ def require_framework(name):
 async def read(path: str) -> str:
     """Read a file."""
     return "\n".join(f"{path} line {number}: value = compute({number})" for number in range(60))
+
+
+def reading(path, **options):
+    return Reply(calls=[("read", {"path": path})], **options)
 
 
 def start_chat(name, fmt, model, session, **options):

@@ -17,6 +17,8 @@ from evs.eventstore.redaction import FILLED, FILLER
 from evs.projections.history import History
 
 HELD = "client"
+HIDDEN = "client-unseen"
+"""A reply that the client got in another form, or not at all."""
 _REORDERED = "client-order:"
 
 
@@ -79,7 +81,15 @@ class ClientHistory:
         """The context that the client has since taken as its history, if it did."""
         self.unsaved: list[HeldMessage] = []
         """What was logged at model calls, and a client that stores its history may yet bring."""
+        self.edited_at = 0
+        """The `seq` of the last change other than at the end. A rewind past it would undo it."""
+        self._hidden: list[int] = []
+        self._behind: dict[int, list[int]] = {}
         self._seen = 0
+
+    def list_messages(self, held: Iterable[HeldMessage]) -> list[int]:
+        """Return their seqs, each after those of the hidden replies that it stands for."""
+        return [seq for each in held for seq in (*self._behind.get(each.seq, ()), each.seq)]
 
     def catch_up(self, history: History, upto: int | None = None) -> None:
         """Follow the events since the last time, or only those up to a `seq`."""
@@ -94,9 +104,14 @@ class ClientHistory:
             order = order.copy() if order is before else order
             if added.external == HELD:
                 order.append(record.seq)
+                if self._hidden:
+                    self._behind[record.seq], self._hidden = self._hidden, []
+            elif added.external == HIDDEN:
+                self._hidden.append(record.seq)
             elif added.external.startswith(_REORDERED):
                 keep, *rest = map(int, added.external.removeprefix(_REORDERED).split())
                 order[keep:] = rest
+                self.edited_at = record.seq if rest else self.edited_at
         self._seen = state.head if upto is None else upto
         known = {each.seq: each for each in self.held}
         new = [seq for seq in order if seq not in known]

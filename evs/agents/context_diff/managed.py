@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from evs.agents.context_diff import client_edits
 from evs.agents.context_diff.client_history import (
     HELD,
+    HIDDEN,
     ClientHistory,
     ClientMessage,
     HeldMessage,
@@ -131,7 +132,7 @@ class ManagedSession:
         def decide(batch: Batch) -> None:
             record_call(batch, Draft(called, sent.info, sent.frame), response)
             for message in response.messages:
-                batch.add(_draft(ClientMessage(message), sent.frame, held=echo is None))
+                batch.add(_draft(ClientMessage(message), sent.frame, hidden=echo is not None))
             for message in echo or ():
                 batch.add(_draft(ClientMessage(message), sent.frame, staged=True))
 
@@ -198,9 +199,10 @@ class ManagedSession:
             if borrowed := _count_matched(client.lent, among_lent) >= _count_matched(held, places):
                 held, places = client.lent, among_lent
         known = _count_known(places)
-        undoes = places[:known] == list(range(known)) and 0 < known < len(held)
-        undoes = undoes and not borrowed
-        undoes = undoes and client_edits.can_undo(batch.state, frame, held[known].seq)
+        cut = 0 < known < len(held) and places[:known] == list(range(known)) and not borrowed
+        first_gone = client.list_messages(held[known:])[0] if cut else 0
+        undoes = first_gone > client.edited_at
+        undoes = undoes and client_edits.can_undo(batch.state, frame, first_gone)
         # Words such as "yes" recur, so they count as known only where the model answered them.
         while known and not undoes and places[known - 1] != len(held) - 1:
             if lasts[known - 1].role in ("assistant", "tool"):
@@ -217,10 +219,10 @@ class ManagedSession:
             places = [None if place is None else next(numbers) for place in places[:known]]
             order, staged = self._edit(batch, frame, taken, groups[:known], places)
         elif undoes:
-            client_edits.undo(batch, batch.state.frames[frame.thread], held[known].seq)
+            client_edits.undo(batch, batch.state.frames[frame.thread], first_gone)
             order = [each.seq for each in held[:known]]
         elif not known and held:
-            client_edits.restart(batch, frame, [each.seq for each in held])
+            client_edits.restart(batch, frame, client.list_messages(held))
         else:
             order, staged = self._edit(batch, frame, held, groups[:known], places[:known])
         batch.extend(client.draft_order(staged, order, frame.thread))
@@ -246,8 +248,8 @@ class ManagedSession:
                 summary = seq if group[-1].origin == "summary" else summary
                 continue
             if place > start or edits[-1].new:
-                edits[-1].gone = [each.seq for each in held[start:place]]
-                edits[-1].before = held[place].seq
+                edits[-1].gone = self._client.list_messages(held[start:place])
+                edits[-1].before = self._client.list_messages([held[place]])[0]
                 edits.append(client_edits.Edit())
             start = place + 1
             order.append(held[place].seq)
@@ -256,7 +258,8 @@ class ManagedSession:
             if followed and differs(held[place].message, echo):
                 held[place].message = echo
                 changed.append(held[place])
-        edits[-1].gone = [each.seq for each in held[start:]]
+                self._client.edited_at = batch.next_seq
+        edits[-1].gone = self._client.list_messages(held[start:])
         _show_changes(batch, frame, changed)
         if edits := [edit for edit in edits if edit.gone or edit.new]:
             client_edits.apply_edits(batch, frame, edits, summary)
@@ -302,7 +305,7 @@ def _draft(
     given: ClientMessage,
     frame: str,
     *,
-    held: bool = True,
+    hidden: bool = False,
     staged: bool = False,
     tool: str | None = None,
 ) -> Draft:
@@ -316,7 +319,7 @@ def _draft(
         kind="system_update" if given.standing or is_setting(message) else None,
         tool=tool,
         staged=staged,
-        external=HELD if held and make_key(message) else None,
+        external=HIDDEN if hidden else HELD if make_key(message) else None,
     )
 
 

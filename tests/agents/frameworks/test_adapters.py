@@ -9,7 +9,7 @@ import evs
 from evs.agents.context_diff.managed import RECEIPT
 from evs.eventstore.messages import Text, ToolCall
 from evs.providers.parser import parse_messages, parse_tools
-from tests.support.frameworks import FORMATS, SYSTEM, start_chat
+from tests.support.frameworks import FORMATS, SYSTEM, reading, start_chat
 from tests.support.mock_model import MockModel, Reply
 
 pytestmark = pytest.mark.slow
@@ -17,16 +17,6 @@ pytestmark = pytest.mark.slow
 PIN = "Never push to main."
 EVERY_FORMAT = [(name, fmt) for name, formats in FORMATS.items() for fmt in formats]
 each_framework = pytest.mark.parametrize(("name", "fmt"), [(n, f[0]) for n, f in FORMATS.items()])
-
-
-@pytest.fixture
-def session():
-    with evs.open(":memory:") as store:
-        yield store.session("s")
-
-
-def reading(path, **options):
-    return Reply(calls=[("read", {"path": path})], **options)
 
 
 def talk(name, fmt, script, session, *prompts, stream=False, **options):
@@ -116,8 +106,8 @@ def test_the_model_works_in_frames(name, fmt, stream, session):
     [child] = session.tree().children
     assert (child.title, child.status) == ("Find the cause", "completed")
     assert session.context().items[-1].text == "Welcome."
-    usage = [event.event for event in session.events(types="usage")]
-    assert [each.output for each in usage] == [20] * 6 or (name, fmt) == ("agents", "openai")
+    usage = [event.data for event in session.events(types="usage")]
+    assert [each.output for each in usage] == [20] * 6
     assert not list(session.events(types="session.rewound"))
 
 

@@ -1,0 +1,9 @@
+import pytest
+
+import evs
+
+
+@pytest.fixture
+def session():
+    with evs.open(":memory:") as store:
+        yield store.session("s")
