@@ -6,10 +6,13 @@ call, the reader has set them apart in `Message.user_text`.
 """
 
 import re
+import threading
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 from msgspec import Struct, structs
 
@@ -172,32 +175,73 @@ def _list_own(
     return messages
 
 
+class _Index:
+    """Where a state has words of the user's, and what took messages out of each frame.
+
+    It reads each event once, so that a live session does not scan its history at each compaction.
+    """
+
+    def __init__(self) -> None:
+        self.candidates: list[Record] = []
+        self.edits: defaultdict[str, dict[int, Record]] = defaultdict(dict)
+        """By frame and a message's `seq`, the last event that took it out of that context."""
+        self._seen = 0
+        self._lock = threading.Lock()
+
+    def catch_up(self, state: State) -> "_Index":
+        with self._lock:
+            for record in state.records[self._seen :]:
+                event, self._seen = record.event, record.seq
+                if type(event) is ev.MessageAdded and holds_user_text(event):
+                    self.candidates.append(record)
+                elif type(event) in (ev.ContextCompacted, ev.ContextRewritten):
+                    frame = state.frames[record.frame]
+                    left, _ = frame.view_at(record.seq).since(frame.view_at(record.seq - 1))
+                    self.edits[frame.id] |= {entry.seq: record for entry in left}
+        return self
+
+
+_indexes: WeakKeyDictionary[State, _Index] = WeakKeyDictionary()
+
+
+def _get_index(state: State) -> _Index:
+    return _indexes.setdefault(state, _Index()).catch_up(state)
+
+
 def _iter_candidates(
     state: State, frame: Frame, after: int
 ) -> Iterator[tuple[Record, ev.MessageAdded, int | None]]:
     """The messages with words of the user's, each with the model's reply just before it."""
     undone, threads = _find_rewound(state, after), {each.thread for each in frame.stack()}
-    replies: dict[str, int] = {}
-    for record in state.records[after:]:
-        added = record.event
-        if type(added) is not ev.MessageAdded or record.seq in undone:
+    candidates = _get_index(state).candidates
+    latest: dict[str, int] = {}
+    for record in candidates[bisect_right(candidates, after, key=lambda each: each.seq) :]:
+        added, own = record.event, state.frames[record.frame]
+        assert isinstance(added, ev.MessageAdded)
+        # Another thread's prompts are briefs or copies, but a user can reject its calls.
+        if record.seq not in undone and (added.role == "tool" or own.thread in threads):
+            start = latest.get(own.id, own.opened.seq if own.opened else 0)
+            yield record, added, _find_reply(state, record, start, undone)
+            latest[own.id] = record.seq
+
+
+def _find_reply(state: State, record: Record, start: int, undone: set[int]) -> int | None:
+    """The model's last message between `start` and a record in its frame, if that is plain text."""
+    for seq in range(record.seq - 1, start, -1):
+        earlier = state.records[seq - 1]
+        added = earlier.event
+        if type(added) is not ev.MessageAdded or earlier.frame != record.frame or seq in undone:
             continue
-        if holds_user_text(added):
-            # Another thread's prompts are briefs or copies, but a user can reject its calls.
-            if added.role == "tool" or state.frames[record.frame].thread in threads:
-                yield record, added, replies.pop(record.frame, None)
-        elif added.role == "assistant" and added.origin == "model" and not added.staged:
-            if added.kind == "message":
-                replies[record.frame] = record.seq
-            else:
-                replies.pop(record.frame, None)
+        if added.role == "assistant" and added.origin == "model" and not added.staged:
+            return seq if added.kind == "message" else None
+    return None
 
 
 def _find_rewound(state: State, after: int) -> set[int]:
     """The events that a rewind undid and no later one brought back, with the frames among them."""
     rewinds: dict[str, list[tuple[int, int]]] = {}
-    for record in state.records[after:]:
-        if type(record.event) is ev.Rewound:
+    for record in state.rewinds:
+        if type(record.event) is ev.Rewound and record.seq > after:
             rewinds.setdefault(record.frame, []).append((record.event.to, record.seq))
     undone: set[int] = set()
     for name, steps in rewinds.items():
@@ -233,7 +277,7 @@ class _RemovalIndex:
     def __init__(self, state: State, frame: Frame) -> None:
         self._state, self._stack = state, frame.stack()
         self._held = {entry.seq for entry in frame.view.entries()}
-        self._left: dict[Frame, dict[int, Record]] = {}
+        self._edits = _get_index(state).edits
 
     def find(self, record: Record, *, staged: bool) -> Removal | None:
         """Return None for a message that was edited away, or that no model was ever sent."""
@@ -243,7 +287,7 @@ class _RemovalIndex:
         own = state.frames[record.frame]
         below = self._stack[own.depth + 1 :] if own in self._stack else None
         for frame in (*reversed(below or ()), own):
-            if edit := self._find_edits(frame).get(seq):
+            if edit := self._edits.get(frame.id, {}).get(seq):
                 event = edit.event
                 undone = type(event) is ev.ContextRewritten and event.trigger in _UNDOING_TRIGGERS
                 return None if undone else _describe_removal(edit)
@@ -254,18 +298,6 @@ class _RemovalIndex:
         pushes = [(f.pushed.seq, f.scope) for f in below or self._stack if f.pushed]
         hiding = (at for at, scope in pushes if scope != "inherit" or at < seq)
         return Removal(next(hiding, own.pushed.seq if own.pushed else seq), "push")
-
-    def _find_edits(self, frame: Frame) -> dict[int, Record]:
-        """By the `seq` of a message, the last event that took it out of the frame's context."""
-        if frame not in self._left:
-            left = self._left[frame] = {}
-            for index, view in enumerate(frame.views[1:]):
-                before = frame.views[index]
-                if view.earlier is not before:
-                    record = self._state.record(frame.view_seqs[index + 1])
-                    if type(record.event) in (ev.ContextCompacted, ev.ContextRewritten):
-                        left |= {entry.seq: record for entry in view.since(before)[0]}
-        return self._left[frame]
 
 
 # Sessions that an agent forked or resumed into a new log

@@ -59,9 +59,10 @@ def live_session(folder, size):
     chance = random.Random(0)
     with evs.open() as store:
         session = store.session("live")
-        for number in range(100 * size):
-            with session.frame(f"Step {number}"):
-                session.append({"role": "user", "content": words(chance, 50)})
+        for number in range(50 * size):
+            session.push(f"Step {number}")
+            session.append({"role": "user", "content": words(chance, 50)})
+            session.pop("Done.")
             session.extend(
                 {"role": role, "content": words(chance, 50)} for role in ("user", "assistant")
             )
@@ -136,7 +137,7 @@ WORK = {
         "stats log",
         "export dataset",
         "sql 'FROM pressure'",
-        "simulate log",
+        "simulate log --policy summary --budget 20000",
         "simulate log --policy frames+mask --budget 20000",
         "fork log --call 9",
         "boot log",
