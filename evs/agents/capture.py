@@ -26,7 +26,8 @@ from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.events import SessionStarted
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, now
-from evs.eventstore.records import Draft
+from evs.eventstore.records import Draft, Stream
+from evs.projections.history import History
 from evs.providers.formats import Json
 from evs.providers.parser import parse_response
 from evs.runtime.session import Store
@@ -201,17 +202,25 @@ class CaptureWriter:
 
     def _open(self) -> Writer:
         self._store = self._store or Store(self._location)
-        log, session = self._store.log, self.session
-        stream = log.find(session)
-        if stream is None:
-            info = SessionInfo(folder=os.path.realpath(self._folder))
-            with log.locked(session):
-                first = [Draft(SessionStarted(self._agent), info)]
-                stream = log.find(session) or log.start(session, first, writer="plugin")
-        writer = Writer(log, stream)
-        if stream.writer != "plugin" or writer.history.agent != self._agent:
-            raise ReadOnlySession("something else wrote a session with that id; choose another")
-        return writer
+        log = self._store.log
+        return Writer(log, start_session(log, self.session, self._folder, self._agent))
+
+
+def start_session(log: Log, session: str, folder: str, agent: str) -> Stream:
+    """Return an agent's session, which is started if it is new.
+
+    Raises:
+        ReadOnlySession: Something else wrote the session.
+    """
+    stream = log.find(session)
+    if stream is None:
+        info = SessionInfo(folder=os.path.realpath(folder))
+        with log.locked(session):
+            first = [Draft(SessionStarted(agent), info)]
+            stream = log.find(session) or log.start(session, first, writer="plugin")
+    if stream.writer != "plugin" or History(log, stream, 1).agent != agent:
+        raise ReadOnlySession("something else wrote a session with that id; choose another")
+    return stream
 
 
 def _add(batch: Batch, time: int, draft: Draft) -> int:

@@ -21,6 +21,10 @@ from evs.eventstore.location import Location
 from evs.eventstore.log import now
 
 BACKLOG_MAX_BYTES = 256 << 20
+NOTHING_RECORDED = (
+    "No model call reached evs, so nothing was recorded. If the command made one, "
+    "it takes its base URL from somewhere that evs does not set."
+)
 
 _KEY_VARIABLE = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN|CLAUDE_CODE_OAUTH_TOKEN")
 _OTHER_MODEL_CALL = re.compile(
@@ -36,14 +40,17 @@ def name_run() -> str:
     return f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
+def find_environ_keys() -> set[str]:
+    named = (value for name, value in os.environ.items() if _KEY_VARIABLE.fullmatch(name))
+    return {value for value in named if len(value) >= KEY_MIN_CHARS}
+
+
 class RecordMode:
     """Records in a process of its own, which can neither slow the relay nor bring it down."""
 
     def __init__(self, store: Location, session: str) -> None:
         self.session = session
-        named = (value for name, value in os.environ.items() if _KEY_VARIABLE.fullmatch(name))
-        keys = {value for value in named if len(value) >= KEY_MIN_CHARS}
-        self._setup = (store, session, os.getcwd(), keys)
+        self._setup = (store, session, os.getcwd(), find_environ_keys())
         self._open: list[HttpCapture] = []
         self._queue: SimpleQueue[HttpCapture | None] = SimpleQueue()
         self._queued_bytes = self._written_bytes = 0
@@ -139,19 +146,17 @@ class RecordMode:
         lost = Counter(receipt.problem for receipt in receipts if receipt.problem)
         lost["The store was not written for too long."] = self._dropped
         lost["evs records the Messages, Chat Completions and Responses APIs."] = self._foreign
-        warnings = [f"{_count(n)} not recorded. {problem}" for problem, n in lost.items() if n]
+        warnings = [f"{count_calls(n)} not recorded. {problem}" for problem, n in lost.items() if n]
         if unread := sum(receipt.unread for receipt in receipts):
-            warnings.append(f"{_count(unread)} recorded without the reply, which evs cannot read.")
+            warnings.append(
+                f"{count_calls(unread)} recorded without the reply, which evs cannot read."
+            )
         if masked := sum(receipt.masked for receipt in receipts):
-            warnings.append(f"{_count(masked)} recorded without a key that the messages held.")
+            warnings.append(f"{count_calls(masked)} recorded without a key that the messages held.")
         if calls := sum(receipt.called for receipt in receipts):
-            return Report(f"{_count(calls)} recorded in session {self.session}.", warnings)
-        silent = (
-            "No model call reached evs, so nothing was recorded. If the command made one, "
-            "it takes its base URL from somewhere that evs does not set."
-        )
-        return Report("", warnings or [silent])
+            return Report(f"{count_calls(calls)} recorded in session {self.session}.", warnings)
+        return Report("", warnings or [NOTHING_RECORDED])
 
 
-def _count(calls: int) -> str:
+def count_calls(calls: int) -> str:
     return "1 call was" if calls == 1 else f"{calls:,} calls were"

@@ -1,0 +1,415 @@
+"""The mode in which the client keeps its history, and the provider sees the active context."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
+
+from msgspec import structs
+
+from evs.agents.capture import HttpCapture, decompress, find_keys, read_request
+from evs.agents.proxy.conversation import Conversation, Hop
+from evs.agents.proxy.main_thread import ClientRequest, MainThread
+from evs.agents.proxy.managed_run import ManagedRun, parse_reply
+from evs.agents.proxy.matching import CALLER_FIELDS
+from evs.agents.proxy.record import NOTHING_RECORDED, count_calls, find_environ_keys
+from evs.agents.proxy.replies import STREAM, send_error, send_response
+from evs.agents.proxy.rewriting import restore_credentials
+from evs.agents.proxy.server import Call, Report
+from evs.agents.proxy.signatures import omit_thinking
+from evs.agents.proxy.upstream import Headers
+from evs.agents.readers.exchange import ModelExchange, is_recorded
+from evs.agents.readers.request_ids import parse_request_ids
+from evs.errors import EvsError
+from evs.eventstore import codec
+from evs.eventstore.log import Log, now
+from evs.eventstore.messages import Message
+from evs.providers import server_state
+from evs.providers.anthropic import remove_breakpoints
+from evs.providers.formats import Format, Json, omit_keys
+from evs.providers.requests import counts_tokens, detect_path_format, parse_request
+from evs.providers.stream_writer import write_error, write_error_event, write_ping, write_response
+from evs.providers.verbatim import MESSAGES_FIELD
+
+T = TypeVar("T")
+
+PING_INTERVAL_S = 10.0
+"""A buffered stream begins no sooner, so that a quick error keeps its status."""
+STORE_WAIT_S = 30.0
+HOPS_MAX = 40
+"""How often in a row the model may call only evs's tools."""
+
+_ASIDE = "They were subagents' or side calls, or did not carry on the first conversation."
+_HELD = "The provider holds their history, or writes their replies in the background."
+_CHOICES = "They ask for several replies."
+_UNREADABLE = "evs cannot read their requests."
+
+
+@dataclass
+class _Managed:
+    """A conversation as the event loop knows it."""
+
+    thread: MainThread
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    running: ClientRequest | None = None
+    sent: Json | None = None
+    """What the provider last got for it."""
+    reply: Json | None = None
+    """What the client last got, for `thread.last`."""
+
+
+class ManageMode:
+    """Runs the policies and the frame tools on a main thread. All else passes through.
+
+    Args:
+        log: The store, which stays the caller's to close.
+        session: The session's id.
+        budget: The tokens that a request may take.
+        frames: Give the model the frame tools.
+
+    Raises:
+        ReadOnlySession: The session is not one of `evs run`'s.
+    """
+
+    def __init__(self, log: Log, session: str, *, budget: int | None, frames: bool) -> None:
+        self.session, self._frames = session, frames
+        self._run = ManagedRun(log, session, budget, frames)
+        self._worker = ThreadPoolExecutor(1, "evs-manager")
+        self._keys = find_environ_keys()
+        self._managed: dict[str, _Managed] = {}
+        self._responses: set[str | None] = set()
+        self._handed_over = False
+        """The provider holds the main thread's history, so from here on evs only records."""
+        self._passed: Counter[str] = Counter()
+        self._lost: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
+
+    async def answer(self, call: Call) -> None:
+        capture = call.capture
+        counting = capture.method == "POST" and counts_tokens(capture.path)
+        if not (counting or is_recorded(capture.method, capture.path)):
+            await call.relay()
+            return
+        await call.read()
+        self._keys = self._keys | find_keys(capture)
+        request = self._read(capture, counting)
+        if counting:
+            await call.relay(self._rewrite_count(request, capture) if request else None)
+        elif request is None:
+            self._handed_over |= not self._managed and "/conversations" in capture.path
+            await self._pass(call, None, _UNREADABLE if detect_path_format(capture.path) else "")
+        elif reason := self._find_obstacle(request):
+            await self._pass(call, request, reason)
+        elif not await self._manage(call, request):
+            await self._pass(call, request, _ASIDE)
+
+    def close(self) -> Report:
+        self._submit(self._run.close)
+        self._worker.shutdown()
+        conversations = self._run.conversations.values()
+        counts = sum((each.counts for each in conversations), self._counts)
+        warnings = [f"{count_calls(n)} not recorded. {why}" for why, n in self._lost.items()]
+        warnings += [
+            f"{count_calls(n)} not managed. {why}"
+            for why, n in self._passed.items()
+            if why != _ASIDE
+        ]
+        if shortfall := next(filter(None, (each.shortfall for each in conversations)), None):
+            warnings.append(f"{count_calls(counts['over'])} sent over the budget. {shortfall}")
+        if counts["stopped"]:
+            warnings.append(f"The model called only evs's tools {HOPS_MAX} times, and was stopped.")
+        if not (counts["calls"] or self._passed or self._lost):
+            return Report("", [NOTHING_RECORDED])
+        said = [f"{count_calls(counts['calls'])} managed in session {self.session}."]
+        if aside := self._passed[_ASIDE]:
+            said.append(f"{count_calls(aside)} only recorded. {_ASIDE}")
+        if counts["thinking"]:
+            said.append(
+                f"{count_calls(counts['thinking'])} sent without some earlier thinking, "
+                "which is valid only after the context that it was written in."
+            )
+        if any(each.changed for each in conversations):
+            said.append(
+                "The agent still has its whole history. Resumed without evs, "
+                "it will send all of that at once."
+            )
+        return Report("\n".join(said), warnings)
+
+    # What is managed
+
+    def _read(self, capture: HttpCapture, counting: bool) -> ClientRequest | None:
+        path = capture.path.rpartition("/")[0] if counting else capture.path
+        with suppress(EvsError):
+            if capture.method == "POST" and (fmt := detect_path_format(path)):
+                body = read_request(capture, self._keys)
+                ids = parse_request_ids(capture.headers, body)
+                return ClientRequest(parse_request(body, fmt), ids)
+        return None
+
+    def _find_obstacle(self, request: ClientRequest) -> str:
+        body = request.sent.body
+        previous = server_state.get_previous_response(body)
+        if previous or server_state.get_conversation(body) or body.get("background"):
+            self._handed_over |= not self._managed or (previous or "") in self._responses
+            return _HELD
+        if self._handed_over:
+            return _HELD
+        return _CHOICES if body.get("n") not in (None, 1) else ""
+
+    async def _manage(self, call: Call, request: ClientRequest) -> bool:
+        """Answer a request if it is a main thread's, and return whether it is."""
+        ids = request.ids
+        managed = self._managed.get(ids.thread)
+        if ids.parent or not request.keys:
+            return False
+        if managed is None:
+            # Beside an agent that names its threads, a program that it starts is none of them.
+            stray = bool(self._managed) and not (ids.thread and request.tools)
+            if stray or request.is_side_call(continues=False, first=True):
+                return False
+            managed = self._managed[ids.thread] = _Managed(MainThread(request))
+        running = managed.running
+        # Only the turn after the one under way may wait for it.
+        if running and not (request.replies and (ids.thread or request.extends(running))):
+            managed.thread.note_other(request, running)
+            return False
+        if running and request.is_side_call(continues=True, first=False):
+            return False
+        async with managed.lock:
+            if not managed.thread.owns(request):
+                managed.thread.note_other(request, managed.thread.last)
+                return False
+            body, fmt = request.sent.body, request.sent.format
+            if managed.reply and _is_repeat(request, managed.thread.last):
+                await send_response(call, fmt, managed.reply, bool(body.get("stream")))
+                return True
+            managed.running = request
+            try:
+                await self._take_turn(call, request, managed)
+            finally:
+                managed.running = None
+        return True
+
+    # A managed turn
+
+    async def _take_turn(self, call: Call, request: ClientRequest, managed: _Managed) -> None:
+        def begin() -> tuple[Conversation, Hop]:
+            conversation = self._run.open_conversation(request.ids.thread)
+            conversation.follow(request.sent, managed.thread.summary)
+            return conversation, conversation.build_hop(request.sent)
+
+        managed.reply = None
+        try:
+            conversation, hop = await self._work(begin)
+            if self._frames:
+                await self._run_hops(call, request, managed, conversation, hop)
+                return
+        except ConnectionError:
+            raise
+        except Exception as error:
+            if call.response is not None:
+                self._lost[_describe(error)] += 1
+                await _send_failure(call, request.sent.format, 500, f"evs: {_describe(error)}")
+                return
+            managed.thread.advance(request, [])
+            await self._pass(call, request, _describe(error))
+            return
+        try:
+            await call.relay(_encode(hop, call.capture) if hop.changed else None)
+        finally:
+            exchange = parse_reply(call.capture, self._keys)
+            self._submit(partial(conversation.record, hop, exchange))
+            self._advance(managed, request, hop, exchange, None)
+
+    async def _run_hops(
+        self,
+        call: Call,
+        request: ClientRequest,
+        managed: _Managed,
+        conversation: Conversation,
+        hop: Hop,
+    ) -> None:
+        """Call the model until it says something that is for the client."""
+        fmt, stream = request.sent.format, bool(request.sent.body.get("stream"))
+        pings = _Pings(call, fmt if stream else None)
+        for _ in range(HOPS_MAX):
+            capture = replace(call.capture, chunks=[], failure="the client hung up")
+            try:
+                status, headers, data = await pings.wait(call.fetch(_encode(hop, capture)))
+            except (asyncio.CancelledError, ConnectionError):
+                self._submit(partial(conversation.record, hop, parse_reply(capture, self._keys)))
+                raise
+            capture = replace(capture, status=status, chunks=[data], failure="", ended=now())
+            exchange = parse_reply(capture, self._keys)
+            echo = await self._work(partial(conversation.record, hop, exchange))
+            if echo is None:
+                hop = await self._work(partial(conversation.build_hop, request.sent))
+                continue
+            self._advance(managed, request, hop, exchange, echo)
+            response = exchange.wire.response
+            if status >= 400 and call.response is not None:
+                await _send_failure(call, fmt, status, data.decode(errors="replace"))
+            elif managed.reply and response and echo != response.messages:
+                await send_response(call, fmt, managed.reply, stream, _omit_type(headers))
+            elif call.response is None:
+                await call.respond(status, headers, data)
+            else:
+                await call.write(data)
+            return
+        self._counts["stopped"] += 1
+        message = f"evs: the model called only frame tools, {HOPS_MAX} times in a row."
+        await _send_failure(call, fmt, 400, message)
+
+    def _advance(
+        self,
+        managed: _Managed,
+        request: ClientRequest,
+        hop: Hop,
+        exchange: ModelExchange,
+        echo: list[Message] | None,
+    ) -> None:
+        response, reply = exchange.wire.response, exchange.wire.body
+        if exchange.note or response is None:
+            return
+        if echo is not None and echo != response.messages:
+            written = write_response(structs.replace(response, messages=echo))
+            reply = reply | {
+                k: written[k] for k in ("content", "choices", "output") if k in written
+            }
+        managed.thread.advance(request, response.messages if echo is None else echo)
+        managed.sent, managed.reply = hop.body, reply
+        self._responses.add(response.id)
+
+    # What passes through
+
+    async def _pass(self, call: Call, request: ClientRequest | None, reason: str) -> None:
+        capture, body = call.capture, None
+        if reason:
+            self._passed[reason] += 1
+        if request and request.sent.format == "anthropic":
+            # A side call repeats the client's history, with thinking signed for evs's.
+            own = request.sent.body
+            if broken := self._run.signatures.find_broken(own, own):
+                body = codec.encode(omit_thinking(_decode(capture), broken))
+                self._counts["thinking"] += 1
+        try:
+            await call.relay(body)
+        finally:
+            if body:
+                headers = omit_keys(capture.headers, "content-encoding")
+                capture = replace(capture, request=body, headers=headers)
+            self._submit(
+                partial(self._run.record, capture, self._keys, beside=not self._handed_over)
+            )
+            managed = request and self._managed.get(request.ids.thread)
+            if request and managed and request.asks_for_summary:
+                response = parse_reply(capture, self._keys).wire.response
+                said = response.messages if response else ()
+                managed.thread.summary = "\n".join(message.text for message in said)
+
+    def _rewrite_count(self, request: ClientRequest, capture: HttpCapture) -> bytes | None:
+        """Return a request to count tokens with the history that the provider would be sent."""
+        managed, name = self._managed.get(request.ids.thread), MESSAGES_FIELD[request.sent.format]
+        if not (managed and managed.sent and request.extends(managed.thread.last)):
+            return None
+        last, body = managed.thread.last.sent.body, request.sent.body
+        if managed.sent is last or not all(type(each.get(name)) is list for each in (last, body)):
+            return None
+        changes = {name: [*managed.sent[name], *body[name][len(last[name]) :]]}
+        if body.get("tools") == last.get("tools") and "tools" in managed.sent:
+            changes["tools"] = managed.sent["tools"]
+        counted = restore_credentials(body | changes, _decode(capture))
+        if request.sent.format == "anthropic":
+            remove_breakpoints(counted := codec.loads(codec.encode(counted)))
+        return codec.encode(counted)
+
+    # The store's thread
+
+    async def _work(self, job: Callable[[], T]) -> T:
+        done = asyncio.wrap_future(self._worker.submit(job))
+        # A client that hangs up must not leave a reply unrecorded.
+        return await asyncio.wait_for(asyncio.shield(done), STORE_WAIT_S)
+
+    def _submit(self, job: Callable[[], object]) -> None:
+        def report(done: Future[object]) -> None:
+            if error := done.exception():
+                self._lost[_describe(error)] += 1
+
+        self._worker.submit(job).add_done_callback(report)
+
+
+class _Pings:
+    """Keeps a client's stream alive while its reply is held back."""
+
+    def __init__(self, call: Call, fmt: Format | None) -> None:
+        self._call, self._format = call, fmt
+        self._due = asyncio.get_running_loop().time() + PING_INTERVAL_S
+
+    async def wait(self, work: Awaitable[T]) -> T:
+        task, clock = asyncio.ensure_future(work), asyncio.get_running_loop().time
+        try:
+            while self._format:
+                if (await asyncio.wait([task], timeout=max(0, self._due - clock())))[0]:
+                    break
+                if self._call.response is None:
+                    await self._call.start(200, STREAM)
+                await self._call.write(write_ping(self._format))
+                self._due = clock() + PING_INTERVAL_S
+            return await task
+        finally:
+            task.cancel()
+
+
+def _is_repeat(request: ClientRequest, last: ClientRequest) -> bool:
+    """Return whether a request asks the same again, as after a reply that did not arrive."""
+    a, b = request.sent, last.sent
+    varying = (
+        MESSAGES_FIELD[a.format],
+        "system",
+        "tools",
+        "stream",
+        "stream_options",
+        *CALLER_FIELDS,
+    )
+    same = a.format == b.format and omit_keys(a.body, *varying) == omit_keys(b.body, *varying)
+    return same and request.keys == last.keys and a.epoch == b.epoch
+
+
+def _decode(capture: HttpCapture) -> Json:
+    """Return a request's body with its credentials."""
+    body: Json = codec.loads(
+        decompress(capture.request, capture.headers.get("content-encoding", ""))
+    )
+    return body
+
+
+def _encode(hop: Hop, capture: HttpCapture) -> bytes:
+    return codec.encode(restore_credentials(hop.body, _decode(capture)))
+
+
+def _omit_type(headers: Headers) -> dict[str, str]:
+    return {k: v for k, v in headers if k.lower() not in ("content-type", "cache-control")}
+
+
+async def _send_failure(call: Call, fmt: Format, status: int, text: str) -> None:
+    """Send an error, which in a stream that has begun can only be an event."""
+    code = "api_error" if status >= 500 else "invalid_request_error"
+    if call.response is None:
+        await send_error(call, fmt, status, code, text)
+        return
+    error = write_error(fmt, code, text)["error"]
+    with suppress(ValueError, TypeError, LookupError):
+        error = dict(codec.loads(text)["error"])
+    await call.write(write_error_event(fmt, error))
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, TimeoutError):
+        return f"The store did not answer within {STORE_WAIT_S:.0f} s."
+    # The text of any other error could quote the request.
+    text = str(error) if isinstance(error, EvsError) else f"evs failed with {type(error).__name__}"
+    return text.rstrip(".") + "."

@@ -1,0 +1,177 @@
+"""Which recorded call answers each request, and where a client departs from the recording."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from evs.agents.context_diff.client_history import make_key
+from evs.agents.context_diff.diff import count_common
+from evs.agents.proxy.client_requests import list_client_messages, outline_request
+from evs.agents.proxy.matching import (
+    Circumstances,
+    Comparison,
+    Variation,
+    compare_requests,
+    replace_ids,
+)
+from evs.agents.proxy.recorded_calls import RecordedCall
+from evs.agents.readers import heuristics
+from evs.errors import EvsError
+from evs.eventstore.messages import ToolCall
+from evs.providers import server_state
+from evs.providers.formats import Json
+from evs.providers.parser import Response
+from evs.providers.requests import ParsedRequest
+from evs.providers.verbatim import MESSAGES_FIELD, extract_parameters
+
+CANDIDATES_MAX = 64
+"""An inexact request is compared with this many calls of its size, or more until one fits."""
+
+_WORDS = {"folder": "the folder", "order": "the order of tool results"}
+
+
+class Departure(EvsError):
+    """The client sent a request that the recording does not hold."""
+
+
+class _Request:
+    def __init__(self, sent: ParsedRequest) -> None:
+        self.sent = sent
+        self.size = len(server_state.split_compactions(heuristics.split_injected(sent)))
+
+    @cached_property
+    def outline(self) -> Json:
+        epoch, messages = self.sent.epoch, list_client_messages(self.sent)
+        params = extract_parameters(self.sent.body, self.sent.format)
+        return outline_request(params, epoch, [m.message for m in messages if make_key(m.message)])
+
+    def get_form(self, call: RecordedCall) -> Json:
+        return self.sent.body if call.held is None else self.outline
+
+
+class Playback:
+    """Each recorded call answers once. Of those that fit a request equally well, the first."""
+
+    def __init__(self, calls: list[RecordedCall], circumstances: Circumstances) -> None:
+        self.total, self.requests = len(calls), 0
+        self.waiting = dict.fromkeys(calls)
+        self.inexact = self.ambiguous = 0
+        self._by_size: defaultdict[int, dict[RecordedCall, None]] = defaultdict(dict)
+        for call in calls:
+            self._by_size[call.size][call] = None
+        self._circumstances = circumstances
+        self._variations: dict[Variation, None] = {}
+        self._ids: dict[str, str] = {}
+        """This run's id for each of the recording's."""
+
+    def take(self, sent: ParsedRequest) -> RecordedCall:
+        """Return the call that answers a request.
+
+        Raises:
+            Departure: There is none. The message shows the first difference from the nearest.
+        """
+        self.requests += 1
+        request = _Request(sent)
+        alike = [call for call in self._by_size[request.size] if call.format == sent.format]
+        call = next((call for call in alike if call.request == request.get_form(call)), None)
+        if call is None:
+            # The size is only a hint: an older release may have split the messages differently.
+            others = (call for call in self.waiting if call.format == sent.format)
+            call = self._find_variant(request, alike) or self._find_variant(request, others, 1)
+        if call is None:
+            raise Departure(self._describe_departure(request, alike))
+        del self.waiting[call], self._by_size[call.size][call]
+        return call
+
+    def load_response(self, call: RecordedCall) -> Response:
+        """Return a call's reply, with this run's folder and ids in the arguments of its tools."""
+        response = call.load_response()
+        messages = [
+            replace(
+                message,
+                blocks=tuple(
+                    replace(b, input=self._translate(b.input)) if type(b) is ToolCall else b
+                    for b in message.blocks
+                ),
+            )
+            for message in response.messages
+        ]
+        return replace(response, messages=messages)
+
+    def describe_variations(self) -> str:
+        counts = Counter(variation.kind for variation in self._variations)
+        parts = []
+        for kind, count in counts.items():
+            found = (variation for variation in self._variations if variation.kind == kind)
+            shown = max(found, key=lambda variation: bool(variation.sent))
+            example = " → ".join(filter(None, (shown.recorded, shown.sent)))
+            name = _WORDS.get(kind) or f"{count:,} {kind}{'s' * (count > 1)}"
+            parts.append(name + (f" ({'such as ' * (count > 1)}{example})" if example else ""))
+        return "; ".join(parts)
+
+    def _translate(self, value: Any) -> Any:
+        if type(value) is str:
+            return replace_ids(self._circumstances.move(value), self._ids)
+        if type(value) is list:
+            return [self._translate(item) for item in value]
+        return {k: self._translate(v) for k, v in value.items()} if type(value) is dict else value
+
+    def _compare(self, call: RecordedCall, request: _Request) -> Comparison:
+        return compare_requests(call.request, request.get_form(call), self._circumstances)
+
+    def _find_variant(
+        self, request: _Request, calls: Iterable[RecordedCall], enough: int = CANDIDATES_MAX
+    ) -> RecordedCall | None:
+        """Return the call that needs the fewest ids to stand for something new."""
+        fitting: list[tuple[int, RecordedCall, Comparison]] = []
+        for number, call in enumerate(calls, 1):
+            if (found := self._compare(call, request)).difference is None:
+                ids = (v for v in found.variations if v.kind == "id" and v.sent)
+                strange = sum(
+                    1 + (v.recorded in self._ids)
+                    for v in ids
+                    if self._ids.get(v.recorded) != v.sent
+                )
+                fitting.append((strange, call, found))
+            if fitting and number >= enough:
+                break
+        if not fitting:
+            return None
+        least, call, found = min(fitting, key=lambda each: each[0])
+        rivals = (other for strange, other, _ in fitting if strange == least > 0)
+        self.ambiguous += any(other.request != call.request for other in rivals)
+        self.inexact += bool(found.variations)
+        self._variations |= found.variations
+        self._ids |= {v.recorded: v.sent for v in found.variations if v.kind == "id" and v.sent}
+        return call
+
+    def _describe_departure(self, request: _Request, alike: list[RecordedCall]) -> str:
+        opening = f"Request {self.requests:,} departs from the recording"
+        near = [*alike[:CANDIDATES_MAX], *list(self.waiting)[:CANDIDATES_MAX]]
+        near = [call for call in near if call.format == request.sent.format]
+        if not self.waiting:
+            return f"{opening}, which ends after {self.total:,} call{'s' * (self.total != 1)}."
+        if not near:
+            wanted = next(iter(self.waiting))
+            formats = f"{request.sent.format}, and that of {wanted.name} is {wanted.format}"
+            return f"{opening}: its format is {formats}."
+        call = max(near, key=lambda call: _rate_nearness(call, request))
+        found = self._compare(call, request).difference
+        assert found is not None
+        return (
+            f"{opening}. It first differs from {call.name} at {found.place}:\n"
+            f"  recorded: {found.recorded}\n  sent:     {found.sent}"
+        )
+
+
+def _rate_nearness(call: RecordedCall, request: _Request) -> tuple[bool, bool, int, int]:
+    """Prefer a call of the same agent, then of the same size and opening, then the earliest."""
+    old, new = call.request, request.get_form(call)
+    field = "messages" if call.held is not None else MESSAGES_FIELD[call.format]
+    same_agent = len(old.get("tools") or ()) == len(new.get("tools") or ())
+    shared = count_common(old.get(field) or (), new.get(field) or ())
+    same_kind = bool(old.get("tools")) == bool(new.get("tools"))
+    return same_kind, call.size == request.size and same_agent, shared, -call.call.record.seq
