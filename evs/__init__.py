@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from evs.projections.tree import FrameInfo as FrameInfo
     from evs.projections.tree import Node as Node
     from evs.providers.formats import Repair as Repair
+    from evs.runtime.aio.opening import OpeningStore as OpeningStore
     from evs.runtime.aio.session import AsyncSession as AsyncSession
     from evs.runtime.aio.session import AsyncStore as AsyncStore
     from evs.runtime.handle import Change as Change
@@ -72,15 +73,15 @@ def open(location: "str | os.PathLike[str] | None" = None) -> "Store":
     return Store(location)
 
 
-def open_async(location: "str | os.PathLike[str] | None" = None) -> "AsyncStore":
-    """Return a store for asyncio, which opens with `async with` or `await`.
+def open_async(location: "str | os.PathLike[str] | None" = None) -> "OpeningStore":
+    """Open a store for asyncio, with `async with` or `await`.
 
     Args:
         location: As for `open`, whose errors the opening raises.
     """
-    from evs.runtime.aio.session import AsyncStore
+    from evs.runtime.aio.opening import OpeningStore
 
-    return AsyncStore(location)
+    return OpeningStore(location)
 
 
 if not TYPE_CHECKING:
@@ -100,6 +101,7 @@ if not TYPE_CHECKING:
         "projections.gaps": "Gap",
         "projections.tree": "FrameInfo Node",
         "providers.formats": "Repair",
+        "runtime.aio.opening": "OpeningStore",
         "runtime.aio.session": "AsyncSession AsyncStore",
         "runtime.handle": "Change",
         "runtime.pins": "Pin",

@@ -2,6 +2,10 @@
 
 import asyncio
 import inspect
+import os
+import re
+import subprocess
+import sys
 import threading
 from functools import wraps
 
@@ -9,6 +13,8 @@ import pytest
 
 import evs
 from evs.runtime.aio import workers
+from tests.support.mock_model import MockModel, Reply
+from tests.support.requirements import CHECKOUT
 
 LONG_S = 20
 """A wait that ends only if a test fails."""
@@ -307,3 +313,39 @@ async def test_two_dispatches_run_a_tool_once(path):
         counts = await asyncio.gather(*(s.dispatch({"charge": charge}) for s in sessions))
         assert (sorted(counts), len(runs)) == ([0, 0, 1], 1)
     assert not list(path.parent.glob("*-claim-*"))
+
+
+@pytest.mark.slow
+def test_the_guides_agent_runs(tmp_path, run):
+    def answer(request):
+        asked = len(request.messages) == 1
+        return Reply(calls=[("track", {"order": 7})]) if asked else "It has shipped."
+
+    page = (CHECKOUT / "docs/guides/async.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", page, re.S)
+    assert max(example.count("\n") for example in examples) < 25
+    with MockModel(answer) as model:
+        env = os.environ | {"ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": "none"}
+        command = [sys.executable, "-c", examples[0] + examples[1]]
+        said = subprocess.check_output(command, env=env, cwd=tmp_path)
+    assert (said.count(b"It has shipped."), model.refused) == (2, [])
+    (listed,) = run.json("sessions", "--store", tmp_path / "agent.db", "--tag", "user=ada")
+    assert listed["calls"] == 2
+
+
+@on_loop
+async def test_conversations_that_wait_for_a_summary_hold_no_connection(location):
+    model, count = Model(), 12
+    async with evs.open_async(location) as store:
+        policies = evs.Policies(summariser=model, budget=4_000)
+        sessions = [await store.session(f"s{n}", policies=policies) for n in range(count)]
+        await asyncio.gather(*(fill(session, 8) for session in sessions))
+        requests = asyncio.gather(*(session.request("openai") for session in sessions))
+        for _ in sessions:
+            await model.asked.acquire()
+        database = store.sync.log.database
+        if not database.is_sqlite:
+            query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+            assert database.execute(query)[0][0] < count
+        model.go.set()
+        assert all("THE SUMMARY" in str(body) for body in await requests)

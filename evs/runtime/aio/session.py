@@ -3,15 +3,14 @@
 import asyncio
 import inspect
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from evs.errors import EvsError, StoreError
+from evs.errors import EvsError
 from evs.eventstore.events import ROOT, Ending, PinScope, Scope
-from evs.eventstore.location import Location
 from evs.eventstore.messages import Origin, ToolCall
 from evs.projections.context import Context
 from evs.projections.events import StoredEvent
@@ -366,42 +365,28 @@ def _tell(listener: Callable[[Change], object], change: Change) -> None:
 
 
 class AsyncStore:
-    """A `Store` whose calls are awaited. It opens when it is awaited, entered or first used."""
+    """A `Store` whose calls are awaited. `evs.open_async` gives one."""
 
-    def __init__(self, location: Location = None) -> None:
-        self._location = location
-        self._store: Store | None = None
-        self._opening = asyncio.Lock()
-
-    def __await__(self) -> Generator[Any, None, Self]:
-        return self.__aenter__().__await__()
+    def __init__(self, sync: Store) -> None:
+        self.sync = sync
+        """The same store with blocking calls, as `evs.record` and `evs.export` take it."""
 
     async def __aenter__(self) -> Self:
-        await self._open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
     def __repr__(self) -> str:
-        return f"<AsyncStore {self._store.log.database.name if self._store else '(not open yet)'}>"
-
-    @property
-    def sync(self) -> Store:
-        """The same store with blocking calls, as `evs.record` and `evs.export` take it."""
-        if self._store is None:
-            raise StoreError("The store is not open yet. Await it, or use `async with`.")
-        return self._store
+        return f"<AsyncStore {self.sync.log.database.name}>"
 
     async def close(self) -> None:
         """Wait for the calls under way and the policies' background work, then close."""
-        if self._store is not None:
-            await run_on_new_thread(partial(_close, self._store))
+        await run_on_new_thread(partial(_close, self.sync))
 
     async def sessions(self) -> list[str]:
         """Return the ids of all sessions, the oldest first."""
-        store = await self._open()
-        return await run_blocking(store.log, store.sessions)
+        return await run_blocking(self.sync.log, self.sync.sessions)
 
     async def session(
         self,
@@ -414,20 +399,9 @@ class AsyncStore:
         tags: TagChanges | None = None,
     ) -> AsyncSession:
         """Open a session, or start it if it is new."""
-        store = await self._open()
-        session = partial(store.session, id, frame=frame, policies=policies, folder=folder)
+        session = partial(self.sync.session, id, frame=frame, policies=policies, folder=folder)
         session = partial(session, outline_tokens=outline_tokens, tags=tags)
-        return AsyncSession(self, await run_blocking(store.log, session))
-
-    async def _open(self) -> Store:
-        def open_store() -> None:
-            self._store = Store(self._location)
-
-        if self._store is None:
-            async with self._opening:
-                if self._store is None:
-                    await run_on_new_thread(open_store)
-        return self.sync
+        return AsyncSession(self, await run_blocking(self.sync.log, session))
 
 
 def _close(store: Store) -> None:

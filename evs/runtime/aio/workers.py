@@ -142,9 +142,7 @@ async def run_blocking(
         finally:
             this_thread.waiter = Waiter()
 
-    context = contextvars.copy_context()
-    context.run(CALLERS_LOOP.set, asyncio.get_running_loop())
-    pool.submit(partial(context.run, job))
+    pool.submit(partial(_copy_context().run, job))
     try:
         await wait_out(outcome, waiter.cancel)
     except asyncio.CancelledError as cancelled:
@@ -164,9 +162,15 @@ async def run_blocking(
 async def run_on_new_thread(function: Callable[[], T]) -> T:
     """Call a function that may take long. A cancellation is raised once it has ended."""
     outcome: Future[T] = Future()
-    start_thread(settle, outcome, function)
+    _copy_context().run(start_thread, settle, outcome, function)
     await wait_out(outcome)
     return outcome.result()
+
+
+def _copy_context() -> contextvars.Context:
+    context = contextvars.copy_context()
+    context.run(CALLERS_LOOP.set, asyncio.get_running_loop())
+    return context
 
 
 def stop_workers(log: Log) -> None:
