@@ -67,7 +67,7 @@ def live_session(folder, size):
                 {"role": role, "content": words(chance, 50)} for role in ("user", "assistant")
             )
         session.push("Open", scope="inherit")
-        return {"pin": session.pin("Never push.")}
+        return {"pin": session.pin("Never push.").id}
 
 
 def saved_handoff(folder, size):
@@ -180,7 +180,7 @@ WORK = {
     restored_files: ["snapshot undo --yes"],
     long_request: ["lint request.json"],
     response_chain: ["import chain.jsonl"],
-    rewritten_document: ["import session-1.json", "verify", "secrets", "erase on. --yes"],
+    rewritten_document: ["import session-1.json", "verify", "secrets", "erase 'Go on' --yes"],
 }
 
 

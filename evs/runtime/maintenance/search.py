@@ -107,11 +107,15 @@ def _scan_strings(log: Log) -> Iterator[tuple[int | SecretLocation, list[tuple[s
         if data:
             yield content_id, _extract_strings(data)
     for session in imports.list_sessions(log):
+        seen: dict[str, set[tuple[str, str]]] = {}  # a rewritten file repeats most of its strings
         for revision in imports.list_revisions(log, session):
+            known = seen.setdefault(revision.name, set())
             with suppress(DamagedStore):
-                data = as_utf8(revision.read())
-                for part in _split_records(data):
-                    yield SecretLocation(session, file=revision.name), _extract_strings(part)
+                for part in _split_records(as_utf8(revision.read())):
+                    found = [each for each in _extract_strings(part) if each not in known]
+                    if revision.dependent:
+                        known.update(found)
+                    yield SecretLocation(session, file=revision.name), found
 
 
 def _split_records(data: bytes) -> list[bytes]:
