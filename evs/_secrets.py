@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -78,6 +79,14 @@ _FLAG_START = re.compile(r"(?<![\w-])--[\w-]*\Z")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _WORDS = re.compile(r"[A-Za-z_. -]+\d{0,6}[!?]?")
 _UNSPEAKABLE = re.compile(r"(?i)[b-df-hj-np-tv-xz]{5}")
+# Each letter, then those that often follow it in English words and in names in code.
+_FOLLOWERS = (
+    "abcdgiklmnprstuvxy baeilorsuy cacehiklortu dabdeiorsu eacdefglmnpqrstvwxy faefilortu "
+    "gaeghilnoru haeiot iabcdefglmnoprstvxz jesow keis ladefilostuvy mabeimopuy nacdefgiknostuvy "
+    "oabcdfgijklmnoprstuvw paehiloprstu qlu racdegikmnorstuvy sacehiklopqstuwy taehiloprstuy "
+    "uabcdeilmnprst vaeio waehinor xaeipt ypst zeo"
+)
+_COMMON_PAIRS = frozenset(row[0] + letter for row in _FOLLOWERS.split() for letter in row[1:])
 _PLACEHOLDER = re.compile(
     r"(?i)\$[{(].*|(?-i:\$[A-Z_][A-Z_\d]*|\$[a-z_]+)|\{.*\}|<.*>|%.*%|%\(?\w*\)?s|\[.*\]|\[secret:"
     r"|[x*.•…_-]+|.*(?:\.\.\.|…|█|\*\*\*|xxxx|redacted).*|your[_ -].*|(?:~|\.{0,2})/[a-z_./-]+"
@@ -87,7 +96,7 @@ _PLACEHOLDER = re.compile(
 _CODE = re.compile(
     r"[(\[{!&*]*[A-Za-z_$][\w$]*(?:(?:\??\.|::|->)[A-Za-z_]\w*)*(?P<opens>[(\[<].*)?"
 )
-_NEXT_PARAMETER = re.compile(r"[&;,][A-Za-z_][\w.-]*=|&&|</")
+_NEXT_PARAMETER = re.compile(r"[&;,](?:[A-Za-z][a-z_]{2,30}|[A-Z_]{4,30})=|&&[a-z]*\Z|</\w+>")
 _LINE_ENDS = re.compile(r"[ \t]*(?:[\r\n]|\\[nr]|\Z)")
 
 
@@ -146,8 +155,17 @@ def _match_field(label: str) -> re.Match[str] | None:
     return _FIELD.search(label[-LEAD_MAX_CHARS:])
 
 
+def _looks_random(value: str) -> bool:
+    """Return whether a long value has too few of the letter pairs that words are made of."""
+    if len(value) < DISTINCTIVE_MIN_CHARS or re.fullmatch(r"[a-z_]+[.(\[][a-z_.,()\[\]]*", value):
+        return False
+    words = map(str.lower, _WORD.findall(value))
+    common = sum(a + b in _COMMON_PAIRS for word in words for a, b in pairwise(word))
+    return common < 0.5 * len(re.sub(r"[\s_.()-]|\A!+", "", value))
+
+
 def _reads_as_words(value: str) -> bool:
-    if not _WORDS.fullmatch(value):
+    if not _WORDS.fullmatch(value) or _looks_random(value):
         return False
     words = _WORD.findall(value)
     return sum(map(len, words)) >= 3.5 * len(words) and not any(map(_UNSPEAKABLE.search, words))
@@ -205,7 +223,7 @@ def _read_value(match: re.Match[str]) -> str | None:
         return None
     if value := match["quoted"]:
         # The quotation mark may be the end of a string instead, as in `input("Password: ")`.
-        is_whole = value == value.strip() and value[0] not in ",;)+"
+        is_whole = value == value.strip() and (value[0] not in ",;)+" or _looks_random(value))
         return value if is_whole and _is_value(value, is_password, True) else None
     value = match["bare"]
     if re.search(r"[?&][\w.-]*\Z", before):
@@ -218,12 +236,19 @@ def _read_value(match: re.Match[str]) -> str | None:
         or (sign == "=" and (text[at].isupper() or re.search(r"[?&;][\w.-]*\Z", before)))
         or (sign == ": " and value.isalpha() and _is_yaml(match, before, value))
     )
-    if code := _CODE.fullmatch(value):
-        name = value.removesuffix(code["opens"] or "")
-        if _is_name(name.rstrip("0123456789") if code["opens"] else name) and (
-            code["opens"] or "." in name or not is_setting
-        ):
-            return None
+    code = _CODE.fullmatch(value)
+    name = value.removesuffix(code["opens"] or "") if code else ""
+    is_call = (
+        code and code["opens"] and len(name) > 5 and _is_name(name) and not _looks_random(name)
+    )
+    if _looks_random(value) and not is_call:
+        return value if _is_value(value, is_password, True) else None
+    if (
+        code
+        and _is_name(name.rstrip("0123456789") if code["opens"] else name)
+        and (code["opens"] or "." in name or not is_setting)
+    ):
+        return None
     return value if value[:1] not in "-=" and _is_value(value, is_password, is_setting) else None
 
 
@@ -263,12 +288,16 @@ def _is_value(value: str, is_password: bool, is_literal: bool) -> bool:
     if is_password:
         if " " in value:
             return is_literal and not re.search(r"(?i)password|[.:?]\Z", value)
+        if len(value) >= DISTINCTIVE_MIN_CHARS and value.isalpha() and not _reads_as_words(value):
+            return True
         return is_literal or (
             len(value) >= 6 and re.search(r"\d|[A-Za-z][!#%@]", value) is not None
         )
     if " " in value or len(value) < 8 or not value.isascii() or _reads_as_words(value):
         return False
-    if len(value) >= DISTINCTIVE_MIN_CHARS and len(re.findall(r"\d", value)) >= 4:
+    if _looks_random(value) or (
+        len(value) >= DISTINCTIVE_MIN_CHARS and len(re.findall(r"\d", value)) >= 4
+    ):
         return True
     return re.search(r"[A-Za-z]", value) is not None and (
         not _is_name(value) or (is_literal and re.search(r"\d", value) is not None)

@@ -108,6 +108,15 @@ def test_a_value_is_masked_whole_whatever_is_around_it(setting, secret, spell):
     assert masked == spell(setting.format("X"))
 
 
+@pytest.mark.parametrize("setting", ["use API_KEY={}.", "(password: {})", "DB_PASSWORD='{}'"])
+@pytest.mark.parametrize("more", ["", string.digits + "+/", string.digits + "!@#$%^&*()-_=+.,;:?"])
+def test_nearly_every_random_value_is_masked_there_and_elsewhere(setting, more):
+    rng = random.Random(setting)
+    keys = ["".join(rng.choices(string.ascii_letters + more, k=20)) for _ in range(200)]
+    masked = mask_texts([f"{setting.format(key)} and {key}" for key in keys])
+    assert sum(key[6:14] in text for key, text in zip(keys, masked, strict=True)) <= 2
+
+
 def test_a_structured_field_is_masked_by_its_name():
     def build(secret):
         variable = {"name": "DB_PASSWORD", "value": secret}

@@ -233,9 +233,9 @@ def test_secrets_are_listed_without_being_shown_and_erased_by_id(log, run, tmp_p
 def test_a_word_stays_erased_from_a_real_log(log, path):
     [imported, *_] = import_paths(log, [path])
     words = re.findall(r"(?<= )[a-z]{7,}(?= )", " ".join(texts(log, imported.session)))
-    # Neither the names of fields nor the path of the log can be erased.
+    # Neither the names of fields nor those of files can be erased.
     stored = stored_bytes(log)
-    word = next(w for w in words if f'"{w}'.encode() not in stored and w not in str(path))
+    word = next(w for w in words if f'"{w}'.encode() not in stored and w not in path.name)
     erase(log, [word], confirmed=True)
     rebuild(log)
     assert set(statuses(log, path)) == {"unchanged"}
