@@ -79,7 +79,8 @@ def make_pydantic_model(fmt, model):
     from pydantic_ai.providers.openai import OpenAIProvider
 
     kind = OpenAIResponsesModel if fmt == "responses" else OpenAIChatModel
-    return kind("gpt-5", provider=OpenAIProvider(base_url=model.url + "/v1", api_key="none"))
+    name = "gpt-6.1-sol" if fmt == "responses" else "gpt-4.1"  # only that one gets reasoning back
+    return kind(name, provider=OpenAIProvider(base_url=model.url + "/v1", api_key="none"))
 
 
 class AgentsChat:

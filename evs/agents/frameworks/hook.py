@@ -33,7 +33,7 @@ SessionSource = AnySession | Callable[[Any], AnySession | Awaitable[AnySession]]
 FIELDS = "$fields"
 """The mark under which a message or a block keeps the framework's own fields."""
 
-_NOTE = "A framework wrote the body from these messages and tools, and may have added parameters."
+_NOTE = "This is what evs gave the framework, which wrote the body and may have added to it."
 _RECORDED_SETTINGS = ("temperature", "top_p")
 _OUTPUT_LIMITS = {
     "anthropic": "max_tokens",

@@ -10,6 +10,7 @@ from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, T
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from msgspec import structs
 from pydantic_core import to_jsonable_python
 
 from evs.agents.context_diff.client_history import ClientMessage
@@ -211,7 +212,9 @@ def _read_reply_blocks(message: AIMessage, content: list[Any]) -> Iterator[Block
         if kind in _CALL_BLOCKS:
             if call := calls.pop(block.get("call_id") or block.get("id"), None):
                 rest = omit_keys(block, "input", "arguments", "args", "partial_json")
-                yield ToolCall(call.id, call.name, call.input, {_BLOCK: rest})
+                spelt = ToolCall(call.id, call.name, block.get("arguments"), {_BLOCK: rest})
+                is_edited = not spelt.input or spelt.arguments() != call.arguments()
+                yield structs.replace(spelt, input=call.input) if is_edited else spelt
         elif kind in _REASONING_BLOCKS:
             yield _read_reasoning(block)
         elif block:

@@ -58,12 +58,16 @@ class AgentsSession:
 
     def _read(self, limit: int | None) -> list[Json]:
         handle = self._handle
-        with handle.reading() as (_, frame):
+        with handle.reading() as (history, frame):
             is_open = handle.writable and frame.status == "active"
+            is_managed = bool(history.state.turns.get(frame.thread))
         if is_open:
             handle.step(Steps.show_pins)
+            # Unless its calls are managed, the run's tools and work come on top of the history.
+            reserve = 0 if is_managed else (handle.runner.policies.budget or 0) // 2
             with handle.announcing_compactions(frame.id):
-                handle.runner.before_request(frame.id, render=handle.make_renderer(frame))
+                render = handle.make_renderer(frame)
+                handle.runner.before_request(frame.id, reserve_tokens=reserve, render=render)
         with handle.reading() as (history, frame):
             items = context_at(history, frame=frame).items
         written = [(item, each) for item in items for each in _to_sdk_items([item])]

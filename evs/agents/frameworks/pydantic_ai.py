@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -44,6 +45,11 @@ from evs.providers.parser import ProviderUsage, Response
 
 _PART = "$part"
 """A part that evs does not model, whole. The text beside it is only for readers."""
+_STRUCTURED = "$structured"
+"""The tool returned data, and the result's text is that data as JSON."""
+_REPLY_FIELDS = (
+    "model_name", "provider_name", "provider_url", "provider_response_id", "provider_details",
+)  # fmt: skip
 _SERVER_STATE = ("openai_previous_response_id", "openai_conversation_id")
 
 
@@ -170,7 +176,7 @@ def _read_response(response: native.ModelResponse, fmt: Format) -> Response:
 
 
 def _read_reply(response: native.ModelResponse, fmt: Format) -> Message:
-    fields = _pick_fields(response, "model_name", "provider_name", "provider_url")
+    fields = _pick_fields(response, *_REPLY_FIELDS)
     return Message("assistant", tuple(_read_reply_part(p) for p in response.parts), fmt, fields)
 
 
@@ -198,6 +204,8 @@ def _read_request_part(part: native.ModelRequestPart, fmt: Format) -> ClientMess
         content = (*texts, *map(_read_item, part.files))
         fields = _pick_fields(part, "tool_kind", "retry") or {FIELDS: {}}
         fields[FIELDS]["outcome"] = part.outcome
+        if part.structured_content() is not None and not isinstance(part.content, str):
+            fields[_STRUCTURED] = True
         if part.tool_kind:  # the framework reads such a result, so it keeps its shape
             fields[_PART] = _dump_part(native.ModelRequest([part]))
         result = ToolResult(part.tool_call_id, content, part.outcome != "success")
@@ -290,6 +298,9 @@ def _write_request(message: Message, names: dict[str, str]) -> Iterator[Any]:
             yield part
             return
         items = [_write_item(each) for each in result.content]
+        if get_mark(message.extra, _STRUCTURED) and items:
+            with suppress(ValueError, TypeError):  # it was masked or cut, and is text now
+                items[0] = codec.loads(items[0])
         fields = {"outcome": "failed" if result.is_error else "success"} | _get_fields(message)
         data = {"tool_name": names[result.call_id], "tool_call_id": result.call_id, "content": ""}
         fields.pop("tool_kind", None)

@@ -1,7 +1,12 @@
 import asyncio
 
+import pytest
+
+import evs
 from evs.agents.frameworks.openai_agents import AgentsSession
 from evs.runtime.session import Store
+from tests.support.frameworks import AgentsChat, reading, require_framework
+from tests.support.mock_model import MockModel
 
 ITEMS = [
     {"role": "user", "content": "Fix it."},
@@ -26,3 +31,33 @@ def test_items_come_back_unchanged_and_clearing_keeps_the_pins_and_the_log(log):
     [left] = asyncio.run(use())
     assert "Never push." in left["content"]
     assert "Fix it." in session.recall("root")
+
+
+def test_a_limit_never_leaves_out_a_pin(session):
+    session.pin("Never push.")
+    session.extend({"role": "user", "content": str(number)} for number in range(9))
+    for limit, rest in [(3, ["7", "8"]), (1, ["8"]), (0, [])]:
+        pin, *others = asyncio.run(AgentsSession(session).get_items(limit))
+        assert "Never push." in pin["content"]
+        assert [item["content"] for item in others] == rest
+
+
+@pytest.mark.slow
+def test_the_policies_budget_holds_from_run_to_run():
+    require_framework("agents")
+    from agents import Runner
+
+    async def run():
+        agent = AgentsChat("responses", model, session).agent
+        for number in range(20):
+            await Runner.run(agent, f"Read file {number}.", session=AgentsSession(session))
+
+    def script(request):
+        return reading(f"f{request.number}.py") if request.number % 2 else "Read."
+
+    with evs.open(":memory:") as store, MockModel(script) as model:
+        session = store.session("s", policies=evs.Policies(budget=4000))
+        session.pin("Never push.")
+        asyncio.run(run())
+    assert not model.refused and all("Never push." in r.text for r in model.requests)
+    assert max(len(request.text) // 4 for request in model.requests) <= 4000
