@@ -61,3 +61,23 @@ def test_the_policies_budget_holds_from_run_to_run():
         asyncio.run(run())
     assert not model.refused and all("Never push." in r.text for r in model.requests)
     assert max(len(request.text) // 4 for request in model.requests) <= 4000
+
+
+@pytest.mark.slow
+def test_the_builder_pushes_and_pops_between_runs(session):
+    require_framework("agents")
+    from agents import Runner
+
+    async def run():
+        agent, memory = AgentsChat("responses", model, session).agent, AgentsSession(session)
+        session.push("Find the cause")
+        found = await Runner.run(agent, "Why does login fail?", session=memory)
+        session.pop(found.final_output)
+        await Runner.run(agent, "Now fix it.", session=memory)
+
+    session.pin("Never push.")
+    with MockModel([reading("a.py"), "It expires early.", "Fixed."]) as model:
+        asyncio.run(run())
+    inside, after = model.requests[1].text, model.requests[2].text
+    assert "a.py line" in inside and "Never push." in inside
+    assert "a.py line" not in after and "It expires early." in after

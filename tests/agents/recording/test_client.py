@@ -215,15 +215,3 @@ def test_langgraph_with_summarisation(log, run, tmp_path):
     assert len(compactions) == purposes.count("summary") > 0
     assert "read one by one" in history.summary(history.state.root)
     assert "never push" not in json.dumps(model.requests[-1].body).lower()
-
-
-@pytest.mark.slow
-def test_the_agents_sdk_runs_on_a_session(log, tmp_path):
-    require(find_spec("agents"), "needs openai-agents")
-    script = [Reply("", [("read", {"path": "a.py"})], "Look."), "It expires early.", "Fixed."]
-    with MockModel(script) as model:
-        run_example("AgentsSession", model, tmp_path)
-    inside, after = model.requests[1].text, model.requests[2].text
-    assert "contents of a.py" in inside and "Never push" in inside
-    assert "contents of a.py" not in after and "It expires early." in after
-    assert len(History(log, log.find("fix-auth")).state.frames) == 2
