@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from evs.agents.importer.batch import import_logs as import_logs
     from evs.agents.importer.session import Imported as Imported
     from evs.agents.recording import record as record
+    from evs.agents.recording import record_as as record_as
     from evs.eventstore.messages import Message as Message
     from evs.eventstore.messages import ToolCall as ToolCall
     from evs.parquet.queries import connect as connect
@@ -91,7 +92,7 @@ if not TYPE_CHECKING:
         "agents.gate": "assert_remembers audit_session",
         "agents.importer.batch": "import_logs",
         "agents.importer.session": "Imported",
-        "agents.recording": "record",
+        "agents.recording": "record record_as",
         "eventstore.messages": "Message ToolCall",
         "parquet.queries": "connect",
         "parquet.writer": "Exported export",

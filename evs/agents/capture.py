@@ -28,9 +28,11 @@ from evs.eventstore.location import Location
 from evs.eventstore.log import Log, now
 from evs.eventstore.records import Draft, Stream
 from evs.projections.history import History
+from evs.projections.tags import Tags
 from evs.providers.formats import Json
 from evs.providers.parser import parse_response
 from evs.runtime.session import Store
+from evs.runtime.tags import draft_own_tags
 from evs.runtime.writer import Batch, Writer
 
 REDACTED = "[not stored]"
@@ -156,9 +158,19 @@ class CaptureWriter:
         session: The session's id.
         folder: The folder that a new session belongs to.
         agent: A new session's agent. Any other agent's session is refused.
+        many_users: The exchanges may be those of unrelated conversations.
     """
 
-    def __init__(self, store: Location | Log, session: str, folder: str, agent: str) -> None:
+    def __init__(
+        self,
+        store: Location | Log,
+        session: str,
+        folder: str,
+        agent: str,
+        *,
+        many_users: bool = False,
+    ) -> None:
+        self._many_users = many_users
         self._location, self.session, self._folder, self._agent = store, session, folder, agent
         self._store: Store | None = None
         self._writer: Writer | None = None
@@ -166,6 +178,7 @@ class CaptureWriter:
         self._edits: list[ConversationEdit] = []
         """The tracker's, which outlive it."""
         self._erased = ErasedHistory()
+        self._tags: Tags | None = None
         self._head = 0
         """The last event that the tracker knows of."""
         self._mutex = threading.Lock()
@@ -178,8 +191,8 @@ class CaptureWriter:
         if store:
             store.close()
 
-    def write(self, exchange: Exchange, began: int) -> None:
-        """Write an exchange that began at this time, in microseconds.
+    def write(self, exchange: Exchange, began: int, tags: Tags | None = None) -> None:
+        """Write an exchange that began at this time, in microseconds, and set `tags`.
 
         Raises:
             ReadOnlySession: Something else wrote the session.
@@ -194,11 +207,15 @@ class CaptureWriter:
                 clean = self._erased.redact(batch.history, exchange)
                 # After a restart, an erasure, a failed write or another process's, start afresh.
                 if batch.state.head != known or self._erased.erasures != erasures:
-                    self._tracker = RequestTracker(batch.history, self._edits)
+                    self._tracker = RequestTracker(
+                        batch.history, self._edits, many_users=self._many_users
+                    )
                 self._tracker.record(partial(_add, batch, began), clean)
+                if tags and tags != self._tags:
+                    batch.extend(draft_own_tags(batch.history, tags))
 
             self._writer.write(decide)
-            self._head = self._writer.history.state.head
+            self._head, self._tags = self._writer.history.state.head, tags
 
     def _open(self) -> Writer:
         self._store = self._store or Store(self._location)

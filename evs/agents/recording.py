@@ -12,6 +12,8 @@ import secrets
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial
 from inspect import iscoroutinefunction
@@ -24,13 +26,18 @@ from evs.agents.readers.exchange import is_recorded
 from evs.errors import NotAClient
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, now
+from evs.projections.tags import Tags
+from evs.runtime.arguments import check_text
 from evs.runtime.session import Store
+from evs.runtime.tags import TagChanges, parse_tags
 
 AGENT = "python"
 WAIT_S = 2.0
 """How long an agent waits for a write. After one that is slower, it waits for none."""
 EXIT_WAIT_S = 5.0
 IDLE_S = 60.0
+SESSIONS_KEPT = 256
+"""Of those that `record_as` names. One that is not in memory is read again from the store."""
 BACKLOG_MAX_BYTES = 256 << 20
 
 Client = TypeVar("Client")
@@ -39,8 +46,43 @@ _RECORDERS: WeakValueDictionary[tuple[object, str], "Recorder"] = WeakValueDicti
 _MUTEX = threading.Lock()
 
 
+@dataclass(frozen=True)
+class _Label:
+    """What the builder says of the calls in a `record_as` block."""
+
+    session: str
+    tags: Tags
+
+
+_LABEL: ContextVar[_Label | None] = ContextVar("evs_record_as", default=None)
+
+
+class _LabelledWriters:
+    """The writers of the sessions that calls were labelled with last. They share one store."""
+
+    def __init__(self, location: Location | Log, folder: str) -> None:
+        self._location, self._folder = location, folder
+        self._store: Store | None = None
+        self._writers: dict[str, CaptureWriter] = {}
+
+    def get(self, session: str) -> CaptureWriter:
+        self._store = self._store or Store(self._location)
+        writer = self._writers.pop(session, None) or CaptureWriter(
+            self._store.log, session, self._folder, AGENT
+        )
+        self._writers[session] = writer
+        if len(self._writers) > SESSIONS_KEPT:
+            self._writers.pop(next(iter(self._writers))).close()
+        return writer
+
+    def close(self) -> None:
+        if self._store:
+            self._store.close()
+
+
 @dataclass
 class _Capture(HttpCapture):
+    label: _Label | None = field(default_factory=_LABEL.get)
     written: threading.Event = field(default_factory=threading.Event)
 
 
@@ -52,7 +94,7 @@ class Recorder:
 
     def _reset(self) -> None:
         self._pid = os.getpid()
-        self._writer = CaptureWriter(self.store, self.session, self.folder, AGENT)
+        self._writer = CaptureWriter(self.store, self.session, self.folder, AGENT, many_users=True)
         self._queue: SimpleQueue[_Capture] = SimpleQueue()
         # Re-entrant, since the collector can close an abandoned stream at any point.
         self._mutex = threading.RLock()
@@ -81,12 +123,12 @@ class Recorder:
             self._behind = True
             self.warn("the store is locked or slow, so calls are written when it is free")
 
-    def warn(self, problem: object) -> None:
+    def warn(self, problem: object, session: str | None = None) -> None:
         if not self._warned:
             self._warned = True
             logging.getLogger("evs").warning(
                 "evs cannot record session %s: %s. The agent carries on.",
-                self.session,
+                session or self.session,
                 str(problem).rstrip("."),
             )
 
@@ -96,16 +138,20 @@ class Recorder:
 
     def _work(self) -> None:
         atexit.register(self._drain)
+        labelled = _LabelledWriters(self.store, self.folder)
         while capture := self._next():
+            label = capture.label
             try:
                 if exchange := parse_capture(capture):
-                    self._writer.write(exchange, capture.began)
+                    writer = labelled.get(label.session) if label else self._writer
+                    writer.write(exchange, capture.began, label.tags if label else None)
             except Exception as error:
-                self.warn(error)
+                self.warn(error, label.session if label else None)
             with self._mutex:
                 self._backlog_bytes -= len(capture.request)
                 self._behind = self._behind and not self._queue.empty()
             capture.written.set()
+        labelled.close()
         self._writer.close()
 
     def _next(self) -> _Capture | None:
@@ -130,6 +176,7 @@ def record(client: Client, *, session: str | None = None, store: Location | Stor
     Args:
         client: A client of the `anthropic` or `openai` SDK, sync or async.
         session: The id to record under. Without one, the process gets a new session.
+            Inside a `record_as` block, that block's session counts.
         store: An open store, or a location as for `evs.open`.
 
     Raises:
@@ -148,6 +195,28 @@ def record(client: Client, *, session: str | None = None, store: Location | Stor
         recorder = _RECORDERS.setdefault((where, name), Recorder(where, name))
     client._client = _wrap_http_client(getattr(type(http), "evs_original", http), recorder)  # type: ignore[attr-defined]
     return client
+
+
+@contextmanager
+def record_as(session: str, *, tags: TagChanges | None = None) -> Iterator[None]:
+    """Say which session the calls in a `with` block belong to, where one client serves many.
+
+    It holds for every recorded client, in this thread or task and the tasks that it starts.
+
+    Args:
+        session: The session's id. It is started with its first call.
+        tags: Set on the session, as by `Session.tag`.
+
+    Raises:
+        IllegalStep: The id is blank, or a tag is wrong.
+    """
+    name = check_text("session", session, required=True)
+    outer = _LABEL.get()
+    _LABEL.set(_Label(name, parse_tags({} if tags is None else tags)))
+    try:
+        yield
+    finally:
+        _LABEL.set(outer)  # `reset` fails where a generator is closed from another task
 
 
 @cache

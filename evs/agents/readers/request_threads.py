@@ -2,6 +2,9 @@
 
 An agent's ids decide where it sends them. Without ids, the main thread is the first conversation
 and the requests that carry on its history. Every other placement is a guess, and is marked as one.
+
+A client in a program may serve many users. There a request joins a thread only on evidence in its
+messages, and otherwise begins a conversation of its own.
 """
 
 from collections.abc import Hashable, Sequence
@@ -22,6 +25,10 @@ from evs.providers.requests import ParsedRequest
 
 THREADS_MAX = 64
 """A request without an id of its own is compared with this many of the latest threads."""
+
+_QUOTE_CHARS = 60
+_TASK_MIN_CHARS = 20
+"""A shorter argument of a tool call may be inside any prompt by chance."""
 
 _CONVERSATION = "conversation"
 """Opens the name of a frame in which a user talks, beside the main thread."""
@@ -54,8 +61,9 @@ class Thread:
 
 
 class Threads:
-    def __init__(self, history: History | None = None) -> None:
+    def __init__(self, history: History | None = None, *, many_users: bool = False) -> None:
         """Start with no thread, or with those of a stored session."""
+        self._many_users = many_users
         self._history = history
         self._by_frame: dict[str, Thread] = {} if history else {ev.ROOT: Thread(ContextMirror())}
         self._heads: dict[str, str] = {}
@@ -135,15 +143,19 @@ class Threads:
             if not any_agent.is_injected(message)
         }
         answered = "assistant" in roles.values()
-        best, most = None, (0, False, 0)
+        best, most = None, (False, 0, False, 0)
+        apart = self._many_users and not head.key
         for thread in self._list_family(head):
             held = thread.mirror.held
             shared = [roles[each.identity] for each in held if each.identity in roles]
             summarised = thread.mirror.expected_summary is not None
             alike = _is_alike(thread.mirror.epoch, epoch) or (summarised and bool(epoch.tools))
-            score = (len(shared), alike, len(shared) - len(held))
+            extends = apart and [each.identity for each in held] == list(identities[: len(held)])
+            score = (extends, len(shared), alike, len(shared) - len(held))
             # A title call repeats the user's words too, but nothing of the model's.
             if not (shared and (alike or answered) and score > most):
+                continue
+            if apart and not _proves(thread, shared, messages, identities):
                 continue
             if "assistant" in shared or not _is_twin(thread, messages):
                 best, most = thread, score
@@ -157,6 +169,8 @@ class Threads:
         alike = [thread for thread in family if _is_alike(thread.mirror.epoch, epoch)]
         if not head.calls:
             return head
+        if self._many_users and not head.key:
+            return self._place_apart(add, family, messages)
         if summarised := [thread for thread in alike if thread.mirror.expected_summary is not None]:
             return summarised[0]
         if alike and any(map(heuristics.reads_as_summary, messages)):
@@ -176,8 +190,35 @@ class Threads:
             head.mirror.clear(add)
             head.restarted = True
             return head
-        thread = self._push(add, caller or head, messages)
-        thread.key, thread.guessed = head.key, True
+        return self._push_guessed(add, caller or head, head.key, messages)
+
+    def _place_apart(
+        self, add: AddDraft, family: list[Thread], messages: Sequence[Message]
+    ) -> Thread:
+        """Return the thread whose summary a request holds, or else a new one."""
+        if summarised := [thread for thread in family if _holds_summary(thread, messages)]:
+            return summarised[0]
+        prompt = find_prompt(messages)
+        callers = [thread for thread in family if _passes_on(thread.reply or (), prompt)]
+        return self._push_guessed(add, callers[0] if len(callers) == 1 else None, "", messages)
+
+    def find_owner(self, messages: Sequence[Message]) -> Thread:
+        """Return the thread that a side call is about, where it carries on none."""
+        if not self._many_users:
+            return self.latest
+        text = "\n".join(message.text for message in messages)
+
+        def count_quoted_chars(thread: Thread) -> int:
+            said = {held.message.text[:_QUOTE_CHARS] for held in thread.mirror.held}
+            return sum(len(opening) for opening in said if opening in text)
+
+        return max([self.latest, *self._list_family(self.main)], key=count_quoted_chars)
+
+    def _push_guessed(
+        self, add: AddDraft, parent: Thread | None, key: str, messages: Sequence[Message]
+    ) -> Thread:
+        thread = self._push(add, parent, messages)
+        thread.key, thread.guessed = key, True
         self._guessed = [*self._guessed[1 - THREADS_MAX :], thread]
         return thread
 
@@ -240,6 +281,42 @@ def carries_on(thread: Thread, identities: Sequence[Hashable]) -> bool:
 def find_prompt(messages: Sequence[Message]) -> str:
     asked = (m.text for m in messages if m.role == "user" and not any_agent.is_injected(m))
     return next(asked, "")
+
+
+def _proves(
+    thread: Thread,
+    shared: Sequence[str],
+    messages: Sequence[Message],
+    identities: Sequence[Hashable],
+) -> bool:
+    """Return whether a request is surely a thread's, given the roles of the messages in common.
+
+    Two users may open with the same words, or get the same short reply. Both at once is evidence,
+    as is a tool call, which has an id.
+    """
+    held, given = thread.mirror.held, set(identities)
+    if len(shared) == len(held) or "tool" in shared or _holds_summary(thread, messages):
+        return True
+    if any(each.message.tool_calls and each.identity in given for each in held):
+        return True
+    if len(held) > 2 and set(shared) == {"assistant"}:  # a window that holds only the last reply
+        return held[-1].identity in given and len(held[-1].message.text) >= _QUOTE_CHARS
+    return "assistant" in shared and len(set(shared)) > 1
+
+
+def _holds_summary(thread: Thread, messages: Sequence[Message]) -> bool:
+    written = max((thread.mirror.expected_summary or "").splitlines(), key=len, default="").strip()
+    return bool(written) and any(written in message.text for message in messages)
+
+
+def _passes_on(reply: Sequence[Message], prompt: str) -> bool:
+    """Return whether a prompt is an argument of a reply's tool call, or holds a long one."""
+    values = (v for m in reply for call in m.tool_calls for v in call.arguments().values())
+    return any(
+        value == prompt or (len(value) >= _TASK_MIN_CHARS and value in prompt)
+        for value in values
+        if type(value) is str
+    )
 
 
 def _is_twin(thread: Thread, messages: Sequence[Message]) -> bool:

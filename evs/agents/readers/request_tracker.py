@@ -70,7 +70,11 @@ class _Request:
 
 class RequestTracker:
     def __init__(
-        self, history: History | None = None, edits: list[ConversationEdit] | None = None
+        self,
+        history: History | None = None,
+        edits: list[ConversationEdit] | None = None,
+        *,
+        many_users: bool = False,
     ) -> None:
         """Start a session, or carry on a stored one.
 
@@ -78,8 +82,9 @@ class RequestTracker:
             history: The stored session.
             edits: Where to keep a conversation's edits until its next call, as they have no event
                 before it. Give a later tracker the same list.
+            many_users: The requests may be those of unrelated conversations.
         """
-        self._history, self._threads = history, Threads(history)
+        self._history, self._threads = history, Threads(history, many_users=many_users)
         self._points = _load_points(history, self._threads) if history else {}
         self._conversations: dict[str, _Point] = {}
         self._edits = [] if edits is None else edits
@@ -114,7 +119,7 @@ class RequestTracker:
         if head and not holder and (named or request.known):
             thread = threads.find_continued(head, sent.epoch, request.messages, identities)
         if purpose := self._find_side_purpose(request, head, thread):
-            owner = thread or (head if named else None) or threads.latest
+            owner = thread or (head if named else None) or threads.find_owner(request.messages)
             self._record_side_call(add, request, purpose, owner)
             return
         if holder is None or thread is None:
