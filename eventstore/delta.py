@@ -13,7 +13,7 @@ BLOCK_BYTES = 1 << 16
 IN_PLACE_MAX_EDITS = 8
 
 
-class Edit(NamedTuple):
+class Splice(NamedTuple):
     """Puts `data` in the place of the old version's bytes from `start` to `end`."""
 
     start: int
@@ -21,9 +21,9 @@ class Edit(NamedTuple):
     data: bytes
 
 
-def find_edits(old: bytes, new: bytes) -> list[Edit]:
+def find_edits(old: bytes, new: bytes) -> list[Splice]:
     """Return edits in the order of the file. They are always right, and usually small."""
-    edits: list[Edit] = []
+    edits: list[Splice] = []
     at_old = at_new = 0
     while True:
         same = _count_equal(old, at_old, new, at_new)
@@ -32,11 +32,11 @@ def find_edits(old: bytes, new: bytes) -> list[Edit]:
             return edits
         end_old, end_new = _find_anchor(old, at_old, new, at_new)
         same = _count_equal(old[at_old:end_old][::-1], 0, new[at_new:end_new][::-1], 0)
-        edits.append(Edit(at_old, end_old - same, new[at_new : end_new - same]))
+        edits.append(Splice(at_old, end_old - same, new[at_new : end_new - same]))
         at_old, at_new = end_old, end_new
 
 
-def apply_edits(data: bytearray, edits: list[Edit]) -> None:
+def apply_edits(data: bytearray, edits: list[Splice]) -> None:
     if len(edits) <= IN_PLACE_MAX_EDITS:
         for edit in reversed(edits):
             data[edit.start : edit.end] = edit.data

@@ -20,7 +20,7 @@ from evs.errors import DamagedStore, EvsError, NotFound
 from evs.eventstore import content
 from evs.eventstore.db.database import Row, Statement
 from evs.eventstore.db.schema import sources, stamps
-from evs.eventstore.delta import Edit, apply_edits, find_edits
+from evs.eventstore.delta import Splice, apply_edits, find_edits
 from evs.eventstore.limits import MIB
 from evs.eventstore.location import check_not_store
 from evs.eventstore.log import Log
@@ -139,7 +139,7 @@ class FileRevision:
                 data += content.unpack(chunk.data)
             elif intact and self.base:
                 packed = content.unpack(chunk.data.removeprefix(_EDITS))
-                apply_edits(data, msgspec.msgpack.decode(packed, type=list[Edit]))
+                apply_edits(data, msgspec.msgpack.decode(packed, type=list[Splice]))
             size += chunk.size
             if not intact or len(data) != size:
                 raise DamagedStore(f"The kept copy of {self.name} is damaged. Run `evs verify`.")
@@ -152,7 +152,7 @@ class FileRevision:
         return data
 
 
-def _pack_edits(edits: list[Edit]) -> bytes:
+def _pack_edits(edits: list[Splice]) -> bytes:
     return _EDITS + content.compress(msgspec.msgpack.encode(edits))
 
 

@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from evs.projections.gaps import Gap as Gap
     from evs.projections.tree import FrameInfo as FrameInfo
     from evs.projections.tree import Node as Node
+    from evs.projections.user_messages import Removal as Removal
+    from evs.projections.user_messages import UserMessage as UserMessage
     from evs.providers.formats import Repair as Repair
     from evs.runtime.aio.opening import OpeningStore as OpeningStore
     from evs.runtime.aio.session import AsyncSession as AsyncSession
@@ -101,6 +103,7 @@ if not TYPE_CHECKING:
         "projections.events": "Projection StoredEvent",
         "projections.gaps": "Gap",
         "projections.tree": "FrameInfo Node",
+        "projections.user_messages": "Removal UserMessage",
         "providers.formats": "Repair",
         "runtime.aio.opening": "OpeningStore",
         "runtime.aio.session": "AsyncSession AsyncStore",

@@ -43,7 +43,7 @@ _CODE_BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Note:
+class HistoryNote:
     text: str = ""
     quoted: Sequence[UserMessage] = ()
     left_out: Sequence[UserMessage] = ()
@@ -52,7 +52,7 @@ class Note:
     """How many of those quoted are shortened."""
 
 
-def build_note(history: History, budget_tokens: int = NOTE_TOKENS) -> Note:
+def build_note(history: History, budget_tokens: int = NOTE_TOKENS) -> HistoryNote:
     """Return the note for the main thread's context as it is now."""
     work = find_missing_work(history)
     return NoteWriter(history.session).write(list_user_messages(history), budget_tokens, work)
@@ -94,7 +94,7 @@ class NoteWriter:
 
     def write(
         self, messages: Sequence[UserMessage], budget: int, work: WorkingState | None = None
-    ) -> Note:
+    ) -> HistoryNote:
         """Return a note within `budget`, which is empty if nothing is missing or nothing fits.
 
         Args:
@@ -106,7 +106,7 @@ class NoteWriter:
         state = self._render_work(work, int(budget * (_WORK_SHARE if wanted else 0.8)))
         if not wanted:
             text = self._wrap(state) if state else ""
-            return Note(text if self.count(text) <= budget else "")
+            return HistoryNote(text if self.count(text) <= budget else "")
         opening = f"{_PREAMBLE} {_LATER}" if has_later else _PREAMBLE
         room = budget - self.count(self._wrap(opening, state))
         quotes, cut = self._fit(wanted, room)
@@ -117,9 +117,9 @@ class NoteWriter:
             rest = self._describe_left_out(wanted[:start])
             text = self._wrap(opening if quotes else "", rest, *quotes, state)
             if self.count(text) <= budget:
-                return Note(text, wanted[start:], wanted[:start], cut)
+                return HistoryNote(text, wanted[start:], wanted[:start], cut)
             if not quotes:
-                return Note(left_out=wanted)
+                return HistoryNote(left_out=wanted)
             del quotes[0]
 
     def _fit(self, messages: Sequence[UserMessage], room: int) -> tuple[list[str], int]:

@@ -15,7 +15,7 @@ from evs.projections.dataset.schema import TABLES
 from evs.projections.stats import compute_stats, rank_loads
 from evs.providers.models import load_model_catalog
 from tests.support.priced_sessions import worked
-from tests.support.requirements import CORPUS, corpus_facts, require
+from tests.support.requirements import CORPUS, corpus_facts, count_progress, require
 
 USAGE = {
     "uncached_input": "input_tokens",
@@ -34,6 +34,9 @@ def test_the_corpus_adds_up_to_its_independent_counts(log, tmp_path):
     calls = sum(f["extra"].get("own_model_calls", f["model_calls"]) for f in files)
     usages = [f["extra"].get("own_usage", f["usage"]) for f in files if f["usage"]]
     tokens = [sum(usage[name] for usage in usages) for name in USAGE]
+    for name in corpus_facts("claude-code"):
+        more, _, *used = count_progress(CORPUS / name)
+        calls, tokens = calls + more, [*map(sum, zip(tokens, used, strict=True))]
 
     sums = ", ".join(f"sum({column})" for column in USAGE.values())
     for table, number in (("calls", "count(*)"), ("sessions", "sum(calls)")):

@@ -90,16 +90,16 @@ def count_owned(log):
 
 
 def test_a_call_both_recorded_and_imported_counts_once_with_its_fuller_counts(log):
-    write_calls(log, "own", "claude-code", ("msg_" + "a" * 24, 1), ("msg_" + "b" * 24, 70))
-    write_calls(log, "wire", "requests", ("msg_" + "a" * 24, 50), ("msg_" + "c" * 24, 70))
+    write_calls(log, "own", "claude-code", ("msg_01" + "a" * 22, 1), ("msg_01" + "b" * 22, 70))
+    write_calls(log, "wire", "requests", ("msg_01" + "a" * 22, 50), ("msg_01" + "c" * 22, 70))
     assert count_owned(log) == {"own": (1, 70), "wire": (2, 120)}
 
 
 def test_without_an_id_a_recorded_call_is_paired_once_by_its_counts_and_time(log):
     write_calls(log, "own", "codex", (None, 50), (None, 60))
     write_calls(log, "twin", "codex", (None, 60))
-    write_calls(log, "wire", "python", ("resp_" + "a" * 24, 50), ("resp_" + "b" * 24, 50))
-    write_calls(log, "later", "requests", ("resp_" + "c" * 24, 60), minute=60)
+    write_calls(log, "wire", "python", ("resp_01" + "a" * 22, 50), ("resp_01" + "b" * 22, 50))
+    write_calls(log, "later", "requests", ("resp_01" + "c" * 22, 60), minute=60)
     assert count_owned(log) == {"own": (2, 110), "twin": (1, 60), "wire": (1, 50), "later": (1, 60)}
 
 

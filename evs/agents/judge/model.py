@@ -62,7 +62,7 @@ class JudgeModel:
         except Exception as error:  # each SDK has errors of its own
             raise EvsError(
                 f"The judge {self.name} did not answer: {describe_error(error).rstrip('.')}. "
-                "Check the EVS_JUDGE_ settings, or run the command without --semantic."
+                "Check the judge's settings, or run the command without --semantic."
             ) from error
         messages = response.messages if response else []
         return "\n".join(b.text for each in messages for b in each.blocks if type(b) is Text)

@@ -20,6 +20,7 @@ from tests.support.requirements import (
     SHARED,
     corpus_facts,
     corpus_files,
+    count_progress,
     facts_of,
 )
 
@@ -34,17 +35,6 @@ def totals(summary):
 
 def expected(facts):
     return [facts["model_calls"], facts["compactions"], *facts["usage"].values()]
-
-
-def count_progress(path):
-    """The totals of subagents' replies in progress records, which the corpus's facts leave out."""
-    usages = {}
-    for line in path.read_bytes().splitlines():
-        match json.loads(line) if b'"agent_progress"' in line else None:
-            case {"data": {"message": {"message": {"id": response, "usage": usage}}}}:
-                usages[response] = usage
-    names = "input", "cache_read_input", "cache_creation_input", "output"
-    return [len(usages), 0, *(sum(u[f"{name}_tokens"] for u in usages.values()) for name in names)]
 
 
 @pytest.mark.parametrize("path", corpus_files(*AGENTS))
