@@ -190,7 +190,10 @@ def build_request(
     budget: int | None,
     cache: Any,
     params: dict[str, Any],
+    *,
+    forkable: bool = True,
 ) -> Request:
+    """Without `forkable` the body is not what goes out, so a summariser does not build on it."""
     shared, params = handle.shared, to_plain_json(params)
     if budget is not None:
         check_int("budget", budget, least=1)
@@ -199,7 +202,8 @@ def build_request(
             raise IllegalStep(f"The session fills in `{name}`. Append the messages instead.")
     frame = _prepare(handle, opening)
     reserve = next((params[name] for name in OUTPUT_LIMITS if type(params.get(name)) is int), 0)
-    shared.last_sent[frame.thread] = BuiltRequest(fmt, params, cache, 0, CallInfo())
+    if forkable:
+        shared.last_sent[frame.thread] = BuiltRequest(fmt, params, cache, 0, CallInfo())
     with handle.announcing_compactions(frame.id):
         handle.runner.before_request(
             frame.id, budget=budget, reserve_tokens=reserve, render=handle.make_renderer(frame)

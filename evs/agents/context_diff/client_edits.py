@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from evs.agents.context_diff.client_history import HELD, HIDDEN
 from evs.agents.context_diff.diff import draft_rewrite
 from evs.eventstore.bodies import Remark
 from evs.eventstore.events import ContextCompacted, FrameInvalidated, FrameResumed, Rewound
@@ -52,7 +53,7 @@ def undo(batch: Batch, base: Frame, first_gone: int) -> None:
         batch.add(Draft(Rewound(first_gone - 1), None, frame.id))
 
 
-def restart(batch: Batch, frame: Frame, gone: Sequence[int]) -> None:
+def restart(batch: Batch, frame: Frame) -> None:
     """Leave a conversation behind, with the frames that its model opened and its summaries."""
     stack = get_stack(frame)
     while len(stack) > 1 and stack[-1].call:
@@ -60,7 +61,9 @@ def restart(batch: Batch, frame: Frame, gone: Sequence[int]) -> None:
         batch.add(Draft(FrameInvalidated(), reason, stack.pop().id))
     top = stack[-1]
     entries = top.view.entries()
-    kept = _drop_messages(entries, set(gone))
+    began = top.pushed.seq if top.pushed else 0  # what it inherited was the builder's choice
+    gone = {e.seq for e in entries if e.seq > began and e.added.external in (HELD, HIDDEN)}
+    kept = _drop_messages(entries, gone)
     kept = [entry for entry in kept if not _is_from_compaction(top, entry)]
     if draft := draft_rewrite([e.seq for e in entries], [e.seq for e in kept], TRIGGER, top.id):
         batch.add(draft)

@@ -137,10 +137,16 @@ def match_history(held: Sequence[HeldMessage], messages: Sequence[Message]) -> l
     common = count_common(old, new)
     places: list[int | None] = [*range(common), *[None] * (len(new) - common)]
     if common < min(len(old), len(new)):
-        matcher = SequenceMatcher(None, old[common:], new[common:], autojunk=False)
+        # A reminder that the client moves to the end must not displace the replies before it.
+        answered = [n for n, m in enumerate(messages, 1) if m.role in ("assistant", "tool")]
+        end = answered[-1] if answered and answered[-1] > common else len(new)
+        matcher = SequenceMatcher(None, old[common:], new[common:end], autojunk=False)
         for source, target, size in matcher.get_matching_blocks():
             start = common + target
             places[start : start + size] = range(common + source, common + source + size)
+        if (last := places[end - 1]) is not None:
+            size = count_common(old[last + 1 :], new[end:])
+            places[end : end + size] = range(last + 1, last + 1 + size)
     return places
 
 

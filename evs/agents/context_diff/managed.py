@@ -97,10 +97,18 @@ class ManagedSession:
         return same and bool(rest) and all(each.message.role == "assistant" for each in rest)
 
     def build_request(
-        self, fmt: Format, opening: request.EpochOptions, budget: int | None, params: dict[str, Any]
+        self,
+        fmt: Format,
+        opening: request.EpochOptions,
+        budget: int | None,
+        params: dict[str, Any],
+        *,
+        forkable: bool = True,
     ) -> tuple[Request, SentCall]:
         """Run the policies, and return a valid request for the active context."""
-        built = request.build_request(self.handle, fmt, opening, budget, None, params)
+        built = request.build_request(
+            self.handle, fmt, opening, budget, None, params, forkable=forkable
+        )
         assert built.context is not None
         self.handle.shared.unanswered.pop(built.context.frame, None)
         return built, SentCall(fmt, built.context.frame, built.context.seq, built.info)
@@ -222,7 +230,7 @@ class ManagedSession:
             client_edits.undo(batch, batch.state.frames[frame.thread], first_gone)
             order = [each.seq for each in held[:known]]
         elif not known and held:
-            client_edits.restart(batch, frame, client.list_messages(held))
+            client_edits.restart(batch, frame)
         else:
             order, staged = self._edit(batch, frame, held, groups[:known], places[:known])
         batch.extend(client.draft_order(staged, order, frame.thread))

@@ -108,7 +108,9 @@ class ModelCallHook:
         tools = [redact_credentials(t) if isinstance(t, dict) else t for t in call.tools]
         opening = EpochOptions(list(call.system), tools, bool(self.tools))
         named = {"model": call.model} if call.model else {}
-        built, sent = managed.build_request(call.format, opening, self._budget, named)
+        built, sent = managed.build_request(
+            call.format, opening, self._budget, named, forkable=False
+        )
         params = named | _pick_settings(call.settings, call.format)
         sent = replace(sent, info=structs.replace(sent.info, params=params, note=_NOTE))
         epoch = (built.context and built.context.epoch) or Epoch()

@@ -138,6 +138,26 @@ def test_the_builders_frames_outlast_runs_that_bring_no_history(client):
     assert "First is known." in first and "Second is known." in second and prompt == "Why?"
 
 
+def test_a_history_that_is_taken_up_again_after_a_side_run_is_sent_once(client):
+    client.call(user("One."), reply=said("1"))
+    main, client.history = client.history, []
+    client.session.push("Aside")
+    client.call(user("Why?"), reply=said("Because."))
+    client.session.pop("It is known.")
+    client.history = main
+    summary, *rest = client.call(user("Two."))
+    assert "It is known." in summary and rest == ["One.", "1", "Two."]
+
+
+def test_a_reminder_that_moves_to_the_end_doubles_no_reply(client):
+    client.history.append(user("Go."))
+    for number in range(3):
+        sent = client.call(user("Be brief."), reply=calling(f"c{number}"))
+        client.history[-2:] = [client.history[-1], Message.result(f"c{number}", "ok")]
+    assert sent == ["Go.", "read {}", "ok", "read {}", "ok", "Be brief."]
+    assert sum(bool(event.data.calls) for event in client.session.events(types="message")) == 3
+
+
 def test_the_clients_own_summary_is_a_compaction(client):
     for number in range(3):
         client.call(user(f"Ask {number}."), reply=said(f"Answer {number}."))
