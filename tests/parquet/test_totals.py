@@ -35,7 +35,8 @@ def test_the_corpus_adds_up_to_its_independent_counts(log, tmp_path):
     usages = [f["extra"].get("own_usage", f["usage"]) for f in files if f["usage"]]
     tokens = [sum(usage[name] for usage in usages) for name in USAGE]
     for name in corpus_facts("claude-code"):
-        more, _, *used = count_progress(CORPUS / name)
+        path = CORPUS / name
+        more, _, *used = count_progress(path, path.with_suffix("").rglob("*.jsonl"))
         calls, tokens = calls + more, [*map(sum, zip(tokens, used, strict=True))]
 
     sums = ", ".join(f"sum({column})" for column in USAGE.values())

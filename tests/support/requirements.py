@@ -45,13 +45,17 @@ def corpus_facts(*formats):
     return {name: f for name, f in files.items() if not formats or f["format"] in formats}
 
 
-def count_progress(path):
-    """The totals of subagents' replies in progress records, which the corpus's facts leave out."""
-    usages = {}
+def count_progress(path, side_files=()):
+    """The totals of subagents' replies in progress records, which the corpus's facts leave out.
+
+    Replies that one of the side files holds too are left to that file.
+    """
+    usages, elsewhere = {}, b"".join(file.read_bytes() for file in side_files)
     for line in path.read_bytes().splitlines():
         match json.loads(line) if b'"agent_progress"' in line else None:
             case {"data": {"message": {"message": {"id": response, "usage": usage}}}}:
-                usages[response] = usage
+                if response.encode() not in elsewhere:
+                    usages[response] = usage
     names = "input", "cache_read_input", "cache_creation_input", "output"
     return [len(usages), 0, *(sum(u[f"{name}_tokens"] for u in usages.values()) for name in names)]
 
