@@ -90,6 +90,8 @@ class FileRevision:
     """The version that this one is stored as edits to."""
     dependent: "FileRevision | None" = field(default=None, repr=False)
     """The version that is stored as edits to this one."""
+    is_stale: bool = False
+    """Its base was repacked, so it has to be as well."""
     _recent: dict[int, bytes] = field(default_factory=dict, repr=False)
     """The versions last read, shared along the edits: reading them in order applies each once."""
 
@@ -105,18 +107,14 @@ class FileRevision:
         return self._remember(bytes(data))
 
     def repack(self, data: bytes) -> list[Chunk]:
-        """Spread other bytes over this version's chunks. Return every chunk that has changed."""
-        following = None
+        """Spread other bytes over this version's chunks, and return those.
+
+        That leaves its dependent stale, which must be the next of this file to be repacked.
+        """
         if self.dependent:
             with suppress(DamagedStore):
-                following = self.dependent.read()
-        self._pack(data)
-        if self.dependent is None or following is None:
-            return self.chunks
-        self.dependent._pack(following)
-        return self.chunks + self.dependent.chunks
-
-    def _pack(self, data: bytes) -> None:
+                self.dependent.read()  # kept as recent, since its edits will no longer fit
+                self.dependent.is_stale = True
         chunks: list[Chunk] = []
         start = 0
         for old in self.chunks:
@@ -127,8 +125,9 @@ class FileRevision:
                 packed = content.compress(piece)
             chunks.append(Chunk(old.id, start, len(piece), zlib.crc32(packed), packed))
             start += len(piece)
-        self.chunks = chunks
+        self.chunks, self.is_stale = chunks, False
         self._remember(data)
+        return chunks
 
     def _apply(self, data: bytearray) -> None:
         """Turn the base's bytes, or none, into this version's."""

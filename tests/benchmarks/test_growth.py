@@ -20,8 +20,8 @@ from tests.support.imports import write_lines
 GROWTH_MAX = 12
 
 # These read no session, or serve until they are stopped. `test_viewer` has the viewer's routes,
-# and the MCP tools run the code of `search`, `pin` and `push`.
-NOT_MEASURED = {"completion", "doctor", "install", "uninstall", "serve", "mcp"}
+# the MCP tools run the code of `search`, `pin` and `push`, and `run` that of importing requests.
+NOT_MEASURED = {"completion", "doctor", "install", "uninstall", "serve", "mcp", "run"}
 
 
 def words(chance, count):
@@ -75,19 +75,27 @@ def saved_handoff(folder, size):
     measure(folder, ["handoff", "save", "live"])
 
 
+def write_files(folder, size, version):
+    for number in range(200 * size):
+        (folder / f"file{number}.txt").write_text(f"{version} {number}\n" * 20)
+
+
 def project_files(folder, size):
     subprocess.run(["git", "init", "-q", folder], check=True)
     for version in ("old", "new"):
-        for number in range(200 * size):
-            (folder / f"file{number}.txt").write_text(f"{version} {number}\n" * 20)
+        write_files(folder, size, version)
         measure(folder, ["snapshot", "capture"])
     listing = [sys.executable, "-m", "evs", "snapshot", "list", "--json"]
     found = json.loads(subprocess.run(listing, cwd=folder, capture_output=True).stdout)
     return {"old": found[-1]["id"], "new": found[0]["id"]}
 
 
-def restored_files(folder, size):
-    measure(folder, ["snapshot", "restore", project_files(folder, size)["old"], "--yes"])
+def failed_frame(folder, size):
+    subprocess.run(["git", "init", "-q", folder], check=True)
+    steps = {"old": "push Edit --snapshot --new", "new": "pop No --status failed --snapshot"}
+    for version, step in steps.items():
+        write_files(folder, size, version)
+        measure(folder, [*step.split(), "--session", "work"])
 
 
 def long_request(folder, size):
@@ -177,7 +185,7 @@ WORK = {
         "snapshot restore {old} --yes",
         "snapshot clean --keep 1",
     ],
-    restored_files: ["snapshot undo --yes"],
+    failed_frame: ["snapshot undo --session work --yes"],
     long_request: ["lint request.json"],
     response_chain: ["import chain.jsonl"],
     rewritten_document: ["import session-1.json", "verify", "secrets", "erase 'Go on' --yes"],

@@ -1,5 +1,6 @@
-"""What simulating ten times the log costs, as a ratio."""
+"""What simulating ten times the log costs, as a ratio of CPU times."""
 
+import time
 from functools import partial
 
 import pytest
@@ -28,5 +29,7 @@ def agents():
 def test_ten_times_the_log(bench, agents, policy):
     short, long = (partial(agent.under, policy, {"budget": 20_000}) for agent in agents)
     assert long().calls >= 1_800
-    times = bench.race({"evs": long, "a tenth of them": short}, 3, warm_up=False)
+    times = bench.race(
+        {"evs": long, "a tenth of them": short}, 3, warm_up=False, clock=time.process_time
+    )
     bench.compare(f"Simulate 1,800 calls, `{policy}`", times, {"a tenth of them": 12})

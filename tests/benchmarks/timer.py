@@ -64,12 +64,12 @@ def table(rows):
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def seconds(action):
-    """The wall-clock time of an action, which starts with no garbage of others to collect."""
+def seconds(action, clock=time.perf_counter):
+    """The time of an action, which starts with no garbage of others to collect."""
     gc.collect()
-    begun = time.perf_counter()
+    begun = clock()
     result = action()
-    taken = time.perf_counter() - begun
+    taken = clock() - begun
     del result
     return taken
 
@@ -78,7 +78,7 @@ class Bench:
     def __init__(self, benchmark, rows):
         self._benchmark, self.rows = benchmark, rows
 
-    def race(self, actions, rounds, *, before=None, warm_up=True):
+    def race(self, actions, rounds, *, before=None, warm_up=True, clock=time.perf_counter):
         """The median time of each named action. pytest-benchmark's own figures are the first's.
 
         `before` runs untimed ahead of each round.
@@ -90,13 +90,13 @@ class Bench:
             if before:
                 before()
             for name, action in rivals:
-                times[name].append(seconds(action))
+                times[name].append(seconds(action, clock))
             gc.collect()
 
         def timed():
-            begun = time.perf_counter()
+            begun = clock()
             result = ours()
-            times[first].append(time.perf_counter() - begun)
+            times[first].append(clock() - begun)
             return result
 
         # Otherwise every collection would walk all that the test and the peers' imports hold.

@@ -262,8 +262,8 @@ class _Eraser:
                 clean = redact_file(self._choose_redactor(session), data)
                 if clean != data:
                     self._mark_affected(session).files += 1
-                    if self.write:
-                        erasure.replace_file(self.log, revision, clean)
+                if self.write and (clean != data or revision.is_stale):
+                    erasure.replace_file(self.log, revision, clean)
 
     def erase_paths(self) -> None:
         """Redact the paths that logs were imported from."""
