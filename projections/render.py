@@ -211,12 +211,26 @@ def _flatten_turn(turn: AssistantTurn, fmt: Format, repairs: list[Repair]) -> It
     else:
         yield from said
     yield from _move_media_out(turn.results, fmt, repairs)
+    yield from _place_system_messages(turn) if fmt == "anthropic" else turn.after
+
+
+def _place_system_messages(turn: AssistantTurn) -> list[Message]:
+    """Anthropic takes a system message's text only between the user's turn and the model's."""
     last_said = max((n for n, m in enumerate(turn.after) if m.role != "system"), default=-1)
+    follows_user = last_said >= 0 or bool(turn.results)
+    placed: list[Message] = []
+    last: list[Message] = []
     for place, message in enumerate(turn.after):
-        # A client puts its system messages between the user's turn and the model's.
-        in_place = place > last_said and get_mark(message.extra, IN_PLACE)
-        plain = message.role == "system" and not (in_place or is_directive(message))
-        yield wrap_system_message(message) if fmt == "anthropic" and plain else message
+        trailing = follows_user and place > last_said
+        if is_directive(message):
+            (last if message.blocks or trailing else placed).append(message)
+        elif message.role != "system":
+            placed.append(message)
+        elif trailing and get_mark(message.extra, IN_PLACE):
+            last.append(message)
+        else:
+            placed.append(wrap_system_message(message))
+    return placed + last
 
 
 def _merge_reply(said: list[Message]) -> Iterator[Message]:

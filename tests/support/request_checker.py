@@ -30,6 +30,9 @@ def _anthropic(body):
         yield "does not start with a user message"
     if messages and messages[-1]["role"] != "user":
         yield "ends with an assistant message"
+    for message, following in zip(body["messages"], body["messages"][1:], strict=False):
+        if message["role"] == "system" and message.get("content") and following["role"] == "user":
+            yield "a system message inside the user's turn"
     turns = []
     for message in messages:
         if message["role"] not in ("user", "assistant"):

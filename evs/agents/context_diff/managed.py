@@ -22,7 +22,7 @@ from evs.agents.context_diff.client_history import (
 )
 from evs.agents.context_diff.diff import PLACEHOLDER_MAX_CHARS, Shortening, draft_shortenings
 from evs.eventstore.bodies import CallInfo
-from evs.eventstore.events import ModelCalled
+from evs.eventstore.events import Kind, ModelCalled
 from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, Record, draft_message
 from evs.eventstore.tokens import estimate_message
@@ -320,11 +320,14 @@ def _draft(
     message, origin = given.message, given.origin
     if message.role == "user" and is_bare_item(message):
         origin = "harness"
+    kind: Kind | None = "system_update" if given.standing or is_setting(message) else None
+    if not kind and message.role == "system" and origin == "harness":
+        kind = "reminder"  # which a compaction need not keep
     return draft_message(
         message,
         frame,
         origin=origin if message.role == "user" else None,
-        kind="system_update" if given.standing or is_setting(message) else None,
+        kind=kind,
         tool=tool,
         staged=staged,
         external=HIDDEN if hidden else HELD if make_key(message) else None,

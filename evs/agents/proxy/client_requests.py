@@ -9,7 +9,7 @@ from evs.agents.readers import any_agent, heuristics
 from evs.eventstore.bodies import Epoch
 from evs.eventstore.messages import Message, Origin, Text, ToolCall
 from evs.providers import server_state
-from evs.providers.anthropic import IN_PLACE
+from evs.providers.anthropic import IN_PLACE, is_directive
 from evs.providers.formats import Json
 from evs.providers.requests import ParsedRequest
 from evs.runtime.tools.registry import FRAME_TOOLS
@@ -45,6 +45,8 @@ def list_client_messages(sent: ParsedRequest, summary: str = "") -> list[ClientM
         if message.role == "system" and sent.format == "anthropic":
             extra = (message.extra or {}) | {IN_PLACE: True}
             marked = replace(marked, provider=sent.format, extra=extra)
+            # Claude Code sends its passing reminders under this role.
+            origin = "harness" if answered and not is_directive(marked) else origin
         # An agent opens with its environment and the project's instructions.
         found.append(ClientMessage(marked, origin, standing=not spoken))
     return found

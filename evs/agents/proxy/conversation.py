@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import takewhile
 
 from msgspec import structs
@@ -15,10 +14,11 @@ from evs.agents.proxy.client_requests import CLIENT, list_client_messages
 from evs.agents.proxy.rewriting import add_frame_tools, replace_messages
 from evs.agents.proxy.signatures import Signatures
 from evs.agents.readers.exchange import ModelExchange
-from evs.agents.readers.fields import call_key, optional_text
+from evs.agents.readers.fields import call_key, optional_text, title_from
+from evs.agents.readers.request_threads import find_prompt
 from evs.errors import BudgetTooSmall
-from evs.eventstore.bodies import CallInfo, Remark
-from evs.eventstore.events import ROOT, GapFound, ModelCalled
+from evs.eventstore.bodies import CallInfo, Remark, SessionInfo
+from evs.eventstore.events import ROOT, GapFound, ModelCalled, SessionDescribed
 from evs.eventstore.messages import Message, Text, Thinking
 from evs.eventstore.records import Draft, draft_message, draft_truncation
 from evs.projections.context import context_at
@@ -78,6 +78,8 @@ class Conversation:
         taken = {tool.name for tool in sent.epoch.tools}
         self._own_tools = set(FRAME_TOOLS).difference(taken) if self._frames else set()
         self._messages, self._said = [each.message for each in given], []
+        if not self._handle.shared.writer.history.state.turns[ROOT]:
+            self._name_session()
         self._session.follow(given)
         self._drop_reasoning_as_client()
 
@@ -88,7 +90,7 @@ class Conversation:
         epoch = parse_request(own | {verbatim.MESSAGES_FIELD[fmt]: []}, fmt).epoch
         epoch = structs.replace(epoch, system=sent.epoch.system)
         params = verbatim.extract_parameters(own, fmt)
-        self._handle.step(partial(_show_standing, fmt == "anthropic"))
+        self._handle.step(_show_standing)
         built = self._run_policies(sent, EpochOptions(epoch.system, epoch.tools, False), params)
         while True:
             context = built.context
@@ -138,6 +140,11 @@ class Conversation:
             dispatch(self._handle, {})
             return None
         return response.messages if echo is None else echo
+
+    def _name_session(self) -> None:
+        if prompt := find_prompt(self._messages):
+            info = SessionInfo(title=title_from(prompt))
+            self._handle.shared.writer.append([Draft(SessionDescribed(), info)])
 
     def _run_policies(self, sent: ParsedRequest, opening: EpochOptions, params: Json) -> Request:
         budget, unlimited = self._budget, omit_keys(params, *OUTPUT_LIMITS)
@@ -269,20 +276,17 @@ def _count_thinking(message: Message) -> int:
     return sum(type(block) is Thinking for block in message.blocks)
 
 
-def _show_standing(system_last: bool, steps: Steps) -> None:
+def _show_standing(steps: Steps) -> None:
     """Give a new frame what the agent opened with, which is as good as its system text."""
     frame = steps.frame
     if frame.id == frame.thread or frame.scope == "inherit":
         return
     entries = frame.view.entries()
-    if any(e.added.role == "assistant" or e.added.kind == "system_update" for e in entries):
+    if any(entry.added.role == "assistant" for entry in entries):
         return
     base = steps.history.frame(frame.thread).view.entries()
     opening = takewhile(lambda entry: entry.added.role != "assistant", base)
-    standing = [e for e in opening if e.added.kind == "system_update" and e.added.external]
-    last = [e for e in standing if system_last and e.added.role == "system"]
-    order = [*(e for e in standing if e not in last), *entries, *last]
-    if draft := draft_rewrite(
-        [e.seq for e in entries], [e.seq for e in order], "standing", frame.id
-    ):
+    standing = [e.seq for e in opening if e.added.kind == "system_update" and e.added.external]
+    seqs = [entry.seq for entry in entries]
+    if draft := draft_rewrite(seqs, list(dict.fromkeys(standing + seqs)), "standing", frame.id):
         steps.batch.add(draft)

@@ -50,7 +50,7 @@ class Variation(NamedTuple):
     sent: str
 
 
-class Difference(NamedTuple):
+class Mismatch(NamedTuple):
     place: str
     recorded: str
     sent: str
@@ -60,7 +60,7 @@ class Difference(NamedTuple):
 class Comparison:
     variations: dict[Variation, None] = field(default_factory=dict)
     """Each once, in the order found."""
-    difference: Difference | None = None
+    difference: Mismatch | None = None
     """The first that is no variation, in the order in which the model reads a request."""
 
 
@@ -113,7 +113,7 @@ class _Walk:
     found: Comparison
     circumstances: Circumstances
 
-    def compare(self, old: Any, new: Any, place: str, is_output: bool) -> Difference | None:
+    def compare(self, old: Any, new: Any, place: str, is_output: bool) -> Mismatch | None:
         """Return the first difference. A missing value is `...`."""
         if old == new:
             return None
@@ -126,9 +126,9 @@ class _Walk:
         elif type(old) is str and type(new) is str:
             variations, excerpts = _compare_texts(old, new, is_output, self.circumstances)
             self.found.variations |= dict.fromkeys(variations)
-            return excerpts and Difference(place, *excerpts)
+            return excerpts and Mismatch(place, *excerpts)
         else:
-            return Difference(place, _describe(old), _describe(new))
+            return Mismatch(place, _describe(old), _describe(new))
         return next(filter(None, (self.compare(*pair, is_output) for pair in pairs)), None)
 
     def _order_results(self, old: list[Any], new: list[Any]) -> list[Any]:

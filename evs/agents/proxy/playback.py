@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -79,7 +80,7 @@ class Playback:
         call = next((call for call in alike if call.request == request.get_form(call)), None)
         if call is None:
             # The size is only a hint: an older release may have split the messages differently.
-            others = (call for call in self.waiting if call.format == sent.format)
+            others = (c for c in islice(self.waiting, CANDIDATES_MAX) if c.format == sent.format)
             call = self._find_variant(request, alike) or self._find_variant(request, others, 1)
         if call is None:
             raise Departure(self._describe_departure(request, alike))
@@ -150,7 +151,7 @@ class Playback:
 
     def _describe_departure(self, request: _Request, alike: list[RecordedCall]) -> str:
         opening = f"Request {self.requests:,} departs from the recording"
-        near = [*alike[:CANDIDATES_MAX], *list(self.waiting)[:CANDIDATES_MAX]]
+        near = [*alike[:CANDIDATES_MAX], *islice(self.waiting, CANDIDATES_MAX)]
         near = [call for call in near if call.format == request.sent.format]
         if not self.waiting:
             return f"{opening}, which ends after {self.total:,} call{'s' * (self.total != 1)}."

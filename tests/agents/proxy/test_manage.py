@@ -5,7 +5,8 @@ import os
 import sys
 import threading
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
+from http.client import HTTPConnection
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ import pytest
 from evs.agents.proxy import manage
 from evs.agents.proxy.conversation import Conversation
 from evs.agents.proxy.manage import ManageMode
+from evs.agents.proxy.record import RecordMode
 from evs.agents.proxy.replay import ReplayMode
 from evs.projections.history import History
 from evs.projections.render import render_call
@@ -383,3 +385,68 @@ def test_a_managed_run_plays_again(store, fmt):
             with pytest.raises(RuntimeError) if failed else nullcontext():
                 assert again.run("Go.").count("End.") == 1
         assert (mode.close().failed, len(again.got)) == (failed, 1 if failed else len(first.got))
+
+
+def test_a_compaction_keeps_what_the_agent_opened_with_in_a_valid_place(store):
+    def talk(request):
+        return Reply(f"Step {request.number}. " * 200, thinking="Hm.")
+
+    with managing(store, talk, budget=4000) as run:
+        agent = Agent(run.url, "anthropic", headers=claude("one"))
+        agent.say("Begin.")
+        rules = f"<system-reminder>{'Indent with tabs. ' * 150}Always.</system-reminder>"
+        agent.history[0]["content"].insert(0, {"type": "text", "text": rules})
+        for number in range(12):
+            text = [{"type": "text", "text": f"Reminder {number}." if number else "In /app."}]
+            effort = {} if number else {"output_config": {"effort": "low"}}
+            agent.history.append({"role": "system", "content": text} | effort)
+            agent.step()
+            agent.say("Go on.")
+    assert "compaction" in [reduction.kind for reduction in load(store).state.reductions]
+    last = run.requests[-1]
+    assert rules in last.text and "In /app." in last.text and "Reminder 1." not in last.text
+    assert last.messages[-1]["role"] == "system" and size(last) <= 4000
+    assert list_sent(store) == [request.body for request in run.requests]
+
+
+def test_a_pin_and_an_erasure_from_another_process_hold(store, run):
+    with managing(store, lambda _: Reply("Noted.", thinking="Hm."), frames=True) as managed:
+        (agent := Agent(managed.url, "anthropic")).run("The password is hunter2222.")
+        run("pin", RULE, "--session", "run")
+        run("erase", "hunter2222", "--yes")
+        agent.run("Go on.")
+    assert RULE in managed.requests[1].text and "hunter2222" not in managed.requests[1].text
+    assert "hunter2222" not in json.dumps(list_sent(store))
+
+
+def test_a_recorded_session_goes_on_managed_without_doubling(store):
+    mode = RecordMode(os.environ["EVS_STORE"], "run")
+    with MockModel(read_files(3)) as model, serving(mode, model.url) as url:
+        (agent := Agent(url, "openai")).run("Read all.")
+    mode.close()
+    with managing(store, ["Yes."], budget=30_000) as run:
+        agent.url = run.url
+        agent.run("Sure?")
+    assert run.requests[0].body == agent.sent[-1] == list_sent(store)[-1]
+
+
+@pytest.mark.parametrize("frames", [False, True])
+def test_a_client_that_hangs_up_can_ask_again(store, frames):
+    gone = threading.Event()
+
+    def script(request):
+        gone.wait(5)
+        return "Done."
+
+    with managing(store, script, 30_000, frames) as run:
+        (agent := Agent(run.url, "anthropic")).say("Go.")
+        with closing(HTTPConnection(run.url.removeprefix("http://"))) as connection:
+            connection.request("POST", PATHS["anthropic"], json.dumps(agent.build()))
+            while not run.requests:
+                time.sleep(0.01)
+        while not load(store).state.calls:
+            time.sleep(0.01)
+        gone.set()
+        agent.step()
+    assert [call.event.stop for call in load(store).state.turns["root"]] == [None, "end_turn"]
+    assert list_sent(store) == [request.body for request in run.requests]
