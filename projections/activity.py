@@ -107,6 +107,10 @@ def parse_activity(call: ToolCall) -> Activity:
     return Activity(edits=paths)
 
 
+def is_todo_tool(name: str) -> bool:
+    return _classify_tool(name) == "todo"
+
+
 def searchable_text(message: Message) -> str:
     """A message's text with the arguments of its calls as they read, free of JSON's escapes."""
     if not message.tool_calls:

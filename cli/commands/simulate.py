@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     "policies",
     multiple=True,
     metavar="A,B,…",
-    help="recorded, none, or any of frames, truncate, mask, summary and window, joined with +.",
+    help="recorded, none, or any of frames, collapse, truncate, mask, summary and window, joined "
+    "with +.",
 )
 @click.option("--budget", metavar="TOKENS", help="Such as 60k. By default, the model's window.")
 @click.option("--set", "settings", multiple=True, metavar="NAME=N", help="Such as mask.at=0.5.")
@@ -67,11 +68,12 @@ def simulate(
 
     It assumes that the agent takes the same steps, and charges it for reading again what it used
     and a policy had removed. No model is called. By default it compares recorded, none, window,
-    mask, summary, frames and frames+mask.
+    mask, summary, frames, frames+mask and collapse+mask. Each is held against the best compaction
+    at the same cost.
 
     \b
     Example:
-      evs simulate --all --policy recorded,mask,frames+mask
+      evs simulate --all --policy recorded,mask,collapse+mask
       evs simulate 5a3b1e00 --policy summary --sweep budget=40k,80k,160k
     """
     from evs.cli.views import simulation as views
@@ -81,13 +83,15 @@ def simulate(
     asked = _parse_variants(
         policies, (*settings, *[f"budget={budget}"] * (budget is not None)), sweep
     )
-    baseline = [v for v in simulation.variants(["recorded"]) if v.policy not in _names(asked)]
+    beside = [v for v in simulation.variants(["recorded"]) if v.policy not in _names(asked)]
+    if (save or not by_session) and any(variant.layers or variant.frames for variant in asked):
+        beside += simulation.baselines()
     with output.show_progress("Simulating", in_bytes=False) as progress:
         results = list(
             simulation.simulate(
                 open_log(),
                 streams := _select_streams(sessions + named, everything, selection),
-                baseline + asked,
+                beside + asked,
                 cache_life_s={"5m": CACHE_LIFE_S, "1h": LONG_CACHE_LIFE_S}.get(cache or ""),
                 model_summaries=model_summaries,
                 on_damage=warn_of_damage if len(streams) > 1 else None,

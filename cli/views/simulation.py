@@ -43,11 +43,13 @@ def _render_totals(totals: Sequence[Total]) -> list[str]:
             f"{abbreviate(total.mean_peak_prompt_tokens)} {_format_ratio(total.peak_ratio)}",
             f"{abbreviate(total.prompt_tokens)} {_format_ratio(total.prompt_ratio)}",
             f"{format_cost(total)} {_format_ratio(total.cost_ratio)}",
-            *_format_overruns(total),
+            _format_rereads(total),
+            _format_comparison(total),
+            _format_overruns(total),
         )
         for total in totals
     ]
-    numbers = (peak, "prompt tokens", "cost", "read again", "over budget")
+    numbers = (peak, "prompt tokens", "cost", "read again", "vs compaction", "over budget")
     return format_table(("policy", *numbers), rows, right=",".join(numbers))
 
 
@@ -59,7 +61,8 @@ def _render_results(results: Sequence[Result]) -> list[str]:
             abbreviate(result.peak_prompt_tokens),
             abbreviate(result.prompt_tokens),
             format_cost(result),
-            *_format_overruns(result),
+            _format_rereads(result),
+            _format_overruns(result),
         )
         for result in results
     ]
@@ -84,6 +87,13 @@ def _list_notes(totals: Sequence[Total], model_summaries: bool) -> Iterator[str]
         f"{SAME_STEPS} It says nothing of how well the task is done. What the agent used after a "
         "policy removed it is read again, and paid for."
     )
+    if compared := [total for total in totals if _format_comparison(total) != "-"]:
+        yield (
+            "vs compaction: the calls to read again, against those of the best compaction at the "
+            "same cost. Under 1× is better."
+            + " * No compaction is as cheap, so this is against the cheapest."
+            * any(map(_is_cheaper_than_any, compared))
+        )
     if not model_summaries:
         yield "Summaries are taken as free, unless the log has the call that wrote one."
     elif any(total.summary_calls or total.frame_calls for total in totals):
@@ -102,10 +112,24 @@ def _format_policy(figures: Figures) -> str:
     return f"{figures.policy}, {figures.setting}={figures.value:,}"
 
 
-def _format_overruns(figures: Figures) -> tuple[str, str]:
+def _format_rereads(figures: Figures) -> str:
     again = f"{abbreviate(figures.reread_tokens)} in {plural(figures.reread_calls, 'call')}"
-    over = plural(figures.over_budget_calls, "call")
-    return again if figures.reread_calls else "-", over if figures.over_budget_calls else "-"
+    return again if figures.reread_calls else "-"
+
+
+def _format_comparison(total: Total) -> str:
+    if total.baseline_reread_calls is None or not total.reread_calls:
+        return "-"
+    ratio = "against none" if total.reread_ratio is None else f"{total.reread_ratio:.2f}×"
+    return "*" * _is_cheaper_than_any(total) + ratio
+
+
+def _is_cheaper_than_any(total: Total) -> bool:
+    return (total.baseline_cost or 0) > (total.cost or 0)
+
+
+def _format_overruns(figures: Figures) -> str:
+    return plural(figures.over_budget_calls, "call") if figures.over_budget_calls else "-"
 
 
 def _format_ratio(ratio: float | None) -> str:

@@ -1,4 +1,4 @@
-"""Results as a Parquet table beside those of `evs export`."""
+"""Results as Parquet tables beside those of `evs export`."""
 
 import os
 from collections.abc import Sequence
@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 
 from evs.errors import EvsError
 from evs.parquet.folder import DatasetFolder
+from evs.runtime.simulation.baseline import BASELINES
 from evs.runtime.simulation.results import CHECKED, Result
 
-FILE = "simulations/latest/part-0.parquet"
+_FILE = "{table}/latest/part-0.parquet"
 
 _NOT_COUNTS = {
     "session": pa.string(),
@@ -37,20 +38,31 @@ def to_table(results: Sequence[Result]) -> pa.Table:
     return pa.table(columns)
 
 
+def to_tables(results: Sequence[Result]) -> dict[str, pa.Table]:
+    """The compactions that the policies are compared with go in a table of their own."""
+    return {
+        "baselines": to_table([result for result in results if result.policy in BASELINES]),
+        "simulations": to_table([result for result in results if result.policy not in BASELINES]),
+    }
+
+
 def save_simulations(results: Sequence[Result], dataset: str | os.PathLike[str]) -> None:
-    """Replace the dataset's table `simulations`, in one step."""
+    """Replace the dataset's tables `simulations` and `baselines`, each in one step."""
     folder = DatasetFolder(dataset)
     try:
         with folder.writing():
-            _check_replaceable(folder)
-            pq.write_table(to_table(results), folder.staged(FILE), filesystem=folder.filesystem)
-            folder.publish(FILE)
+            tables = {_FILE.format(table=name): t for name, t in to_tables(results).items()}
+            for file in tables:
+                _check_replaceable(folder, file)
+            for file, table in tables.items():
+                pq.write_table(table, folder.staged(file), filesystem=folder.filesystem)
+                folder.publish(file)
     except OSError as error:
         raise EvsError(f"Cannot write to {folder.root}: {error.strerror or error}") from error
 
 
-def _check_replaceable(folder: DatasetFolder) -> None:
-    path = folder.path(FILE)
+def _check_replaceable(folder: DatasetFolder, file: str) -> None:
+    path = folder.path(file)
     if not folder.filesystem.get_file_info(path).is_file:
         return
     with suppress(pa.ArrowInvalid):

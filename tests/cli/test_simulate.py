@@ -18,9 +18,9 @@ def test_a_log_is_compared_under_the_usual_policies(run, tmp_path):
     path = write_sample(tmp_path)
     rows = run.json("simulate", path)
     names = ["recorded", "none", "window", "mask", "summary", "frames", "frames+mask"]
-    assert [row["policy"] for row in rows] == names
+    assert [row["policy"] for row in rows] == [*names, "collapse+mask"]
     assert rows[1]["peak_prompt_tokens"] > rows[0]["peak_prompt_tokens"]
-    assert rows[0]["prompt_tokens"] > rows[-1]["prompt_tokens"] > rows[-1]["cost"] > 0
+    assert rows[0]["prompt_tokens"] > rows[-2]["prompt_tokens"] > rows[-2]["cost"] > 0
     shown = run("simulate", path, "--policy", "recorded").stdout
     assert "takes the same steps" in shown and "cache writes" in shown
 
@@ -62,6 +62,23 @@ def test_the_rows_are_saved_beside_an_export_and_outlast_the_next(run, two, tmp_
     table = duckdb.read_parquet(f"{tmp_path}/simulations/*/*.parquet")
     found = table.aggregate("policy, count(*), max(len(prompts))").order("policy").fetchall()
     assert found == [("frames", 2, 18), ("recorded", 2, 18)]
+    assert len(duckdb.read_parquet(f"{tmp_path}/baselines/*/*.parquet")) == 24
+
+
+def test_each_policy_is_held_against_compaction_at_its_cost(run, log):
+    agent = SimulatedAgent(log)
+    for turn in range(12):
+        agent.hear("Go on.")
+        agent.use("Edit", "ok", file_path=f"part{turn - 5}")
+        agent.use("Read", 9_000, file_path=f"part{turn}")
+        for _ in range(2):
+            agent.use(output=10_000)
+        agent.reply()
+    recorded, framed = run.json("simulate", "work", "--policy", "recorded,frames")
+    assert recorded["baseline_reread_calls"] is None
+    assert framed["reread_calls"] == 7 >= framed["baseline_reread_calls"] > 0
+    shown = run("simulate", "work", "--policy", "frames").stdout
+    assert f"{7 / framed['baseline_reread_calls']:.2f}×" in shown and "same cost" in shown
 
 
 def test_a_session_without_calls_says_so(run, log):

@@ -10,7 +10,7 @@ from evs.eventstore.records import Draft, Record, draft_mask, draft_truncation
 from evs.projections.state import Frame
 from evs.projections.view import Entry
 from evs.runtime.policies.compaction.engine import CompactionReport
-from evs.runtime.policies.compaction.plan import Compact, Window
+from evs.runtime.policies.compaction.plan import Collapse, Compact, Window
 from evs.runtime.policies.compaction.summary import RollingSummary
 from evs.runtime.policies.conversation import Conversation, HookResult, SummaryRequest
 from evs.runtime.policies.layers import Mask, Truncate
@@ -20,6 +20,7 @@ from evs.runtime.policies.situation import Situation
 __all__ = [
     "BadPolicy",
     "BudgetTooSmall",
+    "Collapse",
     "Compact",
     "CompactionReport",
     "Conversation",

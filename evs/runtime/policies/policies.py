@@ -16,7 +16,7 @@ from evs.errors import BadPolicy
 from evs.eventstore.limits import MIB
 from evs.eventstore.log import now
 from evs.eventstore.records import Draft
-from evs.runtime.policies.compaction.plan import Compact, Window
+from evs.runtime.policies.compaction.plan import Collapse, Compact, Window
 from evs.runtime.policies.compaction.summary import RollingSummary
 from evs.runtime.policies.conversation import Hook, Summariser
 from evs.runtime.policies.layers import Mask, Truncate
@@ -27,7 +27,13 @@ DEFAULT_LAYERS = (Truncate(), Mask(), Compact())
 
 T = TypeVar("T")
 
-_LAYERS: dict[str, Any] = {"truncate": Truncate, "mask": Mask, "compact": Compact, "window": Window}
+_LAYERS: dict[str, Any] = {
+    "truncate": Truncate,
+    "collapse": Collapse,
+    "mask": Mask,
+    "compact": Compact,
+    "window": Window,
+}
 _DEFAULT_ORDER = ["truncate", "mask", "compact"]
 
 
@@ -121,6 +127,7 @@ class _PolicyFile(Struct, forbid_unknown_fields=True):
     layers: list[str] | None = None
     tokenizer: str | None = None
     truncate: dict[str, Any] | None = None
+    collapse: dict[str, Any] | None = None
     mask: dict[str, Any] | None = None
     compact: dict[str, Any] | None = None
     window: dict[str, Any] | None = None

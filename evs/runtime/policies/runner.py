@@ -2,12 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from evs.errors import EvsError, FrameClosed
+from evs.errors import BudgetTooSmall, EvsError, FrameClosed
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.projections.context import load_items
@@ -15,6 +17,7 @@ from evs.projections.history import History
 from evs.runtime.note import list_frame_messages
 from evs.runtime.policies.compaction.engine import MANUAL, Compaction, CompactionReport
 from evs.runtime.policies.compaction.plan import (
+    Collapse,
     Compact,
     PlanPreview,
     Window,
@@ -33,14 +36,18 @@ from evs.runtime.policies.compaction.summary import (
     render_plain_summary,
     update_summary,
 )
+from evs.runtime.policies.compaction.timing import find_trigger, will_collapse
 from evs.runtime.policies.conversation import Conversation, Render, run_hooks
+from evs.runtime.policies.layers import Mask
 from evs.runtime.policies.policies import DEFAULT_LAYERS, Layer, Policies
 from evs.runtime.policies.situation import UNLIMITED, Budget, Counts, Meter, Situation, ViewPrefix
 from evs.runtime.system.updates import draft_updates, read_sources
-from evs.runtime.waiting import Deadline, start_thread, this_thread
+from evs.runtime.waiting import Deadline, start_thread, this_thread, wait_for
 from evs.runtime.writer import Batch, Writer
 
 logger = logging.getLogger("evs")
+
+T = TypeVar("T")
 
 _POP_SUMMARY_TOKENS = 600
 _UNASKED_ROOM_MIN_TOKENS = 16_000
@@ -56,6 +63,10 @@ class PolicyRunner:
         self._threads: list[threading.Thread] = []
         self._rolling: set[str] = set()
         """The frames whose rolling summary is being written."""
+        self._budgets: dict[str, Budget] = {}
+        """That of each frame's last request."""
+        self._ahead: dict[str, Future[Any]] = {}
+        """The summaries that are being written for a collapse."""
 
     def before_request(
         self,
@@ -74,14 +85,19 @@ class PolicyRunner:
         if budget is None and self.policies.layers is DEFAULT_LAYERS:
             return
         limit = Budget(UNLIMITED if budget is None else budget, reserve_tokens)
+        self._budgets[frame] = limit
+        if ahead := self._ahead.pop(frame, None):
+            with suppress(TimeoutError):
+                wait_for(ahead, Deadline(self.policies.summary_timeout_s + 1))
         look = partial(self._measure, frame, limit)
         with self.writer.reading() as history:
             situation = look(history)
-        for layer in self.policies.layers:
+        for layer in _arrange(self.policies.layers):
             if isinstance(layer, Compact | Window):
-                if not situation.above(layer.at) or (situation.fits and situation.is_cramped):
+                with self.writer.reading():
+                    trigger = find_trigger(situation, layer)
+                if trigger is None:
                     continue
-                trigger = "window" if isinstance(layer, Window) else "budget"
                 self._prepare_compaction(frame, layer, trigger, look, render).run()
             elif not _apply(self.writer, layer, situation, look):
                 continue
@@ -92,7 +108,9 @@ class PolicyRunner:
             raise situation.too_small(situation.conversation_tokens, advice)
 
     def after_response(self, frame: str, *, render: Render | None = None) -> None:
-        """Start the post-turn hooks and the rolling summary, and return at once."""
+        """Start the post-turn hooks and the summaries written between turns, and return at once."""
+        if self.policies.summariser and not (self.policies.rolling or self.policies.pre_compaction):
+            self._start_summary_ahead(frame, render)
         if not self.policies.post_turn and not self.policies.rolling:
             return
         with self.writer.reading() as history:
@@ -104,6 +122,33 @@ class PolicyRunner:
                 jobs.append(self._update_rolling_summary)
             self._threads = [thread for thread in self._threads if thread.is_alive()]
             self._threads += [start_thread(_log_errors, job, conversation) for job in jobs]
+
+    def find_coming_collapse(self, frame: str) -> Collapse | None:
+        """Return the layer that will collapse the turn which has just ended, if one will."""
+        policy, budget = _find_collapse(self.policies.layers), self._budgets.get(frame)
+        if policy is None or budget is None:
+            return None
+        with self.writer.reading() as history, suppress(BudgetTooSmall):
+            if will_collapse(self._measure(frame, budget, history), policy):
+                return policy
+        return None
+
+    def _start_summary_ahead(self, frame: str, render: Render | None) -> None:
+        """The provider's cache is warm now. By the user's next message it may not be."""
+        if frame in self._ahead or not (policy := self.find_coming_collapse(frame)):
+            return
+        look = partial(self._measure, frame, self._budgets[frame])
+        compaction = self._prepare_compaction(frame, policy, "collapse", look, render)
+        done = self._ahead[frame] = Future()
+        done.set_running_or_notify_cancel()
+
+        def write() -> None:
+            try:
+                _log_errors(Compaction.write_ahead, compaction)
+            finally:
+                done.set_result(None)
+
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), start_thread(write)]
 
     def wait(self) -> None:
         """Let the background work end. None of it outlasts its own timeout."""
@@ -162,9 +207,9 @@ class PolicyRunner:
     def _size_manual_compaction(
         self, history: History, frame: str, budget: int | None
     ) -> tuple[Compact, Budget]:
-        policy = next(
-            (layer for layer in self.policies.layers if isinstance(layer, Compact)), Compact()
-        )
+        compacts = (layer for layer in self.policies.layers if isinstance(layer, Compact))
+        usual = next((layer for layer in compacts if not isinstance(layer, Collapse)), Compact())
+        policy = replace(usual, boundary_reach=0)
         if (budget := self.policies.budget if budget is None else budget) is not None:
             return policy, Budget(budget)
         seen = self._measure(frame, Budget(), history)
@@ -197,7 +242,8 @@ class PolicyRunner:
         given, timeout_s = self.policies.pre_compaction, self.policies.hook_timeout_s
         hooks = partial(run_hooks, given, "pre_compaction", timeout_s=timeout_s)
         converse = partial(self._open_conversation, frame, render)
-        return Compaction(self.writer, policy, trigger, look, converse, hooks)
+        rolling = self.policies.rolling is not None or self.policies.summariser is None
+        return Compaction(self.writer, policy, trigger, look, converse, hooks, rolling=rolling)
 
     def _open_conversation(self, frame: str, render: Render | None, seq: int) -> Conversation:
         summariser, timeout_s = self.policies.summariser, self.policies.summary_timeout_s
@@ -218,6 +264,22 @@ class PolicyRunner:
             self._rolling.discard(conversation.frame)
 
 
+def _find_collapse(layers: Sequence[Layer | Compact | Window]) -> Collapse | None:
+    return next((layer for layer in layers if isinstance(layer, Collapse)), None)
+
+
+def _arrange(layers: Sequence[Layer | Compact | Window]) -> Sequence[Layer | Compact | Window]:
+    """While `Collapse` waits for a boundary, the size alone is no reason to mask in mid-work."""
+    if (collapse := _find_collapse(layers)) is None:
+        return layers
+    return [
+        replace(layer, at_tokens=max(layer.at_tokens, collapse.limit_tokens))
+        if isinstance(layer, Mask)
+        else layer
+        for layer in layers
+    ]
+
+
 def _apply(
     writer: Writer, layer: Layer, situation: Situation, look: Callable[[History], Situation]
 ) -> bool:
@@ -232,9 +294,9 @@ def _apply(
     return bool(drafts and writer.write(decide))
 
 
-def _log_errors(job: Callable[[Conversation], None], conversation: Conversation) -> None:
+def _log_errors(job: Callable[[T], None], argument: T) -> None:
     try:
-        job(conversation)
+        job(argument)
     except EvsError as error:  # such as a store that was closed meanwhile
         logger.warning("Work after a turn was not recorded: %s", error)
 

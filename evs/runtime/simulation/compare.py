@@ -1,6 +1,9 @@
 """Run sessions under each variant."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+from msgspec import structs
 
 from evs.errors import DamagedStore
 from evs.eventstore.location import MEMORY
@@ -12,12 +15,13 @@ from evs.projections.history import History
 from evs.projections.reductions import list_reductions
 from evs.providers.models import load_model_catalog
 from evs.runtime.session import Store
+from evs.runtime.simulation.baseline import is_higher_baseline
 from evs.runtime.simulation.bill import Bill, CacheSettings, Conditions
 from evs.runtime.simulation.replay import Replay
 from evs.runtime.simulation.reread_check import count_rereads
 from evs.runtime.simulation.rereads import TermUsage
 from evs.runtime.simulation.results import Result
-from evs.runtime.simulation.script import add_frames, read_scripts, remove_frames
+from evs.runtime.simulation.script import ThreadScript, add_frames, read_scripts, remove_frames
 from evs.runtime.simulation.variants import RECORDED, Variant
 
 
@@ -63,24 +67,47 @@ def simulate(
 
 
 def _run(history: History, variants: Sequence[Variant], conditions: Conditions) -> list[Result]:
-    results = [_empty_result(history, variant) for variant in variants]
-    replays = any(variant.policy != RECORDED for variant in variants)
-    with Store(MEMORY) as scratch:
-        for thread in read_scripts(history):
-            calibration = Calibration.fit_thread(called.call for called in thread.calls)
-            settings = CacheSettings.infer(history, thread, conditions.cache_life_s)
-            compacted = any(called.summarised for called in thread.calls)
-            uses = TermUsage(history, thread) if replays or compacted else None
-            for variant, result in zip(variants, results, strict=True):
-                bill = Bill(result, thread, calibration, settings, conditions, variant.budget)
-                if uses is None or variant.policy == RECORDED:
-                    bill.add_recorded_calls(history.state)
-                    if uses and compacted:
-                        _check_rereads(history, bill, uses)
-                else:
-                    actions = add_frames(thread) if variant.frames else remove_frames(thread)
-                    Replay(scratch, variant, bill, uses).run(actions)
+    threads = [_Thread(history, script, conditions) for script in read_scripts(history)]
+    results: list[Result] = []
+    unreached: list[tuple[Variant, Result]] = []
+    for variant in variants:
+        alike = next((r for v, r in unreached if is_higher_baseline(variant, v)), None)
+        if alike and variant.swept:
+            results.append(structs.replace(alike, value=variant.swept[1]))
+            continue
+        results.append(result := _empty_result(history, variant))
+        with Store(MEMORY) as scratch:
+            for thread in threads:
+                thread.run(scratch, variant, result)
+        if not result.compactions and not conditions.repeated:
+            unreached.append((variant, result))
     return results
+
+
+class _Thread:
+    """What every variant needs of one thread."""
+
+    def __init__(self, history: History, script: ThreadScript, conditions: Conditions) -> None:
+        self._history, self._script, self._conditions = history, script, conditions
+        self._calibration = Calibration.fit_thread(called.call for called in script.calls)
+        self._settings = CacheSettings.infer(history, script, conditions.cache_life_s)
+
+    @cached_property
+    def _uses(self) -> TermUsage:
+        return TermUsage(self._history, self._script)
+
+    def run(self, scratch: Store, variant: Variant, result: Result) -> None:
+        script = self._script
+        bill = Bill(
+            result, script, self._calibration, self._settings, self._conditions, variant.budget
+        )
+        if variant.policy != RECORDED:
+            actions = add_frames(script) if variant.frames else remove_frames(script)
+            Replay(scratch, variant, bill, self._uses).run(actions)
+            return
+        bill.add_recorded_calls(self._history.state)
+        if any(called.summarised for called in script.calls):
+            _check_rereads(self._history, bill, self._uses)
 
 
 def _check_rereads(history: History, bill: Bill, uses: TermUsage) -> None:

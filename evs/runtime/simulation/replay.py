@@ -47,6 +47,9 @@ class Replay:
         """Where each recorded message is in the replay."""
         self._openings: dict[Frame, int] = {}
         self._reductions_billed = 0
+        self._last_turn: CallAction | None = None
+        """The latest call, until its reply is known to end the turn or not."""
+        self._summarised_ahead = False
 
     def run(self, actions: list[Action]) -> None:
         turns = [action for action in actions if type(action) is CallAction and action.call.number]
@@ -55,6 +58,8 @@ class Replay:
         for action in actions:
             match action:
                 case MessageAction():
+                    if action.entry.added.role not in ("assistant", "tool"):
+                        self._end_reply()
                     self._add_message(action)
                 case CallAction() if action.call.number:
                     self._call(action)
@@ -67,6 +72,16 @@ class Replay:
                     self._push(action, turns[min(done, len(turns) - 1)])
                 case PopAction() if turns:
                     self._pop(action, turns[max(done - 1, 0)])
+        self._end_reply()
+
+    def _end_reply(self) -> None:
+        """`Collapse` has its summary written as a turn ends, whether another follows or not."""
+        last, self._last_turn = self._last_turn, None
+        frame = self._flush()
+        if last and (policy := self._runner.find_coming_collapse(frame.id)):
+            tokens = round(policy.summary_tokens / self._bill.calibration.scale)
+            self._bill.add_summary_call(last, self._measure_prompt(frame, frame.view), tokens)
+            self._summarised_ahead = True
 
     def _add_unlogged_talk(self) -> None:
         if tokens := round(self._bill.unlogged_talk_tokens / self._bill.calibration.scale):
@@ -139,6 +154,7 @@ class Replay:
             self._read_again(called, prompt, rereads)
             prompt = self._request(called)
         self._record(called, self._bill.add_turn(called, prompt))
+        self._last_turn, self._summarised_ahead = called, False
 
     def _start_epoch(self, called: CallAction) -> None:
         """Stand in for the system text and the tools with blanks of their size, logged or not."""
@@ -197,7 +213,11 @@ class Replay:
         for reduction in made if self._bill.is_counted(called) else ():
             result.masks += reduction.kind == "mask"
             result.compactions += reduction.kind == "compaction"
-            if reduction.kind == "compaction" and has_written_summary(reduction):
+            if reduction.kind != "compaction" or not has_written_summary(reduction):
+                continue
+            if self._summarised_ahead:
+                self._summarised_ahead = False
+            else:
                 prompt = self._measure_prompt(reduction.frame, reduction.before)
                 self._bill.add_summary_call(called, prompt, measure_summary(self._state, reduction))
 

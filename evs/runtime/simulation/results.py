@@ -7,6 +7,7 @@ from statistics import median
 from msgspec import Struct, field
 
 from evs.projections.usage import Usage, add_costs
+from evs.runtime.simulation.baseline import BASELINES, Point, find_best, find_frontier
 from evs.runtime.simulation.variants import RECORDED
 
 CHECKED = ("cache_read_tokens", "cache_write_tokens", "cost", "reread_calls", "reread_tokens")
@@ -75,6 +76,12 @@ class Total(Figures, kw_only=True):
     median_peak_ratio: float | None = None
     prompt_ratio: float | None = None
     cost_ratio: float | None = None
+    baseline_reread_calls: float | None = None
+    """Those of the best compaction at the same cost."""
+    baseline_cost: float | None = None
+    """What that compaction costs. It is more than `cost` if none is as cheap."""
+    reread_ratio: float | None = None
+    """Of `reread_calls` to `baseline_reread_calls`."""
     validation: dict[str, Accuracy] | None = None
 
 
@@ -85,13 +92,22 @@ def totals(results: Iterable[Result]) -> list[Total]:
     """Return one row for each variant.
 
     Args:
-        results: From `simulate`. The rows have ratios if `recorded` is among them.
+        results: From `simulate`. The rows have ratios if `recorded` is among them, and are
+            compared with the best compaction if `baselines` are.
     """
     groups: dict[tuple[str, str | None, float | None], list[Result]] = {}
     for result in results:
         groups.setdefault((result.policy, result.setting, result.value), []).append(result)
     recorded = {result.session: result for result in groups.get((RECORDED, None, None), ())}
-    return [_sum_results(group, recorded) for group in groups.values()]
+    rows = [_sum_results(group, recorded) for group in groups.values()]
+    frontier = find_frontier(
+        Point(row.cost, row.reread_calls) for row in rows if row.policy in BASELINES and row.cost
+    )
+    for row in rows:
+        if frontier and row.cost and row.policy != RECORDED:
+            row.baseline_cost, row.baseline_reread_calls = best = find_best(frontier, row.cost)
+            row.reread_ratio = row.reread_calls / best.reread_calls if best.reread_calls else None
+    return rows
 
 
 def _sum_results(group: list[Result], recorded: dict[str, Result]) -> Total:

@@ -9,15 +9,23 @@ from typing import Any
 from evs._text import parse_number
 from evs.errors import BadPolicy
 from evs.runtime.frames.outline import OUTLINE_MIN_TOKENS, OUTLINE_TOKENS
-from evs.runtime.policies import Compact, Mask, Truncate, Window
+from evs.runtime.policies import Collapse, Compact, Mask, Truncate, Window
 from evs.runtime.policies.situation import UNLIMITED, check_range
 
 RECORDED = "recorded"
-DEFAULT_POLICIES = (RECORDED, "none", "window", "mask", "summary", "frames", "frames+mask")
+DEFAULT_POLICIES = (
+    RECORDED, "none", "window", "mask", "summary", "frames", "frames+mask", "collapse+mask",
+)  # fmt: skip
 VARIANTS_MAX = 200
 
 # In the order in which they run.
-_LAYERS: dict[str, Any] = {"truncate": Truncate, "mask": Mask, "summary": Compact, "window": Window}
+_LAYERS: dict[str, Any] = {
+    "truncate": Truncate,
+    "collapse": Collapse,
+    "mask": Mask,
+    "summary": Compact,
+    "window": Window,
+}
 _PARTS = ("frames", *_LAYERS)
 _OUTLINE = "frames.outline_tokens"
 _SETTINGS: dict[str, type] = {"budget": int, _OUTLINE: int} | {

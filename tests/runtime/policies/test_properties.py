@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import run_state_machine_as_test
 
 from evs.eventstore.log import now
-from evs.runtime.policies import Compact, Mask, Policies, RollingSummary, Truncate, Window
+from evs.runtime.policies import Collapse, Compact, Mask, Policies, RollingSummary, Truncate, Window
 from evs.runtime.system import REMOVED, UNAVAILABLE, Source
 from tests.support.agent_loop import ask, filler, reply, say, sent, start, step
 from tests.support.state_machine import session_machine
@@ -59,7 +59,9 @@ MOVES = st.one_of(
 @pytest.mark.slow
 @settings(max_examples=80)
 @given(
-    st.lists(MOVES, max_size=12), st.integers(600, 9_000), st.sampled_from([Compact(), Window()])
+    st.lists(MOVES, max_size=12),
+    st.integers(600, 9_000),
+    st.sampled_from([Compact(), Collapse(), Window()]),
 )
 def test_any_conversation_is_made_to_fit_at_once(moves, budget, layer):
     session = start(layer, pre_compaction=[lambda conversation: filler(300)])

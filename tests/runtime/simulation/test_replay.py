@@ -9,7 +9,7 @@ from evs.eventstore.messages import Text
 from evs.eventstore.records import Draft
 from evs.projections.history import History
 from evs.runtime import simulation
-from evs.runtime.policies import Compact, Mask, Policies, Window
+from evs.runtime.policies import Collapse, Compact, Mask, Policies, Window
 from tests.support.agent_loop import filler, reply, say, step
 from tests.support.simulated_agent import SimulatedAgent
 
@@ -42,15 +42,18 @@ def test_the_agents_own_compaction_is_left_out_but_a_rewind_is_not(agent):
 
 
 @pytest.mark.parametrize(
-    ("policy", "layer"), [("window", Window), ("mask", Mask), ("summary", Compact)]
+    ("policy", "layer"),
+    [("window", Window), ("mask", Mask), ("summary", Compact), ("collapse", Collapse)],
 )
 def test_a_replay_sends_what_the_runtime_would_have(log, policy, layer):
     def run(name, layers, budget):
         session = evs.Store(log).session(name, policies=Policies(layers=layers))
         say(session, "Fix the login bug.")
-        for _ in range(40):
+        for number in range(1, 41):
             session.request("anthropic", budget=budget, system=filler(2_000))
             step(session, 900)
+            if number % 13 == 0:
+                say(session, "Now the next one.")
         return History(log, log.find(name))
 
     plain, live = run("plain", (), None), run("live", [layer()], 12_000)
@@ -203,6 +206,29 @@ def test_a_summariser_call_that_the_log_has_is_not_charged_twice(agent):
     agent.turn()
     found = agent.under("recorded")
     assert (found.calls, found.summary_calls) == (13, 1)
+
+
+def test_a_collapse_pays_for_its_summary_as_the_turn_ends_even_the_last(agent):
+    agent.turn(steps=4, output=10_000)
+    agent.wait(3_000)
+    agent.turn(steps=4, output=10_000)
+    paid, free = agent.under("collapse"), agent.under("collapse", model_summaries=False)
+    assert (paid.compactions, paid.summary_calls) == (1, 2)
+    assert paid.cache_read_tokens - free.cache_read_tokens > 2 * 45_000
+    assert paid.cache_write_tokens - free.cache_write_tokens < 1_000
+
+
+def test_collapse_ends_the_frames_of_a_log_lazily(log):
+    session = evs.Store(log).session("framed")
+    say(session, "Fix the bugs.")
+    for number in range(5):
+        session.push(f"Bug {number}")
+        for _ in range(2):
+            session.request("anthropic")
+            step(session, 6_000)
+        session.pop("Fixed.")
+    [found] = simulation.simulate(log, [log.find("framed")], simulation.variants(["collapse"]))
+    assert [round(tokens / 6_000) for tokens in found.prompts] == [0, 1, 2, 3, 4, 5, 1, 2, 3, 4]
 
 
 def test_a_window_writes_no_summary_and_pays_for_none(agent):

@@ -1,5 +1,5 @@
 """Replace the older part of a context by a summary.
 
-`plan` chooses the cut and `engine` carries it out. `state` is what passes from one summary to the
-next, and `summary` writes the text.
+`timing` says when, `plan` chooses the cut, near one of the `boundaries`, and `engine` carries it
+out. `state` is what passes from one summary to the next, and `summary` writes the text.
 """

@@ -30,6 +30,7 @@ from evs.runtime.policies.compaction.summary import (
     measure_prose_room,
     render_summary,
 )
+from evs.runtime.policies.compaction.timing import find_trigger
 from evs.runtime.policies.conversation import Conversation
 from evs.runtime.policies.situation import Situation
 from evs.runtime.writer import Batch, Writer
@@ -122,6 +123,8 @@ class Compaction:
     converse: Callable[[int], Conversation]
     run_hooks: Callable[[Conversation], list[Draft]]
     instructions: str = ""
+    rolling: bool = False
+    """Whether a summary written earlier will do although the model has replied since."""
     _ran: list[Record] = field(default_factory=list)
 
     def run(self) -> CompactionReport | None:
@@ -136,6 +139,19 @@ class Compaction:
         records = self.writer.write(lambda batch: self._record(batch, drafted, summary))
         return self._report(records, drafted.plan) if records else None
 
+    def write_ahead(self) -> None:
+        """Write the summary now, for a run before the next reply. A failure leaves it to that."""
+        drafted, summary = self._summarise()
+        frame, plan = drafted.situation.frame, drafted.plan
+
+        def record(batch: Batch) -> None:
+            if frame.status == "active" and frame.view.first(plan.view.length) is plan.view:
+                written = SummaryWritten(plan.leaving[-1].seq, summary.summariser)
+                batch.add(Draft(written, Remark(summary.text), frame.id))
+
+        if summary.text and plan.leaving:
+            self.writer.write(record)
+
     def _draft(self, history: History) -> "_Drafted":
         situation = self.look(history)
         states = load_hook_states(history, situation.entries, self._ran)
@@ -145,14 +161,16 @@ class Compaction:
             return _Drafted(situation, plan, [], SummaryState(), [], None)
         said = list_frame_messages(history, situation.frame, plan.pins + plan.head + plan.tail)
         live = None if self.instructions else situation.frame.summary
+        if live and not self.rolling and _has_reply_after(situation.entries, live.seq):
+            live = None
         written = live.event if live else None
         if not live or not isinstance(written, SummaryWritten) or written.summariser == MODEL_FREE:
             carried = build_summary_state(history, plan.summarised)
             return _Drafted(situation, plan, states, carried, said, None)
         carried = build_summary_state(history, plan.summarised, written.upto)
         carried.account = history.body(live, Remark).text
-        rolling = Summary(summariser=f"{written.summariser} (rolling)")
-        return _Drafted(situation, plan, states, carried, said, rolling)
+        ready = Summary(summariser=f"{written.summariser}{' (rolling)' * self.rolling}")
+        return _Drafted(situation, plan, states, carried, said, ready)
 
     def _summarise(self) -> "tuple[_Drafted, Summary]":
         with self.writer.reading() as history:
@@ -178,7 +196,7 @@ class Compaction:
             return
         if frame.view.first(plan.view.length) is not plan.view or frame.epoch is not drafted.epoch:
             # Another writer has reduced or rewound the frame, so the summary is of something else.
-            if not self.look(batch.history).above(self.policy.at):
+            if find_trigger(self.look(batch.history), self.policy) is None:
                 return
             drafted = self._draft(batch.history)
             plan, summary = drafted.plan, drafted.ready or _mark_stale(summary)
@@ -253,11 +271,15 @@ class _Drafted:
     carried: SummaryState
     said: list[UserMessage]
     ready: Summary | None
-    """Set if the carried state holds a rolling summary, so that no call is needed."""
+    """Set if the carried state holds a summary written earlier, so that no call is needed."""
 
     def __post_init__(self) -> None:
         self.epoch = self.situation.frame.epoch
         self.note_writer = NoteWriter(self.situation.history.session, self.situation.meter.text)
+
+
+def _has_reply_after(entries: Sequence[Entry], seq: int) -> bool:
+    return any(entry.seq > seq and entry.added.role == "assistant" for entry in entries)
 
 
 def _grows(batch: Batch, plan: CompactionPlan) -> bool:

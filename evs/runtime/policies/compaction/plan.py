@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from evs.projections.context import load_items
 from evs.projections.history import History
 from evs.projections.view import Entry, View
 from evs.runtime.cuts import MARKED_MIN_TOKENS
+from evs.runtime.policies.compaction.boundaries import find_boundaries, is_at_boundary
 from evs.runtime.policies.situation import ROOM_MIN_TOKENS, UNLIMITED, Situation, check_range
 from evs.runtime.system.updates import build_next_epoch, is_update
 
@@ -35,12 +37,48 @@ class Compact:
     summary_share: float = 0.15
     restore_tokens: int = 8_000
     restore_share: float = 0.05
+    at_tokens: int = UNLIMITED
+    """It also compacts above these tokens of conversation, however large the room is."""
+    boundary_reach: float = 1.0
+    """By how much of its size the tail may grow or shrink, to begin where a piece of work does."""
+
+    @property
+    def ceiling_share(self) -> float:
+        """The share of the room above which it compacts whatever the work is at."""
+        return self.at
 
     def __post_init__(self) -> None:
         check_range(self, 0.1, 1, "at")
-        check_range(self, 0, 1, "keep_share")
+        check_range(self, 0, 1, "keep_share", "boundary_reach")
+        check_range(self, 1, UNLIMITED, "at_tokens")
         check_range(self, 0, 0.3, "summary_share", "restore_share")
         check_range(self, 0, UNLIMITED, "keep_tokens", "summary_tokens", "restore_tokens")
+
+
+@dataclass(frozen=True)
+class Collapse(Compact):
+    """Summarise finished work lazily, at the end of a frame, a turn or a to-do item.
+
+    Work stays whole until the conversation passes `at` of its room, or `at_tokens`. The next such
+    end then collapses it. Only above `limit`, or `limit_tokens`, is it compacted in mid-work.
+    """
+
+    at: float = 0.4
+    keep_tokens: int = 4_000
+    summary_tokens: int = 2_000
+    restore_tokens: int = 0
+    at_tokens: int = 30_000
+    limit: float = 0.9
+    limit_tokens: int = 65_000
+
+    @property
+    def ceiling_share(self) -> float:
+        return self.limit
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, 0.1, 1, "limit")
+        check_range(self, 1, UNLIMITED, "limit_tokens")
 
 
 @dataclass(frozen=True)
@@ -48,6 +86,10 @@ class Window:
     """A plain sliding window: the oldest messages go, and nothing is said about them."""
 
     at: float = 0.9
+
+    @property
+    def ceiling_share(self) -> float:
+        return self.at
 
     def __post_init__(self) -> None:
         check_range(self, 0.1, 1, "at")
@@ -106,7 +148,7 @@ def plan_compaction(
         and not is_update(history.state, entry)
         and entry not in situation.system
     ]
-    ceiling = max(int(room * policy.at), ROOM_MIN_TOKENS * 3 // 4)
+    ceiling = max(int(room * policy.ceiling_share), ROOM_MIN_TOKENS * 3 // 4)
     keep, summary, restore = _allot_tokens(policy, room, ceiling)
     usable = ceiling if isinstance(policy, Window) else int(ceiling * (1 - _HEADROOM))
     restore += min(state_tokens, usable // 2)
@@ -123,6 +165,9 @@ def plan_compaction(
     tail_room = usable - summary - restore - sum(cuts.get(e.seq, size[e.seq]) for e in head)
 
     start = _find_tail_start(entries, cuts_at, size, min(keep, tail_room), in_head)
+    if isinstance(policy, Compact):
+        found = _find_boundary_start(history, entries, cuts_at, size, policy, keep, tail_room)
+        start = found or start
     while 0 < start < len(entries) and entries[start].added.kind == "restored":
         start += 1  # it goes with the summary before it, or it would come back twice
     tail_cuts = _share_out([e for e in entries[start:] if e.seq not in in_head], size, tail_room)
@@ -202,6 +247,45 @@ def _find_tail_start(
             break
         start = cut
     return start
+
+
+def _find_boundary_start(
+    history: History,
+    entries: list[Entry],
+    cuts: list[int],
+    size: dict[int, int],
+    policy: Compact,
+    keep: int,
+    tail_room: int,
+) -> int | None:
+    """Where the tail starts if it begins with a piece of work. None if no boundary will do."""
+    lazy = isinstance(policy, Collapse)
+    boundaries = find_boundaries(history, entries) if lazy or policy.boundary_reach else []
+    tail_tokens = [*accumulate((size[e.seq] for e in reversed(entries)), initial=0)][::-1]
+    if is_at_boundary(entries, boundaries):
+        boundaries[-1] = _find_last_reply(entries, cuts, size, keep, boundaries[-1])
+        if lazy and tail_tokens[boundaries[-1]] <= tail_room:
+            return boundaries[-1]
+    first_reply = next((i for i, e in enumerate(entries) if e.added.role == "assistant"), 0)
+    near = [
+        place
+        for place in set(boundaries).intersection(cuts[:-1])
+        if first_reply < place and tail_tokens[place] <= tail_room
+        if abs(tail_tokens[place] - keep) <= policy.boundary_reach * keep
+    ]
+    return min(near, key=lambda place: (abs(tail_tokens[place] - keep), place), default=None)
+
+
+def _find_last_reply(
+    entries: list[Entry], cuts: list[int], size: dict[int, int], keep: int, boundary: int
+) -> int:
+    """The reply that ended a piece stays, since the next message answers it. A long one goes."""
+    last = max((i for i in range(boundary) if entries[i].added.role == "assistant"), default=None)
+    if last is None:
+        return cuts[-2]
+    start = max(cut for cut in cuts if cut <= last)
+    too_long = sum(size[entry.seq] for entry in entries[start : last + 1]) > keep
+    return last + 1 if too_long and last + 1 in cuts[:-1] else start
 
 
 def _share_out(entries: list[Entry], size: dict[int, int], tokens: int) -> dict[int, int] | None:
