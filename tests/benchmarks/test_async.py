@@ -1,6 +1,7 @@
 """100 conversations at once on one event loop: what evs adds to a call, and how the loop fares."""
 
 import asyncio
+import gc
 import itertools
 import random
 import time
@@ -14,7 +15,7 @@ MODEL_S = 2.0
 """The mean time of a reply or a summary, which is short for a real model."""
 BUDGET = 6_000
 OUTPUT = "def handler(request):\n    return respond(request, status=200)\n" * 60
-TICK_S = 0.001
+TICK_S = 0.005
 
 
 def read():
@@ -82,7 +83,11 @@ class Load:
             session.sync.listen(summarised.append)
             talks.append(self.converse(wrap(session), tool, summarised, seed))
         watch = asyncio.create_task(self.watch_the_loop())
+        gc.freeze()  # as in `Bench.race`
+        begun = time.process_time()
         await asyncio.gather(*talks)
+        self.cpu_s = time.process_time() - begun
+        gc.unfreeze()
         watch.cancel()
         assert self.summaries >= CONVERSATIONS
         return self
@@ -100,6 +105,7 @@ def test_100_conversations_at_once(bench, benchmark):
     for work, measure in {
         "Added to a call, median": lambda load: median(load.added),
         "Added to a call, 99th percentile": lambda load: quantiles(load.added, n=100)[-1],
+        "Processor time for a call": lambda load: load.cpu_s / (CONVERSATIONS * CALLS),
         "Longest stall of the event loop": lambda load: max(load.stalls),
     }.items():
         bench.report(

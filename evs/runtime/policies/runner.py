@@ -170,7 +170,7 @@ class PolicyRunner:
             subject = f"the work in the frame {history.goal(popped).title!r} alone"
             conversation = self._open_conversation(frame, render, state.head)
         summary = Summary()
-        if items:
+        if items and not this_thread.waiter.cancelled.done():
             summary = ask_for_summary(conversation, items, _POP_SUMMARY_TOKENS // 2, (), subject)
         if summary.text:
             carried = SummaryState(account=summary.text)
