@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 BLUE, ORANGE, GREEN, RED, PURPLE = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7"
 SKY, GREY = "#56b4e9", "#b8bcc2"
-SIMULATED_SESSIONS = 5
+SIMULATED_SESSIONS = 3
 TOKENS = EngFormatter(sep="")
 SHARE = PercentFormatter(xmax=1, decimals=0)
 
@@ -47,20 +47,42 @@ def sample_store() -> Path:
 
 
 def simulated(db: duckdb.DuckDBPyConnection, dataset: str | Path | None) -> None:
-    """Unless `evs simulate --save` wrote `simulations`, work it out for the longest sessions."""
-    if ("simulations",) in db.sql("SHOW TABLES").fetchall():
-        return
-    from evs.eventstore.log import Log
-    from evs.parquet.simulations import to_table
-    from evs.runtime.simulation import simulate, variants
+    """Unless `evs simulate --save` wrote `simulations`, work it out for the longest sessions.
 
+    The view `curves` has those rows too, with the baselines and further settings of each policy.
+    """
+    tables = {name for (name,) in db.sql("SHOW TABLES").fetchall()}
+    if "simulations" not in tables:
+        tables |= _simulate(db, dataset)
+    parts = [f"FROM {name}" for name in ("simulations", "baselines", "sweeps") if name in tables]
+    db.sql(f"CREATE VIEW curves AS {' UNION ALL BY NAME '.join(parts)}")
+
+
+def _simulate(db: duckdb.DuckDBPyConnection, dataset: str | Path | None) -> set[str]:
+    from evs.eventstore.log import Log
+    from evs.parquet.simulations import to_table, to_tables
+    from evs.runtime.policies import Collapse, Mask
+    from evs.runtime.simulation import Variant, baselines, simulate, variants
+
+    sweeps = [
+        *variants(["mask"], sweep=("mask.at_tokens", [80_000])),
+        *variants(["summary"], sweep=("summary.at_tokens", [50_000, 90_000])),
+        *variants(["frames", "frames+mask"], sweep=("frames.outline_tokens", [12_000])),
+    ]
+    for tokens in (15_000, 50_000, 80_000):
+        layers = [Collapse(at=0.8, at_tokens=tokens, limit_tokens=2 * tokens), Mask()]
+        sweeps.append(Variant("collapse+mask", layers, swept=("collapse.at_tokens", tokens)))
     longest = f"SELECT session FROM sessions ORDER BY calls DESC LIMIT {SIMULATED_SESSIONS}"
     names = {name for (name,) in db.sql(longest).fetchall()}
     with Log(sample_store() if dataset is None else None) as log:
         streams = [stream for stream in log.sessions() if stream.session in names]
         if names and not streams:
             raise LookupError(f"Run `evs simulate --all --save {dataset}` where its store is.")
-        db.register("simulations", to_table(list(simulate(log, streams, variants()))))
+        tables = to_tables(list(simulate(log, streams, [*variants(), *baselines()])))
+        tables["sweeps"] = to_table(list(simulate(log, streams, sweeps)))
+    for name, table in tables.items():
+        db.register(name, table)
+    return set(tables)
 
 
 def chart(title: str, x: str = "", y: str = "", height: float = 3.4) -> Axes:

@@ -62,7 +62,7 @@ def test_the_rows_are_saved_beside_an_export_and_outlast_the_next(run, two, tmp_
     table = duckdb.read_parquet(f"{tmp_path}/simulations/*/*.parquet")
     found = table.aggregate("policy, count(*), max(len(prompts))").order("policy").fetchall()
     assert found == [("frames", 2, 18), ("recorded", 2, 18)]
-    assert len(duckdb.read_parquet(f"{tmp_path}/baselines/*/*.parquet")) == 24
+    assert len(duckdb.read_parquet(f"{tmp_path}/baselines/*/*.parquet")) == 26
 
 
 def test_each_policy_is_held_against_compaction_at_its_cost(run, log):

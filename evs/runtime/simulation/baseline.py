@@ -9,7 +9,7 @@ from evs.runtime.policies.situation import UNLIMITED
 from evs.runtime.simulation.variants import Variant
 
 BASELINES = {
-    "baseline": (15_000, 30_000, 45_000, 65_000, 100_000, 150_000),
+    "baseline": (15_000, 30_000, 45_000, 65_000, 100_000, 150_000, 1_000_000),
     "baseline+mask": (20_000, 30_000, 40_000, 55_000, 70_000, 100_000),
 }
 """The sizes of the conversation at which each kind compacts."""
