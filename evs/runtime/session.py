@@ -581,7 +581,10 @@ class Session:
             IllegalStep: The id is taken.
         """
         at = self.head if at is None else check_int("at", at)
-        return Session(self.store, self.store._pool.fork(self._handle, at, id))
+        fork = Session(self.store, self.store._pool.fork(self._handle, at, id))
+        if not self._handle.writable:  # then its tags are not among the shared events
+            fork.tag(self.tags())
+        return fork
 
     def rewind(
         self, to: int, *, expected_version: int | None = None, key: str | None = None

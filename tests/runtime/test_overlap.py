@@ -53,9 +53,7 @@ def test_dispatches_through_several_stores_run_a_tool_once(location):
 
 @pytest.mark.slow
 def test_a_call_waits_for_another_process_and_is_free_once_that_dies(location):
-    code = (
-        "import evs, sys; evs.open(sys.argv[1]).session('s').dispatch({'tool': lambda: input('!')})"
-    )
+    code = "import evs; evs.open().session('s').dispatch({'tool': lambda: input('!')})"
     with evs.open(location) as store:
         session = store.session("s")
         session.extend([user("Pay."), reply(USE)])

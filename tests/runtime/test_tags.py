@@ -43,6 +43,13 @@ def test_tags_are_set_changed_and_removed(store, session):
     assert (store.log.heads(), session.context().items) == (heads, before)
 
 
+def test_a_fork_starts_with_its_parents_tags(session):
+    session.tag(user="ada")
+    fork = session.fork()
+    fork.tag(trial="b")
+    assert (fork.tags(), session.tags()) == ({"trial": "b", "user": "ada"}, {"user": "ada"})
+
+
 def test_tags_reach_the_list_and_the_filters(run, session):
     run("sessions")  # which caches the list
     session.tag(user="a=b", release="7")
