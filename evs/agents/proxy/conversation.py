@@ -52,7 +52,7 @@ class Hop:
     """It is not the client's request."""
 
 
-class Conversation:
+class ManagedConversation:
     """Blocks on the store, and serves one request at a time."""
 
     def __init__(

@@ -12,7 +12,7 @@ from typing import TypeVar
 from msgspec import structs
 
 from evs.agents.capture import HttpCapture, decompress, find_keys, read_request
-from evs.agents.proxy.conversation import Conversation, Hop
+from evs.agents.proxy.conversation import Hop, ManagedConversation
 from evs.agents.proxy.main_thread import ClientRequest, MainThread
 from evs.agents.proxy.managed_run import ManagedRun, parse_reply
 from evs.agents.proxy.matching import CALLER_FIELDS
@@ -197,7 +197,7 @@ class ManageMode:
     # A managed turn
 
     async def _take_turn(self, call: Call, request: ClientRequest, managed: _Managed) -> None:
-        def begin() -> tuple[Conversation, Hop]:
+        def begin() -> tuple[ManagedConversation, Hop]:
             conversation = self._run.open_conversation(request.ids.thread)
             conversation.follow(request.sent, managed.thread.summary)
             return conversation, conversation.build_hop(request.sent)
@@ -230,7 +230,7 @@ class ManageMode:
         call: Call,
         request: ClientRequest,
         managed: _Managed,
-        conversation: Conversation,
+        conversation: ManagedConversation,
         hop: Hop,
     ) -> None:
         """Call the model until it says something that is for the client."""

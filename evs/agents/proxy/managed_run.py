@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from evs.agents.capture import CaptureWriter, HttpCapture, parse_capture, start_session
-from evs.agents.proxy.conversation import Conversation
+from evs.agents.proxy.conversation import ManagedConversation
 from evs.agents.proxy.signatures import Signatures
 from evs.agents.proxy.unmanaged import UnmanagedCalls, push_beside
 from evs.agents.proxy.writer import AGENT
@@ -19,7 +19,7 @@ class ManagedRun:
 
     def __init__(self, log: Log, session: str, budget: int | None, frames: bool) -> None:
         self.signatures = Signatures()
-        self.conversations: dict[str, Conversation] = {}
+        self.conversations: dict[str, ManagedConversation] = {}
         """By the id that the agent gives each, if it does."""
         self._log, self._session, self._folder = log, session, os.getcwd()
         self._budget, self._frames = budget, frames
@@ -34,7 +34,7 @@ class ManagedRun:
                     f"Session {session} was not written by `evs run`. Choose another id."
                 ) from None
 
-    def open_conversation(self, thread: str) -> Conversation:
+    def open_conversation(self, thread: str) -> ManagedConversation:
         """Return a conversation. Any but the first, as after `/clear`, has a frame of its own."""
         handle, unmanaged = self._open()
         unmanaged.pop_subagents()
@@ -43,7 +43,7 @@ class ManagedRun:
                 writer = handle.shared.writer
                 [pushed] = writer.write(lambda b: push_beside(b, "conversation", "Conversation"))
                 handle = handle.at(pushed.frame)
-            made = Conversation(handle, self._budget, self._frames, self.signatures)
+            made = ManagedConversation(handle, self._budget, self._frames, self.signatures)
             self.conversations[thread] = made
         return self.conversations[thread]
 

@@ -7,12 +7,15 @@ from functools import lru_cache
 from itertools import groupby, zip_longest
 from typing import Any, Literal, NamedTuple
 
+from evs._text import shorten
 from evs.agents.context_diff.diff import count_common
 from evs.eventstore import codec
+from evs.eventstore.redaction import FILLER
+from evs.projections.masking import mask_texts
 from evs.providers.anthropic import BILLING_BLOCK
 from evs.providers.formats import Json
 
-VariationKind = Literal["id", "time", "folder", "order"]
+VariationKind = Literal["id", "time", "folder", "order", "erased"]
 EXCERPT_CHARS = 60
 
 # Who is asking, which the model never reads.
@@ -52,8 +55,10 @@ class Variation(NamedTuple):
 
 class Mismatch(NamedTuple):
     place: str
-    recorded: str
-    sent: str
+    recorded: Any
+    sent: Any
+    """Each is `...` if it is missing."""
+    is_output: bool
 
 
 @dataclass
@@ -103,6 +108,21 @@ def compare_requests(recorded: Json, sent: Json, circumstances: Circumstances) -
     return found
 
 
+def excerpt_mismatch(found: Mismatch, circumstances: Circumstances) -> tuple[str, str]:
+    """Return the recorded and the sent value around their difference, with secrets masked."""
+    values = found.recorded, found.sent
+    if not all(type(value) is str for value in values):
+        old, new = mask_texts(
+            ["(nothing)" if v is ... else codec.encode(v).decode() for v in values]
+        )
+        return shorten(old, 3 * EXCERPT_CHARS), shorten(new, 3 * EXCERPT_CHARS)
+    old, new = mask_texts(values)
+    places = _compare_texts(old, new, found.is_output, circumstances)[1]
+    if places is None:
+        return "(a secret)", "(another secret)"
+    return _excerpt(circumstances.move(old), places[0]), _excerpt(new, places[1])
+
+
 def replace_ids(text: str, ids: dict[str, str]) -> str:
     """Return a text with this run's ids in place of the recording's."""
     return _VOLATILE.sub(lambda match: ids.get(match[0], match[0]), text) if ids else text
@@ -124,11 +144,11 @@ class _Walk:
             both = zip_longest(old, self._order_results(old, new), fillvalue=...)
             pairs = [(a, b, f"{place}[{n}]") for n, (a, b) in enumerate(both) if a != b]
         elif type(old) is str and type(new) is str:
-            variations, excerpts = _compare_texts(old, new, is_output, self.circumstances)
+            variations, places = _compare_texts(old, new, is_output, self.circumstances)
             self.found.variations |= dict.fromkeys(variations)
-            return excerpts and Mismatch(place, *excerpts)
+            return places and Mismatch(place, old, new, is_output)
         else:
-            return Mismatch(place, _describe(old), _describe(new))
+            return Mismatch(place, old, new, is_output)
         return next(filter(None, (self.compare(*pair, is_output) for pair in pairs)), None)
 
     def _order_results(self, old: list[Any], new: list[Any]) -> list[Any]:
@@ -165,14 +185,17 @@ def _get_answered(item: Any) -> str | None:
 @lru_cache(maxsize=2048)  # each request repeats the texts of those before it
 def _compare_texts(
     old: str, new: str, is_output: bool, circumstances: Circumstances
-) -> tuple[tuple[Variation, ...], tuple[str, str] | None]:
-    """Return the variations, and an excerpt of each text if they differ in anything else."""
+) -> tuple[tuple[Variation, ...], tuple[int, int] | None]:
+    """Return the variations, and where in each text they first differ in anything else."""
     if old.startswith(BILLING_BLOCK) and new.startswith(BILLING_BLOCK):
         return (Variation("id", "Claude Code's billing block", ""),), None
     variations: list[Variation] = []
     if (moved := circumstances.move(old)) != old:
         variations.append(Variation("folder", circumstances.recorded_folder, circumstances.folder))
     old, start, sent_start = moved, 0, 0
+    if FILLER in old and len(old) == len(new):  # an erasure keeps a text's length
+        new = "".join(a if a == FILLER else b for a, b in zip(old, new, strict=True))
+        variations.append(Variation("erased", "", ""))
     for a, b in zip(_VOLATILE.finditer(old), _VOLATILE.finditer(new), strict=False):
         if old[start : a.start()] != new[sent_start : b.start()]:
             break
@@ -184,7 +207,7 @@ def _compare_texts(
     if old[start:] == new[sent_start:]:
         return tuple(variations), None
     same = count_common(old[start:], new[sent_start:])
-    return (), (_excerpt(old, start + same), _excerpt(new, sent_start + same))
+    return (), (start + same, sent_start + same)
 
 
 def _classify(
@@ -224,8 +247,3 @@ def _is_near(text: str, day: date | None) -> bool:
 def _excerpt(text: str, at: int) -> str:
     start, end = max(0, at - EXCERPT_CHARS // 2), at + EXCERPT_CHARS
     return "…" * (start > 0) + codec.encode(text[start:end]).decode() + "…" * (end < len(text))
-
-
-def _describe(value: Any) -> str:
-    text = "(nothing)" if value is ... else codec.encode(value).decode()
-    return text if len(text) <= 3 * EXCERPT_CHARS else text[: 3 * EXCERPT_CHARS] + "…"

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from evs._text import shorten
 from evs.agents.context_diff.client_history import make_key
 from evs.agents.context_diff.diff import count_common
 from evs.agents.proxy.client_requests import list_client_messages, outline_request
@@ -16,6 +17,7 @@ from evs.agents.proxy.matching import (
     Comparison,
     Variation,
     compare_requests,
+    excerpt_mismatch,
     replace_ids,
 )
 from evs.agents.proxy.recorded_calls import RecordedCall
@@ -31,7 +33,9 @@ from evs.providers.verbatim import MESSAGES_FIELD, extract_parameters
 CANDIDATES_MAX = 64
 """An inexact request is compared with this many calls of its size, or more until one fits."""
 
-_WORDS = {"folder": "the folder", "order": "the order of tool results"}
+_WORDS = {"folder": "the folder", "order": "the order of tool results", "erased": "erased text"}
+_ID_SHOWN_CHARS = 9
+"""What looks like an id may be a key."""
 
 
 class Departure(EvsError):
@@ -108,7 +112,10 @@ class Playback:
         for kind, count in counts.items():
             found = (variation for variation in self._variations if variation.kind == kind)
             shown = max(found, key=lambda variation: bool(variation.sent))
-            example = " → ".join(filter(None, (shown.recorded, shown.sent)))
+            values = [value for value in (shown.recorded, shown.sent) if value]
+            if kind == "id" and shown.sent:
+                values = [shorten(value, _ID_SHOWN_CHARS) for value in values]
+            example = " → ".join(values)
             name = _WORDS.get(kind) or f"{count:,} {kind}{'s' * (count > 1)}"
             parts.append(name + (f" ({'such as ' * (count > 1)}{example})" if example else ""))
         return "; ".join(parts)
@@ -162,9 +169,10 @@ class Playback:
         call = max(near, key=lambda call: _rate_nearness(call, request))
         found = self._compare(call, request).difference
         assert found is not None
+        recorded, sent = excerpt_mismatch(found, self._circumstances)
         return (
             f"{opening}. It first differs from {call.name} at {found.place}:\n"
-            f"  recorded: {found.recorded}\n  sent:     {found.sent}"
+            f"  recorded: {recorded}\n  sent:     {sent}"
         )
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from evs.agents.context_diff.client_history import HELD, ClientHistory
+from evs.agents.context_diff.client_history import HELD, HIDDEN, ClientHistory
 from evs.agents.proxy.client_requests import CLIENT, outline_request
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import CallInfo, Epoch
@@ -99,7 +99,8 @@ def _find_reply(history: History, call: Call) -> list[int]:
     echo = [seq for seq, event in added.items() if event.staged and event.origin == "model"]
     if any(added[seq].external == HELD for seq in echo):
         return echo
-    return list(added) or _find_replacement(history, call)
+    shown = [seq for seq, event in added.items() if event.external != HIDDEN]
+    return shown or _find_replacement(history, call)
 
 
 def _iter_reply(history: History, call: Call) -> Iterator[tuple[int, ev.MessageAdded]]:

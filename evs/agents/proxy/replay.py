@@ -86,8 +86,7 @@ class ReplayMode:
         summary = f"Played {played:,} of the {playback.total:,} calls in session {self._session}."
         if playback.inexact:
             summary += (
-                f" {playback.inexact:,} matched but for what changes on every run: "
-                f"{playback.describe_variations()}."
+                f" {playback.inexact:,} of them differed only in {playback.describe_variations()}."
             )
         return Report(summary, warnings, failed=bool(self._departure or missed))
 

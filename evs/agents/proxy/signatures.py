@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from evs.eventstore.messages import Message, Thinking
@@ -13,7 +14,7 @@ _END = ""
 
 
 class Signatures:
-    """Remembers the prefix of each thinking block that answered a request which evs had changed."""
+    """Remembers what preceded each thinking block, where evs had changed the request."""
 
     def __init__(self) -> None:
         self._prefixes: dict[str, str] = {}
@@ -30,9 +31,11 @@ class Signatures:
         if body is own and not self._prefixes:
             return set()
         broken: set[str] = set()
-        expected = dict(_iter_prefixes(own, broken)) | self._prefixes
+        clients = cache(lambda: dict(_iter_prefixes(own, set())))
         for signature, prefix in _iter_prefixes(body, broken):
-            if signature != _END and expected.get(signature) != prefix:
+            if signature == _END:
+                break
+            if prefix != (self._prefixes.get(signature) or clients().get(signature)):
                 broken.add(signature)
         return broken
 

@@ -15,7 +15,7 @@ import openai
 import pytest
 
 from evs.agents.proxy import manage
-from evs.agents.proxy.conversation import Conversation
+from evs.agents.proxy.conversation import ManagedConversation
 from evs.agents.proxy.manage import ManageMode
 from evs.agents.proxy.record import RecordMode
 from evs.agents.proxy.replay import ReplayMode
@@ -211,7 +211,7 @@ def test_a_budget_out_of_reach_still_sends_the_request(store):
 def test_a_fault_of_evs_forwards_the_clients_request_and_the_next_is_managed(
     store, monkeypatch, fault
 ):
-    build, resumed = Conversation.build_hop, threading.Event()
+    build, resumed = ManagedConversation.build_hop, threading.Event()
 
     def build_or_fail(self, sent):
         if len(sent.messages) == 3:
@@ -223,7 +223,7 @@ def test_a_fault_of_evs_forwards_the_clients_request_and_the_next_is_managed(
             monkeypatch.undo()
             resumed.set()
         elif request.number == 1:
-            monkeypatch.setattr(Conversation, "build_hop", build_or_fail)
+            monkeypatch.setattr(ManagedConversation, "build_hop", build_or_fail)
             monkeypatch.setattr(manage, "STORE_WAIT_S", 0.2 if fault == "timeout" else 30)
         return read_files(4)(request)
 

@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from evs.agents.proxy.matching import Circumstances, compare_requests
+from evs.agents.proxy.matching import Circumstances, compare_requests, excerpt_mismatch
 
 HERE = Circumstances("/ci/app", "/home/app", date(2026, 3, 1), date(2026, 5, 9))
 
@@ -65,10 +65,19 @@ def test_what_may_be_the_task_is_a_difference(make, old, new):
 def test_the_first_difference_is_in_the_prompts_order_and_after_any_ids():
     old = {"temperature": 0, "user": "a", **said("At 10:00:00, " + "x " * 50 + "three apples")}
     new = {"temperature": 1, "user": "b", **said("At 10:00:09, " + "x " * 50 + "four apples")}
-    place, recorded, sent = compare_requests(old, new, HERE).difference
-    assert place == "messages[0].content"
+    found = compare_requests(old, new, HERE).difference
+    recorded, sent = excerpt_mismatch(found, HERE)
+    assert found.place == "messages[0].content"
     assert recorded.endswith('x three apples"') and sent.endswith('x four apples"')
-    assert compare_requests(old, old | {"seed": 1}, HERE).difference == ("seed", "(nothing)", "1")
+    found = compare_requests(old, old | {"seed": 1}, HERE).difference
+    assert (found.place, *excerpt_mismatch(found, HERE)) == ("seed", "(nothing)", "1")
+
+
+def test_an_excerpt_holds_no_piece_of_a_secret():
+    key = "ghp_" + "R4nd0mZq7Xk2Lm9Pw3Tb8Vc5Yh1Jd6Fs0GaE"
+    found = compare_requests(output(f"TOKEN={key} ok"), output(f"TOKEN={key} failed"), HERE)
+    recorded, sent = excerpt_mismatch(found.difference, HERE)
+    assert sent.endswith('] failed"') and key[-8:] not in recorded + sent
 
 
 def test_results_may_come_in_another_order():

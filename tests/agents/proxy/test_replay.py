@@ -116,7 +116,7 @@ def test_shuffled_requests_with_fresh_ids_get_their_own_answers(store):
         assert [said(post(url, look_up(order))[1]) for order in orders] == orders
     report = mode.close()
     assert not (report.failed or report.warnings)
-    assert "8 matched but for what changes on every run: 8 ids" in report.summary
+    assert "8 of them differed only in 8 ids" in report.summary
 
 
 def test_requests_that_only_fresh_ids_tell_apart_are_reported(store):
@@ -213,6 +213,26 @@ def test_a_chain_of_held_responses_and_a_compaction_play(store):
         assert got == [reply["output"] for reply in replies]
         assert json.loads(post(url + "/compact", compact)[1])["output"] == compacted["output"]
     assert not mode.close().failed
+
+
+def test_erased_text_stays_erased_and_is_no_departure(store, run):
+    record(store, (ask("Log in with hunter2222."), answer("I used hunter2222.")))
+    run("erase", "hunter2222", "--yes")
+    with playing(store) as (url, mode):
+        text = post(url, ask("Log in with hunter2222."))[1]
+    report = mode.close()
+    assert said(text).startswith("I used") and "hunter2222" not in text + report.summary
+    assert not report.failed and report.summary.endswith("differed only in erased text.")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_that_opens_with_the_providers_compaction_plays_whole(store, stream):
+    reply = answer("Next.")
+    reply["content"].insert(0, {"type": "compaction", "content": "So far: one."})
+    record(store, (ask("One", stream=stream), reply))
+    with playing(store) as (url, _):
+        wire = parse_wire_response(post(url, ask("One", stream=stream))[1], "anthropic")
+    assert wire.body["content"] == reply["content"]
 
 
 def test_a_session_without_requests_is_refused(store):
