@@ -19,6 +19,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .venv/bench: .venv/base
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	-npm install --silent --prefix .tools/ccusage ccusage@20.0.24
+	-$(BIN)/python -m venv .tools/claude-tap && .tools/claude-tap/bin/pip install --quiet claude-tap==0.1.146
 	@touch $@
 
 demo: .venv/base
@@ -40,7 +41,7 @@ quick: .venv/dev
 # `make bench AGAINST=<git revision>` runs that revision's benchmarks too, and compares the two.
 BENCH = $(if $(AGAINST),-m tests.benchmarks.compare $(AGAINST),-m pytest tests/benchmarks)
 bench: .venv/bench
-	PATH="$(CURDIR)/.tools/ccusage/node_modules/.bin:$$PATH" \
+	PATH="$(CURDIR)/.tools/ccusage/node_modules/.bin:$$PATH:$(CURDIR)/.tools/claude-tap/bin" \
 	$(BIN)/python $(BENCH) --benchmark-quiet $(FLAGS)
 
 lint: .venv/dev

@@ -22,7 +22,7 @@ from evs.providers.parser import is_unique_response
 TITLE_MAX_CHARS = 200
 FRAME_ID_MIN_CHARS = 7
 """A shorter id, such as `f1`, means nothing outside its session."""
-TRAFFIC_AGENTS = ("requests", "python")
+TRAFFIC_AGENTS = ("requests", "python", "run")
 """The agents of sessions that are made from requests, and so may repeat an agent's own log."""
 SAME_CALL_MAX_US = 600_000_000
 """A proxy notes when a request left, and an agent when the reply ended."""

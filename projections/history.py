@@ -74,6 +74,9 @@ class History:
         if not 0 < abs(number) <= len(turns):
             where = f"Frame {frame.id}" if frame else f"Session {self.session}"
             has = f"calls 1 to {len(turns)}, and no call {number}" if turns else "no model calls"
+            aside = [seq for seq, call in self.state.calls.items() if call.frame is frame]
+            if aside and not turns:
+                has = f"only a side call, which has no number. `--at {aside[0]}` shows it"
             raise NotFound(f"{where} has {has}.")
         return turns[number - 1 if number > 0 else number]
 

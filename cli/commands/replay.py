@@ -199,6 +199,9 @@ def _show_request(
     from evs.projections.gaps import find_open_gaps
     from evs.projections.render import render_call, render_replay
 
+    aside = history.state.calls.get(seq or 0)
+    if aside and aside.number is None and aside.event.format and frame in (None, aside.frame):
+        call = aside  # a side call has no number to ask for it by
     if call:
         request = render_call(history, call, name)
     else:

@@ -60,7 +60,7 @@ def run(
     from evs.agents.proxy.launch import run_command
 
     mode = _choose_mode(session, replay, budget, frames)
-    status, report = run_command(command, mode, output.remark)
+    status, report = run_command(command, mode, output.remark, strict=replay is not None)
     for warning in report.warnings:
         first, *details = warning.split("\n")
         output.warn(first)
@@ -74,7 +74,7 @@ def run(
 def _choose_mode(
     session: str | None, replay: str | None, budget: int | None, frames: bool
 ) -> "Mode":
-    from evs.agents.proxy.record import RecordMode, name_run
+    from evs.agents.proxy.record import RecordMode, check_name, name_run
 
     if replay is not None:
         from evs.agents.proxy.replay import ReplayMode
@@ -84,4 +84,6 @@ def _choose_mode(
         from evs.agents.proxy.manage import ManageMode
 
         return ManageMode(options.open_log(), session or name_run(), budget=budget, frames=frames)
+    if session is not None:
+        check_name(options.get_store_location(), session)
     return RecordMode(options.get_store_location(), session or name_run())

@@ -12,8 +12,14 @@ from evs.agents.proxy.server import Proxy
 from evs.errors import LaunchRefused
 
 _PLUGIN = Path(__file__).with_name("plugin.js")
-_LAUNCHERS = {"bun", "bunx", "node", "npm", "npx", "pnpm", "pnpx", "yarn"}
-_LAUNCHER_VERBS = {"dlx", "exec", "x"}
+_LAUNCHERS = {
+    "bun", "bunx", "env", "nice", "node", "nohup", "npm", "npx", "pnpm", "pnpx", "time", "timeout",
+    "yarn",
+}  # fmt: skip
+_LAUNCHER_WORD = re.compile(r"-.*|dlx|exec|x|[\d.]+[smhd]?")
+_LAUNCHER_OPTIONS = {"-u", "--unset", "-s", "--signal", "-p", "--package"}
+"""Each takes a value."""
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _PI_COMMANDS = {"auth", "config", "install", "list", "mcp", "remove", "uninstall", "update"}
 
 
@@ -24,14 +30,28 @@ def point_at_proxy(invocation: Invocation, proxy: Proxy) -> None:
         LaunchRefused: Its settings do not say where its requests should go.
     """
     words = invocation.command
+    index = _find_program(words)
+    # `env NAME=value` would override what evs sets.
+    assigned = {i: words[i].partition("=") for i in range(index) if _ASSIGNMENT.match(words[i])}
+    for name, _, value in assigned.values():
+        invocation.environ[name] = invocation.upstream_environ[name] = value
     invocation.environ |= exempt_loopback(invocation.environ)
-    index = 0
-    if Path(words[0]).name in _LAUNCHERS:
-        operands = (i for i, w in enumerate(words) if i and w[:1] != "-")
-        index = next((i for i in operands if words[i] not in _LAUNCHER_VERBS), 0)
     invocation.start = index + 1
     known = (point for name, point in _AGENTS.items() if re.search(name, words[index]))
     next(known, _point_program)(invocation, proxy)
+    for place, (name, _, _) in assigned.items():
+        words[place] = f"{name}={invocation.environ[name]}"
+
+
+def _find_program(words: list[str]) -> int:
+    """Return the index of the program that a command starts, after any launchers."""
+    if Path(words[0]).name not in _LAUNCHERS:
+        return 0
+    for index, word in enumerate(words):
+        passed = Path(word).name in _LAUNCHERS or _LAUNCHER_WORD.fullmatch(word)
+        if not (passed or _ASSIGNMENT.match(word) or words[index - 1] in _LAUNCHER_OPTIONS):
+            return index
+    return 0
 
 
 def _point_program(invocation: Invocation, proxy: Proxy) -> None:
@@ -69,7 +89,7 @@ def _point_opencode(invocation: Invocation, proxy: Proxy) -> None:
         ) from None
     invocation.environ["OPENCODE_CONFIG_CONTENT"] = json.dumps(config)
     if "--pure" in invocation.command or invocation.environ.get("OPENCODE_PURE") in ("1", "true"):
-        invocation.notices.append("In pure mode OpenCode loads no plugin, so it bypasses evs.")
+        invocation.bypasses.append("In pure mode OpenCode loads no plugin")
 
 
 def _point_pi(invocation: Invocation, proxy: Proxy) -> None:

@@ -41,10 +41,10 @@ def point(invocation: Invocation, proxy: Proxy) -> None:
             "Control. A 1M context window may fall to 200K unless the model's name ends in [1m]."
         )
     if _BASE_URL in managed:
-        invocation.notices.append("Managed settings fix Claude Code's base URL: it bypasses evs.")
+        invocation.bypasses.append("Managed settings fix Claude Code's base URL")
     for cloud in _CLOUDS:
         if variables.get(name := f"CLAUDE_CODE_USE_{cloud}", "").lower() not in ("", "0", "false"):
-            invocation.notices.append(f"With {name}, Claude Code bypasses evs.")
+            invocation.bypasses.append(f"{name} is set")
 
     invocation.environ |= added
     settings = json.dumps(given | {"env": _get_variables(given) | added})

@@ -31,7 +31,7 @@ def point(invocation: Invocation, proxy: Proxy) -> None:
     # Amazon's requests are signed with their host, and `-c` splits a provider's name at each dot.
     known = provider == "openai" or any(each[:2] == key[:2] for each in config)
     if "--oss" in invocation.command or not known or "." in provider or "bedrock" in provider:
-        invocation.notices.append("evs cannot redirect this provider of Codex's: it bypasses evs.")
+        invocation.bypasses.append("This provider of Codex's cannot be redirected")
         return
     url = config.get(key)
     route = Route(str(url)) if url else Route(OPENAI_URL, chatgpt=CHATGPT_URL)

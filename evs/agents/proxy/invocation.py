@@ -14,6 +14,8 @@ class Invocation:
     start: int = 1
     """Where the agent's own arguments begin: later than 1 after a launcher such as `npx`."""
     notices: list[str] = field(default_factory=list)
+    bypasses: list[str] = field(default_factory=list)
+    """Each known reason why its model calls will not reach the proxy."""
     upstream_environ: dict[str, str] = field(init=False, repr=False)
     """The variables under which the agent would have reached its provider."""
 

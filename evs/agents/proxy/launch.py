@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +12,14 @@ from tempfile import TemporaryDirectory
 from evs.agents.proxy.agents import point_at_proxy
 from evs.agents.proxy.invocation import Invocation
 from evs.agents.proxy.server import Mode, Proxy, Report
+from evs.errors import LaunchRefused
+
+PATIENCE_S = 10.0
+"""How long the end of a run may take before the user is told why."""
 
 
 def run_command(
-    command: Sequence[str], mode: Mode, notify: Callable[[str], None]
+    command: Sequence[str], mode: Mode, notify: Callable[[str], None], *, strict: bool = False
 ) -> tuple[int, Report]:
     """Run a command with its model calls going to a mode, and close the mode.
 
@@ -22,6 +27,7 @@ def run_command(
         command: The program and its arguments.
         mode: What answers its requests.
         notify: Told, before the command starts, what the proxy changes for it.
+        strict: Do not start a command that is known to bypass the proxy.
 
     Returns:
         The exit status, as a shell gives it, and what to tell the user.
@@ -34,14 +40,31 @@ def run_command(
             invocation = Invocation(list(command), dict(os.environ), Path.cwd(), Path(scratch))
             proxy = Proxy(mode, invocation.upstream_environ)
             point_at_proxy(invocation, proxy)
+            for reason in invocation.bypasses:
+                problem = f"{reason}, so the model calls bypass evs"
+                if strict:
+                    raise LaunchRefused(f"{problem}. The command was not started.")
+                invocation.notices.append(f"{problem}.")
             status, failure = asyncio.run(_run(invocation, proxy, notify))
     finally:
-        report = mode.close()
+        report = _close(mode, notify)
     if failure:
         return status, Report(warnings=[failure], failed=True)
     for problem, number in proxy.problems.items():
         report.warnings.append(f"{problem}, for {number:,} request{'s' * (number != 1)}.")
     return status or int(report.failed), report
+
+
+def _close(mode: Mode, notify: Callable[[str], None]) -> Report:
+    notice = "Still writing the last calls: the store is slow or locked. Ctrl+C gives them up."
+    timer = threading.Timer(PATIENCE_S, notify, [notice])
+    timer.start()
+    try:
+        return mode.close()
+    except KeyboardInterrupt:
+        return Report(warnings=["Interrupted: the last calls were not recorded."], failed=True)
+    finally:
+        timer.cancel()
 
 
 async def _run(

@@ -15,10 +15,13 @@ from queue import SimpleQueue
 
 from evs.agents.capture import KEY_MIN_CHARS, HttpCapture
 from evs.agents.proxy.server import Call, Report
-from evs.agents.proxy.writer import Receipt
+from evs.agents.proxy.writer import AGENT, Receipt
 from evs.agents.readers.exchange import is_recorded
+from evs.errors import LaunchRefused, StoreError
+from evs.eventstore.limits import NAME_MAX_CHARS
 from evs.eventstore.location import Location
-from evs.eventstore.log import now
+from evs.eventstore.log import Log, is_name, now
+from evs.projections.history import History
 
 BACKLOG_MAX_BYTES = 256 << 20
 NOTHING_RECORDED = (
@@ -38,6 +41,20 @@ _LAST_EVENT = re.compile(
 def name_run() -> str:
     """Return a new id for a run's session."""
     return f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+def check_name(store: Location, session: str) -> None:
+    """Refuse an id that a run cannot be recorded under. A broken store is reported at the end.
+
+    Raises:
+        LaunchRefused: It is no id, or that of a session which `evs run` did not record.
+    """
+    if not is_name(session):
+        raise LaunchRefused(f"Name the session in 1 to {NAME_MAX_CHARS} printable characters.")
+    with suppress(StoreError, OSError), Log(store) as log:
+        stream = log.find(session)
+        if stream and (stream.writer != "plugin" or History(log, stream, 1).agent != AGENT):
+            raise LaunchRefused(f"Something else wrote session {session}. Choose another name.")
 
 
 def find_environ_keys() -> set[str]:

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import AsyncIterable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 
 import aiohttp
@@ -37,6 +38,8 @@ class Upstream:
             max_line_size=HEADER_MAX_BYTES,
             max_field_size=HEADER_MAX_BYTES,
         )
+        # The library has no option for this, and would send a dropped GET or PUT again.
+        self._client._retry_connection = False
         return await self._client.request(
             method,
             URL(url, encoded=True),
@@ -58,7 +61,8 @@ class Upstream:
         # Node and OpenSSL's defaults accept company CAs that Python's strict mode refuses.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         for path in filter(None, map(self.environ.get, _AUTHORITY_VARIABLES)):
-            context.load_verify_locations(path)
+            with suppress(OSError):  # as Node does
+                context.load_verify_locations(path)
         if certificate := self.environ.get("CLAUDE_CODE_CLIENT_CERT"):
             key = self.environ.get("CLAUDE_CODE_CLIENT_KEY")
             password = self.environ.get("CLAUDE_CODE_CLIENT_KEY_PASSPHRASE", "")
