@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from msgspec import structs
 
-from evs.agents.context_diff.client_history import HELD, differs, is_erased, make_key
+from evs.agents.context_diff.client_history import HELD, ClientMessage, differs, is_erased, make_key
 from evs.agents.context_diff.diff import draft_rewrite
 from evs.agents.context_diff.managed import ManagedSession, SentCall
 from evs.agents.proxy.client_requests import CLIENT, list_client_messages
@@ -37,6 +36,8 @@ from evs.runtime.writer import Batch
 
 RESERVE_MAX_SHARE = 1 / 3
 """A larger output limit is only the model's ceiling, as agents send it, and is not set aside."""
+
+STANDING_KEY_CHARS = 200
 
 _NO_FRAME = "Error: No frame is open, so there is nothing to pop. Give your answer instead."
 _PROVIDER_EDIT = "The provider cleared or edited parts of a request that evs had built."
@@ -68,13 +69,14 @@ class ManagedConversation:
         self._signatures = signatures
         self._messages: list[Message] = []
         self._own_tools: set[str] = set()
+        self._standing: set[str] = set()
         self._said: list[Message] = []
         """What the model has said since the client's request, beside calls that evs answered."""
         self._resume()
 
     def follow(self, sent: ParsedRequest, summary: str) -> None:
         """Log what is new in the client's request."""
-        given = list_client_messages(sent, summary)
+        given = list(map(self._mark_standing, list_client_messages(sent, summary)))
         taken = {tool.name for tool in sent.epoch.tools}
         self._own_tools = set(FRAME_TOOLS).difference(taken) if self._frames else set()
         self._messages, self._said = [each.message for each in given], []
@@ -140,6 +142,15 @@ class ManagedConversation:
             dispatch(self._handle, {})
             return None
         return response.messages if echo is None else echo
+
+    def _mark_standing(self, given: ClientMessage) -> ClientMessage:
+        """After its own compaction, an agent repeats what it opened with further down."""
+        if given.origin != "harness":
+            return given
+        start = given.message.text[:STANDING_KEY_CHARS]
+        if given.standing:
+            self._standing.add(start)
+        return ClientMessage(given.message, given.origin, start in self._standing)
 
     def _name_session(self) -> None:
         if prompt := find_prompt(self._messages):
@@ -285,8 +296,7 @@ def _show_standing(steps: Steps) -> None:
     if any(entry.added.role == "assistant" for entry in entries):
         return
     base = steps.history.frame(frame.thread).view.entries()
-    opening = takewhile(lambda entry: entry.added.role != "assistant", base)
-    standing = [e.seq for e in opening if e.added.kind == "system_update" and e.added.external]
+    standing = [e.seq for e in base if e.added.kind == "system_update" and e.added.external]
     seqs = [entry.seq for entry in entries]
     if draft := draft_rewrite(seqs, list(dict.fromkeys(standing + seqs)), "standing", frame.id):
         steps.batch.add(draft)

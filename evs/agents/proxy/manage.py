@@ -43,10 +43,10 @@ STORE_WAIT_S = 30.0
 HOPS_MAX = 40
 """How often in a row the model may call only evs's tools."""
 
-_ASIDE = "They were subagents' or side calls, or did not carry on the first conversation."
-_HELD = "The provider holds their history, or writes their replies in the background."
-_CHOICES = "They ask for several replies."
-_UNREADABLE = "evs cannot read their requests."
+_ASIDE = "Subagents, side calls and other conversations pass through."
+_HELD = "The provider holds the history, or writes the reply in the background."
+_CHOICES = "evs does not manage a request for several replies."
+_UNREADABLE = "evs cannot read the request."
 
 
 @dataclass
@@ -302,11 +302,11 @@ class ManageMode:
             if body:
                 headers = omit_keys(capture.headers, "content-encoding")
                 capture = replace(capture, request=body, headers=headers)
-            self._submit(
-                partial(self._run.record, capture, self._keys, beside=not self._handed_over)
-            )
-            managed = request and self._managed.get(request.ids.thread)
-            if request and managed and request.asks_for_summary:
+            managed = self._managed.get(request.ids.thread) if request else None
+            summarises = bool(request and managed and request.asks_for_summary)
+            record = partial(self._run.record, beside=not self._handed_over, summarises=summarises)
+            self._submit(partial(record, capture, self._keys))
+            if managed and summarises:
                 response = parse_reply(capture, self._keys).wire.response
                 said = response.messages if response else ()
                 managed.thread.summary = "\n".join(message.text for message in said)

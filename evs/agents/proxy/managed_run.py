@@ -8,7 +8,7 @@ from evs.agents.proxy.conversation import ManagedConversation
 from evs.agents.proxy.signatures import Signatures
 from evs.agents.proxy.unmanaged import UnmanagedCalls, push_beside
 from evs.agents.proxy.writer import AGENT
-from evs.agents.readers.exchange import Exchange, ModelExchange
+from evs.agents.readers.exchange import ModelExchange
 from evs.errors import ReadOnlySession
 from evs.eventstore.log import Log
 from evs.runtime.handle import Handle, SessionPool
@@ -47,14 +47,17 @@ class ManagedRun:
             self.conversations[thread] = made
         return self.conversations[thread]
 
-    def record(self, capture: HttpCapture, keys: set[str], *, beside: bool) -> Exchange | None:
+    def record(
+        self, capture: HttpCapture, keys: set[str], *, beside: bool, summarises: bool
+    ) -> None:
         """Record a call that passed through: `beside` the main thread, or as a recorder does."""
         exchange = parse_capture(capture, keys)
+        if summarises and isinstance(exchange, ModelExchange):
+            exchange = replace(exchange, ids=replace(exchange.ids, purpose="summary"))
         if exchange and beside:
             self._open()[1].record(exchange, capture.began)
         elif exchange:
             self._recorder.write(exchange, capture.began)
-        return exchange
 
     def close(self) -> None:
         if self._opened:

@@ -313,7 +313,8 @@ def test_the_clients_own_compaction_and_undo_are_followed(store):
         del agent.history[1:]
         agent.step()
     assert "frame_push" in run.requests[3].text and "f1 line" not in run.requests[3].text
-    assert [item.origin for item in store.session("run").context().items][-1] == "model"
+    assert run.requests[5].body == run.requests[3].body
+    assert [c.event.purpose for c in load(store).state.calls.values()].count("summary") == 1
     assert [r.kind for r in load(store).state.reductions if r.frame.id == "root"][
         -1
     ] == "compaction"
@@ -450,3 +451,19 @@ def test_a_client_that_hangs_up_can_ask_again(store, frames):
         agent.step()
     assert [call.event.stop for call in load(store).state.turns["root"]] == [None, "end_turn"]
     assert list_sent(store) == [request.body for request in run.requests]
+
+
+def test_instructions_that_the_agent_repeats_after_compacting_reach_a_frame(store):
+    rules = {"type": "text", "text": "<system-reminder>Indent with tabs.</system-reminder>"}
+    with managing(store, ["One.", "Two.", Reply(calls=[PUSH]), "In."], frames=True) as run:
+        (agent := Agent(run.url, "anthropic", headers=claude("one"))).say("First.")
+        agent.history[0]["content"].insert(0, rules)
+        agent.step()
+        agent.run("Second.")
+        agent.say("This session is being continued from a previous conversation. It went well.")
+        agent.history = [agent.history[-1], agent.history[-2]]
+        agent.say("Third.")
+        agent.history[-1]["content"].insert(0, rules)
+        agent.step()
+    assert run.requests[2].messages == agent.sent[2]["messages"]
+    assert "Indent with tabs." in run.requests[3].text and "Third." not in run.requests[3].text
