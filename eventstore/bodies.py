@@ -17,6 +17,8 @@ class SessionInfo(Body, frozen=True):
     branch: str | None = None
     continues: str | None = None
     """The id of the session that this one was forked or resumed from, as its log names it."""
+    remote: str | None = None
+    """The folder's git remote, as `host/path`."""
 
 
 class SourceRecord(Body, frozen=True):

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from evs.projections.audit.report import Repeat as Repeat
     from evs.projections.audit.report import Replaced as Replaced
     from evs.projections.audit.report import Rework as Rework
+    from evs.projections.compaction_cost import CompactionCost as CompactionCost
     from evs.projections.context import Context as Context
     from evs.projections.context import ContextItem as ContextItem
     from evs.projections.events import Projection as Projection
@@ -99,6 +100,7 @@ if not TYPE_CHECKING:
         "parquet.queries": "connect",
         "parquet.writer": "Exported export",
         "projections.audit.report": "Audit Fact ReductionReport Repeat Replaced Rework",
+        "projections.compaction_cost": "CompactionCost",
         "projections.context": "Context ContextItem",
         "projections.events": "Projection StoredEvent",
         "projections.gaps": "Gap",

@@ -42,6 +42,8 @@ class CallRow(Struct, gc=False):
     cost: float | None = None
     cost_source: str | None = None
     cost_at_least: bool = False
+    prompt_cost: float | None = None
+    """The part of `cost` that is for the prompt, by the ratio of the prices."""
     miss_cause: MissCause | None = None
     missed_tokens: int = 0
     """Tokens that a warm cache and an unchanged context would have read."""
@@ -150,10 +152,18 @@ class _CallRows:
         )
         if usage:
             row.cost, row.cost_source, row.cost_at_least = price_call(call, self.models)
+            row.prompt_cost = self._price_prompt(row, usage)
             if reported and event.purpose == "turn":
                 self._explain_miss(row, usage, totals)
                 totals.cached, totals.life_s = call, get_cache_life_s(usage, totals.life_s)
         return row
+
+    def _price_prompt(self, row: CallRow, usage: UsageReported) -> float | None:
+        prices = self.models.prices(row.model, row.time, usage.prompt, row.call.event.provider)
+        if prices is None or row.cost is None:
+            return None
+        whole, prompt = prices.cost(usage), prices.token_cost(usage)
+        return whole and row.cost * (prompt - usage.output * prices.output / 1e6) / whole
 
     def _get_totals(self, frame: Frame) -> _FrameTotals:
         if frame not in self.totals:

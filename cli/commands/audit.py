@@ -118,8 +118,9 @@ def audit(
 
 def _run_audit(history: "History", judge: "JudgeModel | None") -> "Audit":
     from evs.projections import audit as auditing
+    from evs.providers.models import load_model_catalog
 
-    report = auditing.audit(history)
+    report = auditing.audit(history, load_model_catalog())
     if judge:
         from evs.agents.judge import judge_audit
 

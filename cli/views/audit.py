@@ -134,9 +134,11 @@ def _render_work(report: Audit, everything: bool) -> Iterator[str]:
 
 
 def _render_cost(report: Audit, everything: bool) -> Iterator[str]:
-    if not report.rework.calls:
+    if not (costs := words.list_costs(report)):
         return
-    yield from ("", f"{bold('What it cost')}: {words.format_rework(report.rework)}")
+    first, _, parts = costs[0].partition(": ")
+    yield from ("", f"{bold('What it cost')}: {first}")
+    yield from (f"  {line}" for line in (parts, *costs[1:]) if line)
     shown = report.rework.repeats[: None if everything else _REPEATS_SHOWN]
     for repeat in shown:
         front = f"  {abbreviate(repeat.tokens):>6} {repeat.calls:>3}×  {repeat.kind:<7}  "
@@ -180,8 +182,9 @@ def _format_title(reduction: ReductionReport, size: str) -> str:
 def _render_reduction(reduction: ReductionReport) -> Iterator[str]:
     yield _format_title(reduction, words.format_sizes(reduction))
     yield f"  replaced    {words.format_replaced(reduction, get_width() - 14)}"
-    if reduction.rework.calls:
-        yield f"  cost        {words.format_rework(reduction.rework)}"
+    costs = words.list_reduction_costs(reduction)
+    lines = [line for cost in costs for line in textwrap.wrap(cost, max(30, get_width() - 14))]
+    yield from (f"  {'' if index else 'cost':<12}{line}" for index, line in enumerate(lines))
     if reduction.opaque:
         yield "  summary     encrypted, or not in the log"
 

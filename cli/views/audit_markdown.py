@@ -38,8 +38,8 @@ def _render_overview(report: Audit, most: int | None) -> Iterator[str]:
             bullets.append(f"- {quote}: {removals[message]}{question}")
         yield from _render_list(words.UNSEEN, bullets, unseen)
     yield from ("", words.format_visibility(report))
-    if report.rework.calls:
-        cost = words.format_rework(report.rework).replace("~", "≈")
+    if costs := words.list_costs(report):
+        cost = _format_costs(costs)
         yield from ("", "### What it cost", "", f"{cost}.", "")
         shown = report.rework.repeats[:most]
         for repeat in shown:
@@ -61,6 +61,11 @@ def _render_overview(report: Audit, most: int | None) -> Iterator[str]:
         yield from ("", caveat)
 
 
+def _format_costs(costs: list[str]) -> str:
+    """Tildes would strike text through, and dollar signs would open a formula."""
+    return "; ".join(costs).replace("~", "≈").replace("$", r"\$")
+
+
 def _render_list(title: str, bullets: list[str], total: int | None = None) -> Iterator[str]:
     total = total or len(bullets)
     yield from ("", f"### {title} ({total})", "", *bullets)
@@ -74,6 +79,8 @@ def _render_reduction(reduction: ReductionReport) -> Iterator[str]:
     yield f"- Trigger: {_as_code(reduction.trigger)}"
     yield f"- Tokens: {words.format_sizes(reduction)}".replace("~", "≈")
     yield f"- Replaced: {words.format_replaced(reduction)}".replace("~", "≈")
+    if costs := words.list_reduction_costs(reduction):
+        yield f"- Cost: {_format_costs(costs)}"
     if reduction.opaque:
         yield "- Summary: encrypted, or not in the log"
     elif reduction.summary:

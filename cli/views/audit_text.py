@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from evs.cli.output import abbreviate, format_time, plural
+from evs.cli.views.money import format_compaction_cost
 from evs.projections.audit.report import STATEMENTS, Audit, Fact, ReductionReport, Repeat, Rework
+from evs.projections.compaction_cost import CompactionCost
 from evs.projections.user_messages import UserMessage
 
 WORK_LABELS = {
@@ -223,7 +225,28 @@ def group_unseen(report: Audit) -> dict[int, list[UserMessage]]:
     return groups
 
 
-def format_rework(rework: Rework) -> str:
+def list_costs(report: Audit) -> list[str]:
+    """What all the reductions cost: the compactions in dollars, then the repeats."""
+    costs, total = [r.cost for r in report.reductions if r.cost], CompactionCost()
+    for cost in costs:
+        total.add(cost)
+    return _list_costs(total, f" for {plural(len(costs), 'compaction')}", report.rework)
+
+
+def list_reduction_costs(reduction: ReductionReport) -> list[str]:
+    return _list_costs(reduction.cost, "", reduction.rework)
+
+
+def _list_costs(cost: CompactionCost | None, subject: str, rework: Rework) -> list[str]:
+    lines = []
+    if cost and cost.total:
+        total, summary, rewrite, reread = format_compaction_cost(cost)
+        parts = f"summary {summary}, cache written again {rewrite}, read again {reread}"
+        lines.append(f"{total.replace('≥', 'at least ')}{subject}: {parts}")
+    return [*lines, _format_rework(rework)] if rework.calls else lines
+
+
+def _format_rework(rework: Rework) -> str:
     return f"{_count_repeats(rework.repeats)} repeated, ~{abbreviate(rework.tokens)} tokens"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evs.cli.output import abbreviate, bold, dim, format_table, one_line, plural, wrap
-from evs.cli.views.stats import format_cost, format_dollars
+from evs.cli.views.money import format_cost, format_dollars
 from evs.runtime.simulation import Result, Total
 from evs.runtime.simulation.results import Figures
 

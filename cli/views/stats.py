@@ -13,6 +13,7 @@ from evs.cli.output import (
     one_line,
     plural,
 )
+from evs.cli.views.money import format_cost, format_dollars
 from evs.projections.stats import Breakdown, CallStats, ResultLoad, Stats, rank_loads
 from evs.projections.usage import Usage
 
@@ -209,13 +210,3 @@ def _format_cached(usage: CallStats) -> str:
 
 def _format_percent(share: float | None, digits: int = 0) -> str:
     return "?" if share is None else f"{share:.{digits}%}"
-
-
-def format_cost(usage: Usage) -> str:
-    return "≥" * usage.cost_at_least + format_dollars(usage.cost)
-
-
-def format_dollars(amount: float | None) -> str:
-    if amount is None:
-        return "?"
-    return f"${amount:,.2f}" if amount >= 0.01 or not amount else f"${amount:.4f}"

@@ -48,7 +48,7 @@ def build_overview(report: Audit, note: str) -> Json:
         ],
         "work": [{"label": "programs", "facts": programs}] * bool(programs)
         + _group_work(report.missing),
-        "cost": words.format_rework(report.rework) if report.rework.calls else None,
+        "cost": "; ".join(words.list_costs(report)) or None,
         "repeats": report.rework.repeats,
         "caveat": words.format_caveat(report),
         "note": note,
@@ -72,7 +72,7 @@ def build_detail(report: Audit, reduction: ReductionReport) -> Json:
         "caution": words.GUESSED,
         "statements": [_describe_fact(fact, named) for fact in words.list_statements(reduction)],
         "work": _group_work([fact for fact in facts if fact.verdict == "lost"]),
-        "cost": words.format_rework(reduction.rework) if reduction.rework.calls else None,
+        "cost": "; ".join(words.list_reduction_costs(reduction)) or None,
     }
 
 

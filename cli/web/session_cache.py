@@ -100,7 +100,7 @@ class SessionCache:
         return self._noted(stream, self.log.head(stream), self.log.erasures())
 
     def _audit(self, history: History) -> Audit:
-        report = audit(history)
+        report = audit(history, load_model_catalog())
         return judge_audit(history, report, self._judge) if self._judge else report
 
     def follow(self, session: str | None) -> str | None:

@@ -10,6 +10,7 @@ from evs.eventstore.log import open_log
 from evs.projections.audit import Audit, audit
 from evs.projections.audit.gate import find_failures
 from evs.projections.history import History
+from evs.providers.models import load_model_catalog
 from evs.runtime.session import Session, Store
 
 Subject = Session | str | os.PathLike[str]
@@ -26,7 +27,7 @@ def audit_session(session: Subject, *, store: Store | Location = None) -> Audit:
         NotFound: There is no such session.
     """
     with _open_history(session, store) as history:
-        return audit(history)
+        return audit(history, load_model_catalog())
 
 
 def assert_remembers(
@@ -48,7 +49,7 @@ def assert_remembers(
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     with _open_history(session, store) as history:
-        report = audit(history)
+        report = audit(history, load_model_catalog())
         conditions = [fail_on] if isinstance(fail_on, str) else fail_on
         if found := find_failures(history, report, require, conditions):
             raise AssertionError("\n".join([f"Session {report.session} fails its audit.", *found]))

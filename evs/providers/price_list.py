@@ -66,6 +66,12 @@ class Prices(Struct, frozen=True):
         """Return a call's cost in US dollars: its tokens and its searches."""
         return self.token_cost(usage) + usage.searches * (self.search or 0.0) / 1e3
 
+    def fresh_input(self, usage: UsageReported) -> float:
+        """Return the price of a new prompt token, in a call that uses the cache as this one did."""
+        if not usage.cache_write:
+            return self.input
+        return self.cache_write_1h if usage.cache_write_1h else self.cache_write
+
     def token_cost(self, usage: UsageReported) -> float:
         return (
             usage.input * self.input

@@ -10,10 +10,11 @@ cost. `context_index`, `passages`, `matcher` and `contradictions` find a stateme
 from evs.projections.audit.auditor import Auditor
 from evs.projections.audit.report import Audit, Fact, ReductionReport
 from evs.projections.history import History
+from evs.providers.models import ModelCatalog
 
 __all__ = ["Audit", "Fact", "ReductionReport", "audit"]
 
 
-def audit(history: History) -> Audit:
-    """Judge every reduction of a session. The result depends on its events alone."""
-    return Auditor(history).run()
+def audit(history: History, models: ModelCatalog | None = None) -> Audit:
+    """Judge every reduction of a session, from its events alone. `models` prices compactions."""
+    return Auditor(history).run(models)

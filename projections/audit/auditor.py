@@ -25,10 +25,18 @@ from evs.projections.audit.report import (
     ReductionReport,
     Replaced,
 )
-from evs.projections.audit.rework import find_narrowing_push, measure_rework, sum_rework
+from evs.projections.audit.rework import (
+    diff_entries,
+    find_narrowing_push,
+    map_removals,
+    measure_rework,
+    sum_rework,
+)
 from evs.projections.audit.verdicts import Judgement, judge, judge_again
 from evs.projections.audit.withdrawals import mark_withdrawals
 from evs.projections.calibration import count_unaccounted
+from evs.projections.calls import iter_call_rows
+from evs.projections.compaction_cost import price_compactions
 from evs.projections.gaps import find_gaps
 from evs.projections.history import History
 from evs.projections.reductions import (
@@ -42,6 +50,7 @@ from evs.projections.state import Frame, Reduction, State
 from evs.projections.user_messages import list_user_messages
 from evs.projections.view import EMPTY, Entry, View
 from evs.projections.working_state import find_missing_work
+from evs.providers.models import ModelCatalog
 
 # Bounds that keep an audit linear in its log. Past them a statement is still in `Audit.missing`.
 EARLIER_LOSSES_RELISTED = 200
@@ -80,7 +89,7 @@ class Auditor:
         """By the `seq` of the message that carries them."""
         self._orphaned: dict[str, list[_TrackedFact]] = {}
         """By frame: the facts of a reduction that left no message to carry them."""
-        self._removed_by: dict[int, Reduction] = {}
+        self._removed_by = map_removals(self._state)
         self._at_last_push: dict[str, tuple[View, list[_TrackedFact]]] = {}
 
     def _list_inherited_statements(self) -> list[list[SourceFact]]:
@@ -103,10 +112,17 @@ class Auditor:
             for session, seq in places
         ]
 
-    def run(self) -> Audit:
+    def run(self, models: ModelCatalog | None) -> Audit:
         reports = [self._build_report(*numbered) for numbered in number_reductions(self._state)]
-        costs = measure_rework(self._state, self._sources, self._removed_by)
-        reports = [structs.replace(r, rework=costs.get(r.seq, r.rework)) for r in reports]
+        rework = measure_rework(self._state, self._sources, self._removed_by)
+        reread, costs = {seq: each.tokens for seq, each in rework.items()}, {}
+        if models:
+            rows = iter_call_rows(self._state, models)
+            costs = price_compactions(self._history, models, rows, reread)
+        reports = [
+            structs.replace(r, rework=rework.get(r.seq, r.rework), cost=costs.get(r.seq))
+            for r in reports
+        ]
         shown = {entry.seq for entry in self._state.current.view.entries()}
         claims = (fact for report in reports for fact in report.facts if fact.kind == "claim")
         return Audit(
@@ -126,12 +142,11 @@ class Auditor:
 
     def _build_report(self, reduction: Reduction, number: int) -> ReductionReport:
         record, kind = reduction.record, reduction.kind
-        left, entered = self._diff_entries(reduction)
+        left, entered = diff_entries(self._state, reduction)
         summary, summary_seq = self._read_summary(reduction, entered)
         if kind == "push":
             followed = self._judge_facts(reduction, self._list_facts_at_push(reduction))
         else:
-            self._removed_by |= {entry.seq: reduction for entry in left}
             # What a subagent hands back may reach its parent only later.
             report = summary if kind == "pop" and not entered else None
             followed = self._follow(reduction, left, entered, report)
@@ -140,16 +155,6 @@ class Auditor:
             facts += self._claims.unsupported(summary, summary_seq, record.seq - 1)
         size = self._sizes[record.seq]
         return _build_reduction_report(self._state, reduction, number, size, left, summary, facts)
-
-    def _diff_entries(self, reduction: Reduction) -> tuple[list[Entry], list[Entry]]:
-        if reduction.kind == "push":  # the whole of the parent's context, which need not be walked
-            return [], reduction.after.entries()
-        if reduction.kind != "pop":
-            return reduction.after.since(reduction.before)
-        child, parent = self._state.frames[reduction.record.frame], reduction.frame
-        start = child.view_at(child.pushed.seq) if child.pushed else reduction.before
-        own = reduction.before.since(start)[1]
-        return own, reduction.after.since(parent.view_at(reduction.record.seq))[1]
 
     def _read_summary(self, reduction: Reduction, entered: list[Entry]) -> tuple[str | None, int]:
         record = reduction.record

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from evs.errors import NotFound
+from evs.projections.compaction_cost import CompactionCost
 from evs.projections.gaps import Gap
 from evs.projections.state import ReductionKind
 from evs.projections.user_messages import QUOTE_MIN_CHARS, UserMessage
@@ -107,6 +108,8 @@ class ReductionReport(Struct, frozen=True):
     replaced: Replaced
     facts: list[Fact]
     rework: Rework = Rework()
+    cost: CompactionCost | None = None
+    """For a compaction: its cost in parts."""
 
     @property
     def name(self) -> str:

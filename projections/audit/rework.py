@@ -1,26 +1,81 @@
 """What a loss cost: files read again and commands run again once their output was gone."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal
+
+from msgspec import Struct
 
 from evs.projections.activity import LAST_LINE
 from evs.projections.audit.facts import SessionFacts, ToolStep
 from evs.projections.audit.report import Repeat, Rework
+from evs.projections.history import History
+from evs.projections.reductions import list_reductions
 from evs.projections.state import Frame, Reduction, State
+from evs.projections.view import Entry
 
 _Subject = tuple[Literal["read", "command"], str]
 _STEPS_REMEMBERED = 50
+
+
+class ToolLosses(Struct):
+    """What a reduction did to the results of each tool, in estimated tokens."""
+
+    removed: dict[str, int] = {}
+    reread: dict[str, int] = {}
+
+
+def measure_tool_losses(history: History) -> dict[int, ToolLosses]:
+    """Return the losses of each reduction, by its `seq`, without the rest of an audit."""
+    state, losses = history.state, defaultdict[int, ToolLosses](ToolLosses)
+    if not (reductions := list_reductions(state)):
+        return losses
+    for reduction in reductions:
+        removed = losses[reduction.record.seq].removed
+        for entry in diff_entries(state, reduction)[0]:
+            if entry.category == "tool_results":
+                tool = entry.added.tool or "unknown"
+                removed[tool] = removed.get(tool, 0) + entry.tokens
+    for cause, result, repeat in _iter_repeats(state, SessionFacts(history), map_removals(state)):
+        reread, tool = losses[cause].reread, result.added.tool or "unknown"
+        reread[tool] = reread.get(tool, 0) + repeat.tokens
+    return losses
+
+
+def map_removals(state: State) -> dict[int, Reduction]:
+    """Return, by the `seq` of a message, the last reduction that took it out or cut it."""
+    return {e.seq: r for r in list_reductions(state) for e in diff_entries(state, r)[0]}
+
+
+def diff_entries(state: State, reduction: Reduction) -> tuple[list[Entry], list[Entry]]:
+    """Return the messages that a reduction took out, and those that it put in."""
+    if reduction.kind == "push":  # the whole of the parent's context, which need not be walked
+        return [], reduction.after.entries()
+    if reduction.kind != "pop":
+        return reduction.after.since(reduction.before)
+    child, parent = state.frames[reduction.record.frame], reduction.frame
+    start = child.view_at(child.pushed.seq) if child.pushed else reduction.before
+    own = reduction.before.since(start)[1]
+    return own, reduction.after.since(parent.view_at(reduction.record.seq))[1]
 
 
 def measure_rework(
     state: State, sources: SessionFacts, removed_by: dict[int, Reduction]
 ) -> dict[int, Rework]:
     """The repeats that followed each reduction. `removed_by` says what took each message out."""
+    repeats: dict[int, list[Repeat]] = defaultdict(list)
+    for cause, _, repeat in _iter_repeats(state, sources, removed_by):
+        repeats[cause].append(repeat)
+    return {seq: sum_rework(found) for seq, found in repeats.items()}
+
+
+def _iter_repeats(
+    state: State, sources: SessionFacts, removed_by: dict[int, Reduction]
+) -> Iterator[tuple[int, Entry, Repeat]]:
+    """Yield each repeat with the `seq` of the reduction that caused it, and its result."""
     earlier: dict[tuple[str, _Subject], deque[ToolStep]] = defaultdict(
         lambda: deque(maxlen=_STEPS_REMEMBERED)
     )
-    repeats: dict[int, list[Repeat]] = defaultdict(list)
     for step in sources.steps:
         if step.result is None or (step.did.reads and step.result.added.error):
             continue
@@ -37,8 +92,7 @@ def measure_rework(
         if causes:
             cause, (kind, text) = causes[0]
             tokens = _count_shown_tokens(step, removed_by) * len(causes) // len(subjects)
-            repeats[cause].append(Repeat(kind, text, 1, tokens, step.seq))
-    return {seq: sum_rework(found) for seq, found in repeats.items()}
+            yield cause, step.result, Repeat(kind, text, 1, tokens, step.seq)
 
 
 def sum_rework(repeats: Iterable[Repeat]) -> Rework:

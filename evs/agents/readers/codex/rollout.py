@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import takewhile, tee
 from typing import Any
 
+from evs._repository import parse_remote
 from evs.agents.context_diff.diff import draft_rewrite, pair_equal
 from evs.agents.readers import fields, files
 from evs.agents.readers.authorship import mark_user_text
@@ -216,8 +217,9 @@ class Rollout:
         self.header, self.writer.is_subagent = header, header.is_subagent
         if self.writer.frame == ROOT:
             self.transcript.session = header.thread
-            branch = optional_text((meta.get("git") or {}).get("branch"))
-            info = SessionInfo(header.folder, None, branch, header.forked_from)
+            git = meta.get("git") or {}
+            branch, url = (optional_text(git.get(key)) for key in ("branch", "repository_url"))
+            info = SessionInfo(header.folder, None, branch, header.forked_from, parse_remote(url))
             self.transcript.start(AGENT, optional_text(meta.get("cli_version")), info)
         given = meta.get("base_instructions")
         if system := optional_text(given.get("text") if isinstance(given, dict) else given):

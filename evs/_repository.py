@@ -1,0 +1,109 @@
+"""Which repository a logged folder belongs to. The folder may be gone, or on another machine."""
+
+import configparser
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from evs._files import read_text
+from evs._project import find_project_root
+from evs.errors import EvsError
+
+GIT_FILE_MAX_BYTES = 1 << 20
+CLONES_MAX = 8
+"""How long a chain of local clones is followed."""
+
+_REMOTE = re.compile(
+    r"(?:[a-z][a-z+]*://(?:[^/]*@)?(?P<host>[^/:]+)(?::\d+)?/"
+    r"|(?:[^/]*@)?(?P<ssh>[^/\\:]{2,}):(?!//))"
+    r"(?P<path>[^?#]+)",
+    re.IGNORECASE,
+)
+# Where agents and common habits put worktrees: under the home folder, in the checkout or beside it.
+_AGENT_WORKTREE = re.compile(r".*?/(?:\.codex/worktrees/[^/]+|\.cursor/worktrees)/[^/]+")
+_WORKTREE = re.compile(r"(.*?[^/])(?:/\.claude/worktrees|/\.worktrees?|[-.]worktrees)/.")
+
+
+class Checkout(NamedTuple):
+    folder: str
+    """Its root. For a worktree, that of the main checkout."""
+    name: str
+    origin: str | None = None
+    """The remote as `host/path`. Without one, the folder, if it is here. None if it is unknown."""
+
+
+def find_checkout(folder: str, remote: str | None = None) -> Checkout:
+    """Return the checkout that holds a folder, by the logged remote, the disk, or else the path."""
+    root, origin = _guess_root(folder), None
+    for place in dict.fromkeys((folder, root)):
+        if "\0" not in place and os.path.isabs(place) and os.path.isdir(place):
+            root, origin = _read_checkout(find_project_root(place))
+            break
+    origin = remote or origin
+    name = re.split(r"[/\\]", origin or root)[-1].removesuffix(".git").lower()
+    return Checkout(root, name or root, origin)
+
+
+def parse_remote(url: str | None) -> str | None:
+    """Return a git URL as `host/path`, without credentials. None if it names no host."""
+    if not (match := _REMOTE.match((url or "").strip())):
+        return None
+    path = match["path"].strip("/").removesuffix(".git")
+    return f"{match['host'] or match['ssh']}/{path}".lower()
+
+
+def list_parents(folder: str) -> list[str]:
+    """Return the folders above a checkout's, the nearest first."""
+    return [folder[:at] for at in range(len(folder) - 1, 0, -1) if folder[at] == "/"]
+
+
+def _guess_root(folder: str) -> str:
+    path = folder.replace("\\", "/").rstrip("/") or "/"
+    if match := _AGENT_WORKTREE.match(path):
+        return match[0]
+    return match[1] if (match := _WORKTREE.match(path)) else path
+
+
+def _read_checkout(root: Path) -> tuple[str, str | None]:
+    """Return the main checkout's folder and its origin. A local clone has its source's origin."""
+    main = None
+    for _ in range(CLONES_MAX):
+        try:
+            git = _find_git_folder(root)
+            url = _read_remote_url(git)
+        except (OSError, ValueError, EvsError, configparser.Error):
+            if main is None and os.path.lexists(root / ".git"):  # such as a pruned worktree
+                return _guess_root(str(root)), None
+            break
+        root = git.parent if git.name in (".git", ".bare") else git
+        main = main or root
+        if remote := parse_remote(url):
+            return str(main), remote
+        if not url or "\0" in url:
+            break
+        root = Path(os.path.realpath(root / url.removeprefix("file://")))
+    return str(main or root), str(root)
+
+
+def _find_git_folder(root: Path) -> Path:
+    """Return the folder that a repository's worktrees share."""
+    git = root / ".git"
+    if git.is_file():
+        git = root / read_text(git, GIT_FILE_MAX_BYTES).removeprefix("gitdir:").strip()
+        if (git / "commondir").is_file():
+            git /= read_text(git / "commondir", GIT_FILE_MAX_BYTES).strip()
+    elif (root / "HEAD").is_file():  # a bare repository
+        git = root
+    return Path(os.path.realpath(git))
+
+
+def _read_remote_url(git: Path) -> str | None:
+    """A fork names what it was forked from `upstream`, which is what a team has in common."""
+    config = configparser.RawConfigParser(strict=False, allow_no_value=True)
+    lines = read_text(git / "config", GIT_FILE_MAX_BYTES).splitlines()
+    config.read_file(line.strip() for line in lines)
+    remotes = sorted(name for name in config.sections() if name.startswith("remote "))
+    names = ('remote "upstream"', 'remote "origin"', *remotes)
+    urls = (config.get(name, "url", fallback=None) for name in names)
+    return next((url.strip('"') for url in urls if url), None)
