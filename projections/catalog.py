@@ -180,6 +180,8 @@ def _find_first_request(history: History) -> str:
     turns, task = history.turns(), None
     for record in history.state.records:
         if isinstance(event := record.event, MessageAdded) and event.role == "user":
+            if event.kind == "pin":
+                continue
             if event.origin == "person":
                 task = record.seq
                 break

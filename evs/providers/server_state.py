@@ -112,7 +112,7 @@ def list_passes(response: Response | None) -> list[tuple[Purpose, str | None, Pr
     """Return a response's own usage, then that of each call which the provider made inside it."""
     if not (response and response.usage):
         return []
-    if response.format != "anthropic":
+    if response.format != "anthropic" or response.raw_usage is None:
         return [("turn", response.model, response.usage)]
     passes = split_usage({"model": response.model, "usage": response.raw_usage})
     return [(why, model, parse_usage(usage) or ProviderUsage()) for why, model, usage in passes]

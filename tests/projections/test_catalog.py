@@ -4,6 +4,7 @@ from evs.eventstore import events as ev
 from evs.eventstore.records import Draft
 from evs.projections.catalog import list_sessions
 from evs.projections.usage import TOKEN_FIELDS
+from evs.runtime.session import Store
 from tests.support.session_builder import START_US, SessionBuilder
 
 
@@ -107,3 +108,10 @@ def test_a_mocks_short_ids_join_no_calls(log):
     write_calls(log, "one", "requests", ("msg_1", 50))
     write_calls(log, "two", "requests", ("msg_1", 50))
     assert count_owned(log) == {"one": (1, 50), "two": (1, 50)}
+
+
+def test_a_pin_is_not_taken_for_the_title(log, run):
+    session = Store(log).session("s")
+    session.pin("Never push.")
+    session.append({"role": "user", "content": "Fix the login."})
+    assert run.json("sessions")[0]["title"] == "Fix the login."

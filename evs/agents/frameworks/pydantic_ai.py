@@ -40,6 +40,7 @@ from evs.eventstore.messages import (
     ToolResult,
     block_text,
 )
+from evs.providers.adapter import NO_OUTPUT
 from evs.providers.formats import FIELD, Format, Json, get_mark, to_plain_json
 from evs.providers.parser import ProviderUsage, Response
 
@@ -200,8 +201,10 @@ def _read_request_part(part: native.ModelRequestPart, fmt: Format) -> ClientMess
         items = [part.content] if isinstance(part.content, str) else part.content
         return ClientMessage(Message("user", tuple(map(_read_item, items)), fmt))
     if isinstance(part, native.ToolReturnPart):
-        texts = [Text(part.model_response_str(wrap_if_error=False))]
-        content = (*texts, *map(_read_item, part.files))
+        output = part.model_response_str(wrap_if_error=False)
+        if fmt == "anthropic" and not output.strip() and not part.files:
+            output = NO_OUTPUT  # it would be sent as a blank text, which Anthropic refuses
+        content = (Text(output), *map(_read_item, part.files))
         fields = _pick_fields(part, "tool_kind", "retry") or {FIELDS: {}}
         fields[FIELDS]["outcome"] = part.outcome
         if part.structured_content() is not None and not isinstance(part.content, str):

@@ -122,6 +122,19 @@ def test_the_tools_count_towards_the_budget(name, fmt, session):
 
 
 @each_framework
+def test_huge_and_empty_results_and_wrong_frame_calls_give_valid_requests(name, fmt, session):
+    async def repeat(times: int) -> str:
+        """Repeat a line."""
+        return "a line\n" * times
+
+    calls = [("repeat", {"times": 40_000}), ("repeat", {"times": 0}), ("frame_push", {"bad": 1})]
+    requests, _ = talk(
+        name, fmt, [Reply(calls=calls), "Ok."], session, "Go.", tools=[repeat], budget=8000
+    )
+    assert len(requests[1].text) // 4 < 8000 and "Error: " in requests[1].text
+
+
+@each_framework
 def test_without_frame_tools_nothing_is_added(name, fmt, session):
     [request], _ = talk(name, fmt, ["Hello."], session, "Hi.", frame_tools=False)
     assert read_body(request.body, fmt) == (SYSTEM, [("read", "Read a file.")], [("user", "Hi.")])
