@@ -37,8 +37,8 @@ def find_checkout(folder: str, remote: str | None = None) -> Checkout:
     """Return the checkout that holds a folder, by the logged remote, the disk, or else the path."""
     root, origin = _guess_root(folder), None
     for place in dict.fromkeys((folder, root)):
-        if "\0" not in place and os.path.isabs(place) and os.path.isdir(place):
-            root, origin = _read_checkout(find_project_root(place))
+        if found := _find_local_root(place):
+            root, origin = _read_checkout(found)
             break
     origin = remote or origin
     name = re.split(r"[/\\]", origin or root)[-1].removesuffix(".git").lower()
@@ -63,6 +63,15 @@ def _guess_root(folder: str) -> str:
     if match := _AGENT_WORKTREE.match(path):
         return match[0]
     return match[1] if (match := _WORKTREE.match(path)) else path
+
+
+def _find_local_root(folder: str) -> Path | None:
+    """Return the project's root, if the folder or a repository above it is on this disk."""
+    try:
+        root = find_project_root(folder) if os.path.isabs(folder) else None
+    except ValueError:  # no file can have this name
+        return None
+    return root if root and os.path.isdir(root) else None
 
 
 def _read_checkout(root: Path) -> tuple[str, str | None]:

@@ -61,6 +61,8 @@ class SessionSummary(Struct, frozen=True):
     repeated_calls: int = 0
     """Calls that are left out of these totals because another session owns them."""
     tags: Tags = {}
+    remote: str | None = None
+    """The folder's git remote, if the log names it."""
 
 
 class _CatalogEntry(Struct, frozen=True):
@@ -169,6 +171,7 @@ def summarise_session(history: History) -> SessionSummary:
         frames=len(state.frames),
         model=next((c.event.model for c in reversed(history.turns()) if c.event.model), None),
         continues=info.continues,
+        remote=info.remote,
         unread_records=sum(type(record.event) is RecordKept for record in own),
         tags=find_own_tags(history),
         **usage.known_tokens(),  # type: ignore[arg-type]

@@ -21,7 +21,7 @@ def test_the_first_screen_leads_with_facts_and_labels_its_guesses(run, sample):
     facts, guesses = screen.split("Possibly a rule (2)")
     assert facts.splitlines()[2].startswith("Your messages that the model can no longer see")
     assert "(event 3) · removed by compaction 1" in facts
-    assert " for 2 compactions\n  summary ~$" in facts.partition("What it cost: ~$")[2]
+    assert " for 2 compactions\n  summary $0.20, " in facts.partition("What it cost: ~$")[2]
     assert "4 reads and 1 command repeated" in facts
     assert RULE in guesses
     assert "survived 1 reduction, not found since compaction 2" in guesses
