@@ -120,6 +120,8 @@ def _format_rereads(figures: Figures) -> str:
 def _format_comparison(total: Total) -> str:
     if total.baseline_reread_calls is None or not total.reread_calls:
         return "-"
+    if (total.cost or 0) > (total.baseline_cost or 0) and (total.reread_ratio or 1) < 1:
+        return "dearer"  # than any compaction, so that reading less is no win
     ratio = "against none" if total.reread_ratio is None else f"{total.reread_ratio:.2f}×"
     return "*" * _is_cheaper_than_any(total) + ratio
 

@@ -2,6 +2,8 @@ import duckdb
 import pytest
 
 from evs.agents.sample import write_sample
+from evs.cli.views.simulation import render
+from evs.runtime.simulation import Result, totals
 from tests.support.session_builder import SessionBuilder
 from tests.support.simulated_agent import SimulatedAgent
 
@@ -79,6 +81,16 @@ def test_each_policy_is_held_against_compaction_at_its_cost(run, log):
     assert framed["reread_calls"] == 7 >= framed["baseline_reread_calls"] > 0
     shown = run("simulate", "work", "--policy", "frames").stdout
     assert f"{7 / framed['baseline_reread_calls']:.2f}×" in shown and "same cost" in shown
+
+
+@pytest.mark.parametrize(
+    ("cost", "calls", "shown"),
+    [(1, 5, "*0.50×"), (2, 5, " 0.50×"), (3, 5, "dearer"), (3, 20, "2.00×")],
+)
+def test_a_comparison_at_another_cost_is_marked(cost, calls, shown):
+    mine = Result(policy="mine", session="s", agent="a", cost=cost, reread_calls=calls)
+    other = Result(policy="baseline", session="s", agent="a", cost=2, reread_calls=10)
+    assert shown in "".join(render(totals([mine, other])[:1], [mine], False, True))
 
 
 def test_a_session_without_calls_says_so(run, log):

@@ -1,6 +1,7 @@
 """The best compaction at each cost, which every policy is compared with."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ BASELINES = {
     "baseline+mask": (20_000, 30_000, 40_000, 55_000, 70_000, 100_000),
 }
 """The sizes of the conversation at which each kind compacts."""
+_EARLY_MAX_TOKENS = 100_000
 
 
 class Point(NamedTuple):
@@ -23,26 +25,32 @@ class Point(NamedTuple):
 def baselines() -> list[Variant]:
     """Return the compactions to simulate beside other variants, so that `totals` compares them.
 
-    They carry over what `Collapse` does, and cut wherever the work stands. Half of them also mask
-    when the cache is cold.
+    They cut wherever the work stands. Half of them also mask when the cache is cold.
     """
-    alike, found = Collapse(), []
+    found = []
     for policy, thresholds in BASELINES.items():
         masks = [Mask(at_tokens=UNLIMITED)] if policy.endswith("+mask") else []
         for tokens in thresholds:
-            compact = Compact(
-                at_tokens=tokens,
-                keep_tokens=alike.keep_tokens,
-                summary_tokens=alike.summary_tokens,
-                restore_tokens=alike.restore_tokens,
-                boundary_reach=0,
-            )
-            found.append(Variant(policy, [compact, *masks], swept=("summary.at_tokens", tokens)))
+            layers = [_build_compaction(tokens), *masks]
+            found.append(Variant(policy, layers, swept=("summary.at_tokens", tokens)))
     return found
 
 
+def _build_compaction(at_tokens: int) -> Compact:
+    """An early one carries over what `Collapse` does. A late one does better with more."""
+    late, alike = Compact(at_tokens=at_tokens, boundary_reach=0), Collapse()
+    if at_tokens > _EARLY_MAX_TOKENS:
+        return late
+    return replace(
+        late,
+        keep_tokens=alike.keep_tokens,
+        summary_tokens=alike.summary_tokens,
+        restore_tokens=alike.restore_tokens,
+    )
+
+
 def is_higher_baseline(variant: Variant, than: Variant) -> bool:
-    """Whether the two differ only in that the first compacts later."""
+    """Whether the first compacts later than the second, and does the same until it does."""
     if variant.policy not in BASELINES or variant.policy != than.policy:
         return False
     return bool(variant.swept and than.swept and variant.swept > than.swept)

@@ -1,7 +1,8 @@
 """Send one thread's prompts through the cache, price them, and add them to a result."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -94,6 +95,13 @@ class PromptCache:
         self._models, self._settings = models, settings
         self._latest: dict[tuple[Frame, _Opening, bool], _CachedPrompt] = {}
         self._openings: dict[_Opening, int] = {}
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Forget the prompts of this block when it ends."""
+        kept = dict(self._latest), dict(self._openings)
+        yield
+        self._latest, self._openings = kept
 
     def predict_usage(self, called: CallAction, prompt: Prompt, output: int) -> UsageReported:
         """What a provider would report for this prompt, at the time and to the model of a call."""
@@ -304,7 +312,8 @@ class Bill:
             call = called.call
             for reduction in called.summarised[logged:]:
                 prompt = self._measure_summarised(state, reduction, last or self._measure(called))
-                self.add_summary_call(called, prompt, measure_summary(state, reduction))
+                with self._cache.aside():  # its real prompt is unknown, so no turn may rely on it
+                    self.add_summary_call(called, prompt, measure_summary(state, reduction))
             if call.event.purpose in ("turn", "summary"):
                 usage = self.add_turn(called, self._measure(called))
             else:

@@ -34,7 +34,7 @@ def test_recorded_has_the_reported_sizes_and_none_has_nothing_to_read_again(corp
             assert result.over_budget_calls == 0
 
 
-# The next two hold measured values against regression. The defaults were chosen on these
+# The next ones hold measured values against regression. The defaults were chosen on these
 # sessions, so they are no evidence of accuracy or savings on others.
 
 
@@ -49,3 +49,10 @@ def test_the_savings_of_frames_with_masking_have_not_regressed(corpus):
     totals = {total.policy: total for total in simulation.totals(corpus[0])}
     assert totals["frames+mask"].peak_ratio <= 0.5
     assert totals["frames+mask"].cost < totals["mask"].cost
+
+
+def test_collapsing_lazily_still_beats_popping_at_once(corpus):
+    totals = {total.policy: total for total in simulation.totals(corpus[0])}
+    lazy, at_once = totals["collapse+mask"], totals["frames+mask"]
+    assert lazy.cost < at_once.cost and lazy.reread_calls < 0.8 * at_once.reread_calls
+    assert lazy.over_budget_calls == 0
