@@ -80,10 +80,10 @@ def _choose_mode(
         from evs.agents.proxy.replay import ReplayMode
 
         return ReplayMode(options.open_history(replay))
+    if session is not None:
+        check_name(options.get_store_location(), session)
     if budget or frames:
         from evs.agents.proxy.manage import ManageMode
 
         return ManageMode(options.open_log(), session or name_run(), budget=budget, frames=frames)
-    if session is not None:
-        check_name(options.get_store_location(), session)
     return RecordMode(options.get_store_location(), session or name_run())

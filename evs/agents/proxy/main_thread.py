@@ -9,6 +9,8 @@ from evs.agents.proxy.client_requests import quotes_summary
 from evs.agents.readers import heuristics
 from evs.agents.readers.request_ids import RequestIds
 from evs.eventstore.messages import Message
+from evs.eventstore.records import tools_text
+from evs.eventstore.tokens import estimate_message, estimate_tokens
 from evs.providers import server_state
 from evs.providers.requests import ParsedRequest
 
@@ -34,6 +36,12 @@ class ClientRequest:
     @cached_property
     def tools(self) -> list[str]:
         return [tool.name for tool in self.sent.epoch.tools]
+
+    @property
+    def estimated_tokens(self) -> int:
+        epoch = self.sent.epoch
+        opening = sum(map(estimate_tokens, (*epoch.system, tools_text(epoch.tools))))
+        return opening + sum(map(estimate_message, self.sent.messages))
 
     @property
     def asks_for_summary(self) -> bool:

@@ -2,12 +2,9 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
 
 from msgspec import structs
 
@@ -16,11 +13,18 @@ from evs.agents.proxy.conversation import Hop, ManagedConversation
 from evs.agents.proxy.main_thread import ClientRequest, MainThread
 from evs.agents.proxy.managed_run import ManagedRun, parse_reply
 from evs.agents.proxy.matching import CALLER_FIELDS
-from evs.agents.proxy.record import NOTHING_RECORDED, count_calls, find_environ_keys
-from evs.agents.proxy.replies import STREAM, send_error, send_response
+from evs.agents.proxy.record import (
+    NOTHING_RECORDED,
+    OTHER_API,
+    calls_other_api,
+    count_calls,
+    find_environ_keys,
+)
+from evs.agents.proxy.replies import Pings, send_failure, send_response
 from evs.agents.proxy.rewriting import restore_credentials
-from evs.agents.proxy.server import Call, Report
+from evs.agents.proxy.server import ProxyCall, Report
 from evs.agents.proxy.signatures import omit_thinking
+from evs.agents.proxy.store_worker import StoreWorker, describe_fault
 from evs.agents.proxy.upstream import Headers
 from evs.agents.readers.exchange import ModelExchange, is_recorded
 from evs.agents.readers.request_ids import parse_request_ids
@@ -30,16 +34,11 @@ from evs.eventstore.log import Log, now
 from evs.eventstore.messages import Message
 from evs.providers import server_state
 from evs.providers.anthropic import remove_breakpoints
-from evs.providers.formats import Format, Json, omit_keys
+from evs.providers.formats import Json, omit_keys
 from evs.providers.requests import counts_tokens, detect_path_format, parse_request
-from evs.providers.stream_writer import write_error, write_error_event, write_ping, write_response
+from evs.providers.stream_writer import write_response
 from evs.providers.verbatim import MESSAGES_FIELD
 
-T = TypeVar("T")
-
-PING_INTERVAL_S = 10.0
-"""A buffered stream begins no sooner, so that a quick error keeps its status."""
-STORE_WAIT_S = 30.0
 HOPS_MAX = 40
 """How often in a row the model may call only evs's tools."""
 
@@ -70,15 +69,12 @@ class ManageMode:
         session: The session's id.
         budget: The tokens that a request may take.
         frames: Give the model the frame tools.
-
-    Raises:
-        ReadOnlySession: The session is not one of `evs run`'s.
     """
 
     def __init__(self, log: Log, session: str, *, budget: int | None, frames: bool) -> None:
-        self.session, self._frames = session, frames
+        self.session, self._budget, self._frames = session, budget, frames
         self._run = ManagedRun(log, session, budget, frames)
-        self._worker = ThreadPoolExecutor(1, "evs-manager")
+        self._worker = StoreWorker()
         self._keys = find_environ_keys()
         self._managed: dict[str, _Managed] = {}
         self._responses: set[str | None] = set()
@@ -88,10 +84,12 @@ class ManageMode:
         self._lost: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
 
-    async def answer(self, call: Call) -> None:
+    async def answer(self, call: ProxyCall) -> None:
         capture = call.capture
         counting = capture.method == "POST" and counts_tokens(capture.path)
         if not (counting or is_recorded(capture.method, capture.path)):
+            if calls_other_api(capture):
+                self._lost[OTHER_API] += 1
             await call.relay()
             return
         await call.read()
@@ -108,8 +106,8 @@ class ManageMode:
             await self._pass(call, request, _ASIDE)
 
     def close(self) -> Report:
-        self._submit(self._run.close)
-        self._worker.shutdown()
+        self._worker.finish(self._run.close)
+        self._lost += self._worker.failures
         conversations = self._run.conversations.values()
         counts = sum((each.counts for each in conversations), self._counts)
         warnings = [f"{count_calls(n)} not recorded. {why}" for why, n in self._lost.items()]
@@ -120,6 +118,8 @@ class ManageMode:
         ]
         if shortfall := next(filter(None, (each.shortfall for each in conversations)), None):
             warnings.append(f"{count_calls(counts['over'])} sent over the budget. {shortfall}")
+        if large := counts["large"]:
+            warnings.append(f"{count_calls(large)} over the budget by estimate, and not managed.")
         if counts["stopped"]:
             warnings.append(f"The model called only evs's tools {HOPS_MAX} times, and was stopped.")
         if not (counts["calls"] or self._passed or self._lost):
@@ -160,7 +160,7 @@ class ManageMode:
             return _HELD
         return _CHOICES if body.get("n") not in (None, 1) else ""
 
-    async def _manage(self, call: Call, request: ClientRequest) -> bool:
+    async def _manage(self, call: ProxyCall, request: ClientRequest) -> bool:
         """Answer a request if it is a main thread's, and return whether it is."""
         ids = request.ids
         managed = self._managed.get(ids.thread)
@@ -196,7 +196,7 @@ class ManageMode:
 
     # A managed turn
 
-    async def _take_turn(self, call: Call, request: ClientRequest, managed: _Managed) -> None:
+    async def _take_turn(self, call: ProxyCall, request: ClientRequest, managed: _Managed) -> None:
         def begin() -> tuple[ManagedConversation, Hop]:
             conversation = self._run.open_conversation(request.ids.thread)
             conversation.follow(request.sent, managed.thread.summary)
@@ -204,7 +204,7 @@ class ManageMode:
 
         managed.reply = None
         try:
-            conversation, hop = await self._work(begin)
+            conversation, hop = await self._worker.run(begin)
             if self._frames:
                 await self._run_hops(call, request, managed, conversation, hop)
                 return
@@ -212,22 +212,22 @@ class ManageMode:
             raise
         except Exception as error:
             if call.response is not None:
-                self._lost[_describe(error)] += 1
-                await _send_failure(call, request.sent.format, 500, f"evs: {_describe(error)}")
+                self._lost[describe_fault(error)] += 1
+                await send_failure(call, request.sent.format, 500, f"evs: {describe_fault(error)}")
                 return
             managed.thread.advance(request, [])
-            await self._pass(call, request, _describe(error))
+            await self._pass(call, request, describe_fault(error))
             return
         try:
             await call.relay(_encode(hop, call.capture) if hop.changed else None)
         finally:
             exchange = parse_reply(call.capture, self._keys)
-            self._submit(partial(conversation.record, hop, exchange))
+            self._worker.submit(partial(conversation.record, hop, exchange))
             self._advance(managed, request, hop, exchange, None)
 
     async def _run_hops(
         self,
-        call: Call,
+        call: ProxyCall,
         request: ClientRequest,
         managed: _Managed,
         conversation: ManagedConversation,
@@ -235,24 +235,26 @@ class ManageMode:
     ) -> None:
         """Call the model until it says something that is for the client."""
         fmt, stream = request.sent.format, bool(request.sent.body.get("stream"))
-        pings = _Pings(call, fmt if stream else None)
+        pings = Pings(call, fmt if stream else None)
         for _ in range(HOPS_MAX):
             capture = replace(call.capture, chunks=[], failure="the client hung up")
             try:
                 status, headers, data = await pings.wait(call.fetch(_encode(hop, capture)))
             except (asyncio.CancelledError, ConnectionError):
-                self._submit(partial(conversation.record, hop, parse_reply(capture, self._keys)))
+                self._worker.submit(
+                    partial(conversation.record, hop, parse_reply(capture, self._keys))
+                )
                 raise
             capture = replace(capture, status=status, chunks=[data], failure="", ended=now())
             exchange = parse_reply(capture, self._keys)
-            echo = await self._work(partial(conversation.record, hop, exchange))
+            echo = await self._worker.run(partial(conversation.record, hop, exchange))
             if echo is None:
-                hop = await self._work(partial(conversation.build_hop, request.sent))
+                hop = await self._worker.run(partial(conversation.build_hop, request.sent))
                 continue
             self._advance(managed, request, hop, exchange, echo)
             response = exchange.wire.response
             if status >= 400 and call.response is not None:
-                await _send_failure(call, fmt, status, data.decode(errors="replace"))
+                await send_failure(call, fmt, status, data.decode(errors="replace"))
             elif managed.reply and response and echo != response.messages:
                 await send_response(call, fmt, managed.reply, stream, _omit_type(headers))
             elif call.response is None:
@@ -262,7 +264,7 @@ class ManageMode:
             return
         self._counts["stopped"] += 1
         message = f"evs: the model called only frame tools, {HOPS_MAX} times in a row."
-        await _send_failure(call, fmt, 400, message)
+        await send_failure(call, fmt, 400, message)
 
     def _advance(
         self,
@@ -275,21 +277,21 @@ class ManageMode:
         response, reply = exchange.wire.response, exchange.wire.body
         if exchange.note or response is None:
             return
-        if echo is not None and echo != response.messages:
-            written = write_response(structs.replace(response, messages=echo))
-            reply = reply | {
-                k: written[k] for k in ("content", "choices", "output") if k in written
-            }
-        managed.thread.advance(request, response.messages if echo is None else echo)
-        managed.sent, managed.reply = hop.body, reply
+        echo = response.messages if echo is None else echo
+        written = write_response(structs.replace(response, messages=echo))
+        said = {name: written[name] for name in ("content", "choices", "output") if name in written}
+        managed.thread.advance(request, echo)
+        managed.sent, managed.reply = hop.body, written | reply | said
         self._responses.add(response.id)
 
     # What passes through
 
-    async def _pass(self, call: Call, request: ClientRequest | None, reason: str) -> None:
+    async def _pass(self, call: ProxyCall, request: ClientRequest | None, reason: str) -> None:
         capture, body = call.capture, None
         if reason:
             self._passed[reason] += 1
+        if request and self._budget and request.estimated_tokens > self._budget:
+            self._counts["large"] += 1
         if request and request.sent.format == "anthropic":
             # A side call repeats the client's history, with thinking signed for evs's.
             own = request.sent.body
@@ -305,7 +307,7 @@ class ManageMode:
             managed = self._managed.get(request.ids.thread) if request else None
             summarises = bool(request and managed and request.asks_for_summary)
             record = partial(self._run.record, beside=not self._handed_over, summarises=summarises)
-            self._submit(partial(record, capture, self._keys))
+            self._worker.submit(partial(record, capture, self._keys))
             if managed and summarises:
                 response = parse_reply(capture, self._keys).wire.response
                 said = response.messages if response else ()
@@ -326,42 +328,6 @@ class ManageMode:
         if request.sent.format == "anthropic":
             remove_breakpoints(counted := codec.loads(codec.encode(counted)))
         return codec.encode(counted)
-
-    # The store's thread
-
-    async def _work(self, job: Callable[[], T]) -> T:
-        done = asyncio.wrap_future(self._worker.submit(job))
-        # A client that hangs up must not leave a reply unrecorded.
-        return await asyncio.wait_for(asyncio.shield(done), STORE_WAIT_S)
-
-    def _submit(self, job: Callable[[], object]) -> None:
-        def report(done: Future[object]) -> None:
-            if error := done.exception():
-                self._lost[_describe(error)] += 1
-
-        self._worker.submit(job).add_done_callback(report)
-
-
-class _Pings:
-    """Keeps a client's stream alive while its reply is held back."""
-
-    def __init__(self, call: Call, fmt: Format | None) -> None:
-        self._call, self._format = call, fmt
-        self._due = asyncio.get_running_loop().time() + PING_INTERVAL_S
-
-    async def wait(self, work: Awaitable[T]) -> T:
-        task, clock = asyncio.ensure_future(work), asyncio.get_running_loop().time
-        try:
-            while self._format:
-                if (await asyncio.wait([task], timeout=max(0, self._due - clock())))[0]:
-                    break
-                if self._call.response is None:
-                    await self._call.start(200, STREAM)
-                await self._call.write(write_ping(self._format))
-                self._due = clock() + PING_INTERVAL_S
-            return await task
-        finally:
-            task.cancel()
 
 
 def _is_repeat(request: ClientRequest, last: ClientRequest) -> bool:
@@ -393,23 +359,3 @@ def _encode(hop: Hop, capture: HttpCapture) -> bytes:
 
 def _omit_type(headers: Headers) -> dict[str, str]:
     return {k: v for k, v in headers if k.lower() not in ("content-type", "cache-control")}
-
-
-async def _send_failure(call: Call, fmt: Format, status: int, text: str) -> None:
-    """Send an error, which in a stream that has begun can only be an event."""
-    code = "api_error" if status >= 500 else "invalid_request_error"
-    if call.response is None:
-        await send_error(call, fmt, status, code, text)
-        return
-    error = write_error(fmt, code, text)["error"]
-    with suppress(ValueError, TypeError, LookupError):
-        error = dict(codec.loads(text)["error"])
-    await call.write(write_error_event(fmt, error))
-
-
-def _describe(error: BaseException) -> str:
-    if isinstance(error, TimeoutError):
-        return f"The store did not answer within {STORE_WAIT_S:.0f} s."
-    # The text of any other error could quote the request.
-    text = str(error) if isinstance(error, EvsError) else f"evs failed with {type(error).__name__}"
-    return text.rstrip(".") + "."

@@ -9,7 +9,6 @@ from evs.agents.proxy.signatures import Signatures
 from evs.agents.proxy.unmanaged import UnmanagedCalls, push_beside
 from evs.agents.proxy.writer import AGENT
 from evs.agents.readers.exchange import ModelExchange
-from evs.errors import ReadOnlySession
 from evs.eventstore.log import Log
 from evs.runtime.handle import Handle, SessionPool
 
@@ -26,13 +25,6 @@ class ManagedRun:
         self._pool = SessionPool(log)
         self._opened: tuple[Handle, UnmanagedCalls] | None = None
         self._recorder = CaptureWriter(log, session, self._folder, AGENT)
-        if log.find(session):
-            try:
-                self._open()
-            except ReadOnlySession:
-                raise ReadOnlySession(
-                    f"Session {session} was not written by `evs run`. Choose another id."
-                ) from None
 
     def open_conversation(self, thread: str) -> ManagedConversation:
         """Return a conversation. Any but the first, as after `/clear`, has a frame of its own."""

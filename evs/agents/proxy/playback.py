@@ -22,7 +22,6 @@ from evs.agents.proxy.matching import (
 )
 from evs.agents.proxy.recorded_calls import RecordedCall
 from evs.agents.readers import heuristics
-from evs.errors import EvsError
 from evs.eventstore.messages import ToolCall
 from evs.providers import server_state
 from evs.providers.formats import Json
@@ -38,7 +37,7 @@ _ID_SHOWN_CHARS = 9
 """What looks like an id may be a key."""
 
 
-class Departure(EvsError):
+class Departure(Exception):
     """The client sent a request that the recording does not hold."""
 
 

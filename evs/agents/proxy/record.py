@@ -14,7 +14,7 @@ from dataclasses import replace
 from queue import SimpleQueue
 
 from evs.agents.capture import KEY_MIN_CHARS, HttpCapture
-from evs.agents.proxy.server import Call, Report
+from evs.agents.proxy.server import ProxyCall, Report
 from evs.agents.proxy.writer import AGENT, Receipt
 from evs.agents.readers.exchange import is_recorded
 from evs.errors import LaunchRefused, StoreError
@@ -24,6 +24,7 @@ from evs.eventstore.log import Log, is_name, now
 from evs.projections.history import History
 
 BACKLOG_MAX_BYTES = 256 << 20
+OTHER_API = "evs records the Messages, Chat Completions and Responses APIs."
 NOTHING_RECORDED = (
     "No model call reached evs, so nothing was recorded. If the command made one, "
     "it takes its base URL from somewhere that evs does not set."
@@ -57,6 +58,11 @@ def check_name(store: Location, session: str) -> None:
             raise LaunchRefused(f"Something else wrote session {session}. Choose another name.")
 
 
+def calls_other_api(capture: HttpCapture) -> bool:
+    """Return whether a request that is not recorded calls a model all the same."""
+    return capture.method == "POST" and bool(_OTHER_MODEL_CALL.search(capture.path))
+
+
 def find_environ_keys() -> set[str]:
     named = (value for name, value in os.environ.items() if _KEY_VARIABLE.fullmatch(name))
     return {value for value in named if len(value) >= KEY_MIN_CHARS}
@@ -79,12 +85,10 @@ class RecordMode:
         self._thread = threading.Thread(target=self._work, name="evs-recorder", daemon=True)
         self._thread.start()
 
-    async def answer(self, call: Call) -> None:
+    async def answer(self, call: ProxyCall) -> None:
         capture = call.capture
         if not is_recorded(capture.method, capture.path):
-            self._foreign += capture.method == "POST" and bool(
-                _OTHER_MODEL_CALL.search(capture.path)
-            )
+            self._foreign += calls_other_api(capture)
             await call.relay()
             return
         await call.read()
@@ -162,7 +166,7 @@ class RecordMode:
         receipts = list(self._receipts.elements())
         lost = Counter(receipt.problem for receipt in receipts if receipt.problem)
         lost["The store was not written for too long."] = self._dropped
-        lost["evs records the Messages, Chat Completions and Responses APIs."] = self._foreign
+        lost[OTHER_API] = self._foreign
         warnings = [f"{count_calls(n)} not recorded. {problem}" for problem, n in lost.items() if n]
         if unread := sum(receipt.unread for receipt in receipts):
             warnings.append(

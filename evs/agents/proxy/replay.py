@@ -10,7 +10,7 @@ from evs.agents.proxy.playback import Departure, Playback
 from evs.agents.proxy.record import find_environ_keys
 from evs.agents.proxy.recorded_calls import RecordedCall, list_recorded_calls
 from evs.agents.proxy.replies import JSON, STREAM, send_error, send_response
-from evs.agents.proxy.server import Call, Report
+from evs.agents.proxy.server import ProxyCall, Report
 from evs.agents.readers.exchange import detect_call_format, is_recorded
 from evs.errors import MalformedMessage, NotFound
 from evs.eventstore import codec
@@ -44,7 +44,7 @@ class ReplayMode:
         self._counted = 0
         self._unknown: Counter[str] = Counter()
 
-    async def answer(self, call: Call) -> None:
+    async def answer(self, call: ProxyCall) -> None:
         method, path = call.capture.method, call.capture.path
         await call.read()
         fmt = detect_call_format(path) if method == "POST" else None
@@ -90,7 +90,7 @@ class ReplayMode:
             )
         return Report(summary, warnings, failed=bool(self._departure or missed))
 
-    async def _play(self, call: Call, fmt: Format) -> None:
+    async def _play(self, call: ProxyCall, fmt: Format) -> None:
         if not self._departure:
             try:
                 sent = parse_request(read_request(call.capture, self._keys), fmt)
@@ -104,7 +104,7 @@ class ReplayMode:
                 return
         await _refuse(call, fmt, self._departure)
 
-    async def _send(self, call: Call, recorded: RecordedCall, stream: bool) -> None:
+    async def _send(self, call: ProxyCall, recorded: RecordedCall, stream: bool) -> None:
         fmt, failure = recorded.format, recorded.failure
         body = write_response(self._playback.load_response(recorded))
         del recorded.request  # a long run's requests would fill the memory
@@ -129,5 +129,5 @@ class ReplayMode:
             await call.respond(failure.status or 502, headers, codec.encode(error))
 
 
-async def _refuse(call: Call, fmt: Format, reason: str) -> None:
+async def _refuse(call: ProxyCall, fmt: Format, reason: str) -> None:
     await send_error(call, fmt, 400, "invalid_request_error", f"evs run --replay: {reason}")

@@ -40,7 +40,7 @@ class Report:
 
 
 class Mode(Protocol):
-    async def answer(self, call: "Call") -> None:
+    async def answer(self, call: "ProxyCall") -> None:
         """Answer one request. It is cancelled if the client hangs up."""
 
     def close(self) -> Report:
@@ -52,7 +52,7 @@ class _Response(web.StreamResponse):
     """The names of the headers that it was made with, in lower case."""
 
 
-class Call:
+class ProxyCall:
     """One request from the command, and the ways to answer it."""
 
     def __init__(self, request: web.Request, route: Route, proxy: "Proxy") -> None:
@@ -215,7 +215,7 @@ class Proxy:
         # A web page can reach a loopback port under a name of its own.
         if route is None or request.url.host not in LOOPBACK_NAMES or request.raw_path[0] != "/":
             return _refuse(403, "This port serves only the command that `evs run` started.")
-        call = Call(request, route, self)
+        call = ProxyCall(request, route, self)
         try:
             await self.mode.answer(call)
         except ConnectionError:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sqlite3
 import sys
 import threading
 import time
@@ -13,8 +14,9 @@ from types import SimpleNamespace
 import anthropic
 import openai
 import pytest
+import zstandard
 
-from evs.agents.proxy import manage
+from evs.agents.proxy import manage, replies, store_worker
 from evs.agents.proxy.conversation import ManagedConversation
 from evs.agents.proxy.manage import ManageMode
 from evs.agents.proxy.record import RecordMode
@@ -153,7 +155,7 @@ def test_in_a_mixed_batch_the_clients_tools_run_first(store, fmt):
 
 
 def test_the_sdks_read_the_hops_as_one_stream(store, monkeypatch):
-    monkeypatch.setattr(manage, "PING_INTERVAL_S", 0.01)
+    monkeypatch.setattr(replies, "PING_INTERVAL_S", 0.01)
 
     def script(request):
         time.sleep(0.03)
@@ -222,9 +224,10 @@ def test_a_fault_of_evs_forwards_the_clients_request_and_the_next_is_managed(
         if request.number == 2:
             monkeypatch.undo()
             resumed.set()
+            time.sleep(0.2 * (fault == "timeout"))
         elif request.number == 1:
             monkeypatch.setattr(ManagedConversation, "build_hop", build_or_fail)
-            monkeypatch.setattr(manage, "STORE_WAIT_S", 0.2 if fault == "timeout" else 30)
+            monkeypatch.setattr(store_worker, "STORE_WAIT_S", 0.2 if fault == "timeout" else 30)
         return read_files(4)(request)
 
     store.session("other").pin(RULE, "project")
@@ -264,6 +267,7 @@ def test_subagents_and_other_conversations_pass_through(store):
     for n, other in enumerate(others, 1):
         assert [request.body for request in run.requests[n::4]] == other.sent
     assert "24 calls were only recorded." in run.report.summary
+    assert run.report.warnings[0].endswith("were over the budget by estimate, and not managed.")
     assert list_sent(store) == [request.body for request in run.requests]
     assert len(load(store).state.turns["root"]) == 8
 
@@ -467,3 +471,47 @@ def test_instructions_that_the_agent_repeats_after_compacting_reach_a_frame(stor
         agent.step()
     assert run.requests[2].messages == agent.sent[2]["messages"]
     assert "Indent with tabs." in run.requests[3].text and "Third." not in run.requests[3].text
+
+
+def test_a_locked_store_holds_up_one_request_and_loses_none(store, monkeypatch):
+    monkeypatch.setattr(store_worker, "STORE_WAIT_S", 0.2)
+    with (
+        managing(store, read_files(4), budget=30_000) as run,
+        closing(sqlite3.connect(os.environ["EVS_STORE"])) as other,
+    ):
+        other.execute("BEGIN IMMEDIATE")
+        (agent := Agent(run.url, "anthropic")).say("Read all.")
+        agent.step()
+        monkeypatch.undo()
+        while agent.step():
+            pass
+    assert [request.body for request in run.requests] == agent.sent == list_sent(store)
+    assert run.report.warnings == ["4 calls were not managed. The store did not answer in time."]
+
+
+@pytest.mark.parametrize("budget", [1500, 2500, 5000, 9000])
+def test_a_compressed_history_is_cut_with_pairs_and_unknown_blocks_whole(store, budget):
+    def search(n):
+        used = {"type": "server_tool_use", "id": f"srv_{n}", "name": "web_search", "input": {}}
+        found = {"type": "web_search_tool_result", "tool_use_id": f"srv_{n}", "content": []}
+        return [used, found, {"type": "invented", "value": [n, None]}]
+
+    agent = Agent("", "anthropic")
+    agent.say("Read all.")
+    for n in range(12):
+        calls = [
+            {"type": "tool_use", "id": f"{name}{n}", "name": "read", "input": {"name": name}}
+            for name in "ab"
+        ]
+        agent._take_anthropic({"content": [*search(n), *calls]})
+    with (
+        managing(store, ["Done."], budget) as run,
+        closing(HTTPConnection(run.url.removeprefix("http://"))) as connection,
+    ):
+        data = zstandard.compress(json.dumps(agent.build()).encode())
+        connection.request("POST", PATHS["anthropic"], data, {"Content-Encoding": "zstd"})
+        assert b"Done." in connection.getresponse().read()
+    replies = [m["content"] for m in run.requests[0].messages if m["role"] == "assistant"]
+    # No usage has been reported yet, so the estimate is all that evs has.
+    assert load(store).call(1).estimated_tokens <= budget and replies
+    assert all(blocks[:3] == search(int(blocks[-1]["id"][1:])) for blocks in replies)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support import codex_process
 from tests.support.claude_code_process import ClaudeCode
 from tests.support.mock_model import MockModel, Reply
 from tests.support.proxy import evs_run
@@ -43,3 +44,22 @@ def test_claude_code_pushes_and_pops_an_isolated_frame_in_one_turn(run, home, tm
 
     again = evs_run("--replay", "real", "--", *words, **options)
     assert (again.returncode, json.loads(again.stdout)["result"]) == (0, "Fixed."), again
+
+
+def test_codex_stays_within_a_budget_with_its_instructions_and_plays_again(home, tmp_path):
+    def work(name):
+        command = f"seq -f 'line %g of the output of step {name}' 300"
+        return Reply(thinking=name, calls=[("exec_command", {"cmd": command})])
+
+    steps = [Reply(calls=[PUSH]), work("in"), Reply(calls=[POP]), *map(work, "abcde"), "Done."]
+    with MockModel(steps) as model:
+        options = {"environ": codex_process.configure(home, model, "none"), "cwd": tmp_path}
+        words = ["--", codex_process.program(), "exec", "--skip-git-repo-check", "Work."]
+        done = evs_run("-s", "real", "--frames", "--budget", "20k", *words, **options)
+    assert (done.returncode, done.stdout, model.refused) == (0, "Done.\n", []), done
+    for request in model.requests:
+        assert len(json.dumps(request.body)) // 4 <= 20_000
+        assert request.messages[:3] == model.requests[0].messages[:3]
+    assert "of step a" in done.stderr and "line 9 of the output of step a" not in request.text
+    again = evs_run("--replay", "real", *words, **options)
+    assert (again.returncode, again.stdout) == (0, "Done.\n"), again
