@@ -2,6 +2,7 @@
 
 import glob
 import tempfile
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 BLUE, ORANGE, GREEN, RED, PURPLE = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7"
 SKY, GREY = "#56b4e9", "#b8bcc2"
 SIMULATED_SESSIONS = 3
+LEAVES_OUT = "coalesce(bool_or(cost_at_least OR unpriced_calls > 0), false)"
+"""Over rows of `sessions`: the sum of their costs is a lower bound."""
 TOKENS = EngFormatter(sep="")
 SHARE = PercentFormatter(xmax=1, decimals=0)
 
@@ -39,6 +42,20 @@ def connect(dataset: str | Path | None) -> duckdb.DuckDBPyConnection:
     for table in tables:
         db.read_parquet(f"{glob.escape(str(table))}/**/*.parquet").create_view(table.name)
     return db
+
+
+def connect_team(datasets: str | Path | list[str] | None) -> duckdb.DuckDBPyConnection:
+    """The tables of one export or of several, with what they share counted once."""
+    import evs
+
+    return evs.connect(Path(_team_sample().name, "dataset") if datasets is None else datasets)
+
+
+def dollars(amount: float | None, at_least: bool = False) -> str:
+    """A cost as text. It says "at least" if it leaves out calls, output or fees."""
+    if amount is None or amount != amount:  # pandas turns a null into NaN
+        return "unknown"
+    return f"{'at least ' if at_least else ''}${amount:,.2f}"
 
 
 def sample_store() -> Path:
@@ -105,12 +122,25 @@ def legend(axes: Axes, reverse: bool = False) -> None:
 
 @cache
 def _sample() -> "tempfile.TemporaryDirectory[str]":
-    """A made-up session, imported and exported in a folder that goes when the kernel does."""
-    import evs
     from evs.agents.sample import write_sample
+
+    return _export(write_sample)
+
+
+@cache
+def _team_sample() -> "tempfile.TemporaryDirectory[str]":
+    from evs.agents.sample import write_team_sample
+
+    return _export(write_team_sample)
+
+
+def _export(write: Callable[[Path], object]) -> "tempfile.TemporaryDirectory[str]":
+    """Made-up logs, imported and exported in a folder that goes when the kernel does."""
+    import evs
 
     scratch = tempfile.TemporaryDirectory(prefix="evs-sample-")
     folder = Path(scratch.name)
-    evs.import_logs(write_sample(folder / "logs"), store=folder / "evs.db")
+    write(folder / "logs")
+    evs.import_logs(folder / "logs", store=folder / "evs.db")
     evs.export(folder / "dataset", store=folder / "evs.db")
     return scratch

@@ -6,6 +6,7 @@ the usage is worked out from the text. Its title says so.
     python -m evs.agents.sample DIR
 """
 
+from datetime import timedelta
 from pathlib import Path
 
 from evs.agents.sample.log import FOLDER, SampleLog, pytest_output, source_code
@@ -48,6 +49,21 @@ def write_sample(folder: Path | str) -> Path:
     log.compact(_SECOND_SUMMARY)
     _finish(log)
     return log.write(Path(folder))
+
+
+def write_team_sample(folder: Path | str) -> None:
+    """Write two weeks of such sessions, in three repositories, for the team's notebook."""
+    places = ("billing", "billing/.worktrees/cents", "storefront", "billing", "reports")
+    for number, day in enumerate((0, 0, 1, 2, 3, 4, 7, 8, 9, 10, 11)):
+        place = f"/home/demo/{places[number % len(places)]}"
+        log = SampleLog(f"{SESSION[:6]}{number + 1:02}{SESSION[8:]}", folder=place)
+        log.now += timedelta(days=day, minutes=number)
+        log.title(f"Made-up sample {number + 1}")
+        _find_the_cause(log)
+        if number % 3 != 2 and day < 9:
+            log.compact(_FIRST_SUMMARY)
+            _convert_the_rest(log)
+        log.write(Path(folder))
 
 
 def _read(log: SampleLog, *paths: str, say: str = "") -> None:

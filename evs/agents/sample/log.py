@@ -58,8 +58,8 @@ def pytest_output(area: str, count: int, failing: str = "") -> str:
 
 
 class SampleLog:
-    def __init__(self, session: str, agent: str | None = None) -> None:
-        self.session, self.agent = session, agent
+    def __init__(self, session: str, agent: str | None = None, folder: str = FOLDER) -> None:
+        self.session, self.agent, self.folder = session, agent, folder
         self.now = datetime(2026, 3, 9, 10, 30, tzinfo=UTC)
         self._random = Random(agent or session)
         self._lines: list[str] = []
@@ -199,7 +199,7 @@ class SampleLog:
             **({"agentId": self.agent} if self.agent else {}),
             "timestamp": self.now.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
             "version": "2.1.39",
-            "cwd": FOLDER,
+            "cwd": self.folder,
             "gitBranch": "main",
             **fields,
         }
