@@ -31,10 +31,10 @@ class ReplayMode:
 
     def __init__(self, history: History) -> None:
         calls = list_recorded_calls(history)
-        if not calls:
+        if not any(call.reply or "failure" in call.info.rendering for call in calls):
             raise NotFound(
-                f"Session {history.session} holds no requests as they were sent, so it cannot be "
-                "played. Record one with `evs run --session NAME -- COMMAND`."
+                f"Session {history.session} holds no requests as they were sent, with replies, "
+                "so it cannot be played. Record one with `evs run -- COMMAND`."
             )
         day = datetime.fromtimestamp(calls[0].call.record.time / 1e6, UTC).date()
         circumstances = Circumstances(history.info().folder or "", os.getcwd(), day)
