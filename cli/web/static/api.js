@@ -2,42 +2,43 @@
 
 const token = new URLSearchParams(location.search).get("token");
 
+// How many requests have failed through no fault of their own.
+export const connection = { failures: 0 };
+
 function query(parameters) {
   return new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null));
 }
 
 export async function get(name, parameters = {}) {
-  let response;
+  let response, text;
   try {
     response = await fetch(`api/${name}?${query(parameters)}`, {
       headers: { Authorization: `Bearer ${token}` },
     });
+    text = await response.text();
   } catch {
+    connection.failures += 1;
     throw new Error("The server does not answer. Run `evs serve` again, and open its new address.");
   }
-  if (response.ok) return response.json();
+  if (response.ok) return JSON.parse(text);
+  if (response.status >= 500) connection.failures += 1;
   const isJson = response.headers.get("content-type") === "application/json";
-  throw new Error(isJson ? (await response.json()).error : await response.text(), {
-    cause: response.status,
-  });
+  throw new Error(isJson ? JSON.parse(text).error : text, { cause: response.status });
 }
 
 export function address(view, parameters = {}) {
-  return `#${view}?${query(parameters)}`.replace(/\?$/, "");
+  const readable = String(query(parameters)).replace(/%2C|%3A/g, decodeURIComponent);
+  return `#${view}?${readable}`.replace(/\?$/, "");
 }
 
-// Keep the address true to the view, without adding to the browser's history.
-export function remember(view, parameters) {
-  history.replaceState(null, "", address(view, parameters));
-}
-
+// A link takes the chosen call along unless it names one, and a blank `call` is now.
 export function linksOf(session) {
   return {
     call: (call, thread) =>
-      address("context", { session, thread: thread === "root" ? null : thread, call }),
+      address("context", { session, thread: thread === "root" ? null : thread, call: call ?? "" }),
     event: (seq) => address("log", { session, seq }),
     frame: (frame) => address("log", { session, frame }),
     reduction: (seq) => address("reduction", { session, seq }),
-    why: (q) => address("search", { session, q }),
+    why: (q) => address("search", { session, q, call: "" }),
   };
 }

@@ -7,6 +7,8 @@ import { capital, count, percent, plural, whole } from "./format.js";
 const AXIS_PX = 48;
 const MARGIN_PX = 14;
 const CALLS_MIN = 8;
+// A finger that has moved less than this may yet be scrolling the page.
+const SLIDE_MIN_PX = 10;
 // A window this many times the peak would flatten the chart, so it is named and not drawn.
 const WINDOW_FAR = 3;
 
@@ -27,9 +29,10 @@ function stacked({ layers, prompt_tokens: prompts }) {
 export const swatch = (colour) => h("i.swatch", { style: { "--colour": `var(--${colour})` } });
 
 export class Chart {
-  // `onPick` is told the call that the pointer chose. `links` may lack any of its functions.
-  constructor(data, links, onPick) {
-    Object.assign(this, { links, onPick, range: null, call: null });
+  // `onPick` is told the call that the pointer chose, and `onZoom` the first and last in view, or
+  // null for all. `links` may lack any of its functions.
+  constructor(data, links, onPick, onZoom) {
+    Object.assign(this, { links, onPick, onZoom, range: null, call: null });
     this.marks = h(".marks");
     this.canvas = h("div");
     this.lines = h(".lines");
@@ -45,6 +48,7 @@ export class Chart {
         tabindex: onPick && "0",
         onpointerdown: (event) => this.point(event),
         onpointermove: (event) => this.point(event),
+        onpointerup: (event) => this.point(event),
         onpointerleave: () => (this.tip.hidden = true),
       },
       this.canvas,
@@ -102,7 +106,14 @@ export class Chart {
     const [from, to] = this.ends;
     const size = Math.max(CALLS_MIN, Math.round((to - from) * factor));
     const first = Math.max(0, Math.min(this.calls - size, (this.call ?? this.calls) - (size >> 1)));
-    this.range = size < this.calls ? [first + 0.5, first + size + 0.5] : null;
+    this.showCalls(first + 1, first + size);
+    this.onZoom?.(this.range && [first + 1, first + size]);
+  }
+
+  // A range that the chart does not have shows all.
+  showCalls(first, last) {
+    const fits = first >= 1 && first < last && last <= this.calls && last - first + 1 < this.calls;
+    this.range = fits ? [first - 0.5, last + 0.5] : null;
     this.draw();
   }
 
@@ -125,14 +136,25 @@ export class Chart {
     }
   }
 
+  // A mouse picks while its button is down. A finger picks by a tap or a sideways slide, since
+  // the browser takes it away to scroll only after it has moved.
+  isPicking({ type, button, pointerId, pointerType, clientX: x, clientY: y }) {
+    if (type === "pointerdown" && button === 0) {
+      this.stage.setPointerCapture(pointerId);
+      this.press = { x, y, picks: pointerType === "mouse" };
+    }
+    if (!this.stage.hasPointerCapture(pointerId)) return false;
+    const [across, down] = [Math.abs(x - this.press.x), Math.abs(y - this.press.y)];
+    const isTap = type === "pointerup" && down < SLIDE_MIN_PX;
+    return (this.press.picks ||= isTap || across >= Math.max(SLIDE_MIN_PX, 2 * down));
+  }
+
   point(event) {
     const [from, to] = this.ends;
     const x = event.clientX - this.stage.getBoundingClientRect().left;
     const at = Math.round(from + ((x - AXIS_PX) / this.width) * (to - from));
     const call = Math.max(from + 0.5, Math.min(to - 0.5, at));
-    if (event.type === "pointerdown" && event.button === 0)
-      this.stage.setPointerCapture(event.pointerId);
-    if (this.stage.hasPointerCapture(event.pointerId) && call !== this.call) this.onPick?.(call);
+    if (this.isPicking(event) && call !== this.call) this.onPick?.(call);
     const [tokens, window] = [this.data.prompt_tokens[call - 1], this.data.window[call - 1]];
     const miss = this.data.misses.find((each) => each.call === call);
     const sizes = this.data.layers.filter((layer) => layer.tokens[call - 1]).reverse();
@@ -157,12 +179,11 @@ export class Chart {
     this.width = width - AXIS_PX - MARGIN_PX;
     const [peak, window] = [largest(this.data.prompt_tokens), largest(this.data.window)];
     const near = window > 0 && window <= peak * WINDOW_FAR;
+    const options = this.options(width, Math.max(peak, near ? window : 1) * 1.04);
+    // uPlot takes its size a moment later, and the page must not move meanwhile.
+    this.canvas.style.height = `${options.height}px`;
     this.plot?.destroy();
-    this.plot = new uPlot(
-      this.options(width, Math.max(peak, near ? window : 1) * 1.04),
-      this.columns,
-      this.canvas,
-    );
+    this.plot = new uPlot(options, this.columns, this.canvas);
     const hidden = drawFlame(
       this.flame,
       this.data.spans,

@@ -1,33 +1,18 @@
 // One session: the chart, and what the model saw at the chosen call.
 
-import { address, get, linksOf, remember } from "./api.js";
+import { get, linksOf } from "./api.js";
 import { Chart, swatch } from "./chart.js";
-import { card, dotted, fill, h, notice } from "./dom.js";
+import { card, dotted, fill, h, memory, notice } from "./dom.js";
 import { capital, clock, count, money, percent, plural, when, whole } from "./format.js";
 import { gapsAlert } from "./gaps.js";
 import { itemList } from "./items.js";
+import { lossBanner } from "./losses.js";
+import { remember } from "./place.js";
+import { redraw } from "./redraw.js";
 import { sessionTop } from "./session.js";
 
-// An audit reads every message, so a longer session is audited only on request.
-const AUDIT_UNASKED_MAX_EVENTS = 20_000;
 const LEFT_SHOWN = 4;
-const SETTLE_MS = 150;
-
-function lossAlert(session, audit) {
-  const { messages, lost_rules: rules } = audit;
-  if (!messages.length) return null;
-  const quotes = (rules.length ? rules : messages).slice(0, 3);
-  return h(
-    "p.alert",
-    h("b", `The model can no longer see ${whole(messages.length)} of your messages`),
-    h(
-      "span.quotes",
-      rules.length > 0 && (audit.matcher === "judge" ? "Judged a rule: " : "Possibly a rule: "),
-      quotes.map(({ text }) => [h("q", text.slice(0, 200)), " "]),
-    ),
-    h("a", { href: address("audit", { session }) }, "See what was lost →"),
-  );
-}
+const READ_ROWS = ".item:is([open], :focus-within)";
 
 function makeUp(point) {
   const { prompt_tokens: tokens, window, sizes, miss } = point;
@@ -75,7 +60,7 @@ function makeUp(point) {
   );
 }
 
-function seen(session, thread, point, reductions, open) {
+async function seen(session, thread, point, reductions) {
   const { call, context, left } = point;
   const links = linksOf(session);
   const list = (part, first) =>
@@ -83,8 +68,9 @@ function seen(session, thread, point, reductions, open) {
       session,
       point[part],
       (offset) => get("items", { session, thread, call, part, offset }),
-      { open, first },
+      { key: part, first },
     );
+  const [leftList, contextList] = await Promise.all([list("left", LEFT_SHOWN), list("context")]);
   const changes = (page, verb) =>
     `${plural(page.changed, "item")} ${verb}, ~${count(page.changed_tokens)} tokens`;
   const causes = reductions
@@ -101,10 +87,10 @@ function seen(session, thread, point, reductions, open) {
     context.total ? null : notice("The context is empty"),
     left.total > 0 && [
       h("h3.band.left", dotted(changes(left, "left"), ...causes)),
-      list("left", LEFT_SHOWN),
+      leftList,
     ],
     context.changed > 0 && h("h3.band.entered", changes(context, "entered")),
-    list("context"),
+    contextList,
   );
 }
 
@@ -130,36 +116,34 @@ function standing(session, { summary, pins }) {
   ];
 }
 
-export async function contextView({ session, thread, call: wanted }) {
+function subagentBanner({ spans }, links) {
+  const back = h("a", { href: links.call(), "data-resumes": true }, "Back to the main thread →");
+  const title = h("span.quotes", spans[0].title);
+  return { element: h("p.alert.banner.calm", h("b", "Subagent"), title, back) };
+}
+
+export async function contextView({ session, thread, call: wanted, zoom = "" }) {
   const links = linksOf(session);
   let [top, data, shown] = await Promise.all([
     sessionTop(session, "context"),
     get("chart", { session, thread }),
     get("call", { session, thread, call: wanted }),
   ]);
+  const firstCard = await cardOf(shown, data);
   let { call } = shown;
-  let [loading, stale, closed, audited] = [false, false, false, 0];
-  const [alert, position, items, sizes, aside] = ["div", "h2", "div", "div", "div"].map((tag) =>
-    h(tag),
-  );
-  const open = new Map();
-  let settling;
-  const chart = new Chart(data, links, go);
+  let [loading, stale, closed, moves] = [false, false, false, 0];
+  const [position, items, sizes, aside] = ["h2", "div", "div", "div"].map((tag) => h(tag));
+  const chart = new Chart(data, links, go, (range) => remember({ zoom: range?.join("-") }));
+  const banner = data.thread === "root" ? lossBanner(session) : subagentBanner(data, links);
 
-  function show(point) {
-    const at = (point.call ?? chart.calls + 1) - 0.5;
-    const focused = items.querySelector(".item:not(.left):focus-within")?.dataset.seq;
-    fill(
-      items,
-      seen(
-        session,
-        thread,
-        point,
-        data.reductions.filter((r) => r.at === at),
-        open,
-      ),
-    );
-    items.querySelector(`[data-seq="${focused}"] summary`)?.focus({ preventScroll: true });
+  function cardOf(point, { reductions, prompt_tokens: prompts }) {
+    const at = (point.call ?? prompts.length + 1) - 0.5;
+    const causes = reductions.filter((reduction) => reduction.at === at);
+    return seen(session, thread, point, causes);
+  }
+
+  function show(point, card) {
+    fill(items, card);
     fill(sizes, makeUp(point));
     shown = point;
     drawPosition(point);
@@ -185,34 +169,66 @@ export async function contextView({ session, thread, call: wanted }) {
     loading = true;
     while (stale && !closed) {
       stale = false;
-      await get("call", { session, thread, call }).then(show, (error) =>
-        fill(items, h("p.alert", error.message)),
-      );
+      try {
+        const point = await get("call", { session, thread, call });
+        const card = await cardOf(point, data);
+        if (!closed) redraw(() => show(point, card), { scroll: false });
+      } catch {
+        // The playhead returns to the call that the page shows. The pulse reports the failure.
+        if (!stale && !closed) choose(shown.call);
+      }
     }
     loading = false;
   }
 
-  function go(number) {
-    call = number > chart.calls ? null : Math.max(1, number);
-    if (!chart.calls) call = null;
+  function choose(number) {
+    call = number;
+    moves += 1;
+    remember({ call, more: null });
     chart.select(call);
+  }
+
+  function go(number) {
+    if (closed) return;
+    choose(number > chart.calls || !chart.calls ? null : Math.max(1, number));
     load();
-    // Browsers limit how often the address may change.
-    clearTimeout(settling);
-    settling = setTimeout(() => remember("context", { session, thread, call }), SETTLE_MS);
   }
 
   function drawRest() {
     chartCard.hidden = !chart.calls;
     fill(aside, data.thread === "root" && standing(session, top.session.status));
-    const { events, reductions } = top.session;
-    if (reductions !== audited && events <= AUDIT_UNASKED_MAX_EVENTS && data.thread === "root") {
-      audited = reductions;
-      get("audit", { session }).then(
-        (audit) => fill(alert, lossAlert(session, audit)),
-        (error) => fill(alert, h("p.alert", error.message)),
+    banner.update?.(top.session);
+  }
+
+  async function update() {
+    const before = moves;
+    const [summary, columns, point] = await Promise.all([
+      top.load(),
+      get("chart", { session, thread }),
+      get("call", { session, thread, call }),
+    ]);
+    // New rows come first, and must not push those that are being read off the list's end.
+    const added = point.context.total - shown.context.total;
+    const isRead = items.getBoundingClientRect().top < 0 || items.querySelector(READ_ROWS);
+    if (added > 0 && isRead && moves === before && !closed) {
+      const rows = [...items.querySelectorAll(".item:not(.left)")];
+      const last = rows.findLastIndex(
+        (row) => row.matches(READ_ROWS) || row.getBoundingClientRect().top < innerHeight,
       );
+      const needed = last + 1 + added;
+      if (needed > Math.max(point.context.items.length, memory.shown("context")))
+        memory.setShown("context", needed);
     }
+    const isSame = JSON.stringify(point) === JSON.stringify(shown);
+    const card = !isSame && (await cardOf(point, columns));
+    return () => {
+      top.draw(summary);
+      chart.setData((data = columns));
+      drawRest();
+      if (moves !== before) load();
+      else if (card) show(point, card);
+      drawPosition(shown);
+    };
   }
 
   const step = (by) => go((call ?? chart.calls + 1) + by);
@@ -259,38 +275,22 @@ export async function contextView({ session, thread, call: wanted }) {
     ),
     chart.element,
   );
-  if (data.thread !== "root") {
-    fill(
-      alert,
-      h(
-        "p.alert.calm",
-        h("b", "Subagent"),
-        h("span.quotes", data.spans[0].title),
-        h("a", { href: links.call() }, "Back to the main thread →"),
-      ),
-    );
-  }
   chart.select(call);
-  show(shown);
+  chart.showCalls(...zoom.split("-").map((number) => parseInt(number)));
+  show(shown, firstCard);
   drawRest();
   return {
     title: top.title,
-    nodes: [top.nodes, alert, chartCard, h(".columns", items, h("aside", sizes, aside))],
-    async update() {
-      [data] = await Promise.all([get("chart", { session, thread }), top.update()]);
-      if (closed) return;
-      chart.setData(data);
-      drawRest();
-      if (call == null) await load();
-      else drawPosition(shown);
-    },
+    nodes: [top.nodes, banner.element, chartCard, h(".columns", items, h("aside", sizes, aside))],
+    attached: () => chart.draw(),
+    update,
     onKey: (event) =>
       Object.hasOwn(keys, event.key) &&
       !event.target.matches("pre, .summary") &&
       (keys[event.key](event), true),
     close() {
       closed = true;
-      clearTimeout(settling);
+      banner.close?.();
       chart.close();
     },
   };

@@ -60,27 +60,54 @@ export function notice(title, ...children) {
 export const dotted = (...parts) =>
   parts.filter(Boolean).flatMap((part, i) => (i ? [" · ", part] : part));
 
+// Which rows are open, and how many of each list are shown, by key. The viewer keeps this in the
+// address. The report is drawn once, and keeps nothing.
+export const memory = {
+  isOpen: (key, usually) => usually,
+  setOpen() {},
+  shown: () => 0,
+  setShown() {},
+};
+
+export const keyOf = (title) => title.toLowerCase().replace(/[^a-z0-9]+/g, "-");
+
+// A `details` element that stays as the user left it.
+export function foldable(selector, { key, usually = false, ...attributes }, ...children) {
+  let open = memory.isOpen(key, usually);
+  const element = h(`details${selector}`, { ...attributes, open, "data-key": key }, children);
+  // The event also comes for an element that is drawn open.
+  element.addEventListener("toggle", () => {
+    if (element.open !== open) memory.setOpen(key, (open = element.open), usually);
+  });
+  return element;
+}
+
 // The first rows of a long list, in `holder`, and a button for each further batch.
-export function batched(holder, values, render, first = 100) {
+function batched(holder, values, render, first = 100, key = "list") {
   let shown = 0;
-  const more = h("button.more", { type: "button", onclick: () => extend() });
-  function extend() {
-    const size = shown ? Math.max(first, 100) : first;
+  function extend(size) {
     holder.append(...values.slice(shown, shown + size).map(render));
     shown += size;
     more.hidden = shown >= values.length;
     if (!more.hidden) fill(more, `Show more (${whole(values.length - shown)} to go)`);
   }
-  extend();
+  function onclick() {
+    extend(Math.max(first, 100));
+    memory.setShown(key, shown);
+  }
+  const more = h("button.more", { type: "button", onclick, "data-key": `more-${key}` });
+  extend(Math.max(first, memory.shown(key)));
   return more;
 }
 
-export function listOf(selector, values, render, first) {
+// `key` tells the list from the page's others.
+export function listOf(selector, values, render, first, key) {
   const list = h(selector);
-  return [list, batched(list, values, render, first)];
+  return [list, batched(list, values, render, first, key)];
 }
 
-export function tableOf(headings, values, render, first) {
+export function tableOf(headings, values, render, first, key) {
   const body = h("tbody");
-  return [h("table", h("thead", h("tr", headings)), body), batched(body, values, render, first)];
+  const table = h("table", h("thead", h("tr", headings)), body);
+  return [table, batched(body, values, render, first, key)];
 }

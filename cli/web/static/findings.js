@@ -1,6 +1,7 @@
 // An audit and its reductions, for the viewer and the report alike.
 
-import { card, dotted, fill, h, linked, listOf, notice, safe, tableOf } from "./dom.js";
+import { card, dotted, fill, foldable, h, keyOf, linked, listOf, memory } from "./dom.js";
+import { notice, safe, tableOf } from "./dom.js";
 import { capital, count, when } from "./format.js";
 import { gapsAlert } from "./gaps.js";
 
@@ -8,12 +9,14 @@ const UNSEEN = "Your messages that the model can no longer see";
 const MESSAGE_FOLD_CHARS = 400;
 
 function messageRow({ text, question, fate, seq }, links) {
-  const quote = h("blockquote", text.slice(0, MESSAGE_FOLD_CHARS));
+  const key = `message-${seq ?? text.length}`;
+  const isFolded = text.length > MESSAGE_FOLD_CHARS && !memory.isOpen(key, false);
+  const quote = h("blockquote", isFolded ? `${text.slice(0, MESSAGE_FOLD_CHARS)}…` : text);
   function onclick({ target }) {
     fill(quote, text);
     target.remove();
+    memory.setOpen(key, true, false);
   }
-  if (text.length > MESSAGE_FOLD_CHARS) quote.append("…");
   return h(
     "li.loss.said",
     question && h("p.muted.asked", `In reply to: ${question}`),
@@ -22,7 +25,7 @@ function messageRow({ text, question, fate, seq }, links) {
       "p.muted",
       dotted(capital(fate), seq && links.event && h("a", { href: links.event(seq) }, "Open")),
     ),
-    text.length > MESSAGE_FOLD_CHARS && h("button", { type: "button", onclick }, "Show all of it"),
+    isFolded && h("button", { type: "button", onclick }, "Show all of it"),
   );
 }
 
@@ -30,7 +33,7 @@ function messagesCard(title, messages, footnote, links) {
   return card(
     title,
     String(messages.length),
-    listOf("ul", messages, (message) => messageRow(message, links), 5),
+    listOf("ul", messages, (message) => messageRow(message, links), 5, "messages"),
     footnote && h("p.fine.padded", footnote),
   );
 }
@@ -55,7 +58,7 @@ function lossCard({ title, caution, facts }, links) {
   return card(
     title,
     String(facts.length),
-    listOf("ul", facts, (fact) => lossRow(fact, links), 10),
+    listOf("ul", facts, (fact) => lossRow(fact, links), 10, keyOf(title)),
     h("p.fine.padded", caution),
   );
 }
@@ -72,7 +75,8 @@ export function noteCard(note) {
       fill(copy, "Selected: now copy it");
     }
   }
-  const copy = h("button.primary", { type: "button", "aria-live": "polite", onclick }, "Copy");
+  const attributes = { type: "button", "aria-live": "polite", "data-key": "copy", onclick };
+  const copy = h("button.primary", attributes, "Copy");
   return card(
     "Reminder note",
     copy,
@@ -84,10 +88,11 @@ export function noteCard(note) {
 function workCard(title, groups, links) {
   const factRow = (fact) => h("li", linked(fact.seq && links.event?.(fact.seq), h("code", fact.text)));
   const group = ({ label, facts }) =>
-    h(
-      "details.fold",
+    foldable(
+      ".fold",
+      { key: keyOf(label) },
       h("summary", capital(label), h("span.end.muted", facts.length)),
-      listOf("ul", facts, factRow, 30),
+      listOf("ul", facts, factRow, 30, keyOf(label)),
     );
   return groups.length > 0 && card(title, null, groups.map(group));
 }
@@ -112,7 +117,7 @@ function reductionsCard({ reductions, headline }, links) {
   const compactionsFirst = reductions.toSorted(
     (a, b) => (b.kind === "compaction") - (a.kind === "compaction"),
   );
-  return card("Reductions", headline, tableOf(headings, compactionsFirst, line, 15));
+  return card("Reductions", headline, tableOf(headings, compactionsFirst, line, 15, "reductions"));
 }
 
 export function auditOverview(audit, links) {
@@ -137,7 +142,7 @@ export function auditOverview(audit, links) {
       audit.messages.length
         ? messagesCard(UNSEEN, audit.messages, audit.visibility, links)
         : h("p.alert.calm", audit.visibility),
-      audit.cost && card("What it cost", audit.cost, listOf("ul", audit.repeats, repeatRow, 4)),
+      audit.cost && card("What it cost", audit.cost, listOf("ul", audit.repeats, repeatRow, 4, "repeats")),
       audit.sections.map((section) => lossCard(section, links)),
       reductionsCard(audit, links),
       h("p.fine", dotted(audit.judge, audit.caveat)),
@@ -209,6 +214,7 @@ export function reductionDetail(reduction, links, aside) {
               statements,
               (fact) => statementRow(fact, links),
               Math.min(12, Math.max(4, changed.length)),
+              "sentences",
             ),
           ),
       ),

@@ -1,6 +1,6 @@
 // The tree of frames, and one frame with its log.
 
-import { get, linksOf } from "./api.js";
+import { address, get, linksOf } from "./api.js";
 import { card, dotted, fill, h, listOf, notice } from "./dom.js";
 import { count, plural } from "./format.js";
 import { itemList } from "./items.js";
@@ -13,6 +13,7 @@ const nameOf = (frame) => (frame.depth ? frame.title : "Main thread");
 function frameNode(frame, links, tag, depth) {
   const files = [...new Set([...frame.changed_files, ...frame.artifacts])];
   const parts = {
+    Brief: frame.brief !== frame.title && frame.brief,
     "Done when": frame.criteria,
     Summary: frame.summary,
     Results: frame.results,
@@ -21,7 +22,7 @@ function frameNode(frame, links, tag, depth) {
   };
   return h(
     `${tag}.frame.${frame.status}`,
-    { style: { "--depth": Math.min(depth, INDENT_MAX_LEVELS) } },
+    { style: { "--depth": Math.min(depth, INDENT_MAX_LEVELS) }, "data-key": `frame-${frame.id}` },
     h(
       "h2",
       h("a", { href: links.frame(frame.id) }, nameOf(frame)),
@@ -34,12 +35,14 @@ function frameNode(frame, links, tag, depth) {
         frame.parallel ? "subagent" : frame.depth > 0 && `${frame.scope} scope`,
         frame.messages
           ? plural(frame.messages, "message")
-          : frame.status !== "planned" && "no messages in the log",
+          : frame.status !== "planned" && !frame.own_session && "no messages in the log",
         frame.calls > 0 &&
           `${plural(frame.calls, "call")} · peak ${count(frame.peak_prompt_tokens)}`,
         frame.calls > 0 &&
           frame.parallel &&
           h("a", { href: links.call(null, frame.thread) }, "Replay its calls"),
+        frame.own_session &&
+          h("a", { href: address("context", { session: frame.own_session }) }, "Open its session"),
       ),
     ),
     h(
@@ -50,28 +53,22 @@ function frameNode(frame, links, tag, depth) {
 }
 
 export async function framesView({ session }) {
-  const holder = h("div");
-  const links = linksOf(session);
-  async function draw() {
-    const { frames } = await get("tree", { session });
-    fill(
-      holder,
-      h(
-        ".card",
-        listOf("ul.tree", frames, (frame) => frameNode(frame, links, "li", frame.depth), 200),
-      ),
+  const [top, { frames }] = await Promise.all([
+    sessionTop(session, "frames"),
+    get("tree", { session }),
+  ]);
+  const row = (frame) => frameNode(frame, linksOf(session), "li", frame.depth);
+  return {
+    title: `Frames of ${top.title}`,
+    nodes: [
+      top.nodes,
+      h(".card", listOf("ul.tree", frames, row, 200, "frames")),
       frames.length === 1 &&
         notice(
           "All the work was done in one frame",
           "Subagents, and frames that an agent pushes, appear here as a tree.",
         ),
-    );
-  }
-  const [top] = await Promise.all([sessionTop(session, "frames"), draw()]);
-  return {
-    title: `Frames of ${top.title}`,
-    nodes: [top.nodes, holder],
-    update: () => Promise.all([top.update(), draw()]),
+    ],
   };
 }
 
@@ -80,21 +77,26 @@ export async function logView({ session, frame: name, seq }) {
     sessionTop(session, "frames"),
     get("log", { session, frame: name, around: seq }),
   ]);
-  const about = h(".card");
-  async function describe() {
-    const {
-      frames: [frame],
-    } = await get("tree", { session, frame: page.frame });
-    fill(about, frameNode(frame, linksOf(session), "div", 0));
-    return frame;
-  }
-  const frame = await describe();
+  const loadFrame = async () => (await get("tree", { session, frame: page.frame })).frames[0];
   const load = (offset) => get("log", { session, frame: page.frame, offset });
-  const list = itemList(session, page, load, { open: new Map([[Number(seq), null]]) });
+  const opens = (item) => item.seq === Number(seq);
+  const [frame, list] = await Promise.all([
+    loadFrame(),
+    itemList(session, page, load, { key: "log", opens }),
+  ]);
+  const describe = (frame) => frameNode(frame, linksOf(session), "div", 0);
+  const about = h(".card", describe(frame));
   list.querySelector(`[data-seq="${Number(seq)}"]`)?.classList.add("target");
   return {
     title: seq ? `Event ${seq} of ${top.title}` : nameOf(frame),
     nodes: [top.nodes, about, card("Full log", "with all that has left the context", list)],
-    update: () => Promise.all([top.update(), describe(), list.follow()]),
+    async update() {
+      const [summary, frame, addRows] = await Promise.all([top.load(), loadFrame(), list.follow()]);
+      return () => {
+        top.draw(summary);
+        fill(about, describe(frame));
+        addRows();
+      };
+    },
   };
 }

@@ -1,10 +1,26 @@
 // Lists of messages and events. A row loads its whole text only when it is opened.
 
 import { get, linksOf } from "./api.js";
-import { dotted, fill, h } from "./dom.js";
+import { dotted, fill, foldable, h, memory } from "./dom.js";
 import { clock, count, plural, when, whole } from "./format.js";
 
 const SIGNS = { entered: "+", left: "−" };
+const EARLIER_ROWS = 40;
+const FOLLOWED_ROWS_MAX = 500;
+const EVENTS_KEPT = 200;
+
+// The events of opened rows, so that a list is drawn again without asking for them.
+const events = new Map();
+
+export const forgetEvents = () => events.clear();
+
+async function loadEvent(session, { seq, changed_by }) {
+  const key = JSON.stringify([session, seq, changed_by]);
+  const event = events.get(key) ?? (await get("event", { session, seq, changed_by }));
+  events.set(key, event);
+  if (events.size > EVENTS_KEPT) events.delete(events.keys().next().value);
+  return event;
+}
 
 function blocks(parts, seq) {
   return parts.map(({ label, text, omitted_chars: omitted }) => [
@@ -39,29 +55,28 @@ function opened(session, item, event) {
   ];
 }
 
-// `open` has the open rows by seq, with their bodies once loaded, for when a list is drawn again.
-function itemRow(session, item, open) {
-  const kept = open.get(item.seq);
-  const body = h(
-    ".body",
-    kept && kept.changedBy === item.changed_by && opened(session, item, kept.event),
-  );
-  async function ontoggle() {
-    if (!row.open) return open.delete(item.seq);
-    if (!open.has(item.seq)) open.set(item.seq, null);
-    if (body.querySelector("pre")) return;
+async function itemRow(session, item, { prefix = "", opens }) {
+  const body = h(".body");
+  let loaded = false;
+  async function load() {
+    if (!row.open || loaded) return;
     try {
-      const event = await get("event", { session, seq: item.seq, changed_by: item.changed_by });
-      if (row.open) open.set(item.seq, { event, changedBy: item.changed_by });
+      const event = await loadEvent(session, item);
       fill(body, opened(session, item, event));
+      loaded = true;
     } catch (error) {
       fill(body, h("p.alert", error.message));
     }
   }
-  const style = { "--colour": `var(--${item.category ?? "line"})` };
-  const row = h(
-    `details.item.${item.change ?? ""}.is-${item.category ?? "event"}`,
-    { style, ontoggle, open: open.has(item.seq), "data-seq": item.seq },
+  const row = foldable(
+    `.item.${item.change ?? ""}.is-${item.category ?? "event"}`,
+    {
+      key: `${prefix}${item.seq}`,
+      usually: Boolean(opens?.(item)),
+      style: { "--colour": `var(--${item.category ?? "line"})` },
+      ontoggle: load,
+      "data-seq": item.seq,
+    },
     h(
       "summary",
       h("span.sign", { title: item.change }, SIGNS[item.change]),
@@ -75,42 +90,90 @@ function itemRow(session, item, open) {
     ),
     body,
   );
+  await load();
   return row;
 }
 
-// A page of items that can grow at both ends. `load(offset)` gives another page.
-export function itemList(session, page, load, { open = new Map(), first = Infinity } = {}) {
+// A list of items that can grow at both ends, with as much shown and opened as the address says.
+// `load(offset)` gives another page. The options: `key` tells it from the page's other lists, and
+// `prefix` its rows from theirs; `opens(item)` says which rows start open; `first` is how many show.
+export async function itemList(session, page, load, options = {}) {
+  const { key = "items", first = page.items.length } = options;
   let [start, end, total] = [page.offset, page.offset, page.total];
   const list = h(".items");
-  const rows = (items) => items.map((item) => itemRow(session, item, open));
-  const button = (extend) => {
-    const onclick = () => extend().catch((error) => fill(made, error.message));
-    const made = h("button.more", { type: "button", onclick });
-    return made;
-  };
+  const rows = (items) => Promise.all(items.map((item) => itemRow(session, item, options)));
 
-  function append(items) {
-    list.append(...rows(items));
-    end += items.length;
+  // These load rows, and return a function that adds them.
+  async function loadLater(wanted, items = []) {
+    const from = end;
+    let known = total;
+    while (items.length < wanted) {
+      const next = await load(from + items.length);
+      [known, items] = [next.total, [...items, ...next.items]];
+      if (!next.items.length || from + items.length >= known) break;
+    }
+    const made = await rows(items);
+    return () => {
+      if (from !== end) return;
+      list.append(...made);
+      [end, total] = [end + made.length, known];
+      drawButtons();
+    };
+  }
+
+  async function loadEarlier(wanted) {
+    const [from, to] = [Math.max(0, start - wanted), start];
+    const items = [];
+    while (from + items.length < to) {
+      const next = await load(from + items.length);
+      if (!next.items.length) break;
+      items.push(...next.items);
+    }
+    const made = await rows(items.slice(0, to - from));
+    return () => {
+      if (to !== start) return;
+      list.prepend(...made);
+      start = from;
+      drawButtons();
+    };
+  }
+
+  function drawButtons() {
     fill(earlier, `Show earlier (${whole(start)} to go)`).hidden = start === 0;
     fill(later, `Show more (${whole(total - end)} to go)`).hidden = end >= total;
   }
 
-  async function loadLater() {
-    const next = await load(end);
-    total = next.total;
-    if (next.offset === end) append(next.items);
+  function button(name, extend, shown) {
+    async function onclick() {
+      try {
+        (await extend())();
+        if (made.isConnected) memory.setShown(name, shown());
+      } catch (error) {
+        fill(made, error.message);
+      }
+    }
+    const made = h("button.more", { type: "button", onclick, "data-key": `more-${name}` });
+    return made;
   }
 
-  const later = button(loadLater);
-  const earlier = button(async () => {
-    const next = await load(Math.max(0, start - 40));
-    list.prepend(...rows(next.items.slice(0, start - next.offset)));
-    start = next.offset;
-    append([]);
-  });
-  append(page.items.slice(0, first));
+  const [below, above] = [() => end - page.offset, () => page.offset - start];
+  const later = button(key, () => loadLater(1), below);
+  const earlier = button(`${key}-earlier`, () => loadEarlier(EARLIER_ROWS), above);
+  const wanted = Math.min(total - start, Math.max(first, memory.shown(key)));
+  const adds = await Promise.all([
+    loadLater(wanted, page.items.slice(0, wanted)),
+    loadEarlier(memory.shown(`${key}-earlier`)),
+  ]);
+  for (const add of adds) add();
   return Object.assign(h("div", earlier, list, later), {
-    follow: () => end >= total && loadLater(),
+    // A list that is shown to its end takes the rows that were added there.
+    async follow() {
+      if (end < total) {
+        const { total: known } = await load(end);
+        return () => ((total = known), drawButtons());
+      }
+      const add = await loadLater(FOLLOWED_ROWS_MAX);
+      return () => (add(), memory.setShown(key, below()));
+    },
   });
 }

@@ -36,7 +36,7 @@ function story(trace, links) {
     null,
     h(`p.verdict.${trace.in_context ? "entered" : "left"}`, verdict),
     gapsAlert(trace.gaps),
-    listOf("ol", turns, turnRow, 20),
+    listOf("ol", turns, turnRow, 20, "why"),
   );
 }
 
@@ -94,5 +94,5 @@ export async function searchView({ session, q = "" }) {
   const title = h(".heading", h(session ? "h2" : "h1", h("q", q)));
   const body =
     trace && hits.length ? h(".columns.halves", story(trace, linksOf(session)), found) : found;
-  return { title: `Search for ${q}`, nodes: [top?.nodes, title, body], update: top?.update };
+  return { title: `Search for ${q}`, nodes: [top?.nodes, title, body] };
 }

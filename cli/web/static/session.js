@@ -8,17 +8,18 @@ const TABS = { context: "Context", frames: "Frames", audit: "Audit" };
 
 export async function sessionTop(id, tab) {
   const holder = h("div");
-  const tabs = Object.entries(TABS).map(([view, label]) =>
-    h("a", { href: address(view, { session: id }), "aria-current": view === tab && "page" }, label),
-  );
+  const tabs = Object.entries(TABS).map(([view, label]) => {
+    const href = address(view, { session: id });
+    return h("a", { href, "aria-current": view === tab && "page", "data-resumes": true }, label);
+  });
   const top = {
     nodes: [holder, h("nav.tabs", { "aria-label": "Views of this session" }, tabs)],
-    async update() {
-      top.session = await get("session", { session: id });
-      top.title = titleOf(top.session);
-      fill(holder, heading(top.session, liveBadge(top.session)));
+    load: () => get("session", { session: id }),
+    draw(session) {
+      Object.assign(top, { session, title: titleOf(session) });
+      fill(holder, heading(session, liveBadge(session)));
     },
   };
-  await top.update();
+  top.draw(await top.load());
   return top;
 }

@@ -1,9 +1,10 @@
 // The list of sessions.
 
-import { address, get, remember } from "./api.js";
+import { address, get } from "./api.js";
 import { dotted, fill, h, notice, tableOf } from "./dom.js";
 import { count, money, percent, plural, projectOf, when, whole } from "./format.js";
 import { liveBadge, titleOf } from "./heading.js";
+import { remember } from "./place.js";
 
 // Each column's key, heading and classes.
 const COLUMNS = [
@@ -57,6 +58,7 @@ function row(session) {
   ];
   return h(
     "tr",
+    { "data-key": session.id },
     cells.map((cell, i) => h(`td.${COLUMNS[i][2]}.${i ? "" : "grows"}`, cell)),
   );
 }
@@ -85,7 +87,7 @@ export async function sessionsView({ filter = "", sort = "ended" }) {
 
   function change(newFilter, newSort) {
     [filter, sort] = [newFilter, newSort];
-    remember("sessions", { filter: filter || null, sort: sort === "ended" ? null : sort });
+    remember({ filter, more: null, sort: sort === "ended" ? null : sort });
     draw();
   }
 
@@ -134,11 +136,14 @@ export async function sessionsView({ filter = "", sort = "ended" }) {
   }
 
   async function update() {
-    data = await get("sessions");
-    draw();
+    const loaded = await get("sessions");
+    return () => {
+      data = loaded;
+      draw();
+    };
   }
 
-  await update();
+  (await update())();
   const input = h("input", {
     type: "search",
     value: filter,
