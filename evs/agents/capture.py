@@ -31,15 +31,14 @@ from evs.projections.history import History
 from evs.projections.tags import Tags
 from evs.providers.formats import Json
 from evs.providers.parser import parse_response
+from evs.providers.tools import REDACTED, redact_credentials
 from evs.runtime.session import Store
 from evs.runtime.tags import draft_own_tags
 from evs.runtime.writer import Batch, Writer
 
-REDACTED = "[not stored]"
 KEY_MIN_CHARS = 16
 """A shorter key is a placeholder such as "none", which any text may hold."""
 
-_SECRET_FIELDS = ("authorization", "authorization_token", "headers", "api_key")
 _KEY_HEADERS = ("authorization", "api-key", "apikey", "-token", "-secret", "subscription-key")
 
 
@@ -108,7 +107,7 @@ def read_request(capture: HttpCapture, keys: Iterable[str] = ()) -> Json:
     servers: list[Any] = [body, *(body.get("tools") or ()), *(body.get("mcp_servers") or ())]
     for server in servers:
         if type(server) is dict:
-            server |= {name: REDACTED for name in _SECRET_FIELDS if server.get(name)}
+            server |= redact_credentials(server)
     return body
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -81,10 +82,17 @@ async def _run(
         except OSError as error:
             status = 127 if isinstance(error, FileNotFoundError) else 126
             return status, f"Cannot run {invocation.command[0]}: {error.strerror}."
-        for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, _forward, process, number)
+        _forward_signals(process)
         status = await process.wait()
     return (128 - status if status < 0 else status), ""
+
+
+def _forward_signals(process: asyncio.subprocess.Process) -> None:
+    if sys.platform == "win32":
+        signal.signal(signal.SIGINT, lambda *_: None)  # the console tells the command itself
+        return
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, _forward, process, number)
 
 
 def _forward(process: asyncio.subprocess.Process, number: int) -> None:

@@ -17,6 +17,7 @@ from evs.agents.capture import KEY_MIN_CHARS, HttpCapture
 from evs.agents.proxy.server import ProxyCall, Report
 from evs.agents.proxy.writer import AGENT, Receipt
 from evs.agents.readers.exchange import is_recorded
+from evs.agents.readers.request_threads import CONVERSATION
 from evs.errors import LaunchRefused, StoreError
 from evs.eventstore.limits import NAME_MAX_CHARS
 from evs.eventstore.location import Location
@@ -72,7 +73,7 @@ class RecordMode:
     """Records in a process of its own, which can neither slow the relay nor bring it down."""
 
     def __init__(self, store: Location, session: str) -> None:
-        self.session = session
+        self.session, self._began = session, now()
         self._setup = (store, session, os.getcwd(), find_environ_keys())
         self._open: list[HttpCapture] = []
         self._queue: SimpleQueue[HttpCapture | None] = SimpleQueue()
@@ -175,8 +176,22 @@ class RecordMode:
         if masked := sum(receipt.masked for receipt in receipts):
             warnings.append(f"{count_calls(masked)} recorded without a key that the messages held.")
         if calls := sum(receipt.called for receipt in receipts):
-            return Report(f"{count_calls(calls)} recorded in session {self.session}.", warnings)
+            lines = [f"{count_calls(calls)} recorded in session {self.session}."]
+            lines += (
+                f"Another conversation is beside the main thread. Read it with --frame {frame}."
+                for frame in self._list_conversations()
+            )
+            return Report("\n".join(lines), warnings)
         return Report("", warnings or [NOTHING_RECORDED])
+
+    def _list_conversations(self) -> list[str]:
+        """Return the frames, beside the main thread, in which the user talked during this run."""
+        with suppress(StoreError, OSError), Log(self._setup[0]) as log:
+            if stream := log.find(self.session):
+                calls = History(log, stream).state.calls.values()
+                frames = dict.fromkeys(c.frame.id for c in calls if c.record.time >= self._began)
+                return [name for name in frames if name.startswith(CONVERSATION)]
+        return []
 
 
 def count_calls(calls: int) -> str:

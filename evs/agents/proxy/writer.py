@@ -5,10 +5,11 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
-from evs.agents.capture import REDACTED, CaptureWriter, HttpCapture, find_keys, parse_capture
+from evs.agents.capture import CaptureWriter, HttpCapture, find_keys, parse_capture
 from evs.agents.readers.exchange import ModelExchange
 from evs.errors import EvsError, StoreBusy
 from evs.eventstore import codec
+from evs.providers.tools import REDACTED
 
 AGENT = "run"
 

@@ -30,7 +30,7 @@ _QUOTE_CHARS = 60
 _TASK_MIN_CHARS = 20
 """A shorter argument of a tool call may be inside any prompt by chance."""
 
-_CONVERSATION = "conversation"
+CONVERSATION = "conversation"
 """Opens the name of a frame in which a user talks, beside the main thread."""
 
 
@@ -95,7 +95,7 @@ class Threads:
         history = self._history
         assert history is not None
         frame, turns = history.state.frames[name], history.state.turns.get(name, [])
-        talks = name == ev.ROOT or name.startswith(_CONVERSATION)
+        talks = name == ev.ROOT or name.startswith(CONVERSATION)
         mirror = ContextMirror.of(history, frame, "person" if talks else "harness")
         thread = self._by_frame[name] = Thread(mirror, calls=len(turns))
         if turns:
@@ -226,7 +226,7 @@ class Threads:
         """Begin a subagent's thread, or without a parent another conversation of the user's."""
         prompt = find_prompt(messages)
         origin: Origin = "harness" if parent else "person"
-        thread = self.begin("agent" if parent else _CONVERSATION, origin)
+        thread = self.begin("agent" if parent else CONVERSATION, origin)
         thread.parent, thread.prompt = parent, prompt
         above = (parent or self.main).mirror.frame
         pushed = ev.FramePushed(above, "isolated", parallel=True, own_system=True)

@@ -1,18 +1,24 @@
 """The four real agents under `evs run`: each request that the mock got replays as it was sent."""
 
+import base64
 import json
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import zstandard
 
 from evs.eventstore.log import Log
 from evs.projections.history import History
-from tests.support import codex_process, pi_process
+from tests.support import codex_process, mock_replies, pi_process
 from tests.support.claude_code_process import ClaudeCode
-from tests.support.mock_model import MockModel, Reply
+from tests.support.mock_model import MockModel, Reply, Request
 from tests.support.opencode_process import OpenCode, calls, echo
-from tests.support.proxy import evs_run
+from tests.support.proxy import evs_run, run_environ
+from tests.support.raw_upstream import RawUpstream, whole
 
 pytestmark = pytest.mark.slow
 
@@ -120,3 +126,61 @@ def test_pi(run, home, tmp_path, api):
         words = [*pi_process.command(), "-p", "Work."]
         done = record(words, environ, tmp_path, home / ".pi/agent/models.json")
     assert_exact(run, model, done, turns=2)
+
+
+def make_login_token():
+    """Return an unsigned token that has the claims of a ChatGPT login."""
+    account = {"chatgpt_account_id": "account", "chatgpt_plan_type": "plus"}
+    parts = [{"alg": "none"}, {"exp": 2**32, "https://api.openai.com/auth": account}, "none"]
+    encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()) for part in parts)
+    return ".".join(part.decode().rstrip("=") for part in encoded)
+
+
+@pytest.mark.parametrize("agent", ["codex", "pi"])
+def test_under_a_chatgpt_login_the_websocket_gives_way_and_zstd_is_read(run, home, tmp_path, agent):
+    asked, token = Request(1, "responses", "", {}, {"model": "m"}), make_login_token()
+    response = mock_replies.responses_reply(asked, Reply("Done."), 9, "")
+    stream = "".join(f"data: {json.dumps(e)}\n\n" for e in mock_replies.responses_events(response))
+
+    def answer():
+        found = upstream.requests[-1].target.endswith("/responses")
+        yield whole(stream.encode(), "200 OK") if found else whole(b"{}", "404 Not Found")
+
+    with RawUpstream(answer) as upstream:
+        if agent == "pi":
+            environ = pi_process.configure(home, upstream, token, "openai-codex-responses")
+            words, settings = [*pi_process.command(), "-p"], home / ".pi/agent/models.json"
+        else:
+            environ = codex_process.configure(home, upstream, "", built_in=True)
+            del environ["CODEX_API_KEY"]
+            tokens = dict.fromkeys(("id_token", "access_token", "refresh_token"), token)
+            login = {"auth_mode": "chatgpt", "tokens": tokens | {"account_id": "account"}}
+            settings = home / ".codex/auth.json"
+            settings.write_text(json.dumps(login | {"last_refresh": "2099-01-01T00:00:00Z"}))
+            words = [codex_process.program(), "exec", "--skip-git-repo-check"]
+            words += ["-c", f'chatgpt_base_url="{upstream.url}/backend-api"']
+        record([*words, "Work."], environ, tmp_path, settings)
+    [call] = [got for got in upstream.requests if got.target.endswith("/responses")]
+    headers = {name.lower(): value for name, value in call.headers}
+    assert headers["chatgpt-account-id"] == "account"
+    assert headers["authorization"] == f"Bearer {token}"
+    sent = json.loads(zstandard.ZstdDecompressor().decompressobj().decompress(call.body))
+    assert json.loads(run("replay", "real", "--call", 1, "--format", "responses").stdout) == sent
+
+
+def test_killing_the_run_leaves_the_settings_and_the_history(home, tmp_path):
+    def kill(request):
+        os.killpg(process.pid, signal.SIGKILL)
+        return "Too late."
+
+    with MockModel(kill) as model:
+        environ = run_environ(model.url) | codex_process.configure(home, model, KEY)
+        before = (settings := home / ".codex/config.toml").read_bytes()
+        command = [sys.executable, "-m", "evs", "run", codex_process.program(), "exec"]
+        command += ["--skip-git-repo-check", "Remember me."]
+        options = {"cwd": tmp_path, "stdin": subprocess.DEVNULL, "start_new_session": True}
+        process = subprocess.Popen(command, env=environ | {"TMPDIR": str(tmp_path)}, **options)
+        assert process.wait(240) == -signal.SIGKILL
+    assert settings.read_bytes() == before
+    [rollout] = (home / ".codex/sessions").rglob("*.jsonl")
+    assert "Remember me." in rollout.read_text()

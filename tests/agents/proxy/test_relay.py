@@ -285,6 +285,15 @@ def test_recording_goes_on_after_its_process_dies(run):
     assert said(run) == ["A", "Yes.", "B", "Yes."]
 
 
+@pytest.mark.slow
+def test_the_user_is_told_where_a_second_conversation_went(run):
+    with recording(whole(delta("Yes.", "stop"))) as (url, upstream):
+        for name in ("first", "second"):
+            send(url, body=ask(name), headers=[("thread-id", name)])
+    frame = upstream.report.summary.partition("Read it with --frame ")[2].rstrip(".")
+    assert run.json("replay", "s", "--frame", frame, "--call", 1)["items"][0]["text"] == "second"
+
+
 def test_a_websocket_is_refused_at_once_and_so_is_a_web_page():
     with RawUpstream(whole()) as upstream, serving(Relay(), upstream.url) as url:
         upgrade = [("Connection", "Upgrade"), ("Upgrade", "websocket")]
