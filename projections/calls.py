@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from evs.eventstore.events import Purpose, UsageReported
-from evs.projections.calibration import count_unaccounted
+from evs.projections.calibration import count_unaccounted, predict_prompts, split_prompt
 from evs.projections.context import count_epoch
 from evs.projections.reductions import EDIT_KINDS, EditKind
 from evs.projections.state import Call, Frame, State
@@ -30,7 +30,7 @@ class CallRow(Struct, gc=False):
     purpose: Purpose
     model: str | None
     prompt_tokens: int
-    """As the provider reported it, or else the estimate."""
+    """As the provider reported it, or else estimated from the reported calls around it."""
     reported: bool
     window: int | None
     categories: dict[Category, int]
@@ -63,6 +63,11 @@ class CallRow(Struct, gc=False):
         """Reported tokens that the log has no text for. None if nothing was reported."""
         call = self.call
         return count_unaccounted(call.reported_tokens, self.estimated_tokens, call.event.exact)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The prompt by category, with `unaccounted`. They add up to `prompt_tokens`."""
+        return split_prompt(self.categories, self.prompt_tokens, self.call.event.exact)
 
 
 class _FrameTotals:
@@ -108,6 +113,7 @@ class _CallRows:
         for record in state.records:
             if type(record.event) in EDIT_KINDS:
                 self.edits[record.frame].append(record.seq)
+        self.predicted = predict_prompts(state.calls.values())
         self.peaks: Counter[str | None] = Counter()
         self.caching: set[str | None] = set()
         for call in state.calls.values():
@@ -143,7 +149,7 @@ class _CallRows:
             call.number,
             event.purpose,
             event.model,
-            reported or sum(categories.values()),
+            reported or self.predicted.get(call.record.seq) or sum(categories.values()),
             reported is not None,
             event.window or self.models.window(event.model, self.peaks[event.model], time),
             categories,

@@ -10,7 +10,12 @@ from evs.eventstore.bodies import CallInfo, Epoch
 from evs.eventstore.events import EpochStarted
 from evs.eventstore.messages import Message, Origin, Role
 from evs.eventstore.records import Record, tools_text
-from evs.projections.calibration import count_unaccounted
+from evs.projections.calibration import (
+    Calibration,
+    count_unaccounted,
+    predict_prompts,
+    split_prompt,
+)
 from evs.projections.gaps import Gap, find_open_gaps
 from evs.projections.history import History
 from evs.projections.state import Call, Frame
@@ -71,6 +76,8 @@ class Context(Struct, frozen=True):
     """Why the model may have seen something else. With any, it is not `exact`."""
     guessed: bool = False
     """The call's thread was inferred from its text."""
+    predicted_tokens: int | None = None
+    """Where nothing was reported: its size, going by the reported calls around it."""
 
     @property
     def tokens(self) -> int:
@@ -82,6 +89,17 @@ class Context(Struct, frozen=True):
         """Reported tokens that the log has no text for. None if nothing was reported."""
         unaccounted = count_unaccounted(self.reported_tokens, self.tokens, self.exact)
         return self.last_unaccounted_tokens if unaccounted is None else unaccounted
+
+    @property
+    def prompt_tokens(self) -> int:
+        """The best figure for its size."""
+        known = self.reported_tokens or self.predicted_tokens
+        return known or self.tokens + (self.unaccounted_tokens or 0)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The prompt by category, with `unaccounted`. They add up to `prompt_tokens`."""
+        return split_prompt(self.by_category(), self.prompt_tokens, self.exact)
 
     def by_category(self) -> Counter[Category]:
         totals: Counter[Category] = Counter()
@@ -105,6 +123,8 @@ class Context(Struct, frozen=True):
             "reported_tokens": self.reported_tokens,
             "estimated_tokens": self.tokens,
             "unaccounted_tokens": self.unaccounted_tokens,
+            "prompt_tokens": self.prompt_tokens,
+            "sizes": self.sizes,
             "categories": dict(self.by_category()),
             "items": [item.to_json() for item in self.items],
         }
@@ -121,11 +141,26 @@ def replay_context(
     time = (call.record if call else history.record(context.seq)).time
     calls = (each for each in history.state.calls.values() if each.event.model == context.model)
     peak = max((each.reported_tokens or 0 for each in calls), default=0)
+    if call:
+        predicted = predict_prompts(history.turns(call.frame)).get(call.record.seq)
+    else:
+        anchor = find_measured_call(history, history.state.frames[context.frame], context.seq)
+        predicted = Calibration.anchor(anchor).predict(context.tokens) if anchor else None
     return structs.replace(
         mark_gaps(history, context, call),
+        predicted_tokens=predicted,
         call=history.turns(frame).index(call) + 1 if call else None,
         window=context.window or models.window(context.model, peak, time),
     )
+
+
+def find_measured_call(history: History, frame: Frame, seq: int) -> Call | None:
+    """Return a frame's last reported turn up to an event, unless the context was reduced since."""
+    for call in reversed(history.state.turns.get(frame.thread, [])):
+        if call.frame is frame and call.record.seq <= seq and call.reported_tokens:
+            whole = frame.view_at(seq).shared_with(call.view).length == call.view.length
+            return call if whole else None
+    return None
 
 
 def mark_gaps(history: History, context: Context, call: Call | None = None) -> Context:
@@ -171,7 +206,7 @@ def context_of_call(history: History, call: Call) -> Context:
     return Context(
         history.session,
         call.frame.id,
-        call.record.seq - 1 if event.saw is None else event.saw,
+        call.saw,
         items,
         epoch,
         call.epoch.seq if call.epoch else 0,

@@ -15,6 +15,7 @@ from evs.eventstore.messages import Origin, Role
 from evs.eventstore.records import Record, Stream, tools_text
 from evs.projections.activity import searchable_text
 from evs.projections.history import History
+from evs.projections.state import Call, Frame
 from evs.projections.view import Entry
 
 EXCERPT_CHARS = 160
@@ -58,12 +59,14 @@ class SearchHit(Struct, frozen=True):
     origin: Origin
     tool: str | None
     in_context: bool
-    """The match is in the main thread's context now."""
+    """The match is in the main thread's context now, or in that of the call that was asked for."""
     matches: int
     excerpt: str
     span: tuple[int, int]
     """Where the first match is in `excerpt`."""
     main_thread: bool = True
+    later: bool = False
+    """It came after the call that was asked for."""
 
 
 def compile_pattern(
@@ -81,18 +84,24 @@ def compile_pattern(
         ) from None
 
 
-def search(history: History, query: SearchQuery | str) -> Iterator[SearchHit]:
-    """The hits in one session, oldest first. Messages are searched whole, as they were added."""
+def search(
+    history: History, query: SearchQuery | str, at: Call | Frame | None = None
+) -> Iterator[SearchHit]:
+    """The hits in one session, oldest first. Messages are searched whole, as they were added.
+
+    `in_context` is about `at`: a call, or a frame now. By default it is the main thread now.
+    """
     query = SearchQuery(query) if isinstance(query, str) else query
     records = [record for record in history.state.records if _matches_filters(record, query)]
-    current = history.state.current
+    current = at or history.state.current
+    upto = at.saw if isinstance(at, Call) else history.state.head
     shown = {entry.seq: entry for entry in current.view.entries()}
     for record, text in iter_texts(history, records):
         if found := query.pattern.search(text):
             entry = shown.get(record.seq)
             there = _shows(history, entry, query) if entry else record is current.epoch
             if query.in_context in (None, there):
-                yield _hit(history, record, found, there)
+                yield _hit(history, record, found, there, record.seq > upto)
 
 
 def search_sessions(
@@ -158,10 +167,12 @@ def _shows(history: History, entry: Entry, query: SearchQuery) -> bool:
     return query.pattern.search(searchable_text(history.messages([entry])[0])) is not None
 
 
-def _hit(history: History, record: Record, found: re.Match[str], in_context: bool) -> SearchHit:
+def _hit(
+    history: History, record: Record, found: re.Match[str], in_context: bool, later: bool
+) -> SearchHit:
     matches = sum(1 for _ in found.re.finditer(found.string, found.start()))
     where = (history.session, record.seq, record.time, record.frame)
     main_thread = history.state.frames[record.frame].thread == ROOT
     return SearchHit(
-        *where, *_labels(record), in_context, matches, *make_excerpt(found), main_thread
+        *where, *_labels(record), in_context, matches, *make_excerpt(found), main_thread, later
     )

@@ -97,6 +97,11 @@ class Call(Struct, eq=False, gc=False):
     usage: UsageReported | None = None
 
     @property
+    def saw(self) -> int:
+        """The last event that its context reflects."""
+        return self.record.seq - 1 if self.event.saw is None else self.event.saw
+
+    @property
     def estimated_tokens(self) -> int:
         return self.view.tokens + epoch_tokens(self.epoch)
 

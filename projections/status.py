@@ -5,12 +5,14 @@ from collections import Counter
 from msgspec import Struct
 
 from evs.eventstore.bodies import Remark
-from evs.eventstore.events import ContextCompacted, SummaryWritten
+from evs.eventstore.events import ContextCompacted, Pinned, Rewound, SummaryWritten, Unpinned
+from evs.eventstore.records import Record
 from evs.projections.calibration import Calibration
-from evs.projections.context import count_categories
+from evs.projections.context import count_categories, find_measured_call
 from evs.projections.history import History
 from evs.projections.reductions import OUTPUT_NAMES, list_reductions
 from evs.projections.state import Call, Frame, epoch_tokens
+from evs.projections.view import View
 from evs.providers.models import ModelCatalog
 
 
@@ -62,19 +64,17 @@ def build_status(
     history: History, frame: Frame, models: ModelCatalog, budget: int | None = None
 ) -> SessionStatus:
     """Return a frame's status. Pressure is against `budget`, or else the model's window."""
-    state, entries = history.state, frame.view.entries()
+    state = history.state
     turns = state.turns.get(frame.thread, [])
     estimated = frame.view.tokens + epoch_tokens(frame.epoch)
-    measured = _find_measured_call(turns, frame)
+    measured = find_measured_call(history, frame, state.head)
     tokens = Calibration.anchor(measured).predict(estimated) if measured else estimated
     model = next((call.event.model for call in reversed(turns) if call.event.model), None)
-    peak = max((call.prompt_tokens for call in turns if call.event.model == model), default=0)
+    peak = max((c.reported_tokens or 0 for c in turns if c.event.model == model), default=0)
     limit = budget or (turns[-1].event.window if turns else None) or models.window(model, peak)
     categories: Counter[str] = Counter()
     for category, size in count_categories(frame).items():
         categories[OUTPUT_NAMES["status"].get(category, category)] += size
-    pins = dict.fromkeys(e.added.ref for e in entries if e.added.kind == "pin")
-    in_force = [record for seq, record in state.pins.items() if seq in pins]
     goals = [(level, history.goal(level)) for level in frame.stack()]
     return SessionStatus(
         history.session,
@@ -87,16 +87,43 @@ def build_status(
         limit,
         round(tokens / limit, 4) if limit else None,
         {name: size for name, size in categories.most_common() if size},
-        [pin.text for pin in history.bodies(in_force, Remark)],
+        _load_pins(history, frame.view, state.pins),
         dict(Counter(r.kind for r in list_reductions(state) if r.frame is frame)),
         _find_last_compaction(history, frame),
-        _load_summary(history, frame),
+        _load_summary(history, frame.summary),
     )
 
 
-def _find_measured_call(turns: list[Call], frame: Frame) -> Call | None:
-    call = next((c for c in reversed(turns) if c.frame is frame and c.reported_tokens), None)
-    return call if call and frame.view.shared_with(call.view).length == call.view.length else None
+def load_summary_at(history: History, call: Call) -> LiveSummary | None:
+    """Return the rolling summary, or the latest compaction's, as it stood when a call was made."""
+    state, seq = history.state, call.record.seq - 1
+    while seq > 0:
+        record = state.record(seq)
+        seq -= 1
+        match record.event if record.frame == call.frame.id else None:
+            case SummaryWritten():
+                return _load_summary(history, record)
+            case ContextCompacted(summary=int(message)):
+                return _load_summary(history, state.record(message))
+            case Rewound(to=to):
+                seq = min(seq, to)
+    return None
+
+
+def load_pins_at(history: History, call: Call) -> list[str]:
+    """Return the pins that were in force at a call, and in its context."""
+    earlier = history.state.records[: call.record.seq]
+    pins = {record.seq: record for record in earlier if type(record.event) is Pinned}
+    for record in earlier if pins else ():
+        if type(record.event) is Unpinned:
+            pins.pop(record.event.pin, None)
+    return _load_pins(history, call.view, pins)
+
+
+def _load_pins(history: History, view: View, in_force: dict[int, Record]) -> list[str]:
+    placed = {entry.added.ref for entry in view.entries() if entry.added.kind == "pin"}
+    records = [record for seq, record in in_force.items() if seq in placed]
+    return [pin.text for pin in history.bodies(records, Remark)]
 
 
 def _find_last_compaction(history: History, frame: Frame) -> LastCompaction | None:
@@ -110,8 +137,7 @@ def _find_last_compaction(history: History, frame: Frame) -> LastCompaction | No
     return None
 
 
-def _load_summary(history: History, frame: Frame) -> LiveSummary | None:
-    record = frame.summary
+def _load_summary(history: History, record: Record | None) -> LiveSummary | None:
     if record is None:
         return None
     kind = "rolling" if isinstance(record.event, SummaryWritten) else "compaction"

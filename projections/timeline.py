@@ -5,15 +5,13 @@ from dataclasses import asdict, dataclass
 from datetime import datetime, time, timedelta
 from typing import Any
 
-from msgspec.structs import astuple
-
 from evs.errors import NotFound
 from evs.eventstore import events as ev
 from evs.eventstore.events import ROOT
 from evs.eventstore.records import Record
 from evs.projections.context import ContextItem, load_items
 from evs.projections.history import History
-from evs.projections.reductions import EDIT_KINDS, list_reductions, measure_reductions
+from evs.projections.reductions import EDIT_KINDS, Measured, list_reductions, measure_reductions
 from evs.projections.state import Call, Frame, epoch_tokens
 from evs.projections.view import EMPTY, View
 
@@ -31,6 +29,7 @@ class TimelineMark:
     tokens_after: int | None = None
     reported: bool = False
     """Both sizes are reported. Otherwise both are estimates."""
+    measured: Measured = "prompt"
 
 
 @dataclass(frozen=True)
@@ -176,7 +175,9 @@ def _iter_marks(
         elif not is_shown(frame):
             continue
         elif reduction := reductions.get(seq):
-            yield TimelineMark(seq, reduction.kind, reduction.trigger, *astuple(sizes[seq]))
+            size = sizes[seq]
+            figures = size.known_before, size.after, size.reported, size.measured
+            yield TimelineMark(seq, reduction.kind, reduction.trigger, *figures)
         elif isinstance(event, ev.Rewound | ev.ContextRewritten):
             old, new = (point_at(history, at, frame) for at in (seq - 1, seq))
             # A new order alone is not worth a mark.

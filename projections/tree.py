@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from evs.eventstore.bodies import Outcome
 from evs.eventstore.events import MessageAdded, Scope
+from evs.projections.calibration import predict_prompts
 from evs.projections.history import History
 from evs.projections.state import Frame, Status
 
@@ -44,8 +45,9 @@ def build_tree(history: History, top: Frame | None = None) -> list[Node]:
     state = history.state
     messages = Counter(r.frame for r in state.records if type(r.event) is MessageAdded)
     prompts: dict[str, list[int]] = {}
-    for call in state.calls.values():
-        prompts.setdefault(call.frame.id, []).append(call.prompt_tokens)
+    predicted = predict_prompts(state.calls.values())
+    for seq, call in state.calls.items():
+        prompts.setdefault(call.frame.id, []).append(predicted.get(seq, call.prompt_tokens))
     nodes: dict[str, Node] = {}
     for frame in (top or state.root).walk():
         goal, outcome = history.goal(frame), history.outcome(frame) or Outcome()

@@ -13,7 +13,7 @@ from evs.projections.gaps import Gap, find_open_gaps
 from evs.projections.history import History
 from evs.projections.reductions import EDIT_KINDS, OUTPUT_NAMES, number_reductions
 from evs.projections.search import compile_pattern, iter_texts, make_excerpt
-from evs.projections.state import Frame
+from evs.projections.state import Call, Frame
 from evs.projections.view import EMPTY, Entry, View
 
 _CAUSES: dict[type[ev.Event], str] = {
@@ -54,6 +54,10 @@ class TermTrace(Struct, frozen=True):
     """It left at a compaction whose summary cannot be read, and may live on in that."""
     gaps: list[Gap] = []
     """Why the context may differ from the log, and so from all of the above."""
+    call: int | None = None
+    """The call that it answers for, counted on its thread or in the given frame. None is now."""
+    later: int | None = None
+    """The first event after that call that holds it."""
 
     @property
     def reason(self) -> str:
@@ -61,21 +65,37 @@ class TermTrace(Struct, frozen=True):
         if self.history:
             unsure = ", unless its encrypted summary holds it" if self.opaque else ""
             return f"{self.history[-1].label} removed it at event {self.history[-1].seq}{unsure}"
+        if self.later:
+            return f"it had not entered yet, and next appears at event {self.later}"
         if self.mentions:
             return "it is in the log, but never reached this context"
         return "it is nowhere in the session"
 
 
 def trace_term(
-    history: History, term: str, *, regex: bool = False, frame: Frame | None = None
+    history: History,
+    term: str,
+    *,
+    regex: bool = False,
+    frame: Frame | None = None,
+    call: Call | None = None,
 ) -> TermTrace:
-    """Follow a text, in any case, through the main thread's context or through one frame's."""
+    """Follow a text, in any case, through the main thread's context or through one frame's.
+
+    With `call`, the story ends at what went into that call.
+    """
     state = history.state
+    upto = call.saw if call else state.head
+    number = call.number if call else None
+    if call and frame:
+        number = history.turns(frame).index(call) + 1
+    if call and call.frame is not state.current_at(upto):
+        frame = call.frame
     holders = _TermIndex(history, compile_pattern(term, regex))
     reductions = {r.record.seq: (r.kind, f"{r.kind} {n}") for r, n in number_reductions(state)}
     turns: list[TermChange] = []
     held: int | None = None
-    for record, view, epoch in _iter_contexts(history, frame):
+    for record, view, epoch in _iter_contexts(history, frame, upto):
         before, held = held, holders.latest(view, epoch)
         cause, label = reductions.get(record.seq) or _name_cause(record)
         if (before is None) != (held is None):
@@ -91,13 +111,15 @@ def trace_term(
     return TermTrace(
         term,
         history.session,
-        (frame or state.current).id,
+        (frame or state.current_at(upto)).id,
         held is not None,
         changes,
         [turn for turn in turns if turn.change == "survived"],
         len(holders.excerpts),
         isinstance(last, ev.ContextCompacted) and last.opaque,
-        find_open_gaps(history, frame),
+        find_open_gaps(history, frame, call.record.seq if call else None),
+        number,
+        next((seq for seq in holders.excerpts if seq > upto), None),
     )
 
 
@@ -113,14 +135,14 @@ def _name_cause(record: Record) -> tuple[str, str]:
 
 
 def _iter_contexts(
-    history: History, only: Frame | None
+    history: History, only: Frame | None, upto: int
 ) -> Iterator[tuple[Record, View, Record | None]]:
     """The context after each event that changed it. A reduction includes what it left behind."""
     state = history.state
     reductions = {reduction.record.seq: reduction for reduction in state.reductions}
     settled = 0
     last: tuple[View, Record | None] = EMPTY, None
-    for record in state.records:
+    for record in state.records[:upto]:
         frame = only or state.current_at(record.seq)
         if record.seq <= settled and record.seq not in reductions:
             continue
@@ -128,6 +150,8 @@ def _iter_contexts(
         reduction = reductions.get(record.seq)
         if reduction and reduction.frame is frame:
             view = reduction.after
+            while view.length and view.last.seq > upto:
+                view = view.earlier
             settled = view.last.seq if view.length else 0
             epoch = frame.epoch_at(max(settled, record.seq))
         if view is not last[0] or epoch is not last[1]:

@@ -28,6 +28,9 @@ from evs.errors import NoSuchSession
 
 _ORIGINS = ("person", "model", "tool", "harness", "summary")
 _regex_option = click.option("--regex", "-E", is_flag=True, help="Take it as a regular expression.")
+_call_option = click.option(
+    "--call", "number", type=int, metavar="N", help="Answer for call N, not now; -1 is the last."
+)
 
 
 @command
@@ -40,6 +43,7 @@ _regex_option = click.option("--regex", "-E", is_flag=True, help="Take it as a r
 @click.option("--kind", multiple=True, metavar="KIND", help="Only this kind, such as tool_result.")
 @click.option("--tool", multiple=True, metavar="NAME", help="Only this tool's calls and results.")
 @frame_option
+@_call_option
 @click.option(
     "--in-context/--gone", default=None, help="Only what the model still sees, or no longer does."
 )
@@ -55,6 +59,7 @@ def search(
     kind: tuple[str, ...],
     tool: tuple[str, ...],
     frame: str | None,
+    number: int | None,
     in_context: bool | None,
     project: str | None,
     agent: str | None,
@@ -81,6 +86,8 @@ def search(
     everywhere = everywhere or bool(project or agent or tags)
     if everywhere and session:
         raise click.UsageError("Name a session, or use --all and its filters, but not both.")
+    if everywhere and number is not None:
+        raise click.UsageError("--call is a call of one session. Leave out --all and its filters.")
     times = [int(moment.timestamp() * 1e6) if moment else None for moment in (since, until)]
     query = searching.SearchQuery(
         text, regex, case_sensitive, origin, kind, tool, frame, in_context, times[0], times[1]
@@ -92,7 +99,11 @@ def search(
         found = searching.search_sessions(open_log(), query, sorted(streams, key=lambda s: -s.id))
     else:
         with _hint_at_quotes():
-            found = searching.search(open_history(session), query)
+            history = open_history(session)
+        call = None
+        if number is not None:
+            call = history.call(number, history.frame(frame) if frame else None)
+        found = searching.search(history, query, call)
     hits = list(islice(found, (50 if limit is None and not as_json else limit) or None))
     if as_json:
         output.show_json(hits)
@@ -109,21 +120,32 @@ def search(
 @session_argument
 @_regex_option
 @frame_option
-def why(term: str, session: str | None, regex: bool, frame: str | None, as_json: bool) -> None:
+@_call_option
+def why(
+    term: str,
+    session: str | None,
+    regex: bool,
+    frame: str | None,
+    number: int | None,
+    as_json: bool,
+) -> None:
     """Say when TERM entered the context, what it survived, and what removed it.
 
     TERM is matched as written, in any case. `evs audit` also finds what a summary has reworded.
+    Calls count from 1 over the main thread, or within --frame.
 
     \b
     Example:
       evs why "never push"
+      evs why "never push" --call 41
     """
     from evs.cli.views.search import render_trace
     from evs.projections import why as tracing
 
     with _hint_at_quotes():
         history, within = open_frame(session, frame)
-    trace = tracing.trace_term(history, term, regex=regex, frame=within)
+    call = None if number is None else history.call(number, within)
+    trace = tracing.trace_term(history, term, regex=regex, frame=within, call=call)
     output.show_result(trace, as_json, render_trace(trace))
 
 

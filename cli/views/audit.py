@@ -163,7 +163,9 @@ def _render_reductions(report: Audit, everything: bool) -> Iterator[str]:
     if others:
         yield ""
     for reduction in others if everything else sorted(largest, key=lambda r: r.seq):
-        yield _format_title(reduction, f"took out ~{abbreviate(reduction.replaced.tokens)}")
+        taken = f"took out ~{abbreviate(reduction.replaced.tokens)}"
+        unknown = reduction.tokens_before is None
+        yield _format_title(reduction, words.format_sizes(reduction) if unknown else taken)
     if not everything and len(others) > len(largest):
         yield dim(f"Not shown: {plural(len(others) - len(largest), 'smaller reduction')}.")
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from evs.cli.output import abbreviate, format_time, plural
 from evs.cli.views.money import format_compaction_cost
+from evs.cli.views.sizes import format_change
 from evs.projections.audit.report import STATEMENTS, Audit, Fact, ReductionReport, Repeat, Rework
 from evs.projections.compaction_cost import CompactionCost
 from evs.projections.user_messages import UserMessage
@@ -67,13 +68,16 @@ def pick_messages(report: Audit, most: int | None) -> list[UserMessage]:
     return [unseen[i] for i in sorted(sorted(range(len(unseen)), key=rank, reverse=True)[:most])]
 
 
-def format_removals(report: Audit) -> dict[UserMessage, str]:
-    """For each unseen message, when it was written and what removed it."""
+def format_removals(report: Audit, *, dated: bool = True) -> dict[UserMessage, str]:
+    """For each unseen message, when it was written and what removed it.
+
+    A page asks for no date, since it writes every time itself, in its reader's zone.
+    """
     named, ends = name_reductions(report), report.find_last_quotations()
     lines = {}
     for message in report.unseen_messages:
         assert message.removal is not None
-        said = f"said {format_time(message.time, '%b %d %H:%M')}" if message.time else "said"
+        said = _format_said(message.time if dated else 0)
         kind, seq = message.removal.kind, message.removal.seq
         if message.session != report.session:
             cause = "not carried over" if kind == "fork" else f"removed there ({kind})"
@@ -83,6 +87,10 @@ def format_removals(report: Audit) -> dict[UserMessage, str]:
         quoted = f", quoted until {named[ends[message]]}" if message in ends else ""
         lines[message] = f"{said} (event {message.seq}) · removed by {cause}{quoted}"
     return lines
+
+
+def _format_said(time: int) -> str:
+    return f"said {format_time(time, '%b %d %H:%M')}" if time else "said"
 
 
 def format_visibility(report: Audit) -> str:
@@ -139,10 +147,9 @@ def group_work(report: Audit, everything: bool) -> dict[str, list[str]]:
     return {label: texts for label, texts in groups.items() if texts}
 
 
-def format_fate(fact: Fact, named: dict[int | None, str]) -> str:
+def format_fate(fact: Fact, named: dict[int | None, str], *, dated: bool = True) -> str:
     """When it was said and what removed it."""
-    time = f" {format_time(fact.time, '%b %d %H:%M')}" if fact.time else ""
-    parts = [f"said{time} (event {fact.seq})"]
+    parts = [f"{_format_said(fact.time if dated else 0)} (event {fact.seq})"]
     if fact.seq == fact.lost_at:  # a fork's first compaction stands for its parent's messages
         parts = ["said in the session that this one continues"]
     if fact.lost_at in named:
@@ -191,10 +198,8 @@ def group_facts(reduction: ReductionReport) -> dict[str, list[Fact]]:
 
 
 def format_sizes(reduction: ReductionReport) -> str:
-    """The prompt before and after. `~` marks estimates."""
-    about = "" if reduction.before_reported else "~"
     sizes = reduction.tokens_before, reduction.tokens_after
-    return " → ".join(about + abbreviate(tokens) for tokens in sizes)
+    return format_change(*sizes, reduction.before_reported, reduction.measured)
 
 
 def format_replaced(reduction: ReductionReport, max_chars: int = 1_000) -> str:

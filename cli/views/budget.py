@@ -8,6 +8,7 @@ import click
 
 from evs.cli import output
 from evs.cli.output import abbreviate, bold, dim, one_line, plural
+from evs.projections.calibration import fit_sizes
 from evs.projections.status import SessionStatus
 from evs.runtime.policies import CompactionReport
 from evs.runtime.policies.compaction.plan import PlanPreview, PlanRow
@@ -54,7 +55,8 @@ def _render_pressure(status: SessionStatus, limit_name: str) -> list[str]:
         since = abbreviate(max(0, status.tokens - reported))
         source = f"{abbreviate(reported)} reported at the last call, {since} estimated since"
     lines = [f"{bold('Pressure')}  {size}", dim(f"  {source}")]
-    parts = [f"{name.replace('_', ' ')} {abbreviate(n)}" for name, n in status.categories.items()]
+    sizes = fit_sizes(status.categories, min(status.tokens, status.estimated_tokens))
+    parts = [f"{name.replace('_', ' ')} {abbreviate(n)}" for name, n in sizes.items()]
     lines += _indent(f"Logged text, estimated: {', '.join(parts)}") if parts else []
     done = [plural(number, kind) for kind, number in status.reductions.items() if kind != "push"]
     return lines + ([f"  So far: {', '.join(done)}"] if done else [])

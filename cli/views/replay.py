@@ -7,6 +7,7 @@ import click
 from evs.cli import output
 from evs.cli.output import abbreviate, dim, one_line
 from evs.cli.views.items import COLOURS, format_heading, render_items
+from evs.cli.views.sizes import format_change
 from evs.projections.calls import CallRow
 from evs.projections.captures import Capture
 from evs.projections.context import Context, ContextItem
@@ -18,6 +19,7 @@ from evs.projections.timeline import ContextDiff, TimelineMark, TimelineStep
 GAUGE_COLUMNS = 40
 UNLOGGED = "not in the log"
 HIGH_PRESSURE = 0.8
+OVERESTIMATE_WORTH_TELLING = 1.1
 
 _CLOCK = "%m-%d %H:%M:%S"
 _MARK_SIGNS = {"push": "↳", "resume": "↳", "pop": "↲", "rewind": "↺"}
@@ -53,11 +55,11 @@ def render_header(
 
 
 def _render_pressure(context: Context) -> Iterator[str]:
-    sizes: dict[str, int] = {}
-    sizes.update(context.by_category().most_common())
-    if context.unaccounted_tokens:
-        sizes[UNLOGGED] = context.unaccounted_tokens
-    total = context.reported_tokens or sum(sizes.values())
+    total, parts = context.prompt_tokens, context.sizes
+    sizes = {
+        UNLOGGED if name == "unaccounted" else name: parts[name]
+        for name in sorted(parts, key=lambda name: (name == "unaccounted", -parts[name]))
+    }
     source = "reported by the provider" if context.reported_tokens else "estimated"
     if context.window:
         share = total / context.window
@@ -93,16 +95,25 @@ def describe_fidelity(context: Context) -> str:
         words = "Not exact: the log lacks a part of the request."
     if context.check == "matched":
         words += " The messages match the hashes that the agent logged."
-    if context.unaccounted_tokens:
-        basis = "" if context.reported_tokens else ", going by the call before"
-        words += (
-            f" About {abbreviate(context.unaccounted_tokens)} tokens are not accounted for{basis}."
-        )
+    if unaccounted := context.sizes.get("unaccounted"):
+        near = "the calls around it" if context.call else "the call before"
+        basis = "" if context.reported_tokens else f", going by {near}"
+        words += f" About {abbreviate(unaccounted)} tokens are not accounted for{basis}."
     if context.guessed:
         words += " Its thread is a guess: the request named none."
     if context.note:
         words += f" {one_line(context.note, 300)}"
-    return f"{words} Sizes of items are estimates."
+    return f"{words} {describe_estimates(context.tokens, context.prompt_tokens)}"
+
+
+def describe_estimates(estimated: int, prompt: int) -> str:
+    """Warn where the items' sizes add up to much more than the prompt that holds them."""
+    if estimated <= prompt * OVERESTIMATE_WORTH_TELLING:
+        return "Sizes of items are estimates."
+    return (
+        f"Sizes of items are estimates, and here too high: they add up to {abbreviate(estimated)}. "
+        "The categories are scaled to the prompt."
+    )
 
 
 def render_listing(items: Sequence[ContextItem], *, full: bool, grep: str | None) -> Iterator[str]:
@@ -139,7 +150,7 @@ def render_timeline(
     history: History, steps: Sequence[TimelineStep], rows: dict[int, CallRow]
 ) -> Iterator[str]:
     calls = [step.call for step in steps if step.call]
-    peak = max((call.prompt_tokens for call in calls), default=0)
+    peak = max((rows[call.record.seq].prompt_tokens for call in calls), default=0)
     yield format_title(
         history, output.plural(len(calls), "call"), f"peak {abbreviate(peak)} tokens"
     )
@@ -169,9 +180,7 @@ def render_timeline(
 
 def _format_mark(mark: TimelineMark) -> str:
     text = f"{_MARK_SIGNS.get(mark.kind, '✂')} {mark.kind}: {one_line(mark.detail, 70)}"
-    if mark.tokens_before is not None:
-        about = "" if mark.reported else "~"
-        text += (
-            f", {about}{abbreviate(mark.tokens_before)} → {about}{abbreviate(mark.tokens_after)}"
-        )
+    if mark.tokens_after is not None:
+        sizes = mark.tokens_before, mark.tokens_after
+        text += f", {format_change(*sizes, mark.reported, mark.measured)}"
     return click.style(text, fg="magenta") + dim(f"  (event {mark.seq})")

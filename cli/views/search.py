@@ -34,12 +34,18 @@ def render_search_hits(hits: list[SearchHit]) -> Iterator[str]:
     for session, found in groupby(hits, key=lambda hit: hit.session):
         yield bold(one_line(session))
         for hit in found:
-            state = "in context" if hit.in_context else "gone" if hit.main_thread else "subagent"
+            state = name_state(hit)
             source = one_line(hit.tool or hit.origin, 12)
             front = (
                 f"{hit.seq:>6}  {format_time(hit.time, '%m-%d %H:%M')}  {source:<12}  {state:<10}  "
             )
             yield dim(front) + _highlight(hit, max(30, get_width() - count_cells(front)))
+
+
+def name_state(hit: SearchHit) -> str:
+    if hit.in_context:
+        return "in context"
+    return "later" if hit.later else "gone" if hit.main_thread else "subagent"
 
 
 def _highlight(hit: SearchHit, room: int) -> str:
@@ -56,14 +62,16 @@ def _highlight(hit: SearchHit, room: int) -> str:
 
 def render_trace(trace: TermTrace) -> Iterator[str]:
     term = f'"{one_line(trace.term, 60)}"'
+    at = f" at call {trace.call}" if trace.call else ""
     if trace.gaps:
-        fate = "is in the context" if trace.in_context else f"is absent: {one_line(trace.reason)}"
+        absent = f"is absent{at}: {one_line(trace.reason)}"
+        fate = f"is in the context{at}" if trace.in_context else absent
         yield bold(f"As far as the log shows, {term} {fate}.")
         yield from render_gaps(trace.gaps)
     elif trace.in_context:
-        yield click.style(f"{term} is in the context.", fg="green", bold=True)
+        yield click.style(f"{term} is in the context{at}.", fg="green", bold=True)
     else:
-        yield bold(f"{term} is not in the context: {one_line(trace.reason)}.")
+        yield bold(f"{term} is not in the context{at}: {one_line(trace.reason)}.")
     turns = sorted([*trace.history, *trace.survived], key=lambda turn: turn.seq)
     if turns:
         yield ""

@@ -34,7 +34,7 @@ from evs.projections.audit.rework import (
 )
 from evs.projections.audit.verdicts import Judgement, judge, judge_again
 from evs.projections.audit.withdrawals import mark_withdrawals
-from evs.projections.calibration import count_unaccounted
+from evs.projections.calibration import count_unaccounted, fit_sizes
 from evs.projections.calls import iter_call_rows
 from evs.projections.compaction_cost import price_compactions
 from evs.projections.gaps import find_gaps
@@ -376,7 +376,7 @@ def _build_reduction_report(
         frame=record.frame,
         main_thread=state.frames[record.frame].thread == ROOT,
         call=call.number if call else None,
-        tokens_before=size.before,
+        tokens_before=size.known_before,
         tokens_after=size.after,
         before_reported=size.reported,
         after_reported=size.reported,
@@ -384,19 +384,19 @@ def _build_reduction_report(
         unaccounted_tokens=unaccounted,
         summary=summary,
         opaque=isinstance(record.event, ContextCompacted) and record.event.opaque,
-        replaced=_replaced(reduction, left),
+        measured=size.measured,
+        replaced=_replaced(reduction, left, size.scale),
         facts=facts,
     )
 
 
-def _replaced(reduction: Reduction, left: list[Entry]) -> Replaced:
+def _replaced(reduction: Reduction, left: list[Entry], scale: float) -> Replaced:
     if reduction.kind == "push":
-        return Replaced(reduction.before.length, reduction.before.tokens)
+        return Replaced(reduction.before.length, round(reduction.before.tokens * scale))
     categories: Counter[str] = Counter()
     for entry in left:
         categories[entry.category] += entry.tokens
     seqs = [entry.seq for entry in left]
-    sizes = dict(categories.most_common())
-    return Replaced(
-        len(left), categories.total(), sizes, min(seqs, default=None), max(seqs, default=None)
-    )
+    total = round(categories.total() * scale)
+    sizes = fit_sizes(dict(categories.most_common()), total)
+    return Replaced(len(left), total, sizes, min(seqs, default=None), max(seqs, default=None))

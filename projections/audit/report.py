@@ -8,6 +8,7 @@ from msgspec import Struct
 from evs.errors import NotFound
 from evs.projections.compaction_cost import CompactionCost
 from evs.projections.gaps import Gap
+from evs.projections.reductions import Measured
 from evs.projections.state import ReductionKind
 from evs.projections.user_messages import QUOTE_MIN_CHARS, UserMessage
 
@@ -93,7 +94,8 @@ class ReductionReport(Struct, frozen=True):
     main_thread: bool
     call: int | None
     """The first call of its thread that came after it."""
-    tokens_before: int
+    tokens_before: int | None
+    """None if the log lacks the subagent's messages, or the output before it was cut."""
     tokens_after: int
     before_reported: bool
     """`tokens_before` is the agent's own figure, not an estimate."""
@@ -110,6 +112,8 @@ class ReductionReport(Struct, frozen=True):
     rework: Rework = Rework()
     cost: CompactionCost | None = None
     """For a compaction: its cost in parts."""
+    measured: Measured = "prompt"
+    """What the two sizes are of: see `ReductionSize`."""
 
     @property
     def name(self) -> str:

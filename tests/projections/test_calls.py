@@ -108,4 +108,4 @@ def test_a_call_without_usage_is_estimated_and_has_no_cost(story):
     story.call(model="toy")
     row = list_rows(story.history.state)[-1]
     assert (row.reported, row.cost, row.unaccounted_tokens) == (False, None, None)
-    assert row.prompt_tokens == row.call.estimated_tokens
+    assert row.prompt_tokens == 20_000  # that of the call before, since nothing was added
