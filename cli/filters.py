@@ -14,6 +14,7 @@ from evs.cli.options import F, open_log
 
 if TYPE_CHECKING:
     from evs.eventstore.records import Stream
+    from evs.projections.catalog import SessionSummary
     from evs.projections.selection import Selection
 
 TagFilters = tuple[tuple[str, str | None], ...]
@@ -58,6 +59,23 @@ def _parse_tags(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
             raise click.BadParameter(f"{text!r} is no tag. Write KEY=VALUE, or KEY for any value.")
         tags.append((key, value or None))
     return tuple(tags)
+
+
+def _parse_new_tags(
+    _: click.Context, __: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str]:
+    pairs = [text.partition("=") for text in given]
+    for text, (key, _equals, value) in zip(given, pairs, strict=True):
+        if not (key.strip() and value):
+            raise click.BadParameter(f"{text!r} is no tag. Write KEY=VALUE, such as user=ada.")
+    return {key: value for key, _equals, value in pairs}
+
+
+def new_tags_option(flag: str, help: str) -> Callable[[F], F]:
+    """Add `new_tags`: those to set, where the filter `tags` chooses."""
+    return click.option(
+        flag, "new_tags", multiple=True, callback=_parse_new_tags, metavar="KEY=VALUE", help=help
+    )
 
 
 def filter_options(*, times: bool = False) -> Callable[[F], F]:
@@ -131,15 +149,18 @@ def warn_of_damage(stream: "Stream", error: Exception) -> None:
     output.warn(f"{stream.session}: {error}")
 
 
-def report_no_match(selection: "Selection") -> None:
-    """Say so, with what the store has where a filter seems to be misspelt."""
+def report_no_match(selection: "Selection", known: "list[SessionSummary] | None" = None) -> None:
+    """Say so, with what is `known`, or in the store, where a filter seems to be misspelt."""
     from evs.projections.catalog import iter_summaries
     from evs.projections.selection import has_tag, ran_under
 
-    known = [summary for _, summary in iter_summaries(open_log(), on_damage=lambda *_: None)]
+    if known is None:
+        known = [summary for _, summary in iter_summaries(open_log(), on_damage=lambda *_: None)]
     agents, project, hint = sorted({summary.agent for summary in known}), selection.project, ""
     if selection.agent and selection.agent not in agents:
         hint = f" The agents are {', '.join(agents)}."
+    elif project and not any(summary.folder for summary in known):
+        hint = " None has a folder, which --no-content leaves out of a dataset."
     elif project and not any(ran_under(summary, project) for summary in known):
         hint = f" None ran in or below {os.path.abspath(os.path.expanduser(project))}."
         folders = {summary.folder or "" for summary in known}

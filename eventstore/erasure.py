@@ -6,11 +6,12 @@ These are the only changes that stored rows undergo. The scans need a transactio
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from sqlalchemy import Integer, bindparam, func, literal_column, null, select, update
 
-from evs.errors import StoreError
+from evs.errors import DamagedStore, StoreError
 from evs.eventstore import cache, content
 from evs.eventstore.db.connection import back_off
 from evs.eventstore.db.database import Statement
@@ -18,7 +19,7 @@ from evs.eventstore.db.schema import batches, contents, events, sources, streams
 from evs.eventstore.events import ContentErased
 from evs.eventstore.imports import FileRevision
 from evs.eventstore.log import ERASURE_STREAM, Log
-from evs.eventstore.records import Draft
+from evs.eventstore.records import Draft, Stream
 
 _zero = literal_column("0", Integer)
 _is_present = func.length(contents.c.data) > _zero
@@ -99,6 +100,30 @@ def list_erased(log: Log) -> list[ContentUse]:
     stream = log.find(ERASURE_STREAM)
     found = log.derive("erased.2", list[ContentUse], [stream] if stream else [], compute)
     return [use for _, uses in found for use in uses]
+
+
+def list_erasures(log: Log) -> list[ContentErased]:
+    stream = log.find(ERASURE_STREAM)
+    events = [record.event for record in log.read(stream)] if stream else []
+    return [event for event in events if type(event) is ContentErased]
+
+
+def list_deleted(log: Log) -> dict[str, int | None]:
+    """Return the deleted sessions, each with the time of its first event if its id was chosen.
+
+    Another store may have another session under an id that a user chose.
+    """
+    live: dict[str, Stream] = {}
+    deleted: dict[str, int | None] = {}
+    for stream in log.all_streams():
+        if stream.writer != "deleted":
+            live[stream.session] = stream
+            continue
+        last, deleted[stream.session] = live.get(stream.session), None
+        if last and last.writer == "runtime":
+            with suppress(DamagedStore):
+                deleted[stream.session] = log.read_rows(last, last.base, last.base + 1)[0][1]
+    return deleted
 
 
 def find_unneeded(log: Log, deleted: list[str]) -> tuple[set[int], int]:

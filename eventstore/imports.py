@@ -29,6 +29,7 @@ CHUNK_MAX_BYTES = 64 * MIB
 
 _EDITS = b"edit"  # any other chunk starts with zstd's magic number
 _RECENT_REVISIONS = 3
+_MERGED = "merged:"
 
 _COLUMNS = ("name", "main", "revision", "start", "size", "checksum", "data")
 _CHUNKS = Statement(
@@ -55,6 +56,7 @@ _ORIGINS = Statement(
     .order_by(stamps.c.origin)
 )
 _ALL_ORIGINS = Statement(select(*stamps.c["origin", "session"]))
+_READERS = Statement(select(*stamps.c["session", "reader"]).order_by(stamps.c.reader))
 _REMOVE_FINGERPRINT = Statement(delete(stamps).where(_is_origin))
 _EXPIRE = Statement(update(stamps), ["stamp"])
 _ADD_FINGERPRINT = Statement(insert(stamps).inline())
@@ -250,6 +252,20 @@ def find_origins(log: Log, session: str) -> list[str]:
 def list_origins(log: Log) -> list[tuple[str, str]]:
     """Return every log that was imported, with its session."""
     return [(os.fsdecode(origin), session) for origin, session in log.database.rows(_ALL_ORIGINS)]
+
+
+def list_readers(log: Log) -> dict[str, str]:
+    """Return the name of the reader of each imported session."""
+    return dict(log.database.rows(_READERS))
+
+
+def mark_merged(log: Log, session: str, reader: str) -> None:
+    """Note that a session came from another store. `reader`, if any, may read its files again."""
+    put_fingerprint(log, _MERGED + session, Fingerprint("", reader, session))
+
+
+def is_merged(log: Log, session: str) -> bool:
+    return get_fingerprint(log, _MERGED + session) is not None
 
 
 def rename_origin(log: Log, old: str, new: str) -> None:

@@ -2,7 +2,9 @@
 
 import os
 import re
+import sqlite3
 import uuid
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -16,6 +18,7 @@ MEMORY = ":memory:"
 PASSWORD_OPTIONS = ("password", "sslpassword")
 
 _MEANT_FOR_A_SERVER = re.compile(r"://|^postgres(ql)?:|(^|\s)(password|dbname)\s*=")
+_SQLITE_MAGIC = b"SQLite format 3\0"
 _OFF = ("0", "false", "no", "off")
 _SQLITE_DEFAULTS = {"mode": ("rwc",), "immutable": _OFF, "nolock": _OFF, "vfs": ("",)}
 
@@ -88,6 +91,20 @@ def file_of(url: URL) -> Path | None:
     if url.get_backend_name() != "sqlite" or url.query:
         return None
     return Path(url.database or "")
+
+
+def is_store_file(file: Path) -> bool:
+    """Return whether a file is an evs store. Nothing is written to it or beside it."""
+    with file.open("rb") as opened:
+        if opened.read(len(_SQLITE_MAGIC)) != _SQLITE_MAGIC:
+            return False
+    mode = "mode=ro" if os.path.exists(f"{file.resolve()}-wal") else "immutable=1"
+    query = "SELECT 1 FROM sqlite_master WHERE name = 'evs_version'"
+    try:
+        with closing(sqlite3.connect(f"{file.resolve().as_uri()}?{mode}", uri=True)) as connection:
+            return bool(connection.execute(query).fetchall())
+    except sqlite3.Error:
+        return False
 
 
 def check_not_store(url: URL, path: str | os.PathLike[str]) -> None:

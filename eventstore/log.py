@@ -121,12 +121,21 @@ def prepare_bodies(drafts: Sequence[Draft], writer: WriterKind) -> Bodies:
 
 
 class Log:
-    def __init__(self, location: Location = None, *, lock_wait_s: float = LOCK_WAIT_S) -> None:
-        """Open or create a store. A write raises `StoreBusy` once it has waited `lock_wait_s`."""
+    def __init__(
+        self,
+        location: Location = None,
+        *,
+        lock_wait_s: float = LOCK_WAIT_S,
+        read_only: bool = False,
+    ) -> None:
+        """Open or create a store. A write raises `StoreBusy` once it has waited `lock_wait_s`.
+
+        One that is opened `read_only` is neither created nor upgraded. Read it in a `snapshot`.
+        """
         self.database = Database(location, lock_wait_s)
         self.claims = Claims(self.database)
         try:
-            ensure_revision(self.database)
+            ensure_revision(self.database, read_only)
         except BaseException:
             self.close()
             raise
@@ -151,6 +160,10 @@ class Log:
         """Return the session's current stream, which may be a tombstone."""
         rows = self.database.rows(_GENERATIONS, session) if is_name(session) else []
         return Stream(*rows[-1]) if rows else None
+
+    def generations(self, session: str) -> list[Stream]:
+        """Return every stream that the session has had, the current one last."""
+        return [Stream(*row) for row in self.database.rows(_GENERATIONS, session)]
 
     def stream(self, stream_id: int) -> Stream:
         rows = self.database.rows(_STREAM_BY_ID, stream_id)

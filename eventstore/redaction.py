@@ -53,13 +53,13 @@ class Redactor:
             credentials: To be replaced only where they stand as a credential.
             cut: Texts whose beginning or end is to be replaced where a mark shows a cut.
         """
-        self._everywhere = {spelling: text for text in texts for spelling in _spell(text)}
+        self._everywhere = {spelling: text for text in texts for spelling in spell_text(text)}
         self._known = {text: text for text in credentials} | self._everywhere
         self._search = TextSearch(self._known)
         # No encoder escapes letters and digits, so a run of them shows in every spelling.
         anchors = {max(re.findall("[A-Za-z0-9]*", text), key=len) for text in self._known}
         self._anchors = None if "" in anchors else TextSearch(anchors)
-        whole = {spelling: text for text in cut for spelling in _spell(text)}
+        whole = {spelling: text for text in cut for spelling in spell_text(text)}
         self._cuts = _CutSearch(whole) if whole else None
 
     def may_be_in(self, data: bytes) -> bool:
@@ -169,7 +169,7 @@ class _CutSearch:
         return None
 
 
-def _spell(text: str) -> set[str]:
+def spell_text(text: str) -> set[str]:
     """Return a text with either kind of line end, and on one line as a title has it."""
     unix, line = text.replace("\r\n", "\n"), " ".join(text.split())
     return {text, unix, unix.replace("\n", "\r\n"), line if " " in line else text}
@@ -188,7 +188,8 @@ def recover_erased(original: str, redacted: str) -> set[str] | None:
     if len(original) != len(redacted):
         return None
     spans = [found.span() for found in FILLED.finditer(redacted)]
-    if fill(original, spans) != redacted:
+    # Another store may have erased something else from the original.
+    if fill(original, spans) != fill(redacted, (run.span() for run in FILLED.finditer(original))):
         return None
     return {
         piece + CUT * _is_at_cut(original, start, end)

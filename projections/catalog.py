@@ -1,32 +1,31 @@
 """The list of sessions with their totals. A call that several sessions repeat counts once."""
 
-import hashlib
 from array import array
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Set
 
 from msgspec import Struct, structs
 
 from evs._text import take_prefix
-from evs.eventstore.events import MessageAdded, RecordKept
+from evs.eventstore.events import MessageAdded, RecordKept, UsageReported
 from evs.eventstore.log import Log, OnDamage
 from evs.eventstore.records import Stream
 from evs.projections.history import History
 from evs.projections.reductions import list_reductions
+from evs.projections.repeats import (
+    TRAFFIC_AGENTS,
+    KeyedEvents,
+    Rival,
+    key_calls,
+    key_reductions,
+    settle_repeats,
+)
 from evs.projections.state import Call
 from evs.projections.tags import Tags, find_own_tags, load_project_tags, merge_tags
-from evs.projections.usage import TOKEN_FIELDS, Usage
-from evs.providers.parser import is_unique_response
+from evs.projections.usage import Usage
 
 TITLE_MAX_CHARS = 200
 FRAME_ID_MIN_CHARS = 7
 """A shorter id, such as `f1`, means nothing outside its session."""
-TRAFFIC_AGENTS = ("requests", "python", "run")
-"""The agents of sessions that are made from requests, and so may repeat an agent's own log."""
-SAME_CALL_MAX_US = 600_000_000
-"""A proxy notes when a request left, and an agent when the reply ended."""
-_KEY_BYTES = 8
 
 
 class SessionSummary(Struct, frozen=True):
@@ -42,6 +41,7 @@ class SessionSummary(Struct, frozen=True):
     """The agent's title for it, or else the beginning of the user's first message."""
     started: int
     ended: int
+    """Both are 0 if the log has no times."""
     events: int
     """Its own: those that a fork shares with its parent belong to the parent."""
     calls: int
@@ -72,19 +72,6 @@ class _CatalogEntry(Struct, frozen=True):
     frames: tuple[str, ...]
 
 
-class _KeyedCall(Struct, frozen=True, array_like=True):
-    keys: tuple[int, ...]
-    """Hashes of the reader's key and of the response's id. Any one in common marks a repeat."""
-    counts: int | None
-    """A hash of its token counts."""
-    named: bool
-    """It has a provider's response id."""
-    seq: int
-    time: int
-    copied: bool
-    tokens: tuple[int, int, int, int]
-
-
 def iter_summaries(
     log: Log, streams: Iterable[Stream] | None = None, on_damage: OnDamage | None = None
 ) -> Iterator[tuple[Stream, SessionSummary]]:
@@ -97,10 +84,19 @@ def iter_summaries(
 def list_sessions(log: Log, on_damage: OnDamage | None = None) -> list[SessionSummary]:
     """Every session, the latest first."""
     found = list(_load_entries(log, None, on_damage))
-    repeats = _find_repeats(log, found)
-    listed = [_subtract_calls(entry.summary, repeats.get(stream.id, [])) for stream, entry in found]
-    tags = load_project_tags(log)
-    return sorted((_add_tags(s, tags) for s in listed), key=lambda s: (-s.ended, s.id))
+    repeats, tags = _find_repeats(log, found), load_project_tags(log)
+    listed = [
+        (stream, _subtract(entry.summary, *repeats[stream]) if stream in repeats else entry.summary)
+        for stream, entry in found
+    ]
+    listed.sort(key=lambda pair: (-get_last_active(pair), pair[1].id))
+    return [_add_tags(summary, tags) for _, summary in listed]
+
+
+def get_last_active(session: tuple[Stream, SessionSummary]) -> int:
+    """Return the time to order a session by. For a log without times, it is that of its import."""
+    stream, summary = session
+    return summary.ended or stream.created
 
 
 def _add_tags(summary: SessionSummary, by_session: dict[str, Tags]) -> SessionSummary:
@@ -108,10 +104,19 @@ def _add_tags(summary: SessionSummary, by_session: dict[str, Tags]) -> SessionSu
     return structs.replace(summary, tags=merge_tags(summary.tags, more)) if more else summary
 
 
+def find_repeats(log: Log) -> dict[int, set[int]]:
+    """For each stream id, the seqs of its calls and reductions that another session owns."""
+    repeats = _find_repeats(log, list(_load_entries(log, None, lambda *_: None)))
+    return {stream.id: seqs for stream, (_, seqs) in repeats.items()}
+
+
 def find_repeated_calls(log: Log) -> dict[int, set[int]]:
     """For each stream id, the seqs of its calls that another session owns."""
     repeats = _find_repeats(log, list(_load_entries(log, None, lambda *_: None)))
-    return {stream: {call.seq for call in calls} for stream, calls in repeats.items()}
+    return {
+        stream.id: seqs & {call.seq for call in events.calls}
+        for stream, (events, seqs) in repeats.items()
+    }
 
 
 def find_frames(log: Log, prefix: str) -> list[tuple[Stream, str]]:
@@ -128,9 +133,9 @@ def _load_entries(
 ) -> Iterator[tuple[Stream, _CatalogEntry]]:
     def compute(stream: Stream, head: int) -> _CatalogEntry:
         history = History(log, stream, head)
-        calls = _list_keyed_calls(history)
+        calls = key_calls(history)
         keys = array("q", [key for call in calls for key in call.keys])
-        counts = array("q", [call.counts for call in calls if call.counts is not None])
+        counts = array("q", [each for call in calls if (each := call.counts) is not None])
         frames = tuple(
             frame.id
             for frame in history.state.frames.values()
@@ -141,11 +146,11 @@ def _load_entries(
         return _CatalogEntry(summarise_session(history), keys.tobytes(), counts.tobytes(), frames)
 
     chosen = log.sessions() if streams is None else streams
-    return log.derive("catalog.6", _CatalogEntry, chosen, compute, on_damage)
+    return log.derive("catalog.7", _CatalogEntry, chosen, compute, on_damage)
 
 
-def summarise_session(history: History) -> SessionSummary:
-    """One session's totals. What a fork shares with its parent belongs to the parent.
+def summarise_session(history: History, repeated: Set[int] = frozenset()) -> SessionSummary:
+    """One session's totals. What is `repeated`, or shared with a fork's parent, is left out.
 
     It reads only the session's stream, so the tags lack those that a project's stream holds.
     """
@@ -155,8 +160,8 @@ def summarise_session(history: History) -> SessionSummary:
     for call in _list_own_calls(history):
         usage.add_call(call.usage)
     reductions = [r for r in list_reductions(state) if r.record.seq > base]
-    times = [record.time for record in own if record.time] or [history.stream.created]
-    return SessionSummary(
+    times = [record.time for record in own if record.time] or [0]
+    summary = SessionSummary(
         id=history.session,
         agent=history.agent,
         folder=info.folder,
@@ -176,6 +181,7 @@ def summarise_session(history: History) -> SessionSummary:
         tags=find_own_tags(history),
         **usage.known_tokens(),  # type: ignore[arg-type]
     )
+    return _subtract(summary, _key_events(history), repeated) if repeated else summary
 
 
 def _find_first_request(history: History) -> str:
@@ -200,49 +206,14 @@ def _list_own_calls(history: History) -> list[Call]:
     return [call for seq, call in history.state.calls.items() if seq > history.stream.base]
 
 
-def _list_keyed_calls(history: History) -> list[_KeyedCall]:
-    keyed = []
-    for call in _list_own_calls(history):
-        record, event, usage = call.record, call.event, call.usage
-        key = event.key
-        if key is None and history.stream.writer != "import":
-            # A dump of a fork holds its parent's calls, made at the same microsecond.
-            key = f"{record.seq}@{record.time}"
-        keys = [] if key is None else [_hash_key(key)]
-        named = is_unique_response(event.response or "")
-        tokens, counts = (0, 0, 0, 0), None
-        if usage:
-            tokens = (usage.input, usage.cache_read, usage.cache_write, usage.output)
-            if named:
-                keys.append(_hash_key(f"{event.response} {usage.prompt}"))
-            if usage.prompt and usage.output:
-                counts = _hash_key(f"{usage.prompt} {usage.cache_read} {usage.output}")
-        if keys or counts is not None:
-            keyed.append(
-                _KeyedCall(
-                    tuple(keys), counts, named, record.seq, record.time, event.copied, tokens
-                )
-            )
-    return keyed
-
-
-def _hash_key(key: str) -> int:
-    digest = hashlib.blake2b(key.encode("utf-8", "surrogatepass"), digest_size=_KEY_BYTES)
-    return int.from_bytes(digest.digest(), signed=True)
-
-
-class _Claim(NamedTuple):
-    """A session's record of a call. Of several records of one call, the least owns it."""
-
-    rank: tuple[object, ...]
-    stream: int
-    call: _KeyedCall
+def _key_events(history: History) -> KeyedEvents:
+    return KeyedEvents(key_calls(history), key_reductions(history))
 
 
 def _find_repeats(
     log: Log, found: list[tuple[Stream, _CatalogEntry]]
-) -> dict[int, list[_KeyedCall]]:
-    """The calls that each stream does not own. Who owns one never depends on the import order."""
+) -> dict[Stream, tuple[KeyedEvents, set[int]]]:
+    """The streams that hold what another owns, each with its events and the seqs of those."""
     seen: set[int] = set()
     shared: set[int] = set()
     for _, entry in found:
@@ -258,70 +229,30 @@ def _find_repeats(
         or (recorded and not recorded.isdisjoint(array("q", entry.call_counts)))
     }
 
-    by_key: dict[int, list[_Claim]] = {}
-    by_counts: dict[int, tuple[list[_Claim], list[_Claim]]] = {}
-    for stream, calls in log.derive(
-        "call-keys.2",
-        list[_KeyedCall],
-        sharing,
-        lambda stream, head: _list_keyed_calls(History(log, stream, head)),
-    ):
-        summary = sharing[stream]
-        age = (summary.started, summary.continues is not None, summary.ended, summary.id)
-        is_traffic = summary.agent in TRAFFIC_AGENTS
-        for call in calls:
-            # A copy may have had its usage zeroed, so the fullest record comes first.
-            claim = _Claim((call.copied, -sum(call.tokens), is_traffic, *age), stream.id, call)
-            for key in shared.intersection(call.keys):
-                by_key.setdefault(key, []).append(claim)
-            if call.counts is not None and call.counts in recorded:
-                by_counts.setdefault(call.counts, ([], []))[is_traffic].append(claim)
+    def compute(stream: Stream, head: int) -> KeyedEvents:
+        return _key_events(History(log, stream, head))
 
-    repeats: dict[int, dict[int, _KeyedCall]] = {}
-
-    def settle(rivals: Sequence[_Claim]) -> None:
-        owner = min(rivals, key=lambda claim: claim.rank).stream
-        for _, stream_id, call in rivals:
-            if stream_id != owner:
-                repeats.setdefault(stream_id, {})[call.seq] = call
-
-    for rivals in by_key.values():
-        settle(rivals)
-    for sides in by_counts.values():
-        logged, sent = (
-            [claim for claim in side if claim.call.seq not in repeats.get(claim.stream, ())]
-            for side in sides
-        )
-        for pair in _pair_by_time(logged, sent):
-            settle(pair)
-    return {stream: list(calls.values()) for stream, calls in repeats.items()}
-
-
-def _pair_by_time(logged: list[_Claim], sent: list[_Claim]) -> Iterator[tuple[_Claim, _Claim]]:
-    """Pair agents' calls with recorded ones of the same token counts, where no id tells them apart.
-
-    Some agents log no response ids. Each call is paired at most once, with one made near its time.
-    """
-    ours, theirs = (
-        deque(sorted(side, key=lambda claim: (claim.call.time, claim.rank)))
-        for side in (logged, sent)
+    keyed = dict(log.derive("call-keys.3", KeyedEvents, sharing, compute))
+    repeats = settle_repeats(
+        [
+            Rival(s.id, s.agent, s.started, s.ended, s.continues, keyed[k])
+            for k, s in sharing.items()
+        ]
     )
-    while ours and theirs:
-        one, other = ours[0].call, theirs[0].call
-        if abs(one.time - other.time) <= SAME_CALL_MAX_US and not (one.named and other.named):
-            yield ours.popleft(), theirs.popleft()
-        else:
-            (ours if one.time <= other.time else theirs).popleft()
+    return {s: (keyed[s], repeats[s.session]) for s in sharing if s.session in repeats}
 
 
-def _subtract_calls(summary: SessionSummary, calls: list[_KeyedCall]) -> SessionSummary:
-    if not calls:
-        return summary
-    repeated = map(sum, zip(*(call.tokens for call in calls), strict=True))
-    totals = {
-        name: total - tokens
-        for name, tokens in zip(TOKEN_FIELDS, repeated, strict=False)
-        if (total := getattr(summary, name)) is not None
-    }
-    left = summary.calls - len(calls)
-    return structs.replace(summary, calls=left, repeated_calls=len(calls), **totals)
+def _subtract(summary: SessionSummary, events: KeyedEvents, repeated: Set[int]) -> SessionSummary:
+    usage = Usage()
+    for call in events.calls:
+        if call.seq not in repeated:
+            usage.add_call(UsageReported(call.seq, *call.tokens))
+    return structs.replace(
+        summary,
+        calls=usage.calls,
+        repeated_calls=len(events.calls) - usage.calls,
+        compactions=sum(
+            each.kind == "compaction" and each.seq not in repeated for each in events.reductions
+        ),
+        **usage.known_tokens(),
+    )

@@ -10,7 +10,10 @@ from evs._moves import follow_move
 from evs._project import Folder, is_in_project, list_project_folders
 from evs.eventstore.log import Log, OnDamage
 from evs.eventstore.records import Stream
-from evs.projections.catalog import SessionSummary, iter_summaries
+from evs.projections.catalog import SessionSummary, get_last_active, iter_summaries
+
+UNDATED = date.min
+"""The day of whatever has no time. It is in no range."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Selection:
         ]
 
     def overlaps(self, first: date, last: date) -> bool:
+        if last == UNDATED:
+            return not (self.since or self.until)
         return last >= (self.since or date.min) and first <= (self.until or date.max)
 
     def matches(self, summary: SessionSummary) -> bool:
@@ -63,7 +68,9 @@ def list_project_sessions(log: Log, folder: Folder) -> list[tuple[Stream, Sessio
 
     known = iter_summaries(log, on_damage=lambda *_: None)
     found = (pair for pair in known if count_shared_folders(pair[1].folder))
-    return sorted(found, key=lambda pair: (count_shared_folders(pair[1].folder), pair[1].ended))
+    return sorted(
+        found, key=lambda pair: (count_shared_folders(pair[1].folder), get_last_active(pair))
+    )
 
 
 def has_tag(summary: SessionSummary, key: str, value: str | None) -> bool:
@@ -83,7 +90,9 @@ def ran_under(summary: SessionSummary, folder: Folder) -> bool:
 
 
 def local_day(time: int) -> date:
+    if not time:
+        return UNDATED
     try:
         return datetime.fromtimestamp(time // 1_000_000).date()
     except (ValueError, OverflowError, OSError):  # a log's clock can say anything
-        return date.max if time > 0 else date.min
+        return date.max if time > 0 else UNDATED

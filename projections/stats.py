@@ -6,7 +6,7 @@ Each session is summed up once for each day that it ran, and that is cached unti
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from datetime import date, timedelta
 from functools import lru_cache
 from typing import Any, Literal, Self, TypeVar
@@ -17,10 +17,10 @@ from evs.eventstore.events import UsageReported
 from evs.eventstore.log import Log, OnDamage
 from evs.eventstore.records import Stream
 from evs.projections.calls import CallRow, iter_call_rows
-from evs.projections.catalog import find_repeated_calls
+from evs.projections.catalog import find_repeats
 from evs.projections.history import History
-from evs.projections.reductions import find_next_call, list_reductions, measure_reductions
-from evs.projections.selection import ALL_SESSIONS, Selection, local_day
+from evs.projections.reductions import list_reductions, measure_reductions
+from evs.projections.selection import ALL_SESSIONS, UNDATED, Selection, local_day
 from evs.projections.spans import find_result_paths, iter_spans
 from evs.projections.usage import Usage, find_omissions
 from evs.providers.models import ModelCatalog
@@ -110,7 +110,7 @@ class Stats(Struct):
     sessions: int
     period: Period
     periods: dict[date, CallStats]
-    """By the first day of each, in order."""
+    """By the first day of each, in order. `UNDATED` comes last."""
     days: tuple[date, date] | None
     breakdown: Breakdown
 
@@ -120,7 +120,10 @@ class Stats(Struct):
             "sessions": self.sessions,
             **parts.total.to_json(),
             "period": self.period,
-            "periods": [{"start": day, **usage.to_json()} for day, usage in self.periods.items()],
+            "periods": [
+                {"start": None if day == UNDATED else day, **usage.to_json()}
+                for day, usage in self.periods.items()
+            ],
             "models": [{"model": name, **usage.to_json()} for name, usage in parts.models.items()],
             "categories": parts.categories,
             "tools": [{"tool": k, **structs.asdict(v)} for k, v in rank_loads(parts.tools, top)],
@@ -146,20 +149,29 @@ def compute_stats(
     on_damage: OnDamage | None = None,
 ) -> Stats:
     """The selected sessions on the selected days. Without a `period`, one that fits a screen."""
+    loaded = _load_breakdowns(log, models, selection.streams(log, on_damage), on_damage)
+    return sum_stats((days for _, days in loaded), selection, period)
+
+
+def sum_stats(
+    selected: Iterable[Mapping[date, Breakdown]], selection: Selection, period: Period | None
+) -> Stats:
+    """Add up sessions, each given as its figures for each day, over the selected days."""
     whole, sessions = Breakdown(CallStats()), 0
     by_day: dict[date, CallStats] = {}
-    for _, days in _load_breakdowns(log, models, selection.streams(log, on_damage), on_damage):
+    for days in selected:
         chosen = {day: part for day, part in days.items() if selection.overlaps(day, day)}
         sessions += bool(chosen) or not days
         for day, part in chosen.items():
             whole.add(part)
             if part.total.calls or part.total.compactions:
                 _add(by_day, day, part.total)
-    period = period or _choose_period(by_day.keys())
+    dated = by_day.keys() - {UNDATED}
+    period = period or _choose_period(dated)
     periods: dict[date, CallStats] = {}
-    for day in sorted(by_day):
+    for day in sorted(by_day, key=lambda day: (day == UNDATED, day)):
         _add(periods, _start_of(period, day), by_day[day])
-    return Stats(sessions, period, periods, (min(by_day), max(by_day)) if by_day else None, whole)
+    return Stats(sessions, period, periods, (min(dated), max(dated)) if dated else None, whole)
 
 
 def usage_by_session(
@@ -192,7 +204,7 @@ def _start_of(period: Period, day: date) -> date:
 def _load_breakdowns(
     log: Log, models: ModelCatalog, streams: list[Stream], on_damage: OnDamage | None
 ) -> Iterator[tuple[Stream, dict[date, Breakdown]]]:
-    repeated = find_repeated_calls(log)
+    repeated = find_repeats(log)
 
     def compute(stream: Stream, head: int) -> dict[date, Breakdown]:
         return _DailyBreakdowns(
@@ -202,7 +214,7 @@ def _load_breakdowns(
     named: dict[str, list[Stream]] = defaultdict(list)
     for stream in streams:
         inputs = (models.version, time.tzname, time.timezone, sorted(repeated.get(stream.id, ())))
-        named[f"stats.5.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
+        named[f"stats.6.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
     for name, some in named.items():
         yield from log.derive(name, dict[date, Breakdown], some, compute, on_damage)
 
@@ -213,7 +225,7 @@ class _DailyBreakdowns:
     def __init__(self, history: History, repeated: Set[int], models: ModelCatalog) -> None:
         self._history, self._repeated = history, repeated
         state, base = history.state, history.stream.base
-        self._undated = next((r.time for r in state.records if r.time), history.stream.created)
+        self._started = min((r.time for r in state.records[base:] if r.time), default=0)
         self.days: dict[date, Breakdown] = {}
         for row in iter_call_rows(state, models):
             if row.seq > base and row.seq not in repeated:
@@ -224,7 +236,7 @@ class _DailyBreakdowns:
         self._add_results()
 
     def _get_day(self, moment: int) -> Breakdown:
-        day = _day_of_minute((moment or self._undated) // 60_000_000, time.timezone)
+        day = _day_of_minute((moment or self._started) // 60_000_000, time.timezone)
         if day not in self.days:
             self.days[day] = Breakdown(CallStats())
         return self.days[day]
@@ -243,12 +255,10 @@ class _DailyBreakdowns:
         state = self._history.state
         sizes = measure_reductions(state)
         for reduction in list_reductions(state):
-            if reduction.kind != "compaction" or reduction.record.seq <= self._history.stream.base:
-                continue
-            # It is counted by the session that owns the call after it.
-            call = find_next_call(state, reduction)
-            if call is None or call.record.seq not in self._repeated:
-                day, size = self._get_day(reduction.record.time), sizes[reduction.record.seq]
+            seq = reduction.record.seq
+            is_own = seq > self._history.stream.base and seq not in self._repeated
+            if reduction.kind == "compaction" and is_own:
+                day, size = self._get_day(reduction.record.time), sizes[seq]
                 day.total.compactions += 1
                 one = CompactionStats(1, size.before, size.after, int(not size.reported))
                 _add(day.compactions, reduction.trigger, one)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from evs.eventstore.bodies import Note
 from evs.eventstore.events import NoteRecorded
+from evs.eventstore.imports import is_merged
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.projections.history import History
@@ -22,9 +23,14 @@ _Change = tuple[int, str, str, str]
 def find_tags(history: History) -> Tags:
     """Return a session's tags, by key."""
     own = find_own_tags(history)
-    if history.stream.writer == "runtime":
+    if holds_own_tags(history.log, history.stream):
         return own
     return merge_tags(own, load_project_tags(history.log).get(history.session, {}))
+
+
+def holds_own_tags(log: Log, stream: Stream) -> bool:
+    """Return whether tags are written to the stream. A merged one must stay as its store has it."""
+    return stream.writer == "runtime" and not is_merged(log, stream.session)
 
 
 def find_own_tags(history: History) -> Tags:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from evs.cli import output
-from evs.cli.filters import report_no_match, selection_options, warn_of_damage
+from evs.cli.filters import new_tags_option, report_no_match, selection_options, warn_of_damage
 from evs.cli.options import (
     command,
     find_stream,
@@ -18,16 +18,26 @@ from evs.errors import EvsError
 
 if TYPE_CHECKING:
     from evs.parquet.batches import ContentMode
+    from evs.projections.catalog import SessionSummary
     from evs.projections.selection import Selection
     from evs.projections.stats import Period
 
 raw_option = click.option(
     "--show-secrets", "unmasked", is_flag=True, help="Leave detected secrets in the text."
 )
+datasets_option = click.option(
+    "--dataset",
+    "-d",
+    "datasets",
+    metavar="DIR|URL",
+    multiple=True,
+    help="Read this export, not the store. Repeat it to combine several.",
+)
 
 
 @command
 @session_argument
+@datasets_option
 @selection_options
 @click.option(
     "--by",
@@ -41,6 +51,7 @@ raw_option = click.option(
 @click.option("--no-import", is_flag=True, help="Do not look for new logs first.")
 def stats(
     session: str | None,
+    datasets: tuple[str, ...],
     selection: "Selection",
     period: "Period | None",
     top: int,
@@ -50,27 +61,54 @@ def stats(
     """Sum up pressure, what fills the window, compactions, cache misses and cost.
 
     It covers SESSION, or else the whole store, after importing what is new in the places where
-    agents keep their logs.
+    agents keep their logs. A session or a call that several datasets hold counts once.
 
     \b
     Example:
       evs stats --project . --since 7d
+      evs stats -d ada -d bob
     """
     from evs.cli.views.stats import render
-    from evs.projections.stats import compute_stats
+    from evs.projections.stats import compute_stats, sum_stats
     from evs.providers.models import load_model_catalog
 
-    if session is not None:
-        selection = replace(selection, session=find_stream(session).session)
-    elif not no_import:
-        _import_new_logs()
-    found = compute_stats(open_log(), load_model_catalog(), selection, period, warn_of_damage)
+    if datasets:
+        from evs.parquet.stats import load_dataset_days
+
+        if session is not None:
+            selection = replace(selection, session=_find_exported(datasets, session))
+        loaded = load_dataset_days(datasets, selection)
+        found = sum_stats((days for _, days in loaded), selection, period)
+    else:
+        if session is not None:
+            selection = replace(selection, session=find_stream(session).session)
+        elif not no_import:
+            _import_new_logs()
+        found = compute_stats(open_log(), load_model_catalog(), selection, period, warn_of_damage)
     if as_json:
         output.show_json(found.to_json(top))
     elif found.sessions:
         output.show(render(found, top))
     else:
-        report_no_match(selection)
+        report_no_match(selection, _list_exported(datasets) if datasets else None)
+
+
+def _list_exported(datasets: tuple[str, ...]) -> "list[SessionSummary]":
+    from evs.parquet.queries import open_datasets
+    from evs.parquet.sources import read_summaries
+
+    with open_datasets(datasets, needed=["sessions"]) as connection:
+        return list(read_summaries(connection, "sessions"))
+
+
+def _find_exported(datasets: tuple[str, ...], name: str) -> str:
+    found = [each.id for each in _list_exported(datasets) if each.id.startswith(name)]
+    if name in found or len(found) == 1:
+        return name if name in found else found[0]
+    raise EvsError(
+        f"{output.plural(len(found), 'session')} in the datasets start with {name}. "
+        "`evs sql -d DIR 'SELECT session FROM sessions'` lists the ids."
+    )
 
 
 def _import_new_logs() -> None:
@@ -85,6 +123,7 @@ def _import_new_logs() -> None:
 @command
 @click.argument("target")
 @selection_options
+@new_tags_option("--add-tag", "Tag every session in the dataset, to say whose data it is.")
 @click.option("--no-content", is_flag=True, help="Leave out all free text, titles and paths.")
 @raw_option
 @click.option(
@@ -93,6 +132,7 @@ def _import_new_logs() -> None:
 def export(
     target: str,
     selection: "Selection",
+    new_tags: dict[str, str],
     no_content: bool,
     unmasked: bool,
     tables: tuple[str, ...],
@@ -105,16 +145,23 @@ def export(
 
     \b
     Example:
-      evs export out --no-content
+      evs export out --no-content --add-tag user=ada
     """
     from evs.parquet.writer import export_dataset as write
+    from evs.runtime.tags import parse_tags
 
     if no_content and unmasked:
         raise click.UsageError("Choose --no-content or --show-secrets.")
     content: ContentMode = "none" if no_content else "raw" if unmasked else "masked"
     with output.show_progress("Exporting", in_bytes=False) as progress:
         done = write(
-            open_log(), target, selection, content=content, tables=tables or None, progress=progress
+            open_log(),
+            target,
+            selection,
+            content=content,
+            tables=tables or None,
+            progress=progress,
+            tags=parse_tags(new_tags),
         )
     for session, problem in done.damaged.items():
         output.warn(f"{session} is not up to date in the dataset: {problem}")
@@ -127,25 +174,29 @@ def export(
     output.show([output.one_line(f"{holds}: {', '.join(changes)}." if changes else f"{holds}.")])
     if not done.sessions:
         report_no_match(selection)
+        if selection.tags:
+            output.remark("--tag chooses sessions. To tag those that you export, use --add-tag.")
 
 
 @command
 @click.argument("query", required=False)
-@click.option("--dataset", "-d", metavar="DIR|URL", help="Query this export, not the store.")
+@datasets_option
 @selection_options
 @raw_option
 @click.option("--list", "listing", is_flag=True, help="Name the tables and the ready views.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 def sql(
     query: str | None,
-    dataset: str | None,
+    datasets: tuple[str, ...],
     selection: "Selection",
     unmasked: bool,
     listing: bool,
     as_csv: bool,
     as_json: bool,
 ) -> None:
-    """Run a DuckDB query over the store or over an export. A QUERY of - is read from stdin.
+    """Run a DuckDB query over the store or over exports. A QUERY of - is read from stdin.
+
+    A session or a call that several datasets hold counts once.
 
     \b
     Example:
@@ -154,15 +205,14 @@ def sql(
     """
     from evs.cli.views import query as views
     from evs.parquet import queries
-    from evs.projections.selection import ALL_SESSIONS
 
     if as_csv and as_json:
         raise click.UsageError("Choose --csv or --json.")
-    if dataset and (unmasked or selection != ALL_SESSIONS):
-        raise click.UsageError("Filters and --show-secrets are for the store, not for --dataset.")
+    if datasets and unmasked:
+        raise click.UsageError("--show-secrets is for the store, not for --dataset.")
     text = "" if listing else _read_query(query)
-    if dataset:
-        connection = queries.connect_dataset(dataset)
+    if datasets:
+        connection = queries.open_datasets(datasets, selection)
     else:
         connection = queries.connect_store(
             open_log(),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evs.cli import output
+from evs.cli.filters import new_tags_option
 from evs.cli.options import (
     StoreCommand,
     command,
@@ -28,6 +29,7 @@ SKIPPED_SHOWN_MAX = 5
 
 @click.command("import", cls=StoreCommand)
 @click.argument("paths", nargs=-1, type=click.Path(readable=False, allow_dash=True))
+@new_tags_option("--tag", "Tag these sessions, to say whose data they are. May be repeated.")
 @click.option("--watch", is_flag=True, help="Keep following the logs as they grow.")
 @click.option(
     "--interval",
@@ -37,10 +39,13 @@ SKIPPED_SHOWN_MAX = 5
     show_default=True,
     help="How often --watch looks.",
 )
-def import_(paths: tuple[str, ...], watch: bool, interval: float, as_json: bool) -> None:
+def import_(
+    paths: tuple[str, ...], new_tags: dict[str, str], watch: bool, interval: float, as_json: bool
+) -> None:
     """Import agents' logs: files, folders, globs, or - for standard input.
 
     With no PATHS, it looks where each agent keeps its logs. Importing again adds only what is new.
+    A path or URL of another evs store merges its sessions into this one.
 
     The format is detected from the content: Claude Code, pi, Codex, OpenCode, Gemini CLI,
     OpenHands, ATIF, the stack plugin, lists of OpenAI or Anthropic messages, raw requests,
@@ -50,10 +55,11 @@ def import_(paths: tuple[str, ...], watch: bool, interval: float, as_json: bool)
     Example:
       evs import
       evs import ~/logs/*.jsonl.gz
+      evs import ada.db --tag user=ada
     """
     if watch and "-" in paths:
         raise click.UsageError("--watch cannot follow standard input. Name a file or a folder.")
-    results = _import(paths)
+    results = _import(paths, new_tags)
     _warn_about(results)
     if as_json:
         output.show_json(results)
@@ -62,25 +68,32 @@ def import_(paths: tuple[str, ...], watch: bool, interval: float, as_json: bool)
     elif not paths:
         output.remark("No agent's logs are in their usual places. Name a file or a folder.")
     if watch:
-        _watch(paths, interval, results, as_json)
+        _watch(paths, new_tags, interval, results, as_json)
     elif any(r.status == "failed" for r in results):
         sys.exit(1)
     elif paths and not any(result.session for result in results):
-        raise click.ClickException(f"No logs in {output.one_line(', '.join(paths))}.")
+        named = ("the other store" if "://" in path else path for path in paths)  # no password
+        raise click.ClickException(f"No logs in {output.one_line(', '.join(named))}.")
 
 
-def _import(paths: Sequence[str]) -> "list[Imported]":
+def _import(paths: Sequence[str], new_tags: dict[str, str]) -> "list[Imported]":
     from evs.agents.importer import batch
     from evs.agents.importer.discovery import read_pipe
 
+    if new_tags:
+        from evs.runtime.tags import parse_tags
+
+        parse_tags(new_tags)
     log = open_log()
     with output.show_progress("Importing") as progress:
-        if not paths:
-            return batch.import_default_locations(log, parallel=True, progress=progress)
-        named = [path for path in paths if path != "-"]
-        results = batch.import_paths(log, named, parallel=True, progress=progress)
+        if paths:
+            named = [path for path in paths if path != "-"]
+            results = batch.import_paths(log, named, merge=True, parallel=True, progress=progress)
+        else:
+            results = batch.import_default_locations(log, parallel=True, progress=progress)
     if "-" in paths:
         results.append(batch.import_bytes(log, read_pipe(sys.stdin.buffer)))
+    batch.tag_imported(log, results, new_tags)
     return results
 
 
@@ -115,7 +128,13 @@ def _render_totals(results: "Sequence[Imported]") -> list[str]:
     return output.format_table(headings, rows, right="new,updated,unchanged,events added")
 
 
-def _watch(paths: Sequence[str], interval: float, first: "list[Imported]", as_json: bool) -> None:
+def _watch(
+    paths: Sequence[str],
+    new_tags: dict[str, str],
+    interval: float,
+    first: "list[Imported]",
+    as_json: bool,
+) -> None:
     from evs.eventstore import codec
 
     output.remark("Watching. Press Ctrl-C to stop.")
@@ -123,7 +142,7 @@ def _watch(paths: Sequence[str], interval: float, first: "list[Imported]", as_js
     try:
         while not is_output_unread():
             time.sleep(interval)
-            for result in _import(paths):
+            for result in _import(paths, new_tags):
                 failure = [f"{result.path}: {result.error}"] if result.status == "failed" else []
                 for text in (*failure, *result.problems):
                     if text not in said:

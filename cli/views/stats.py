@@ -14,6 +14,7 @@ from evs.cli.output import (
     plural,
 )
 from evs.cli.views.money import format_cost, format_dollars
+from evs.projections.selection import UNDATED
 from evs.projections.stats import Breakdown, CallStats, ResultLoad, Stats, rank_loads
 from evs.projections.usage import Usage
 
@@ -105,7 +106,7 @@ def _list_omissions(total: Usage) -> list[str]:
 def _render_periods(stats: Stats) -> list[str]:
     rows = [
         (
-            f"{day:%Y-%m}" if stats.period == "month" else day,
+            "undated" if day == UNDATED else f"{day:%Y-%m}" if stats.period == "month" else day,
             f"{usage.calls:,}",
             format_cost(usage),
             usage.compactions or "-",

@@ -313,13 +313,15 @@ def _advisory_locks(lock: str) -> str:
     return f"SELECT {shared}pg_advisory_xact_lock({own})"
 
 
-def ensure_revision(database: Database) -> None:
+def ensure_revision(database: Database, read_only: bool = False) -> None:
     """Create or upgrade the schema if need be. What is not an evs store is never written to."""
     found = _read_revision(database)
     if found == schema.REVISION:
         return
-    if found in schema.READABLE_REVISIONS and _is_read_only(database):
+    if found in schema.READABLE_REVISIONS and (read_only or _is_read_only(database)):
         return
+    if found is None and read_only:
+        raise StoreError(f"{database.name} holds no evs store.")
     from evs.migrations.upgrade import known_revisions, upgrade
 
     if found is not None and found not in known_revisions():

@@ -142,7 +142,7 @@ def report_problems(result: "Imported", warn: Warn) -> None:
 def _find_in_file(log: Log, name: str, warn: Warn) -> SessionRef:
     from evs.agents.importer.batch import import_bytes, import_paths
     from evs.agents.importer.discovery import read_pipe
-    from evs.projections.catalog import iter_summaries
+    from evs.projections.catalog import get_last_active, iter_summaries
 
     results = (
         [import_bytes(log, read_pipe(sys.stdin.buffer))]
@@ -158,7 +158,7 @@ def _find_in_file(log: Log, name: str, warn: Warn) -> SessionRef:
     if len(streams) == 1:
         result = next(result for result in results if result.session)
         return SessionRef(streams[0], _find_frame_of_file(log, streams[0], name, result, warn))
-    stream, _ = max(iter_summaries(log, streams), key=lambda pair: pair[1].ended)
+    stream, _ = max(iter_summaries(log, streams), key=get_last_active)
     warn(f"{name} holds {len(streams)} sessions. This is the latest, {stream.session}.")
     return SessionRef(stream)
 
@@ -184,7 +184,7 @@ def _find_frame_of_file(
 
 def _find_default(log: Log, warn: Warn) -> Stream:
     from evs.agents.importer.batch import import_default_locations
-    from evs.projections.catalog import iter_summaries
+    from evs.projections.catalog import get_last_active, iter_summaries
     from evs.projections.selection import list_project_sessions
 
     for folder in list_project_folders():
@@ -192,7 +192,7 @@ def _find_default(log: Log, warn: Warn) -> Stream:
         found = list_project_sessions(log, ".")
         if found and folder in list_project_folders(found[-1][1].folder or ""):
             return found[-1][0]
-    known = sorted(iter_summaries(log, on_damage=lambda *_: None), key=lambda pair: pair[1].ended)
+    known = sorted(iter_summaries(log, on_damage=lambda *_: None), key=get_last_active)
     advice = (
         f"Name one, such as the latest of all, {known[-1][0].session}; `evs sessions` lists them."
         if known

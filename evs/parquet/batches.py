@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
-from evs.projections.catalog import find_repeated_calls
+from evs.projections.catalog import find_repeats
 from evs.projections.dataset.rows import SessionRows, TableRow
-from evs.projections.dataset.schema import CALLS, EVENTS, FRAMES, SESSIONS, SPANS, Column, Table
+from evs.projections.dataset.schema import EVENTS, MESSAGES, Column, Table
 from evs.projections.history import History
 from evs.projections.masking import mask_history, mask_texts
 from evs.projections.tags import Tags, load_project_tags
@@ -22,8 +22,6 @@ ContentMode = Literal["masked", "raw", "none"]
 
 BATCH_MAX_ROWS = 20_000
 BATCH_MAX_CHARS = 8_000_000
-COUNTING_CALLS = (SESSIONS, FRAMES, CALLS, SPANS)
-"""The tables that depend on who owns a repeated call."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +36,12 @@ class SessionVersion:
 
 
 class BatchReader:
-    def __init__(self, log: Log, tables: Sequence[Table], content: ContentMode) -> None:
+    def __init__(
+        self, log: Log, tables: Sequence[Table], content: ContentMode, tags: Tags | None = None
+    ) -> None:
         self.log, self.tables, self.content = log, tables, content
+        self.tags = tags or {}
+        """Added to each session's, as they are."""
         self.models = load_model_catalog()
         self._masks = content == "masked" and any(
             column.kind == "content" for table in tables for column in table.columns
@@ -61,7 +63,7 @@ class BatchReader:
 
     @cached_property
     def _repeated(self) -> dict[int, set[int]]:
-        return find_repeated_calls(self.log) if set(self.tables) & set(COUNTING_CALLS) else {}
+        return find_repeats(self.log) if set(self.tables) - {EVENTS, MESSAGES} else {}
 
     def read(self, versions: Iterable[SessionVersion]) -> Iterator[tuple[Table, pa.RecordBatch]]:
         """The rows of these sessions. Only one of them is in memory at a time."""
@@ -85,7 +87,9 @@ class BatchReader:
         if self._masks:
             history = mask_history(history)
             tags = {key: mask_texts([value], history)[0] for key, value in tags.items()}
-        session = SessionRows(history, version.repeated, self.models, self.content != "none", tags)
+        session = SessionRows(
+            history, version.repeated, self.models, self.content != "none", tags, self.tags
+        )
         for gatherer in gatherers:
             for batch in gatherer.add(getattr(session, gatherer.table.name)()):
                 yield gatherer.table, batch
@@ -110,12 +114,13 @@ class _RowBuffer:
         self.table, self.content = table, content
         self.rows: list[TableRow] = []
         self._chars = 0
+        self._texts = [i for i, column in enumerate(table.columns) if column.kind == "content"]
 
     def add(self, rows: Iterable[TableRow]) -> Iterator[pa.RecordBatch]:
         for row in rows:
             self.rows.append(row)
-            if type(text := row[-1]) is str:  # a table's long text is its last column
-                self._chars += len(text)
+            for index in self._texts:
+                self._chars += len(row[index] or "")
             if len(self.rows) >= BATCH_MAX_ROWS or self._chars >= BATCH_MAX_CHARS:
                 yield self.take()
 
@@ -125,7 +130,7 @@ class _RowBuffer:
         arrays = []
         for index, column in enumerate(self.table.columns):
             values = list(map(itemgetter(index), rows))
-            if column.kind in ("content", "tags") and self.content == "none":
+            if column.kind == "content" and self.content == "none":
                 values = [None] * len(rows)
             arrays.append(_build_array(values, column))
         return pa.record_batch(arrays, schema=self.table.schema)

@@ -1,5 +1,6 @@
 """A dataset's files, on a disk or behind a `pyarrow.fs` URL, and the manifest that lists them."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -40,6 +41,15 @@ class Manifest(Struct, forbid_unknown_fields=True):
     """A part is a file of that name in each table. It holds all the rows of its sessions."""
     store: str = ""
     """The fingerprint of the store's latest stream, which only that store and its copies hold."""
+    deleted: frozenset[str] = frozenset()
+    """`hash_session` of each session that the store deleted."""
+    redacted: frozenset[str] = frozenset()
+    """Likewise for those that it erased text from."""
+
+
+def hash_session(session: str, started: int | None = None) -> str:
+    """Return what stands for a session in a manifest. `started` tells namesakes apart."""
+    return hashlib.sha256(repr((session, started)).encode()).hexdigest()[:16]
 
 
 class DatasetFolder:
@@ -87,7 +97,7 @@ class DatasetFolder:
 
     def save(self, manifest: Manifest) -> None:
         with self.filesystem.open_output_stream(self.staged(MANIFEST)) as stream:
-            stream.write(msgspec.json.encode(manifest))
+            stream.write(msgspec.json.encode(manifest, order="deterministic"))
         self.publish(MANIFEST)
 
     def staged(self, name: str) -> str:

@@ -1,11 +1,10 @@
 """DuckDB over an exported dataset or over the store, with the same tables and views."""
 
-import glob
 import os
 import re
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -18,7 +17,7 @@ from evs.errors import EvsError, NotFound
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, open_log
 from evs.parquet.batches import BatchReader, ContentMode
-from evs.parquet.folder import DatasetFolder
+from evs.parquet.sources import Dataset, attach_dataset, check_sources
 from evs.projections.dataset.schema import CATEGORY_COLUMNS, TABLES, select_tables
 from evs.projections.selection import ALL_SESSIONS, Selection
 
@@ -130,7 +129,7 @@ VIEWS = {
 
 
 def connect(
-    dataset: str | os.PathLike[str] | None = None,
+    dataset: Dataset | Sequence[Dataset] | None = None,
     *,
     store: "Store | Location" = None,
     tables: Iterable[str] | None = None,
@@ -138,42 +137,53 @@ def connect(
     """Return a DuckDB connection with evs's tables and views.
 
     Args:
-        dataset: An export's folder. Without one, the tables are made from the store.
+        dataset: An export's folder, or a list of them, in which a session or a call counts once.
+            Without one, the tables are made from the store.
         store: An open store, or a location as for `evs.open`.
         tables: For a store, the only tables to make, which saves time.
 
     Raises:
-        NotFound: The folder holds no dataset.
+        NotFound: A folder holds no dataset.
+        EvsError: One of several is from an older evs, or lacks a table that combining needs.
     """
-    if dataset is not None:
+    if isinstance(dataset, str | os.PathLike):
         return connect_dataset(dataset)
+    if dataset is not None:
+        return open_datasets(dataset)
     with open_log(store) as log:
         return connect_store(log, tables=tables)
 
 
 def connect_dataset(
-    dataset: str | os.PathLike[str], *, filesystem: FileSystem | None = None
+    dataset: Dataset, *, filesystem: FileSystem | None = None
 ) -> duckdb.DuckDBPyConnection:
     """A connection to an export, in a folder or at a `pyarrow.fs` URL. Nothing is loaded."""
-    folder = DatasetFolder(dataset, filesystem)
-    is_folder = not folder.filesystem.get_file_info(folder.root).is_file
-    if is_folder:
-        folder.manifest()  # refuses a newer one
-    present = {name: files for name in TABLES if is_folder and (files := folder.files(name))}
-    if not present:
-        raise NotFound(f"{folder.root} holds no dataset. Write one with `evs export`.")
-    connection = _connect()
-    with _translate_errors():
-        for name, files in present.items():
-            if folder.is_local:
-                pattern = glob.escape(folder.path(name)) + "/**/*.parquet"
-                connection.read_parquet(pattern, hive_partitioning=False).create_view(name)
-            else:
-                from pyarrow.dataset import dataset as arrow_dataset
+    return open_datasets([dataset], filesystem=filesystem)
 
-                paths = [folder.path(name, file) for file in sorted(files)]
-                connection.register(name, arrow_dataset(paths, filesystem=folder.filesystem))
-        _add_views(connection, present)
+
+def open_datasets(
+    datasets: Sequence[Dataset],
+    selection: Selection = ALL_SESSIONS,
+    *,
+    needed: Sequence[str] = (),
+    filesystem: FileSystem | None = None,
+) -> duckdb.DuckDBPyConnection:
+    """A connection to the selected sessions of some exports. Each must have the `needed` tables."""
+    if not datasets:
+        raise NotFound("The list of datasets is empty. Name a folder that `evs export` wrote.")
+    connection = _connect()
+    with translate_errors():
+        sources = [attach_dataset(connection, d, n, filesystem) for n, d in enumerate(datasets)]
+        check_sources(connection, sources, needed)
+        if len(sources) == 1 and selection == ALL_SESSIONS:
+            tables = list(sources[0].tables)
+            for name in tables:
+                connection.execute(f"CREATE VIEW {name} AS FROM {sources[0].view(name)}")
+        else:
+            from evs.parquet.combine import combine_datasets
+
+            tables = combine_datasets(connection, sources, selection)
+        _add_views(connection, tables)
     return connection
 
 
@@ -209,7 +219,7 @@ def run_query(
     connection: duckdb.DuckDBPyConnection, sql: str
 ) -> tuple[list[str], Iterator[tuple[object, ...]]]:
     """The column names and the rows of the last statement, as plain values."""
-    with _translate_errors():
+    with translate_errors():
         result = connection.sql(sql)
         if result is None:
             return [], iter(())
@@ -217,7 +227,7 @@ def run_query(
         reader = pa.RecordBatchReader.from_stream(result)
 
     def rows() -> Iterator[tuple[object, ...]]:
-        with _translate_errors():
+        with translate_errors():
             for whole in reader:
                 for start in range(0, whole.num_rows, RESULT_BATCH_ROWS):
                     columns = whole.slice(start, RESULT_BATCH_ROWS).columns
@@ -254,7 +264,7 @@ def _add_views(connection: duckdb.DuckDBPyConnection, tables: Iterable[str]) -> 
 
 
 @contextmanager
-def _translate_errors() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
     except (duckdb.Error, pa.ArrowException, OverflowError, UnicodeError) as error:

@@ -16,8 +16,9 @@ This page is generated: `python -m evs.parquet.reference > docs/reference/datase
 | content | string. Free text: detected secrets are masked, and `--no-content` makes it null |
 | integer, real, boolean | int64, double, boolean |
 | time | timestamp in microseconds, without a zone. It is UTC |
-| tags | map from string to string. Masked and left out as content is |
+| tags | map from string to string. Treated as content, but for those of `--add-tag` |
 | tokens by name | map from string to int64 |
+| omissions | list of `seq`, `time` and `unread`, which is true for a record not understood |
 
 *Reported* figures are the provider's, and null where the log has none. *Estimated* ones are
 counted by evs from the logged text.

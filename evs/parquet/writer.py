@@ -20,13 +20,16 @@ import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem
 
 from evs.errors import DamagedStore, EvsError, NewerRelease
+from evs.eventstore.erasure import list_deleted, list_erased
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, open_log
 from evs.eventstore.records import Stream
 from evs.parquet.batches import BatchReader, ContentMode, SessionVersion
-from evs.parquet.folder import DatasetFolder, Manifest, ManifestEntry
+from evs.parquet.folder import DatasetFolder, Manifest, ManifestEntry, hash_session
 from evs.projections.dataset.schema import TABLES, VERSION, Table, select_tables
 from evs.projections.selection import ALL_SESSIONS, Selection
+from evs.projections.tags import Tags
+from evs.runtime.tags import TagChanges, parse_tags
 
 if TYPE_CHECKING:
     from evs.runtime.session import Store
@@ -68,7 +71,11 @@ class Exported:
 
 
 def export(
-    target: str | os.PathLike[str], *, store: "Store | Location" = None, content: bool = True
+    target: str | os.PathLike[str],
+    *,
+    store: "Store | Location" = None,
+    content: bool = True,
+    tags: TagChanges | None = None,
 ) -> Exported:
     """Bring a Parquet dataset up to date.
 
@@ -76,12 +83,16 @@ def export(
         target: The dataset's folder.
         store: An open store, or a location as for `evs.open`.
         content: Include text, with secrets masked. False leaves out all text.
+        tags: Added to every session in the dataset, to say whose data it is. They are written as
+            they are, also without `content`.
 
     Raises:
         EvsError: The target cannot be written, or holds another store's export.
     """
     with open_log(store) as log:
-        return export_dataset(log, target, content="masked" if content else "none")
+        return export_dataset(
+            log, target, content="masked" if content else "none", tags=parse_tags(tags or {})
+        )
 
 
 def export_dataset(
@@ -93,9 +104,13 @@ def export_dataset(
     tables: Iterable[str] | None = None,
     filesystem: FileSystem | None = None,
     progress: ExportProgress | None = None,
+    tags: Tags | None = None,
 ) -> Exported:
-    """Make `target` hold the selected sessions and tables, writing only what has changed."""
-    batches = BatchReader(log, select_tables(tables), content)
+    """Make `target` hold the selected sessions and tables, writing only what has changed.
+
+    Every session gets `tags`, in the dataset alone.
+    """
+    batches = BatchReader(log, select_tables(tables), content, tags)
     folder = DatasetFolder(target, filesystem)
     with folder.writing():
         try:
@@ -146,16 +161,20 @@ class _Export:
         after = assign_parts(before, wanted, self._get_month)
         changing = plan_rewrites(before, after, self._is_whole)
         self.total_events = sum(wanted[s].events for rewrite in changing for s in rewrite.fresh)
-        if changing:
+        erased = (
+            frozenset(hash_session(*each) for each in list_deleted(self.log).items()),
+            frozenset(hash_session(use.session) for use in list_erased(self.log)),
+        )
+        if changing or erased != (self.before.deleted, self.before.redacted):
             for rewrite in changing:
                 if rewrite.part in after:
                     self._stage(rewrite)
             latest = max(self.log.all_streams(), key=lambda stream: stream.id, default=None)
             store = _fingerprint(latest) if latest else ""
             interim = interim_parts(before, after, changing)
-            self.folder.save(Manifest(VERSION, self.before.content, interim, store))
+            self.folder.save(Manifest(VERSION, self.before.content, interim, store, *erased))
             self._publish(changing, after)
-            self.folder.save(Manifest(VERSION, self.batches.content, after, store))
+            self.folder.save(Manifest(VERSION, self.batches.content, after, store, *erased))
         return Exported(
             self.folder.root,
             len(wanted),
@@ -185,14 +204,18 @@ class _Export:
     def _build_entry(self, version: SessionVersion) -> ManifestEntry:
         stream, repeated = version.stream, sorted(version.repeated)
         inputs = repr((self.settings, stream.id, stream.created, version.head, repeated))
-        inputs += repr(sorted(version.project_tags.items()))
+        inputs += repr((sorted(version.project_tags.items()), sorted(self.batches.tags.items())))
         fingerprint = hashlib.sha256(inputs.encode()).hexdigest()[:16]
         return ManifestEntry(fingerprint, version.head - stream.base, len(repeated))
 
     def _get_month(self, session: str) -> str:
         stream = self.versions[session].stream
         opening = self.log.read(stream, stream.base, stream.base + 10)
-        time = next((r.time for r in opening if 0 < r.time < 1 << 57), stream.created)
+        time = next((r.time for r in opening if 0 < r.time < 1 << 57), None)
+        if time is None:
+            times = (r.time for r in self.log.read(stream, stream.base) if 0 < r.time < 1 << 57)
+            if (time := next(times, None)) is None:
+                return "none"
         return datetime.fromtimestamp(time // 1_000_000, UTC).strftime("%Y-%m")
 
     def _is_whole(self, part: str) -> bool:

@@ -11,7 +11,7 @@ from evs.eventstore.log import Log
 from evs.eventstore.records import Draft, Stream
 from evs.projections.catalog import iter_summaries
 from evs.projections.history import History
-from evs.projections.tags import NOTE_PREFIX, Tags, find_own_tags
+from evs.projections.tags import NOTE_PREFIX, Tags, find_own_tags, holds_own_tags
 from evs.runtime.writer import Writer
 
 KEY_MAX_CHARS = 100
@@ -52,7 +52,7 @@ def tag_session(writer: Writer, tags: Tags) -> None:
     """Set the tags of an open session. Those that it has already write nothing."""
     if not tags:
         return
-    if writer.stream.writer != "runtime":
+    if not holds_own_tags(writer.log, writer.stream):
         tag_sessions(writer.log, [writer.stream], tags)
         return
     with writer.reading() as history:
@@ -65,7 +65,7 @@ def tag_sessions(log: Log, streams: Iterable[Stream], tags: Tags) -> None:
     """Set the tags of sessions of any kind, with one write for each project."""
     by_folder: dict[str, list[Draft]] = {}
     for stream, summary in list(iter_summaries(log, streams)):
-        if stream.writer == "runtime":
+        if holds_own_tags(log, stream):
             tag_session(Writer(log, stream), tags)
         elif drafts := _draft_changes(summary.tags, tags, stream.session):
             folder = (summary.folder or os.getcwd()).replace("\0", "")

@@ -6,7 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from evs.eventstore.bodies import Outcome
-from evs.eventstore.events import ContextCompacted, FramePopped, MessageAdded, UsageReported
+from evs.eventstore.events import (
+    ContextCompacted,
+    FramePopped,
+    MessageAdded,
+    RecordKept,
+    UsageReported,
+)
 from evs.eventstore.records import Record
 from evs.projections.audit import audit
 from evs.projections.calls import iter_call_rows, price_call
@@ -15,6 +21,7 @@ from evs.projections.dataset.schema import CATEGORY_COLUMNS
 from evs.projections.gaps import Gap, find_gaps, map_call_gaps
 from evs.projections.history import History
 from evs.projections.reductions import list_reductions, measure_reductions
+from evs.projections.repeats import key_call, key_reductions
 from evs.projections.spans import BODIES_AT_ONCE, find_result_paths, iter_spans
 from evs.projections.state import Call, Frame, Reduction
 from evs.projections.tags import Tags, merge_tags
@@ -28,7 +35,7 @@ TOKENS_AT_ONCE = 2_000_000
 
 
 class SessionRows:
-    """What a fork shares with its parent, and the `repeated` calls, are left to their owners."""
+    """What a fork shares with its parent, and what is `repeated`, are left to their owners."""
 
     def __init__(
         self,
@@ -37,11 +44,12 @@ class SessionRows:
         models: ModelCatalog,
         content: bool,
         project_tags: Tags,
+        added_tags: Tags,
     ) -> None:
         self._history, self._state = history, history.state
         self._session, self._base = history.session, history.stream.base
         self._repeated, self._models, self._content = repeated, models, content
-        self._project_tags = project_tags
+        self._project_tags, self._added_tags = project_tags, added_tags
 
     @cached_property
     def _calls(self) -> list[Call]:
@@ -51,19 +59,21 @@ class SessionRows:
     def _gaps(self) -> list[Gap]:
         return find_gaps(self._history)
 
-    def _owns(self, call_seq: int) -> bool:
-        return call_seq > self._base and call_seq not in self._repeated
+    def _owns(self, seq: int) -> bool:
+        return seq > self._base and seq not in self._repeated
 
     def sessions(self) -> Iterator[TableRow]:
-        history, summary = self._history, summarise_session(self._history)
+        history, summary = self._history, summarise_session(self._history, self._repeated)
         parent = history.stream.parent
         usage = Usage()
         for call in self._calls:
             cost = price_call(call, self._models)
             usage.add_call(call.usage, cost.amount, cost.at_least)
-        for record in find_omissions(history, self._repeated):
+        own_tags = (summary.tags, self._project_tags) if self._content else ()
+        tags = list(merge_tags(*own_tags, self._added_tags).items())
+        omissions = find_omissions(history, self._repeated)
+        for record in omissions:
             usage.add_omission(record)
-        tokens = usage.known_tokens() | {"peak_prompt_tokens": summary.peak_prompt_tokens}
         yield (
             self._session,
             summary.agent,
@@ -76,15 +86,16 @@ class SessionRows:
             self._base or None,
             summary.events,
             usage.calls,
-            len(self._repeated),
+            summary.repeated_calls,
             summary.compactions,
             summary.frames,
-            *tokens.values(),
+            *usage.known_tokens().values(),
             usage.cost,
             usage.unpriced_calls,
             usage.cost_at_least,
             len(self._gaps),
-            list(merge_tags(summary.tags, self._project_tags).items()),
+            tags if tags or self._content else None,
+            [(r.seq, r.time or None, isinstance(r.event, RecordKept)) for r in omissions],
         )
 
     def frames(self) -> Iterator[TableRow]:
@@ -162,6 +173,7 @@ class SessionRows:
             if not self._owns(row.seq):
                 continue
             frame, usage, gap = row.call.frame, row.call.usage, gaps.get(row.seq)
+            keyed, saw = key_call(self._history, row.call), row.call.event.saw
             yield (
                 self._session,
                 row.seq,
@@ -193,6 +205,10 @@ class SessionRows:
                 usage and usage.searches,
                 row.call.event.exact and gap is None,
                 gap and gap.kind,
+                row.seq - 1 if saw is None else saw,
+                keyed.key,
+                keyed.response_key,
+                keyed.copied,
             )
 
     def spans(self) -> Iterator[TableRow]:
@@ -214,9 +230,10 @@ class SessionRows:
 
     def reductions(self) -> Iterator[TableRow]:
         sizes = measure_reductions(self._state)
+        keyed = {each.seq: each for each in key_reductions(self._history)}
         for reduction in list_reductions(self._state):
             record, size = reduction.record, sizes[reduction.record.seq]
-            if record.seq > self._base:
+            if self._owns(record.seq):
                 yield (
                     self._session,
                     record.seq,
@@ -230,6 +247,8 @@ class SessionRows:
                     size.after,
                     *((size.before, size.after) if size.reported else (None, None)),
                     self._summary(reduction) if self._content else None,
+                    keyed[record.seq].next_call,
+                    keyed[record.seq].key,
                 )
 
     def _summary(self, reduction: Reduction) -> str | None:
@@ -244,7 +263,7 @@ class SessionRows:
         if not self._state.reductions:
             return
         for reduction in audit(self._history).reductions:
-            if reduction.seq > self._base:
+            if self._owns(reduction.seq):
                 frame = self._state.frames[reduction.frame]
                 gap = next(
                     (g.kind for g in self._gaps if g.reaches(frame, reduction.seq - 1)), None

@@ -9,7 +9,7 @@ import pyarrow as pa
 from evs.errors import EvsError
 from evs.projections.view import Category
 
-VERSION = 4
+VERSION = 5
 """Raised when a column or its meaning changes. An export then rewrites everything."""
 
 _TYPES = {
@@ -21,6 +21,9 @@ _TYPES = {
     "time": pa.timestamp("us"),
     "tags": pa.map_(pa.string(), pa.string()),
     "tokens by name": pa.map_(pa.string(), pa.int64()),
+    "omissions": pa.list_(
+        pa.struct([("seq", pa.int64()), ("time", pa.timestamp("us")), ("unread", pa.bool_())])
+    ),
 }
 
 
@@ -84,14 +87,14 @@ SESSIONS = _table(
     ("model", "text", "The model of the main thread's last call."),
     ("project", "content", "The folder that the agent worked in."),
     ("title", "content", "The agent's title, or else the start of the first request."),
-    ("started", "time", "The first event."),
+    ("started", "time", "The first event. Null if the log has no times."),
     ("ended", "time", "The last event."),
     ("continues", "text", "The session that this one was forked or resumed from."),
     ("forked_at", "integer", "For a fork made by evs: the last event shared with its parent."),
     ("events", "integer", "Rows in `events`."),
     ("calls", "integer", "Model calls, with those of subagents and summarisers."),
     ("repeated_calls", "integer", "Calls that the log repeats but another session owns."),
-    ("compactions", "integer", "Compactions, in any frame."),
+    ("compactions", "integer", "Compactions, in any frame, without those that it repeats."),
     ("frames", "integer", "Frames, with the root."),
     *_USAGE,
     ("peak_prompt_tokens", "integer", "Reported: the largest prompt."),
@@ -104,6 +107,7 @@ SESSIONS = _table(
     ),
     ("gaps", "integer", "Reasons why a context in it is not fully known; `evs audit` lists them."),
     ("tags", "tags", "The builder's own keys and values: `tags['user']`."),
+    ("omissions", "omissions", "The events that may stand for calls which the log lacks."),
 )
 
 EVENTS = _table(
@@ -190,6 +194,10 @@ CALLS = _table(
     ("searches", "integer", "Reported: web searches that the provider ran."),
     ("exact", "boolean", "The log holds the whole request, and has no gap that concerns it."),
     ("gap", "text", "Why its context is not fully known, such as `unknown_record` or `drop`."),
+    ("saw_seq", "integer", "The last event that its request held."),
+    ("key", "integer", "The same in every session that repeats the call. Null if it has none."),
+    ("response_key", "integer", "Likewise, from the provider's id for the response."),
+    ("copied", "boolean", "The log says that an earlier session made it."),
 )
 
 SPANS = _table(
@@ -210,7 +218,7 @@ SPANS = _table(
 
 REDUCTIONS = _table(
     "reductions",
-    "One row for each reduction that `evs audit` lists.",
+    "One row for each reduction that `evs audit` lists. One that sessions repeat is here once.",
     _SEQ,
     _TIME,
     ("frame", "text", "The frame whose context results: a push's child, a pop's parent."),
@@ -223,6 +231,8 @@ REDUCTIONS = _table(
     ("prompt_before", "integer", "Reported: the prompt before a compaction, if both sides are."),
     ("prompt_after", "integer", "Reported: the prompt after it. Null when `prompt_before` is."),
     ("summary", "content", "The summary of a compaction or a pop, if the log shows it."),
+    ("next_call_seq", "integer", "The first turn of its thread after it."),
+    ("key", "integer", "The same in every session that repeats it. Null before the first turn."),
 )
 
 FACTS = _table(

@@ -26,6 +26,7 @@ from evs.eventstore.log import Log, gc_paused, open_log
 
 if TYPE_CHECKING:
     from evs.runtime.session import Store
+    from evs.runtime.tags import TagChanges
 
 __all__ = ["Imported", "import_bytes", "import_default_locations", "import_logs", "import_paths"]
 
@@ -35,30 +36,67 @@ ImportProgress = Callable[[int, int], None]
 PARALLEL_FROM_BYTES = 4 * MIB
 WORKERS_MAX = 8
 
+_SERVER_SCHEMES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 
-def import_logs(*paths: str | os.PathLike[str], store: "Store | Location" = None) -> list[Imported]:
+
+def import_logs(
+    *paths: str | os.PathLike[str],
+    store: "Store | Location" = None,
+    tags: "TagChanges | None" = None,
+) -> list[Imported]:
     """Import agents' logs. A file that fails raises nothing: its result has an `error`.
 
     Args:
-        *paths: Files, folders and globs. With none, every agent's usual places.
+        *paths: Files, folders and globs, and other stores to merge. With none, every agent's
+            usual places.
         store: An open store, or a location as for `evs.open`.
+        tags: Set on every session that the paths hold, to say whose data it is.
     """
+    from evs.runtime.tags import parse_tags
+
+    parsed = parse_tags(tags or {})
     with open_log(store) as log:
-        return import_paths(log, paths) if paths else import_default_locations(log)
+        results = import_paths(log, paths, merge=True) if paths else import_default_locations(log)
+        tag_imported(log, results, parsed)
+    return results
+
+
+def tag_imported(log: Log, results: Iterable[Imported], tags: dict[str, str]) -> None:
+    """Set tags on the sessions of an import, also on those that it left unchanged."""
+    if tags:
+        from evs.runtime.tags import tag_sessions
+
+        names = {result.session for result in results}
+        tag_sessions(log, [stream for stream in log.sessions() if stream.session in names], tags)
 
 
 def import_paths(
     log: Log,
     paths: Iterable[str | os.PathLike[str]],
     *,
+    merge: bool = False,
     parallel: bool = False,
     progress: ImportProgress | None = None,
 ) -> list[Imported]:
     """Import files, folders and globs. A file that fails is reported and stops no other.
 
+    With `merge`, another store that is named, by its path or URL, is merged into this one.
     `parallel` forks worker processes, which is safe only in a program that has no threads.
     """
-    return _import(log, SessionFinder(log).in_paths(paths), parallel, progress)
+    named = [os.fspath(path) for path in paths]
+    stores = [text for text in named if merge and text.startswith(_SERVER_SCHEMES)]
+    jobs: list[ImportJob | RejectedFile] = []
+    for job in SessionFinder(log).in_paths(text for text in named if text not in stores):
+        if merge and isinstance(job, RejectedFile) and job.is_store and not job.harmless:
+            stores.append(job.path)
+        else:
+            jobs.append(job)
+    results = _import(log, jobs, parallel, progress)
+    for store in stores:
+        from evs.agents.importer.merge import merge_store
+
+        results += merge_store(log, store, progress)
+    return results
 
 
 def import_default_locations(

@@ -15,6 +15,7 @@ from evs.agents.readers.base import Reader, Sample, Source
 from evs.errors import EvsError, UnknownLogFormat
 from evs.eventstore import imports
 from evs.eventstore.limits import LINE_MAX_BYTES
+from evs.eventstore.location import is_store_file
 from evs.eventstore.log import Log
 from evs.eventstore.source_text import read_stream, to_utf8
 
@@ -41,6 +42,7 @@ class RejectedFile:
     problem: str
     harmless: bool = False
     """It only lay in a folder that was imported, and is no log."""
+    is_store: bool = False
 
 
 def job_for(reader: Reader, source: Source) -> ImportJob:
@@ -121,6 +123,10 @@ class SessionFinder:
                 return
             if known := self.unchanged(path):
                 reader, sources = known
+            elif is_store_file(path):
+                problem = "this is an evs store. Name it to `evs import` to merge it."
+                yield RejectedFile(str(given), problem, harmless, is_store=True)
+                return
             else:
                 reader = _detect(path, by_name_too=harmless and expected is None)
                 sources = reader.sources(path)

@@ -5,40 +5,134 @@ the store has filler. It is read from there, held in memory, and erased from the
 events before they are written.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from evs._search import TextSearch
+from evs.agents.importer.stored import load_session
 from evs.agents.readers.base import Files
 from evs.agents.readers.transcript import Transcript
-from evs.eventstore import codec, imports
+from evs.errors import DamagedStore, NewerRelease
+from evs.eventstore import codec, content, erasure, imports
 from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.erasure import ContentUse, list_erased
+from evs.eventstore.events import ContentErased
 from evs.eventstore.log import Log
 from evs.eventstore.records import Draft
 from evs.eventstore.redaction import (
-    FILLED,
+    FILLER,
+    TEXT_MIN_CHARS,
     Redactor,
     iter_strings,
     recover_erased,
 )
+from evs.projections.catalog import iter_summaries
 from evs.runtime.maintenance.erasure import as_utf8, decoded, redact_file
 from evs.runtime.maintenance.recovery import (
-    CONTEXT_MIN_CHARS,
     RedactedStrings,
     build_redactor,
+    classify_recovered,
     find_credentials,
+    find_under_filler,
     load_strings,
 )
 
-# How much text around the filler must agree, where nothing else says that it is the same record.
-CONTEXT_CHARS = 200
+
+@dataclass
+class ErasedTexts:
+    """Texts that a store erased, as another store still has them."""
+
+    log: Log
+    recovered: set[str] = field(default_factory=set)
+    sources: list[str] = field(default_factory=list)
+    """What they were recovered from."""
+
+    def __bool__(self) -> bool:
+        return bool(self.recovered)
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        return build_redactor(self.log, self.recovered, self.sources)
+
+    def split(self) -> tuple[set[str], set[str]]:
+        """Return those that went everywhere, and those that went only as credentials."""
+        texts, credentials, _ = classify_recovered(self.log, self.recovered, self.sources)
+        return {text for text in texts if len(text.strip()) >= TEXT_MIN_CHARS}, credentials
+
+
+def recover_across(log: Log, other: Log) -> ErasedTexts:
+    """Return what `log` erased and `other` still has, in the records that both hold."""
+    found = ErasedTexts(log)
+    affected = {event.session for event in erasure.list_erasures(log) if not event.whole}
+    if not affected:
+        return found
+    erased = list_erased(log)
+    times = sorted({event.time for event in erased if event.time})
+    for stream, summary in iter_summaries(other, on_damage=lambda *_: None):
+        is_timely = bisect_left(times, summary.started) < bisect_left(times, summary.ended + 1)
+        if is_timely or stream.base or affected & {summary.id, summary.continues or summary.id}:
+            try:
+                files, transcript = load_session(other, stream)
+            except (DamagedStore, NewerRelease):
+                continue  # so it is not merged either
+            if texts := _recover_texts(log, erased, "", files, transcript):
+                found.recovered |= texts
+                found.sources += (decoded(as_utf8(data)) for data in files.data.values())
+                found.sources += (decoded(codec.encode(d.body)) for d in transcript.drafts)
+    return found
+
+
+def mark_redacted(log: Log, session: str, other: Log) -> None:
+    """Count a merged session's filler as erased here, so that no later import fills it in.
+
+    Call it under `exclusive`.
+    """
+    stream, filler, contents, files = log.generations(session)[-1], FILLER.encode(), 0, 0
+    own = {record.content for record in log.read(stream, stream.base) if record.content}
+    ids = sorted(own - {event.content for event in list_erased(log)})
+    for content_id, data in zip(ids, log.contents(ids), strict=True):
+        if filler in data:
+            erasure.replace_content(log, content_id, content.body_to_json(data))
+            contents += 1
+    for revision in imports.list_revisions(log, session):
+        data = revision.read()
+        if revision.is_stale or (not revision.redacted and filler in as_utf8(data)):
+            erasure.replace_file(log, revision, data)
+            files += 1
+    if contents or files:
+        lengths = {n for event in erasure.list_erasures(other) for n in event.credential_chars}
+        event = ContentErased(contents, files, session, False, tuple(sorted(lengths)))
+        erasure.record_erasures(log, [event])
 
 
 def erase_again(
     log: Log, origin: str, files: Files, transcript: Transcript
 ) -> tuple[str, Files] | None:
     """If a log holds erased text, redact its transcript in place, and return its path and files."""
-    erased = list_erased(log)
+    texts = _recover_texts(log, list_erased(log), origin, files, transcript)
+    if not texts:
+        return None
+    redactor = _build_redactor(log, texts, files)
+    return redactor.text(origin), redact_transcript(redactor, files, transcript)
+
+
+def redact_transcript(redactor: Redactor, files: Files, transcript: Transcript) -> Files:
+    """Redact a transcript in place, and return its files redacted."""
+    for draft in transcript.drafts:
+        if draft.body is not None and redactor.may_be_in(codec.encode(draft.body)):
+            draft.body = redactor.value(draft.body)
+    return Files(files.main, {name: redact_file(redactor, d) for name, d in files.data.items()})
+
+
+def _build_redactor(log: Log, texts: set[str], files: Files) -> Redactor:
+    return build_redactor(log, texts, (decoded(as_utf8(data)) for data in files.data.values()))
+
+
+def _recover_texts(
+    log: Log, erased: list[ContentUse], origin: str, files: Files, transcript: Transcript
+) -> set[str]:
     times = {draft.time for draft in transcript.drafts if draft.time}
     timely = [event for event in erased if event.time in times]
     # A log without an id is named by its content, so one that has changed may be a new session.
@@ -53,24 +147,13 @@ def erase_again(
     for path in imports.find_origins(log, transcript.session):
         texts |= recover_erased(origin, path) or set()
 
-    def build() -> Redactor:
-        sources = (decoded(as_utf8(data)) for data in files.data.values())
-        return build_redactor(log, texts, sources)
-
     # A fork's files may include its parent's, which the store has redacted under another session.
     infos = (draft.body for draft in transcript.drafts if isinstance(draft.body, SessionInfo))
     related = {info.continues for info in infos if info.continues} | {e.session for e in timely}
     for session in related | earlier | {transcript.session}:
         own = session == transcript.session or session in earlier
-        texts |= _from_kept_files(log, session, files, build(), own=own)
-    if not texts:
-        return None
-    redactor = build()
-    for draft in transcript.drafts:
-        if draft.body is not None and redactor.may_be_in(codec.encode(draft.body)):
-            draft.body = redactor.value(draft.body)
-    redacted = {name: redact_file(redactor, data) for name, data in files.data.items()}
-    return redactor.text(origin), Files(files.main, redacted)
+        texts |= _from_kept_files(log, session, files, _build_redactor(log, texts, files), own=own)
+    return texts
 
 
 def _from_same_records(log: Log, erased: list[ContentUse], transcript: Transcript) -> Iterator[str]:
@@ -108,36 +191,8 @@ def _from_kept_files(
                 for data in (revision.read(), files.data[name])
             )
             if not known.file(new).startswith(old):
-                hidden = _under_filler(old, new)
+                hidden = find_under_filler(old, new)
                 # What is still there was not erased, unless as a credential alone.
                 left = {text for _, text in TextSearch(hidden).find(old)}
                 found |= hidden - left | find_credentials(log, left, [new])
     return found
-
-
-def _under_filler(old: str, new: str) -> set[str]:
-    if (in_place := recover_erased(new[: len(old)], old)) is not None:
-        return in_place
-    # The file was rewritten, so each place is looked for by the text before it, or after it.
-    found: set[str] = set()
-    position = 0
-    for run in FILLED.finditer(old):
-        for before, after in ((CONTEXT_CHARS, 1), (1, CONTEXT_CHARS)):
-            window = old[max(run.start() - before, 0) : run.end() + after]
-            # Places mostly keep their order, so the search goes on from the last one.
-            start = max(position - CONTEXT_CHARS, 0)
-            if located := _locate(window, new, start) or _locate(window, new, 0):
-                position, texts = located
-                found |= texts
-    return found
-
-
-def _locate(window: str, text: str, start: int) -> tuple[int, set[str]] | None:
-    """Return where the original of a redacted passage is in a text, and what the filler hides."""
-    anchor = max(FILLED.split(window), key=len)
-    offset = window.index(anchor)
-    at = start + offset - 1
-    while len(anchor) >= CONTEXT_MIN_CHARS and (at := text.find(anchor, at + 1)) >= 0:
-        if texts := recover_erased(text[at - offset : at - offset + len(window)], window):
-            return at - offset, texts
-    return None

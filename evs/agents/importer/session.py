@@ -55,7 +55,7 @@ class Imported:
 def import_session(log: Log, job: ImportJob) -> Imported:
     try:
         files = _load(job.source)
-        transcript = _read(job.reader, files)
+        transcript = read_transcript(job.reader, files)
     except MemoryError:
         raise LimitExceeded("it does not fit in memory. Free some, or split the file.") from None
     session = transcript.session = _choose_id(log, transcript)
@@ -78,7 +78,7 @@ def import_session(log: Log, job: ImportJob) -> Imported:
         elif stream.writer == "deleted":
             status, added = "deleted", 0
         else:
-            status, added = _update(log, stream, job.reader, files, transcript)
+            status, added = update_session(log, stream, job.reader, files, transcript)
         imports.put_fingerprint(
             log, origin, imports.Fingerprint(job.fingerprint, job.reader.name, session)
         )
@@ -88,12 +88,17 @@ def import_session(log: Log, job: ImportJob) -> Imported:
     )
 
 
+def qualify_id(session: str, folder: str | None) -> str:
+    """Return the id of a session whose own is taken by one from another folder."""
+    return f"{session}-{fields.hash_values(folder)[:8]}"
+
+
 def _choose_id(log: Log, transcript: Transcript) -> str:
     """The log's own id, with a digest of its folder if another folder's session has that id."""
     session, info = transcript.session, transcript.drafts[0].body
     if not (transcript.is_id_local and isinstance(info, SessionInfo)):
         return session
-    qualified = f"{session}-{fields.hash_values(info.folder)[:8]}"
+    qualified = qualify_id(session, info.folder)
     if log.find(qualified):
         return qualified
     stream = log.find(session)
@@ -107,13 +112,13 @@ def _choose_id(log: Log, transcript: Transcript) -> str:
     return session if same else qualified
 
 
-def _update(
+def update_session(
     log: Log, stream: Stream, reader: Reader, files: Files, transcript: Transcript
 ) -> tuple[ImportStatus, int]:
     kept = imports.load_files(log, stream.session)
     whole = _restore_missing_files(reader, files, kept)
     if whole is not files:
-        files, transcript = whole, _read(reader, whole)
+        files, transcript = whole, read_transcript(reader, whole)
     status: ImportStatus = "live"
     added = 0
     if stream.writer != "plugin":
@@ -232,7 +237,7 @@ def _load(source: Source) -> Files:
     return Files(source.main, data)
 
 
-def _read(reader: Reader, files: Files) -> Transcript:
+def read_transcript(reader: Reader, files: Files) -> Transcript:
     try:
         transcript = reader.read(files)
         transcript.notices += files.describe_recoding()

@@ -11,7 +11,7 @@ from evs.agents.readers.claude_code.reader import ClaudeCode
 from evs.errors import IllegalStep, NotFound
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
-from evs.projections.catalog import SessionSummary, iter_summaries
+from evs.projections.catalog import SessionSummary, get_last_active, iter_summaries
 from evs.projections.history import History
 from evs.projections.search import search_sessions
 from evs.projections.selection import list_project_sessions, ran_under
@@ -201,4 +201,4 @@ class McpTools:
     def _import(self, folder: Path | None) -> Sessions:
         import_default_locations(self.log, folder)
         known = iter_summaries(self.log, on_damage=lambda *_: None)
-        return sorted(known, key=lambda pair: pair[1].ended)
+        return sorted(known, key=get_last_active)

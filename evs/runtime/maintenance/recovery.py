@@ -12,9 +12,8 @@ from evs._search import TextSearch
 from evs._secrets import DISTINCTIVE_MIN_CHARS, is_distinctive
 from evs.errors import DamagedStore
 from evs.eventstore import codec, content
-from evs.eventstore.erasure import ContentUse
-from evs.eventstore.events import ContentErased
-from evs.eventstore.log import ERASURE_STREAM, Log
+from evs.eventstore.erasure import ContentUse, list_erasures
+from evs.eventstore.log import Log
 from evs.eventstore.redaction import (
     CUT,
     FILLED,
@@ -28,6 +27,7 @@ from evs.eventstore.redaction import (
 
 # How much text around the filler must agree, where nothing else says that it is the same record.
 CONTEXT_MIN_CHARS = 20
+CONTEXT_CHARS = 200
 
 
 class RedactedStrings:
@@ -70,6 +70,14 @@ def build_redactor(log: Log, recovered: set[str], sources: Iterable[str]) -> Red
         recovered: What `recover_erased` returned.
         sources: The whole of what they were recovered from.
     """
+    texts, credentials, pieces = classify_recovered(log, recovered, sources)
+    return Redactor(texts, credentials, cut=texts | pieces)
+
+
+def classify_recovered(
+    log: Log, recovered: set[str], sources: Iterable[str]
+) -> tuple[set[str], set[str], set[str]]:
+    """Return the texts that went everywhere, those that went as credentials, and cut pieces."""
     spellings = recovered | set(map(unescape, recovered))
     whole = {text for text in spellings if not text.endswith(CUT)}
     pieces = {text.removesuffix(CUT) for text in spellings - whole}
@@ -78,16 +86,12 @@ def build_redactor(log: Log, recovered: set[str], sources: Iterable[str]) -> Red
     # A long one that was cut from no other may be a whole text, which stood before an ellipsis.
     whole |= {piece for piece in pieces if len(piece) >= DISTINCTIVE_MIN_CHARS}
     credentials = find_credentials(log, whole, sources)
-    return Redactor(whole - credentials, credentials, cut=whole - credentials | pieces)
+    return whole - credentials, credentials, pieces
 
 
 def find_credentials(log: Log, texts: set[str], sources: Iterable[str]) -> set[str]:
     """Return those of the texts that were erased only where they stand as a credential."""
-    stream = log.find(ERASURE_STREAM)
-    events = [record.event for record in log.read(stream)] if stream and texts else []
-    lengths = {
-        n for event in events if type(event) is ContentErased for n in event.credential_chars
-    }
+    lengths = {n for event in (list_erasures(log) if texts else ()) for n in event.credential_chars}
     ordinary = {
         text
         for text in texts
@@ -95,3 +99,32 @@ def find_credentials(log: Log, texts: set[str], sources: Iterable[str]) -> set[s
     }
     finder = Redactor((), ordinary)
     return {text for source in (sources if ordinary else ()) for _, _, text in finder.find(source)}
+
+
+def find_under_filler(old: str, new: str) -> set[str]:
+    """Return the texts that `new` has where `old`, an earlier version of it, has filler."""
+    if (in_place := recover_erased(new[: len(old)], old)) is not None:
+        return in_place
+    # The file was rewritten, so each place is looked for by the text before it, or after it.
+    found: set[str] = set()
+    position = 0
+    for run in FILLED.finditer(old):
+        for before, after in ((CONTEXT_CHARS, 1), (1, CONTEXT_CHARS)):
+            window = old[max(run.start() - before, 0) : run.end() + after]
+            # Places mostly keep their order, so the search goes on from the last one.
+            start = max(position - CONTEXT_CHARS, 0)
+            if located := _locate(window, new, start) or _locate(window, new, 0):
+                position, texts = located
+                found |= texts
+    return found
+
+
+def _locate(window: str, text: str, start: int) -> tuple[int, set[str]] | None:
+    """Return where the original of a redacted passage is in a text, and what the filler hides."""
+    anchor = max(FILLED.split(window), key=len)
+    offset = window.index(anchor)
+    at = start + offset - 1
+    while len(anchor) >= CONTEXT_MIN_CHARS and (at := text.find(anchor, at + 1)) >= 0:
+        if texts := recover_erased(text[at - offset : at - offset + len(window)], window):
+            return at - offset, texts
+    return None
