@@ -27,9 +27,9 @@ T = TypeVar("T")
 
 # Hashing, compressing and indexing a smaller body would cost a waiting writer more than it saves.
 LARGE_BYTES = 4096
-# Imported bodies are many and seldom read, so for them the disk counts for more.
-IMPORTED_LARGE_BYTES = 1024
-IMPORTED_COMPRESSED_BYTES = 200
+# Bodies imported or recorded from an agent are many and seldom read, so the disk counts for more.
+RECORDED_LARGE_BYTES = 1024
+RECORDED_COMPRESSED_BYTES = 200
 # Ids this close together are fetched as one range: a few rows too many cost less than a query.
 RANGE_GAP_MAX = 16
 
@@ -135,16 +135,16 @@ def split_id(content_id: int) -> tuple[int, int]:
     return divmod(content_id, 1 << 32)
 
 
-def prepare(data: bytes, imported: bool) -> Prepared:
+def prepare(data: bytes, recorded: bool) -> Prepared:
     size, digest = len(data), None
     if size > CONTENT_MAX_BYTES:
         raise LimitExceeded(
             f"A message of {size // MIB} MiB is over the limit of "
             f"{CONTENT_MAX_BYTES // MIB} MiB. Keep it in a file and pass its path."
         )
-    if size >= (IMPORTED_LARGE_BYTES if imported else LARGE_BYTES):
+    if size >= (RECORDED_LARGE_BYTES if recorded else LARGE_BYTES):
         digest = hashlib.sha256(data).digest()[:16]
-    if imported and size >= IMPORTED_COMPRESSED_BYTES:
+    if recorded and size >= RECORDED_COMPRESSED_BYTES:
         data = min(data, compress(data), key=len)
     elif digest:
         data = pack(data)

@@ -111,11 +111,11 @@ def event_checksum(envelope: Row) -> int:
 
 def prepare_bodies(drafts: Sequence[Draft], writer: WriterKind) -> Bodies:
     """Encode, check and compress: the larger part of a write, which needs no lock."""
-    imported = writer == "import"
+    recorded = writer in ("import", "plugin")
     for draft in drafts:
         draft.check()
     return [
-        None if draft.body is None else content.prepare(content.encode_body(draft.body), imported)
+        None if draft.body is None else content.prepare(content.encode_body(draft.body), recorded)
         for draft in drafts
     ]
 
