@@ -20,10 +20,11 @@ from evs.eventstore.records import Stream
 from evs.projections import search as searching
 from evs.projections import why as tracing
 from evs.projections.calibration import count_unaccounted
-from evs.projections.catalog import list_sessions, summarise_session
+from evs.projections.catalog import FRAME_ID_MIN_CHARS, list_sessions, summarise_session
 from evs.projections.context import Context, count_categories, mark_gaps
 from evs.projections.gaps import find_open_gaps
 from evs.projections.history import History
+from evs.projections.projects import find_projects
 from evs.projections.reductions import list_reductions
 from evs.projections.state import Call, Frame
 from evs.projections.stats import CallStats, usage_by_session
@@ -41,13 +42,20 @@ HITS_MAX = 200
 
 def pulse(served: SessionCache, session: str | None = None) -> Json:
     """`head` changes when events arrive, and `basis` when what was shown no longer holds."""
-    if session is not None:
-        served.stream(session)
-    problem, log = served.follow(session), served.log
+    log = served.log
     if session is None:
+        problem = served.follow(None)
         return {"basis": str(log.erasures()), "head": sum(log.heads().values()), "problem": problem}
-    stream = served.stream(session)
-    return {"basis": f"{stream.id}.{log.erasures()}", "head": log.head(stream), "problem": problem}
+    named = served.find(session)
+    problem = served.follow(named.stream.session)
+    stream = served.stream(named.stream.session)  # an import may have replaced it
+    return {
+        "session": stream.session,
+        "frame": named.frame,
+        "basis": f"{stream.id}.{log.erasures()}",
+        "head": log.head(stream),
+        "problem": problem,
+    }
 
 
 def sessions(served: SessionCache) -> Json:
@@ -57,12 +65,13 @@ def sessions(served: SessionCache) -> Json:
         damaged[stream.session] = str(error)
 
     usages = usage_by_session(served.log, load_model_catalog(), note)
-    listed = []
-    for summary in list_sessions(served.log, note):
+    summaries = list_sessions(served.log, note)
+    projects, listed = find_projects(summaries), []
+    for summary in summaries:
         usage = usages.get(summary.id, CallStats()).to_json()
         shown = ("cost", "unpriced_calls", "cost_at_least", "peak_pressure")
         extra = {name: usage[name] for name in shown}
-        listed.append(structs.asdict(summary) | extra)
+        listed.append(structs.asdict(summary) | extra | {"project": projects.get(summary.id)})
     return {"sessions": listed, "damaged": damaged}
 
 
@@ -120,6 +129,8 @@ def tree(served: SessionCache, session: str, frame: str = ROOT) -> Json:
             "frames": [
                 {f.name: getattr(node, f.name) for f in fields(node) if f.name != "children"}
                 | {"thread": frames[node.id].thread, "changed_files": changed.get(node.id, [])}
+                | {"brief": history.goal(frames[node.id]).brief}
+                | {"own_session": _find_own_session(served, history, frames[node.id])}
                 for node in build_tree(history, history.frame(frame))
             ]
         }
@@ -192,6 +203,15 @@ ENDPOINTS: tuple[Callable[..., Json], ...] = (
     pulse, sessions, session, chart, call, items, tree, log, event, audit, reduction, side, search,
     why,
 )  # fmt: skip
+
+
+def _find_own_session(served: SessionCache, history: History, frame: Frame) -> str | None:
+    """A Codex subagent that was forked is a session too, under its frame's id."""
+    is_subagent = frame.parent is not None and frame.thread == frame.id
+    if not is_subagent or len(frame.id) < FRAME_ID_MIN_CHARS or frame.id == history.session:
+        return None
+    stream = served.log.find(frame.id)
+    return frame.id if stream and stream.writer not in ("project", "deleted") else None
 
 
 def _find_thread(history: History, name: str) -> Frame:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evs.agents.importer.batch import Imported, import_default_locations, refresh_session
 from evs.agents.judge import JudgeModel, judge_audit
-from evs.agents.lookup import find_stored_session
+from evs.agents.lookup import SessionRef, find_stored_session
 from evs.errors import EvsError, NotFound
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
@@ -72,12 +72,15 @@ class SessionCache:
         self._rest_until: dict[str | None, float] = {}
         self._problems: dict[str | None, str | None] = {}
 
-    def stream(self, session: str) -> Stream:
+    def find(self, session: str) -> SessionRef:
         """Look in the store alone: a request must never be able to name a file."""
         found = find_stored_session(self.log, session)
         if found is None:
             raise NotFound(f"The store has no session {session[:80]}. It may have been deleted.")
-        return found.stream
+        return found
+
+    def stream(self, session: str) -> Stream:
+        return self.find(session).stream
 
     @contextmanager
     def open(self, session: str) -> Iterator[CachedSession]:

@@ -56,7 +56,7 @@ async function open(visit, pulse) {
   if (visit !== current) return {};
   // A prefix may fit a second session tomorrow, so the address gets the whole id.
   if (pulse.session) remember({ session: pulse.session });
-  if (pulse.thread) remember({ thread: pulse.thread });
+  if (pulse.frame) remember({ [place.view === "log" ? "frame" : "thread"]: pulse.frame });
   if (pulse.basis !== visit.pulse?.basis) forgetEvents();
   const build = VIEWS.get(place.view);
   if (!build) return failure({ message: "No view has this address." });
@@ -76,9 +76,9 @@ function attach(visit, view) {
 
 function scrollToPlace() {
   const { y } = place.parameters;
-  scrollTo(0, Number(y) || 0);
-  const target = main.querySelector(".target");
-  if (y == null) (target?.querySelector("mark") ?? target)?.scrollIntoView({ block: "center" });
+  const target = main.querySelector(".target mark") ?? main.querySelector(".target");
+  target?.scrollIntoView({ block: "center" });
+  if (y != null || !target) scrollTo(0, Number(y) || 0);
 }
 
 async function route() {
