@@ -106,6 +106,17 @@ def list_user_messages_since(
     return _mark_quoted(history, _list_own(history, frame, context, after), context)
 
 
+def find_recent_start(state: State, count: int) -> int | None:
+    """Return the `seq` after which the last `count` events with the user's words come.
+
+    None if there are no more than that, or if one of them may be a copy of an earlier message.
+    """
+    recent = _get_index(state).candidates[-count - 1 :]
+    if len(recent) <= count or any(state.entry(each.seq).added.staged for each in recent):
+        return None
+    return recent[0].seq
+
+
 def holds_user_text(added: ev.MessageAdded) -> bool:
     """Whether `extract_user_text` can find anything, told from the envelope alone."""
     return added.quotes_user or (added.origin == "person" and added.kind == "message")
@@ -214,24 +225,24 @@ def _iter_candidates(
     """The messages with words of the user's, each with the model's reply just before it."""
     undone, threads = _find_rewound(state, after), {each.thread for each in frame.stack()}
     candidates = _get_index(state).candidates
-    latest: dict[str, int] = {}
     for record in candidates[bisect_right(candidates, after, key=lambda each: each.seq) :]:
         added, own = record.event, state.frames[record.frame]
         assert isinstance(added, ev.MessageAdded)
         # Another thread's prompts are briefs or copies, but a user can reject its calls.
         if record.seq not in undone and (added.role == "tool" or own.thread in threads):
-            start = latest.get(own.id, own.opened.seq if own.opened else 0)
+            start = own.opened.seq if own.opened else 0
             yield record, added, _find_reply(state, record, start, undone)
-            latest[own.id] = record.seq
 
 
 def _find_reply(state: State, record: Record, start: int, undone: set[int]) -> int | None:
-    """The model's last message between `start` and a record in its frame, if that is plain text."""
+    """The model's last message in a record's frame since the user's last, if it is plain text."""
     for seq in range(record.seq - 1, start, -1):
         earlier = state.records[seq - 1]
         added = earlier.event
         if type(added) is not ev.MessageAdded or earlier.frame != record.frame or seq in undone:
             continue
+        if holds_user_text(added):
+            return None
         if added.role == "assistant" and added.origin == "model" and not added.staged:
             return seq if added.kind == "message" else None
     return None

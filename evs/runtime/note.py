@@ -8,7 +8,7 @@ message comes back without the later ones, which may have withdrawn it.
 import re
 import textwrap
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -16,7 +16,12 @@ from evs._text import shorten, take_prefix
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.history import History
 from evs.projections.state import Frame
-from evs.projections.user_messages import UserMessage, list_user_messages, list_user_messages_since
+from evs.projections.user_messages import (
+    UserMessage,
+    find_recent_start,
+    list_user_messages,
+    list_user_messages_since,
+)
 from evs.projections.view import Entry
 from evs.projections.working_state import WorkingState, find_missing_work
 from evs.runtime.cuts import TokenCounter, clip
@@ -36,6 +41,7 @@ _LAST_RESORT_TOKENS = 40
 _BARE_ANSWER_MAX_CHARS = 50
 _QUESTION_MAX_CHARS, _QUESTION_END_CHARS = 240, 120
 _NAMED_MAX = 12
+_RECENT_MIN_MESSAGES = 64
 _WORK_SHARE = 0.15
 _WORK_ITEM_MAX_CHARS = 160
 _PROGRAMS_MAX, _FILES_MAX, _TODOS_MAX = 6, 6, 8
@@ -59,20 +65,34 @@ def build_note(history: History, budget_tokens: int = NOTE_TOKENS) -> HistoryNot
 
 
 def list_frame_messages(
-    history: History, frame: Frame, context: Sequence[Entry], *, inherited: bool = True
+    history: History,
+    frame: Frame,
+    context: Sequence[Entry],
+    *,
+    inherited: bool = True,
+    is_enough: Callable[[Sequence[UserMessage]], bool] | None = None,
 ) -> list[UserMessage]:
     """Return what the user wrote in a frame and below it, marked for a context of these entries.
 
     With `inherited`, what they wrote in the frames whose context it took over is included.
+    With `is_enough`, only the latest are read, twice as many each time, until it accepts them.
     """
     top = frame
     while inherited and top.parent and top.scope == "inherit":
         top = top.parent
-    if top.pushed is None:
-        return list_user_messages(history, frame, context=context)
-    inside = {each.id for each in top.walk()}
-    messages = list_user_messages_since(history, frame, context, top.pushed.seq)
-    return [each for each in messages if each.frame in inside]
+    opened = top.pushed.seq if top.pushed else 0
+    inside = {each.id for each in top.walk()} if opened else history.state.frames
+
+    def list_since(after: int) -> list[UserMessage]:
+        messages = list_user_messages_since(history, frame, context, after)
+        return [each for each in messages if each.frame in inside]
+
+    count = _RECENT_MIN_MESSAGES
+    while is_enough and (after := find_recent_start(history.state, count) or 0) > opened:
+        if is_enough(messages := list_since(after)):
+            return messages
+        count *= 2
+    return list_since(opened) if opened else list_user_messages(history, frame, context=context)
 
 
 @dataclass(frozen=True)
@@ -91,6 +111,14 @@ class NoteWriter:
     """How many messages came before those that `write` is given."""
     unit: float = field(default=1, kw_only=True)
     """How many of the budget's units make a token."""
+    counts_all: bool = field(default=True, kw_only=True)
+    """False if it may be given only the latest messages, and cannot say how many are left out."""
+
+    def is_overfilled(self, messages: Sequence[UserMessage], budget: int) -> bool:
+        """Return whether the note for these is the same whatever messages came before them."""
+        wanted, _ = _select(messages)
+        left_out = wanted[: len(wanted) - len(self._measure(wanted, budget)[0])]
+        return not self.counts_all and len({each.seq for each in left_out}) > _NAMED_MAX
 
     def write(
         self, messages: Sequence[UserMessage], budget: int, work: WorkingState | None = None
@@ -122,8 +150,8 @@ class NoteWriter:
                 return HistoryNote(left_out=wanted)
             del quotes[0]
 
-    def _fit(self, messages: Sequence[UserMessage], room: int) -> tuple[list[str], int]:
-        """Quote as many of the latest as fit, with the longest cut to one size. Count the cuts."""
+    def _measure(self, messages: Sequence[UserMessage], room: int) -> tuple[list[int], int]:
+        """The sizes of the latest that fit, the last first, and the room left for their texts."""
         least = int(_CUT_MIN_TOKENS * self.unit)
         sizes: list[int] = []
         spare = room
@@ -136,6 +164,11 @@ class NoteWriter:
                 break
             room -= bare
             sizes.append(size)
+        return sizes, room
+
+    def _fit(self, messages: Sequence[UserMessage], room: int) -> tuple[list[str], int]:
+        """Quote as many of the latest as fit, with the longest cut to one size. Count the cuts."""
+        sizes, room = self._measure(messages, room)
         limits = range(max(sizes, default=0) + 1)
         limit = bisect_right(limits, room, key=lambda n: sum(min(n, size) for size in sizes)) - 1
         quotes = [
@@ -174,7 +207,8 @@ class NoteWriter:
     def _describe_left_out(self, messages: Sequence[UserMessage]) -> str:
         if not (total := len(messages) + self.unlisted):
             return ""
-        said = f"Left out for room: {total:,} earlier message{'s' * (total > 1)} of the user's."
+        number = f"{total:,}" if self.counts_all or total <= _NAMED_MAX else "many"
+        said = f"Left out for room: {number} earlier message{'s' * (total > 1)} of the user's."
         if self.recall:
             return f"{said} {self.recall}"
         seqs = list(dict.fromkeys(m.seq for m in messages if m.session == self.session and m.seq))

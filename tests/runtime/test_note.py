@@ -9,7 +9,7 @@ from evs.eventstore.records import Draft
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.user_messages import Removal, UserMessage
 from evs.projections.working_state import WorkingState
-from evs.runtime.note import NoteWriter, build_note
+from evs.runtime.note import NoteWriter, build_note, list_frame_messages
 from evs.runtime.tools.recall import recall
 from tests.support.session_builder import DialogueBuilder
 
@@ -116,3 +116,19 @@ def test_remind_says_when_the_log_lacks_part_of_the_history(run, log):
     assert "incomplete" not in run("remind", story.name).stderr
     story.add(Draft(GapFound("history")))
     assert "may be incomplete" in run("remind", story.name).stderr
+
+
+@pytest.mark.parametrize("budget", [200, 1500])
+def test_a_compaction_reads_only_the_latest_messages_and_writes_the_same_note(log, budget):
+    story = DialogueBuilder(log)
+    for number in range(300):
+        story.person(f"Step {number // 2}" if number % 7 < 2 else "word " * (number % 40 + 1))
+        story.model("And now?" if number % 3 else "Done.")
+    history, writer = story.compact("Work.").history, NoteWriter("s", counts_all=False)
+    every = list_frame_messages(history, history.state.root, ())
+    latest = list_frame_messages(
+        history, history.state.root, (), is_enough=lambda said: writer.is_overfilled(said, budget)
+    )
+    assert len(latest) <= 128 < len(every)
+    assert writer.write(latest, budget).text == writer.write(every, budget).text
+    assert "Left out for room: many earlier messages" in writer.write(latest, budget).text

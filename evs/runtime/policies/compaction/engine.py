@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 
 from evs.eventstore.bodies import HookReport, Remark
@@ -25,6 +26,7 @@ from evs.runtime.policies.compaction.plan import Compact, CompactionPlan, Window
 from evs.runtime.policies.compaction.state import SummaryState, build_summary_state
 from evs.runtime.policies.compaction.summary import (
     MODEL_FREE,
+    NOTE_SHARE,
     Summary,
     ask_for_summary,
     measure_prose_room,
@@ -159,7 +161,9 @@ class Compaction:
         plan = plan_compaction(situation, self.policy, wanted if states else 0)
         if not plan.summary_tokens:
             return _Drafted(situation, plan, [], SummaryState(), [], None)
-        said = list_frame_messages(history, situation.frame, plan.pins + plan.head + plan.tail)
+        staying, note_tokens = plan.pins + plan.head + plan.tail, plan.summary_tokens * NOTE_SHARE
+        is_enough = partial(_make_note_writer(situation).is_overfilled, budget=int(note_tokens))
+        said = list_frame_messages(history, situation.frame, staying, is_enough=is_enough)
         live = None if self.instructions else situation.frame.summary
         if live and not self.rolling and _has_reply_after(situation.entries, live.seq):
             live = None
@@ -275,7 +279,11 @@ class _Drafted:
 
     def __post_init__(self) -> None:
         self.epoch = self.situation.frame.epoch
-        self.note_writer = NoteWriter(self.situation.history.session, self.situation.meter.text)
+        self.note_writer = _make_note_writer(self.situation)
+
+
+def _make_note_writer(situation: Situation) -> NoteWriter:
+    return NoteWriter(situation.history.session, situation.meter.text, counts_all=False)
 
 
 def _has_reply_after(entries: Sequence[Entry], seq: int) -> bool:

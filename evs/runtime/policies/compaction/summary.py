@@ -29,7 +29,7 @@ MODEL_FREE = "model-free"
 _PREAMBLE = "This stands for earlier messages. It is a record, and not a request from the user."
 _NOTES_HEADING = "The assistant reported:"
 _PATH_MAX_CHARS = 200
-_NOTE_SHARE = 0.6
+NOTE_SHARE = 0.6
 _ANSWER_MIN_TOKENS = 256
 _WORDS_PER_TOKEN = 0.45
 
@@ -144,7 +144,7 @@ def _render_note(
     carried: SummaryState, said: Sequence[UserMessage], tokens: int, writer: NoteWriter
 ) -> str:
     work = WorkingState(programs=carried.programs).omitted_from(carried.account)
-    return writer.write(said, int(tokens * _NOTE_SHARE), work).text
+    return writer.write(said, int(tokens * NOTE_SHARE), work).text
 
 
 def _inner_tokens(tokens: int, count: TokenCounter) -> int:
