@@ -5,10 +5,11 @@ files, behind views.
 """
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, combinations
 
 import duckdb
 import pyarrow as pa
@@ -24,6 +25,9 @@ from evs.projections.selection import Selection
 from evs.projections.tags import merge_tags
 from evs.runtime.handle import AGENT as OWN_AGENT
 
+Place = tuple[int, str]
+"""A dataset's number, and a session's id in it."""
+
 _CHOSEN = pa.schema(
     {
         "source": pa.int64(),
@@ -34,6 +38,9 @@ _CHOSEN = pa.schema(
     }
 )
 _REPEATS = pa.schema({"session": pa.string(), "seq": pa.int64()})
+
+_SUFFIX = "(-[0-9a-f]{8})+$"
+"""What a merge adds to an id that another session has."""
 
 _TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 _PROMPT = "input_tokens + cache_read_tokens + cache_write_tokens"
@@ -115,6 +122,10 @@ class _Copy:
     summary: SessionSummary
     events: KeyedEvents
 
+    @property
+    def place(self) -> Place:
+        return self.source.number, self.summary.id
+
 
 def combine_datasets(
     connection: duckdb.DuckDBPyConnection, sources: Sequence[Source], selection: Selection
@@ -123,7 +134,8 @@ def combine_datasets(
     several = len(sources) > 1
     check_sources(connection, sources, ["sessions", *(["calls", "reductions"] * several)])
     copies = [copy for source in sources for copy in _read_copies(connection, source, several)]
-    sessions = _group_copies(copies, {name for s in sources for name in s.manifest.deleted})
+    deleted = {name for source in sources for name in source.manifest.deleted}
+    sessions = _group_copies(copies, deleted, _find_diverged(connection, sources))
     erased = find_erased_texts(connection, sources)
 
     chosen, rivals = [], []
@@ -171,32 +183,61 @@ def _read_copies(
         yield _Copy(source, summary, events[summary.id])
 
 
-def _group_copies(copies: list[_Copy], deleted: set[str]) -> dict[str, list[_Copy]]:
+def _find_diverged(
+    connection: duckdb.DuckDBPyConnection, sources: Sequence[Source]
+) -> set[frozenset[Place]]:
+    """Return the pairs of copies of evs's own sessions with which each store went its own way."""
+    found: set[frozenset[Place]] = set()
+    for pair in combinations([source for source in sources if "events" in source.tables], 2):
+        first, second = (
+            f"SELECT session, regexp_replace(session, '{_SUFFIX}', '') AS stem, started, seq, time "
+            f"FROM {source.view('events')} JOIN {source.view('sessions')} USING (session) "
+            f"WHERE agent = '{OWN_AGENT}'"
+            for source in pair
+        )
+        query = f"""
+            SELECT DISTINCT a.session, b.session
+            FROM ({first}) a JOIN ({second}) b USING (stem, started, seq) WHERE a.time <> b.time
+        """
+        for one, other in connection.execute(query).fetchall():
+            found.add(frozenset({(pair[0].number, one), (pair[1].number, other)}))
+    return found
+
+
+def _group_copies(
+    copies: list[_Copy], deleted: set[str], diverged: set[frozenset[Place]]
+) -> dict[str, list[_Copy]]:
     """Return each session's copies. Another session that has the same id gets a suffix."""
-    by_id: dict[str, list[list[_Copy]]] = defaultdict(list)
+    sessions: dict[str, list[_Copy]] = {}
+    alike: dict[object, list[list[_Copy]]] = defaultdict(list)
     for copy in copies:
         name, started = copy.summary.id, copy.summary.started
-        if deleted.isdisjoint({hash_session(name), hash_session(name, started)}):
-            for same in by_id[name]:
-                if _is_same_session(max(same, key=_rank_copy), copy):
-                    same.append(copy)
-                    break
-            else:
-                by_id[name].append([copy])
-    sessions = {name: groups[0] for name, groups in by_id.items()}
-    for name, groups in by_id.items():
-        for same in groups[1:]:
-            mark = repr((same[0].summary.started, same[0].source.number))
-            sessions[f"{name}-{hashlib.sha256(mark.encode()).hexdigest()[:8]}"] = same
+        stem = re.sub(_SUFFIX, "", name)
+        if deleted & {hash_session(name), hash_session(name, started), hash_session(stem, started)}:
+            continue
+        keys: list[object] = [name, (stem, started)] if started else [name]
+        for same in chain.from_iterable(alike[key] for key in keys):
+            if all(
+                _is_same_session(each, copy) and {each.place, copy.place} not in diverged
+                for each in same
+            ):
+                same.append(copy)
+                break
+        else:
+            while name in sessions:
+                name += "-" + hashlib.sha256(str(started).encode()).hexdigest()[:8]
+            sessions[name] = [copy]
+            for key in keys:
+                alike[key].append(sessions[name])
     return sessions
 
 
 def _is_same_session(one: _Copy, other: _Copy) -> bool:
     first, second = one.summary, other.summary
     keys, other_keys = ({key for c in copy.events.calls for key in c.keys} for copy in (one, other))
-    if first.agent != second.agent:
+    if one.source is other.source or first.agent != second.agent:
         return False
-    if first.agent == OWN_AGENT:  # each store may have gone on with it in its own way
+    if first.agent == OWN_AGENT:
         return first.started == second.started and (keys <= other_keys or other_keys <= keys)
     if first.started or second.started:
         return first.started == second.started or not keys.isdisjoint(other_keys)

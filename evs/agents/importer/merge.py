@@ -231,7 +231,7 @@ class _Merge:
                 return self._shares_start(ours, records)
             held = self.log.read(live)
             return _count_common(held, records) == min(len(held), len(records))
-        if ours.writer == "deleted" or (records[0].time and self._shares_start(ours, records)):
+        if ours.writer == "deleted" or self._shares_start(ours, records):
             return True
         folders = {
             History(log, s, 1).info().folder for log, s in ((self.log, live), (self.other, stream))
@@ -240,7 +240,7 @@ class _Merge:
 
     def _shares_start(self, ours: Stream, records: list[Record]) -> bool:
         live = _find_last_live(self.log, ours.session)
-        if live is None or len(records) <= live.base:
+        if live is None or len(records) <= live.base or not records[live.base].time:
             return False
         first = self.log.read(live, live.base, live.base + 1)
         return [record.time for record in first] == [records[live.base].time]
@@ -263,7 +263,7 @@ class _Merge:
                 by_tags.setdefault(new, []).append(stream)
         for new, streams in by_tags.items():
             if new:
-                tag_sessions(self.log, streams, dict(new))
+                tag_sessions(self.log, streams, self.erased_here.redactor.value(dict(new)))
 
     # Erasures
 
@@ -312,8 +312,8 @@ class _Merge:
         while stream.parent is not None:
             stream = self.other.stream(stream.parent)
             ours = self.log.find(self._choose_id(stream, self.other.read(stream)))
-            if ours and ours.writer == "deleted":
-                return ours.session
+            if ours:
+                return ours.session if ours.writer == "deleted" else None
         return None
 
 
