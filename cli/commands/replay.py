@@ -1,7 +1,8 @@
 """`evs replay`."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 REPAIRS_SHOWN_MAX = 5
 
+_Style = Literal["text", "json", "markdown"]
+
 
 @command
 @session_argument
@@ -36,6 +39,7 @@ REPAIRS_SHOWN_MAX = 5
 @click.option("--timeline", is_flag=True, help="Pressure call by call, with reductions marked.")
 @click.option("--grep", metavar="TEXT", help="Only the items that hold this text, in any case.")
 @click.option("--full", is_flag=True, help="Every item's whole text.")
+@click.option("--markdown", is_flag=True, help="Print a transcript, with detected secrets masked.")
 @click.option(
     "--format",
     "wire_format",
@@ -53,6 +57,7 @@ def replay(
     timeline: bool,
     grep: str | None,
     full: bool,
+    markdown: bool,
     wire_format: str | None,
     as_json: bool,
 ) -> None:
@@ -66,6 +71,7 @@ def replay(
       evs replay --timeline
       evs replay log.jsonl --call 41
       evs replay --call 41 --diff
+      evs replay --call 41 --diff --markdown
       evs replay --call 41 --format anthropic > request.json
     """
     from evs.projections.timeline import call_before, point_at, point_of_call
@@ -75,8 +81,16 @@ def replay(
     _check_exclusive({"--from-call": from_call is not None, "--from": from_})
     _check_exclusive({"--diff": diff, "--timeline": timeline, "--format": wire_format})
     _check_exclusive({"--grep": grep, "--timeline": timeline, "--format": wire_format})
+    if markdown:
+        others = {"--json": as_json, "--timeline": timeline, "--format": wire_format}
+        _check_exclusive({"--markdown": markdown, **others})
+    style: _Style = "markdown" if markdown else "json" if as_json else "text"
 
     history, within = open_frame(session, frame)
+    if markdown:
+        from evs.projections.masking import mask_history
+
+        history = mask_history(history)
     call = None if number is None else history.call(number, within)
     seq = None if at is None else resolve_point(history, at, within)
     if timeline:
@@ -91,9 +105,9 @@ def replay(
             before = point_at(history, resolve_point(history, from_, within), within)
         else:
             before = call_before(history, after.seq, within)
-        _show_diff(history, before, after, call, within, grep, full, as_json)
+        _show_diff(history, before, after, call, within, grep, full, style)
     else:
-        _show_context(history, call, seq, within, grep, full, as_json)
+        _show_context(history, call, seq, within, grep, full, style)
 
 
 def _check_exclusive(options: dict[str, object]) -> None:
@@ -113,7 +127,7 @@ def _show_context(
     frame: "Frame | None",
     grep: str | None,
     full: bool,
-    as_json: bool,
+    style: _Style,
 ) -> None:
     from evs.cli.views import replay as view
     from evs.projections.captures import find_capture
@@ -125,12 +139,29 @@ def _show_context(
     items = _grep_items(context.items, grep)
     capture = find_capture(history, context.seq)
     snapshot = capture.snapshot if capture else None
-    if as_json:
+    if style == "json":
         shown = [item.to_json() for item in items]
         output.show_json({**context.to_json(), "snapshot": snapshot, "items": shown})
         return
     header = view.render_header(history, context, frame, time, capture)
-    output.show([*header, *view.render_listing(items, full=full, grep=grep)])
+    if style == "markdown":
+        _show_transcript(header, {"Matches in the context" if grep else "Context": items}, full)
+    else:
+        output.show([*header, *view.render_listing(items, full=full, grep=grep)])
+
+
+def _show_transcript(
+    header: Iterable[str], sections: "dict[str, Sequence[ContextItem]]", full: bool
+) -> None:
+    from evs.cli.views.replay_markdown import ISSUE_MAX_CHARS, render_transcript
+
+    text = render_transcript(header, sections, full=full)
+    click.echo(text)
+    if len(text) > ISSUE_MAX_CHARS:
+        output.remark(
+            f"This has {len(text):,} characters, and a GitHub issue takes {ISSUE_MAX_CHARS:,}. "
+            "Attach it as a file, or narrow it with --from-call or --grep."
+        )
 
 
 def _show_diff(
@@ -141,10 +172,10 @@ def _show_diff(
     frame: "Frame | None",
     grep: str | None,
     full: bool,
-    as_json: bool,
+    style: _Style,
 ) -> None:
     from evs.cli.views.gaps import render_gaps
-    from evs.cli.views.replay import render_diff
+    from evs.cli.views.replay import render_diff, render_diff_header
     from evs.projections.gaps import find_open_gaps
     from evs.projections.timeline import diff_contexts
 
@@ -153,8 +184,12 @@ def _show_diff(
         change, left=_grep_items(change.left, grep), entered=_grep_items(change.entered, grep)
     )
     gaps = find_open_gaps(history, frame, call.record.seq if call else after.seq)
-    if as_json:
+    if style == "json":
         output.show_json({"session": history.session, **change.to_json(), "gaps": gaps})
+    elif style == "markdown":
+        header = [*render_diff_header(history, change), *render_gaps(gaps)]
+        sections = {"Left the context": change.left, "Entered the context": change.entered}
+        _show_transcript(header, {title: items for title, items in sections.items() if items}, full)
     else:
         output.show([*render_diff(history, change, full=full, grep=grep), *render_gaps(gaps)])
 

@@ -1,11 +1,11 @@
-"""An audit as Markdown, to paste into an issue. Logged text is always code, so it stays text."""
+"""An audit as Markdown, to paste into an issue."""
 
-import re
 from collections.abc import Iterator
 
 from evs._text import shorten
-from evs.cli.output import format_time, one_line, sanitise
+from evs.cli.output import format_time
 from evs.cli.views import audit_text as words
+from evs.cli.views.markdown import format_block, format_code
 from evs.projections.audit.report import STATEMENTS, Audit, Fact, ReductionReport
 
 _SHOWN = 10
@@ -13,11 +13,11 @@ _MESSAGE_CHARS = 400
 
 
 def render_markdown(report: Audit, only: ReductionReport | None, *, everything: bool) -> str:
-    lines = [f"## Context audit of {_as_code(report.session)}", ""]
-    lines.append(f"{_as_code(report.agent)}: {words.format_headline(report)}.")
+    lines = [f"## Context audit of {format_code(report.session)}", ""]
+    lines.append(f"{format_code(report.agent)}: {words.format_headline(report)}.")
     if report.gaps:
         lines += ["", f"### {words.GAPS_TITLE}", ""]
-        lines += (f"- {_as_code(gap.text)}" for gap in report.gaps)
+        lines += (f"- {format_code(gap.text)}" for gap in report.gaps)
     if only:
         lines += _render_reduction(only)
         named = words.name_reductions(report)
@@ -33,8 +33,8 @@ def _render_overview(report: Audit, most: int | None) -> Iterator[str]:
     if unseen := len(report.unseen_messages):
         bullets, removals = [], words.format_removals(report)
         for message in words.pick_messages(report, most):
-            quote = _as_code(shorten(message.text, _MESSAGE_CHARS) if most else message.text)
-            question = f"\n  - in reply to {_as_code(message.question)}" * bool(message.question)
+            quote = format_code(shorten(message.text, _MESSAGE_CHARS) if most else message.text)
+            question = f"\n  - in reply to {format_code(message.question)}" * bool(message.question)
             bullets.append(f"- {quote}: {removals[message]}{question}")
         yield from _render_list(words.UNSEEN, bullets, unseen)
     yield from ("", words.format_visibility(report))
@@ -43,7 +43,7 @@ def _render_overview(report: Audit, most: int | None) -> Iterator[str]:
         yield from ("", "### What it cost", "", f"{cost}.", "")
         shown = report.rework.repeats[:most]
         for repeat in shown:
-            yield f"- {_as_code(repeat.text)}: {repeat.calls}×, about {repeat.tokens:,} tokens"
+            yield f"- {format_code(repeat.text)}: {repeat.calls}×, about {repeat.tokens:,} tokens"
         if rest := report.rework.repeats[len(shown) :]:
             yield f"- {words.format_other_repeats(rest)}".replace("~", "≈")
     for title, caution, facts in words.group_losses(report):
@@ -52,7 +52,7 @@ def _render_overview(report: Audit, most: int | None) -> Iterator[str]:
     if judge := words.format_judge(report):
         yield from ("", judge)
     for label, texts in words.group_work(report, everything=most is None).items():
-        bullets = [f"- {_as_code(text)}" for text in texts[:most]]
+        bullets = [f"- {format_code(text)}" for text in texts[:most]]
         yield from _render_list(f"No longer mentioned: {label}", bullets, len(texts))
     for reduction in report.reductions:
         if most is None or reduction.kind == "compaction":
@@ -76,7 +76,7 @@ def _render_list(title: str, bullets: list[str], total: int | None = None) -> It
 def _render_reduction(reduction: ReductionReport) -> Iterator[str]:
     yield from ("", f"### {reduction.name.capitalize()}", "")
     yield f"- When: {format_time(reduction.time)}, event {reduction.seq}"
-    yield f"- Trigger: {_as_code(reduction.trigger)}"
+    yield f"- Trigger: {format_code(reduction.trigger)}"
     yield f"- Tokens: {words.format_sizes(reduction)}".replace("~", "≈")
     yield f"- Replaced: {words.format_replaced(reduction)}".replace("~", "≈")
     if costs := words.list_reduction_costs(reduction):
@@ -84,9 +84,8 @@ def _render_reduction(reduction: ReductionReport) -> Iterator[str]:
     if reduction.opaque:
         yield "- Summary: encrypted, or not in the log"
     elif reduction.summary:
-        fence = _make_fence(reduction.summary, 3)
-        yield from ("", "<details><summary>Summary</summary>", "", f"{fence}text")
-        yield from (sanitise(reduction.summary), fence, "", "</details>")
+        yield from ("", "<details><summary>Summary</summary>", "")
+        yield from (format_block(reduction.summary), "", "</details>")
 
 
 def _format_verdict(fact: Fact, named: dict[int | None, str]) -> str:
@@ -95,18 +94,8 @@ def _format_verdict(fact: Fact, named: dict[int | None, str]) -> str:
 
 
 def _format_bullet(fact: Fact, prefix: str, named: dict[int | None, str]) -> str:
-    line = f"- {prefix}{_as_code(fact.text)}"
+    line = f"- {prefix}{format_code(fact.text)}"
     if fact.kind in STATEMENTS:
         line += f": {words.format_fate(fact, named)}"
     shown = words.format_contrast(fact) or (fact.evidence if fact.verdict == "reworded" else None)
-    return f"{line}\n  - {_as_code(shown)}" if shown else line
-
-
-def _make_fence(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def _as_code(text: str) -> str:
-    fence = _make_fence(text, 1)
-    padding = " " * ("`" in text)
-    return f"{fence}{padding}{one_line(text)}{padding}{fence}"
+    return f"{line}\n  - {format_code(shown)}" if shown else line

@@ -127,9 +127,7 @@ def render_listing(items: Sequence[ContextItem], *, full: bool, grep: str | None
         yield "The context is empty."
 
 
-def render_diff(
-    history: History, change: ContextDiff, *, full: bool, grep: str | None
-) -> Iterator[str]:
+def render_diff_header(history: History, change: ContextDiff) -> Iterator[str]:
     yield format_title(history, f"from {change.before.label} to {change.after.label}")
     sizes = [
         f"{output.plural(len(items), 'item')} {verb} ({abbreviate(sum(i.tokens for i in items))})"
@@ -140,6 +138,12 @@ def render_diff(
     yield from map(_format_mark, change.marks)
     if change.before.epoch != change.after.epoch and change.before.seq:
         yield "The system text or the tools changed."
+
+
+def render_diff(
+    history: History, change: ContextDiff, *, full: bool, grep: str | None
+) -> Iterator[str]:
+    yield from render_diff_header(history, change)
     if change.left or change.entered:
         yield from ("", format_heading(1))
     yield from render_items(change.left, full=full, grep=grep, sign=click.style("-", fg="red"))

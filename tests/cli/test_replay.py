@@ -1,10 +1,13 @@
 import json
+import re
 import time
 
 import pytest
+from markdown_it import MarkdownIt
 
 from evs.eventstore import events as ev
-from evs.eventstore.records import draft_mask
+from evs.eventstore.messages import Message, Text, ToolCall
+from evs.eventstore.records import draft_mask, draft_message
 from tests.support.session_builder import SessionBuilder
 
 HOSTILE = "before\x1b]0;title\x07\x1b[2J\x9b31m\u202e\rafter \ud83d\0"
@@ -189,3 +192,51 @@ def test_a_tree_of_any_depth_prints(run, log):
     assert max(map(len, run("tree", "story").stdout.splitlines())) < 121
     text = run("tree", "story", "--json").stdout
     assert text.count('"children": [') == text.count("]}") == 1501
+
+
+def test_a_transcript_has_whole_dialogue_and_folded_tool_output(run, log):
+    story = SessionBuilder(log)
+    story.say("Never push to main. " * 40)
+    story.use_tool("a", "line\n" * 200 + "the end")
+    page = run("replay", "story", "--markdown").stdout
+    assert "**User** (event 2" in page and page.count("Never") == 40
+    assert "<details><summary>Result" in page and "607 more characters" in page
+    assert "the end" not in page
+    assert "the end" in run("replay", "story", "--markdown", "--full").stdout
+
+
+def test_a_transcript_follows_the_call_the_difference_and_the_filter(run, story):
+    first = run("replay", "--call", 1, "--markdown").stdout
+    assert "call 1 of 3" in first and "Not exact" in first and "We ran make." not in first
+    left, entered = run("replay", "--call", 3, "--diff", "--markdown").stdout.split("### Entered")
+    assert "Never push" in left and "**Summary**" in entered and "Never push" not in entered
+    assert "Never push" not in run("replay", "--call", 2, "--grep", "second", "--markdown").stdout
+
+
+@pytest.mark.parametrize("other", [["--json"], ["--timeline"], ["--format", "openai"]])
+def test_a_transcript_is_no_other_view(run, story, other):
+    result = run("replay", "--markdown", *other, status=2)
+    assert "do not go together" in result.output
+
+
+def test_logged_text_in_a_transcript_stays_text(run, log):
+    markup = f"\n```\n````\n~~~\n</code></details>\n\n# PLANTED ![x](x.png) <img> @team {HOSTILE}"
+    story = SessionBuilder(log)
+    story.push("helper")
+    story.say(markup, "helper")
+    story.call("helper", model=markup)
+    reply = Message("assistant", (Text(markup), ToolCall("a", markup, {markup: markup})))
+    story.put(draft_message(reply, "helper"))
+    story.put(draft_message(Message.result("a", markup), "helper", tool=markup))
+    for view in ([], ["--full"], ["--from", 1]):
+        page = run("replay", "story", "--markdown", *view).stdout
+        rendered = MarkdownIt().render(page)
+        assert rendered.count("PLANTED") >= 4 and "**Model**" in page and "\x1b" not in page
+        rest = re.sub(r"<code[^>]*>[^<]*</code>", "", rendered)
+        assert "PLANTED" not in rest and "@" not in rest and "<img" not in rendered
+
+
+def test_a_transcript_too_long_for_an_issue_says_so(run, log):
+    SessionBuilder(log).say("word " * 14_000)
+    result = run("replay", "story", "--markdown")
+    assert "65,536" in result.stderr and "65,536" not in result.stdout

@@ -70,11 +70,18 @@ def test_no_shared_output_holds_a_piece_of_a_planted_key(seed, log, run, tmp_pat
     run("export", out / "data")
     run("handoff", "save", story.name, "--dir", out / "handoff", "--logs")
     material = collect_material(story.history)
+    head = story.history.state.head
+    whole, moments = ("--from", head - 6, "--full"), range(head // 4, head, head // 4)
     shared = {
         "html": run("audit", story.name, "--html", "-").stdout,
         "markdown": run("audit", story.name, "--markdown").stdout,
         "all": run("audit", story.name, "--markdown", "--all").stdout,
         "detail": run("audit", story.name, "--markdown", "--compaction", "1").stdout,
+        "transcript": run("replay", story.name, "--markdown", *whole).stdout,
+        "cut transcript": run("replay", story.name, "--markdown", *whole[:-1]).stdout,
+        "contexts": "".join(
+            run("replay", story.name, "--markdown", "--at", seq).stdout for seq in moments
+        ),
         "parquet": str([pq.read_table(path).to_pydict() for path in out.rglob("*.parquet")]),
         "handoff": "".join(p.read_text() for p in (out / "handoff").rglob("*") if p.is_file()),
         "judge": str([material.remained, *material.messages]),
@@ -84,6 +91,7 @@ def test_no_shared_output_holds_a_piece_of_a_planted_key(seed, log, run, tmp_pat
         name: [] for name in shared
     }
     assert all("[secret: " in shared[name] for name in ("html", "all", "parquet", "handoff"))
+    assert "[secret: " in shared["contexts"]
     shown = run("audit", story.name, "--markdown", "--all", "--show-secrets").stdout
     assert any(piece in shown for piece in pieces)
 
