@@ -49,6 +49,11 @@ def apply_edits(data: bytearray, edits: list[Splice]) -> None:
     data[:position] = edited
 
 
+def measure_growth(edits: list[Splice]) -> int:
+    """Return how many bytes longer the edits make a file."""
+    return sum(len(edit.data) - (edit.end - edit.start) for edit in edits)
+
+
 def _count_equal(old: bytes, at_old: int, new: bytes, at_new: int) -> int:
     """Return how many bytes agree from these offsets on."""
     count, step = 0, BLOCK_BYTES

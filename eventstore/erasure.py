@@ -16,8 +16,9 @@ from evs.eventstore import cache, content
 from evs.eventstore.db.connection import back_off
 from evs.eventstore.db.database import Statement
 from evs.eventstore.db.schema import batches, contents, events, sources, streams
+from evs.eventstore.delta import Splice
 from evs.eventstore.events import ContentErased
-from evs.eventstore.imports import FileRevision
+from evs.eventstore.imports import Chunk, FileRevision
 from evs.eventstore.log import ERASURE_STREAM, Log
 from evs.eventstore.records import Draft, Stream
 
@@ -154,7 +155,16 @@ def replace_content(log: Log, content_id: int, data: bytes) -> None:
 
 def replace_file(log: Log, revision: FileRevision, data: bytes) -> None:
     """Spread a file's new bytes over the chunks that it has."""
-    for chunk in revision.repack(data):
+    _save_chunks(log, revision.repack(data))
+
+
+def replace_edits(log: Log, revision: FileRevision, edits: list[Splice]) -> None:
+    """Store a version as other edits to its base, which must have been replaced first."""
+    _save_chunks(log, revision.repack_edits(edits))
+
+
+def _save_chunks(log: Log, chunks: list[Chunk]) -> None:
+    for chunk in chunks:
         log.database.run(_SET_CHUNK, chunk.start, chunk.size, chunk.checksum, chunk.data, chunk.id)
 
 

@@ -20,7 +20,7 @@ from evs.errors import DamagedStore, EvsError, NotFound
 from evs.eventstore import content
 from evs.eventstore.db.database import Row, Statement
 from evs.eventstore.db.schema import sources, stamps
-from evs.eventstore.delta import Splice, apply_edits, find_edits
+from evs.eventstore.delta import Splice, apply_edits, find_edits, measure_growth
 from evs.eventstore.limits import MIB
 from evs.eventstore.location import check_not_store
 from evs.eventstore.log import Log
@@ -103,9 +103,11 @@ class FileRevision:
         chain = [self]
         while (base := chain[-1].base) and base.number not in self._recent:
             chain.append(base)
+        if self.base is None:
+            return self._remember(b"".join(edit.data for edit in self.read_edits()))
         data = bytearray(self._recent[base.number] if base else b"")
         for revision in reversed(chain):
-            revision._apply(data)
+            apply_edits(data, revision.read_edits())
         return self._remember(bytes(data))
 
     def repack(self, data: bytes) -> list[Chunk]:
@@ -131,19 +133,52 @@ class FileRevision:
         self._remember(data)
         return chunks
 
-    def _apply(self, data: bytearray) -> None:
-        """Turn the base's bytes, or none, into this version's."""
-        size = 0
-        for chunk in self.chunks:
-            intact = chunk.start == size and zlib.crc32(chunk.data) == chunk.checksum
+    def repack_edits(self, edits: list[Splice]) -> list[Chunk]:
+        """Return this version's chunks with other edits, once its base has been repacked."""
+        assert self.base
+        size = self.base.size + measure_growth(edits)
+        packs = [_pack_edits(edits), *[content.compress(b"")] * (len(self.chunks) - 1)]
+        self.chunks = [
+            Chunk(old.id, size if index else 0, 0 if index else size, zlib.crc32(packed), packed)
+            for index, (old, packed) in enumerate(zip(self.chunks, packs, strict=True))
+        ]
+        self.is_stale = False
+        self._recent.clear()
+        return self.chunks
+
+    @property
+    def size(self) -> int:
+        return self.chunks[-1].start + self.chunks[-1].size
+
+    def list_versions(self) -> "list[FileRevision]":
+        """Return this version, and each that is stored as edits to the one before."""
+        chain = [self]
+        while following := chain[-1].dependent:
+            chain.append(following)
+        return chain
+
+    def read_edits(self) -> list[Splice]:
+        """Return what turns the base's bytes, or none, into this version's, reading no other.
+
+        Raises:
+            DamagedStore: A chunk is missing, fails its checksum or has the wrong size.
+        """
+        edits: list[Splice] = []
+        end = size = self.base.size if self.base else 0
+        for index, chunk in enumerate(self.chunks):
+            intact = chunk.start == (size if index else 0)
+            intact = intact and zlib.crc32(chunk.data) == chunk.checksum
+            added: list[Splice] = []
             if intact and not chunk.data.startswith(_EDITS):
-                data += content.unpack(chunk.data)
+                added = [Splice(end, end, content.unpack(chunk.data))]
             elif intact and self.base:
                 packed = content.unpack(chunk.data.removeprefix(_EDITS))
-                apply_edits(data, msgspec.msgpack.decode(packed, type=list[Splice]))
-            size += chunk.size
-            if not intact or len(data) != size:
+                added = msgspec.msgpack.decode(packed, type=list[Splice])
+            size += measure_growth(added)
+            if not intact or size != chunk.start + chunk.size:
                 raise DamagedStore(f"The kept copy of {self.name} is damaged. Run `evs verify`.")
+            edits += added
+        return edits
 
     def _remember(self, data: bytes) -> bytes:
         if self.base or self.dependent:

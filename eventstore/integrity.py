@@ -189,7 +189,7 @@ class _Verifier:
                 for revision in imports.list_revisions(self.log, session):
                     self.files += 1
                     with self.catch_damage("source", session):
-                        revision.read()
+                        revision.read_edits()
 
     def check_cache(self) -> None:
         for entry in cache.scan(self.log.database):

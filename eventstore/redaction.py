@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from evs._search import TextSearch
-from evs._secrets import stands_as_credential
+from evs._secrets import LEAD_MAX_CHARS, stands_as_credential
 
 FILLER = "█"
 TEXT_MIN_CHARS = 4
@@ -130,6 +130,7 @@ class Redactor:
             if at > end:
                 start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at)
                 end = len(text) if end < 0 else end
+                start = max(start - LEAD_MAX_CHARS, 0)  # a value's name may be on the line before
                 yield start, text[start:end]
 
 

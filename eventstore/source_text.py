@@ -20,7 +20,7 @@ from evs.eventstore.limits import FILE_MAX_BYTES, LINE_MAX_BYTES, MIB
 OnRecoded = Callable[[int, bool], None]
 """Called with the number of a line that is not valid Unicode, and whether characters were lost."""
 
-_GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 # A larger archive is measured before it is held, so that a bomb costs little memory.
 _HELD_MAX_BYTES = 128 * MIB
 
@@ -124,7 +124,7 @@ def _narrow(data: bytes, encoding: str, report: OnRecoded | None) -> bytes:
 
 
 def _decompress(data: bytes, limit_bytes: int | None) -> bytes:
-    if not data.startswith((_GZIP_MAGIC, _ZSTD_MAGIC)):
+    if not data.startswith((GZIP_MAGIC, _ZSTD_MAGIC)):
         return data
     chunks: list[bytes] = []
     size = open_line = 0
@@ -148,7 +148,7 @@ def _unpack(data: bytes) -> Iterator[bytes]:
 
     stream: Any = (
         gzip.GzipFile(fileobj=io.BytesIO(data))
-        if data.startswith(_GZIP_MAGIC)
+        if data.startswith(GZIP_MAGIC)
         else zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
     )
     try:

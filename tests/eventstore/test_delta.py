@@ -10,6 +10,10 @@ from hypothesis import strategies as st
 from evs.errors import DamagedStore
 from evs.eventstore import imports
 from evs.eventstore.delta import apply_edits, find_edits
+from evs.eventstore.log import Log
+from evs.eventstore.redaction import Redactor
+from evs.runtime.maintenance.erasure import as_utf8, erase, redact_file
+from evs.runtime.maintenance.search import select_secrets
 from tests.support.agent_logs import gemini, header, user
 from tests.support.postgres import sql
 
@@ -76,3 +80,53 @@ def test_a_version_whose_base_is_lost_is_reported_as_damaged(location, log, run,
     sql(location, "UPDATE sources SET name = '', erasures = 1 WHERE revision = 1")
     with pytest.raises(DamagedStore):
         imports.load_files(log, "5eed0001-aaaa")
+
+
+def keep_versions(log, versions):
+    for data in versions:
+        with log.locked("s"):
+            rows = imports.prepare_chunks("s", imports.load_files(log, "s"), "f", {"f": data})
+            imports.save_chunks(log, rows)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_erasing_by_the_edits_gives_what_erasing_each_version_would(seed):
+    chance, secret = random.Random(seed), "swörd-fish"
+    pieces = [secret, secret[:4], secret[4:], json.dumps(secret), "é\n"]
+    text, versions = "".join(chance.choice(pieces) + f"{n:40}" for n in range(1500)), []
+    for _ in range(12):
+        for _ in range(chance.randrange(4)):
+            at = chance.choice([len(text), max(text.find(secret), 0) + 4, chance.randrange(40_000)])
+            gone = chance.choice([0, 1, 9, 9000])
+            text = (
+                text[:at] + chance.choice(pieces) * chance.choice([0, 1, 900]) + text[at + gone :]
+            )
+        versions.append(text.encode())
+    with Log(":memory:") as log:
+        keep_versions(log, versions)
+        before = [revision.read() for revision in imports.list_revisions(log, "s")]
+        erase(log, [secret], confirmed=True)
+        after = [revision.read() for revision in imports.list_revisions(log, "s")]
+    assert after == [redact_file(Redactor([secret]), data) for data in before]
+
+
+@pytest.mark.parametrize(("indent", "encoding"), [(2, "utf-8"), (None, "utf-8"), (2, "utf-16")])
+def test_a_secret_that_one_middle_version_held_is_found_and_erased(log, indent, encoding):
+    def write(turn, value):
+        said = [{"id": n, "text": f'turn {n}, "quoted": ' * 40} for n in range(turn)]
+        said[3]["env"] = [{"name": "DB_PASSWORD", "value": value}]
+        return json.dumps({"turn": turn, "said": said}, indent=indent).encode(encoding)
+
+    keep_versions(log, [write(n, 'hun"ter-99' if n == 9 else "****") for n in range(6, 12)])
+    assert select_secrets(log, ["all"]) == {'hun"ter-99'}
+    erase(log, ['hun"ter-99'], confirmed=True, detected=True)
+    assert not any(b"ter-99" in as_utf8(each.read()) for each in imports.list_revisions(log, "s"))
+
+
+def test_no_command_builds_each_version_of_a_rewritten_file(log, run, tmp_path, monkeypatch):
+    grow(run, tmp_path / "session-1.json", 12)
+    read, whole = [], imports.FileRevision.read
+    monkeypatch.setattr(imports.FileRevision, "read", lambda own: read.append(1) or whole(own))
+    for command in (["verify"], ["secrets"], ["erase", "Go on", "--yes"]):
+        run(*command)
+    assert 0 < len(read) < 3

@@ -38,6 +38,7 @@ from evs.runtime.maintenance.recovery import (
     find_under_filler,
     load_strings,
 )
+from evs.runtime.maintenance.versions import iter_redacted
 
 
 @dataclass
@@ -181,14 +182,13 @@ def _from_kept_files(
     """Return erased texts that only a file held, in a field that no event carries."""
     found: set[str] = set()
     by_base_name = {name.rpartition("/")[2]: name for name in files.data}
-    for revision in imports.list_revisions(log, session):
+    for revision, kept in iter_redacted(imports.list_revisions(log, session)):
         name = files.main if revision.main and own else revision.name
         if name not in files.data:
             name = by_base_name.get(name.rpartition("/")[2], name)
-        if revision.redacted and name in files.data:
+        if name in files.data:
             old, new = (
-                decoded(as_utf8(data)).replace("\r\n", "\n")
-                for data in (revision.read(), files.data[name])
+                decoded(as_utf8(data)).replace("\r\n", "\n") for data in (kept, files.data[name])
             )
             if not known.file(new).startswith(old):
                 hidden = find_under_filler(old, new)

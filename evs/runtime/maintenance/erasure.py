@@ -16,7 +16,8 @@ from evs.eventstore.events import EVENT_TYPES, ContentErased, NoteRecorded, Pinn
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.eventstore.redaction import FILLED, FILLER, TEXT_MIN_CHARS, Redactor, unescape
-from evs.eventstore.source_text import to_utf8
+from evs.eventstore.source_text import GZIP_MAGIC, to_utf8
+from evs.runtime.maintenance.versions import RedactedFile
 
 EXAMPLE_CHARS = 30
 
@@ -142,7 +143,7 @@ def redact_file(redactor: Redactor, data: bytes) -> bytes:
     clean = _redact(redactor, readable)
     if clean == readable:
         return data if readable == data else _redact(redactor, data)
-    if data.startswith(b"\x1f\x8b"):
+    if data.startswith(GZIP_MAGIC):
         return gzip.compress(clean, mtime=0)
     return content.compress(clean) if data.startswith(content.ZSTD_MAGIC) else clean
 
@@ -195,6 +196,7 @@ class _Eraser:
         self.log, self.write = log, write
         self.redactor = Redactor(texts, credentials)
         self._with_cuts = Redactor(texts, credentials, cut=texts)
+        self._longest_chars = max(map(len, texts | credentials), default=0)
         self._holders: set[str] = set()
         self.affected: dict[str, AffectedSession] = {}
         self.unreachable: dict[str, None] = {}
@@ -250,20 +252,42 @@ class _Eraser:
 
     def erase_files(self) -> None:
         for session in imports.list_sessions(self.log):
-            for revision in imports.list_revisions(self.log, session):
-                self._report_name(session, revision.name)
-                try:
-                    data = revision.read()
-                except DamagedStore:
-                    self._report_unreachable(
-                        f"the damaged copy of {revision.name} in session {session}"
-                    )
-                    continue
-                clean = redact_file(self._choose_redactor(session), data)
-                if clean != data:
-                    self._mark_affected(session).files += 1
-                if self.write and (clean != data or revision.is_stale):
-                    erasure.replace_file(self.log, revision, clean)
+            for first in imports.list_revisions(self.log, session):
+                self._report_name(session, first.name)
+                versions = [] if first.base else first.list_versions()
+                if len(versions) < 2 or not self._erase_edits(session, versions):
+                    for revision in versions:
+                        self._erase_whole(session, revision)
+
+    def _erase_edits(self, session: str, versions: list[imports.FileRevision]) -> bool:
+        """Redact a rewritten file edit by edit. Returns False if it has to be read whole."""
+        file = RedactedFile(self._choose_redactor(session), self._longest_chars)
+        try:
+            steps = [(each, file.edit(each.read_edits()), file.differs) for each in versions]
+        except (ValueError, DamagedStore):
+            return False
+        base_differs = False
+        for revision, edits, differs in steps:
+            if differs:
+                self._mark_affected(session).files += 1
+            if self.write and revision.base and (differs or base_differs):
+                erasure.replace_edits(self.log, revision, edits)
+            elif self.write and differs:
+                erasure.replace_file(self.log, revision, b"".join(edit.data for edit in edits))
+            base_differs = differs
+        return True
+
+    def _erase_whole(self, session: str, revision: imports.FileRevision) -> None:
+        try:
+            data = revision.read()
+        except DamagedStore:
+            self._report_unreachable(f"the damaged copy of {revision.name} in session {session}")
+            return
+        clean = redact_file(self._choose_redactor(session), data)
+        if clean != data:
+            self._mark_affected(session).files += 1
+        if self.write and (clean != data or revision.is_stale):
+            erasure.replace_file(self.log, revision, clean)
 
     def erase_paths(self) -> None:
         """Redact the paths that logs were imported from."""

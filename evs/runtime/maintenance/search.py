@@ -10,12 +10,16 @@ from msgspec import Struct
 from evs._secrets import detect_secrets, is_distinctive, is_opaque
 from evs.errors import DamagedStore, EvsError, LimitExceeded, NotFound
 from evs.eventstore import codec, content, imports
+from evs.eventstore.delta import apply_edits
 from evs.eventstore.erasure import find_uses
 from evs.eventstore.log import Log
 from evs.eventstore.redaction import FILLER, TEXT_MIN_CHARS, Redactor, iter_strings
 from evs.runtime.maintenance.erasure import as_utf8, decoded
+from evs.runtime.maintenance.versions import iter_changes, parse_fields
 
 TEXTS_MAX = 1000
+
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 
 
 class SecretLocation(Struct, frozen=True, omit_defaults=True):
@@ -107,15 +111,29 @@ def _scan_strings(log: Log) -> Iterator[tuple[int | SecretLocation, list[tuple[s
         if data:
             yield content_id, _extract_strings(data)
     for session in imports.list_sessions(log):
-        seen: dict[str, set[tuple[str, str]]] = {}  # a rewritten file repeats most of its strings
-        for revision in imports.list_revisions(log, session):
-            known = seen.setdefault(revision.name, set())
+        for first in imports.list_revisions(log, session):
+            known: set[tuple[str, str]] = set()  # a rewritten file repeats most of its strings
             with suppress(DamagedStore):
-                for part in _split_records(as_utf8(revision.read())):
-                    found = [each for each in _extract_strings(part) if each not in known]
-                    if revision.dependent:
+                for strings in () if first.base else _scan_versions(first):
+                    found = [each for each in strings if each not in known]
+                    if first.dependent:
                         known.update(found)
-                    yield SecretLocation(session, file=revision.name), found
+                    yield SecretLocation(session, file=first.name), found
+
+
+def _scan_versions(first: imports.FileRevision) -> Iterator[list[tuple[str, str]]]:
+    """Read a file's first and last version whole, and of JSON between them only what changed."""
+    if not first.dependent:
+        yield from map(_extract_strings, _split_records(as_utf8(first.read())))
+        return
+    data = bytearray()
+    for revision in first.list_versions():
+        apply_edits(data, edits := revision.read_edits())
+        if revision.base and revision.dependent and _JSON_START.match(data):
+            with suppress(ValueError):
+                yield _list_strings([parse_fields(each) for each in iter_changes(data, edits)])
+                continue
+        yield from map(_extract_strings, _split_records(as_utf8(bytes(data))))
 
 
 def _split_records(data: bytes) -> list[bytes]:
@@ -126,7 +144,10 @@ def _split_records(data: bytes) -> list[bytes]:
 
 def _extract_strings(data: bytes) -> list[tuple[str, str]]:
     try:
-        found = list(iter_strings(codec.loads(data), "text"))
+        return _list_strings(codec.loads(data))
     except (ValueError, LimitExceeded, RecursionError):
         return [("text", decoded(data))]
-    return [(label, text) for label, text in found if not is_opaque(label, text)]
+
+
+def _list_strings(value: object) -> list[tuple[str, str]]:
+    return [each for each in iter_strings(value, "text") if not is_opaque(*each)]
