@@ -9,6 +9,7 @@ from evs.eventstore.log import Log
 from tests.support.simulated_agent import SimulatedAgent
 
 POLICIES = ["recorded", "none", "window", "truncate", "mask", "summary", "frames", "frames+mask"]
+POLICIES += ["collapse+mask"]
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Real sessions, fed message by message to the default policies."""
+"""Real sessions, fed message by message to the policies."""
 
 import json
 from itertools import cycle
@@ -9,6 +9,7 @@ from evs.agents.importer.batch import import_paths
 from evs.eventstore.events import ROOT, MessageAdded
 from evs.eventstore.log import Log
 from evs.projections.history import History
+from evs.runtime.policies import Collapse, Mask, Policies
 from evs.runtime.session import Store
 from tests.support.request_checker import problems
 from tests.support.requirements import session_logs
@@ -32,9 +33,9 @@ def main_threads(path):
             yield [(r.event.origin, message) for r, message in zip(records, messages, strict=True)]
 
 
-def feed(thread, budget):
+def feed(thread, budget, policies=None):
     """Make a request wherever the agent did, and check it. Gives how many there were."""
-    session = Store(Log(":memory:")).session("fed")
+    session = Store(Log(":memory:")).session("fed", policies=policies)
     session.pin(PINS[0])
     pins, formats = PINS[:1], cycle(["anthropic", "openai", "responses"])
     requests, role = 0, None
@@ -64,3 +65,10 @@ def test_every_request_is_valid_fits_and_holds_every_pin(path):
         # A budget that the whole session fits in would only repeat the one before.
         for budget in BUDGETS[: 1 + sum(size > smaller for smaller in BUDGETS[:-1])]:
             assert feed(thread, budget) > 0
+
+
+@pytest.mark.parametrize("path", session_logs())
+def test_the_same_holds_when_finished_work_collapses(path):
+    policies = Policies(layers=[Collapse(), Mask()], summariser=lambda request: "All went well.")
+    for thread in main_threads(path):
+        assert feed(thread[:300], 16_000, policies) > 0
