@@ -3,7 +3,7 @@
 import glob
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import duckdb
 from pyarrow.fs import FileSystem
@@ -37,6 +37,8 @@ class Source:
     root: str
     manifest: Manifest
     tables: tuple[str, ...]
+    outdated: set[str] = field(default_factory=set)
+    """The tables that lack some of today's columns. Their views have those as nulls."""
 
     def view(self, table: str) -> str:
         return f"parts.{table}_{self.number}"
@@ -72,7 +74,16 @@ def attach_dataset(
             paths = [folder.path(name, file) for file in sorted(files)]
             rows = f"_{name}_{number}"
             connection.register(rows, arrow_dataset(paths, filesystem=folder.filesystem))
-        connection.execute(f"CREATE VIEW {source.view(name)} AS FROM {rows}")
+        columns = connection.sql(f"FROM {rows}").columns
+        today = connection.from_arrow(TABLES[name].schema.empty_table())
+        nulls = "".join(
+            f', NULL::{kind} AS "{column}"'
+            for column, kind in zip(today.columns, today.types, strict=True)
+            if column not in columns
+        )
+        if nulls:
+            source.outdated.add(name)
+        connection.execute(f"CREATE VIEW {source.view(name)} AS SELECT *{nulls} FROM {rows}")
     return source
 
 
@@ -87,9 +98,7 @@ def check_sources(
                     f"{source.root} lacks the table `{name}`, which this needs. "
                     "Export it again without --table."
                 )
-            if not {*connection.sql(f"FROM {source.view(name)}").columns} >= {
-                *TABLES[name].schema.names
-            }:
+            if name in source.outdated:
                 raise EvsError(
                     f"{source.root} was exported by an older evs, and can only be queried alone "
                     "and without filters. Export it again."

@@ -246,3 +246,14 @@ def test_a_damaged_session_keeps_its_rows_and_holds_up_no_other(log, out):
     assert list(export_dataset(log, out).damaged) == ["bad"]
     held = connect_dataset(out).sql("SELECT session, events FROM sessions ORDER BY 1").fetchall()
     assert held == [("bad", 1), ("good", 1)]
+
+
+def test_an_older_dataset_can_be_queried_but_not_combined(log, run, tmp_path):
+    worked(log, "one")
+    run("export", tmp_path)
+    for path in tmp_path.glob("calls/*/*.parquet"):
+        older = pq.ParquetFile(path).read().drop_columns(["cost_at_least", "key"])
+        pq.write_table(older, path)
+    assert run.json("sql", "SELECT calls FROM daily", "-d", tmp_path) == [{"calls": 2}]
+    refused = run("sql", "FROM calls", "-d", tmp_path, "-d", tmp_path, status=1)
+    assert "exported by an older evs" in refused.stderr
