@@ -28,9 +28,13 @@ _WORKTREE = re.compile(r"(.*?[^/])(?:/\.claude/worktrees|/\.worktrees?|[-.]workt
 class Checkout(NamedTuple):
     folder: str
     """Its root. For a worktree, that of the main checkout."""
-    name: str
     origin: str | None = None
     """The remote as `host/path`. Without one, the folder, if it is here. None if it is unknown."""
+
+    @property
+    def name(self) -> str:
+        last = re.split(r"[/\\]", self.origin or self.folder)[-1]
+        return last.removesuffix(".git").lower() or self.folder
 
 
 def find_checkout(folder: str, remote: str | None = None) -> Checkout:
@@ -40,9 +44,7 @@ def find_checkout(folder: str, remote: str | None = None) -> Checkout:
         if found := _find_local_root(place):
             root, origin = _read_checkout(found)
             break
-    origin = remote or origin
-    name = re.split(r"[/\\]", origin or root)[-1].removesuffix(".git").lower()
-    return Checkout(root, name or root, origin)
+    return Checkout(root, remote or origin)
 
 
 def parse_remote(url: str | None) -> str | None:

@@ -38,13 +38,13 @@ class CompactionCost(Struct, kw_only=True):
     """Estimated: files read again and commands run again, whose output it had removed."""
     reread_cost: float | None = None
     """Estimated: what it cost to send those tokens once."""
-    at_least: bool = False
+    cost_at_least: bool = False
     """A part is unknown, or leaves out the summary's output."""
 
     @property
     def total(self) -> float | None:
         known = add_costs(add_costs(self.summary_cost, self.rewrite_cost), self.reread_cost)
-        return None if self.at_least and not known else known
+        return None if self.cost_at_least and not known else known
 
     @property
     def is_estimated(self) -> bool:
@@ -57,7 +57,7 @@ class CompactionCost(Struct, kw_only=True):
         self.rewrite_cost = add_costs(self.rewrite_cost, other.rewrite_cost)
         self.reread_tokens += other.reread_tokens
         self.reread_cost = add_costs(self.reread_cost, other.reread_cost)
-        self.at_least |= other.at_least
+        self.cost_at_least |= other.cost_at_least
 
 
 def price_compactions(
@@ -121,7 +121,7 @@ class _Pricer:
             prices = self._find_prices(call, call.usage.prompt)
             if prices is not None:
                 cost.reread_cost = reread_tokens * prices.fresh_input(call.usage) / 1e6
-        cost.at_least |= None in (cost.summary_cost, cost.rewrite_cost, cost.reread_cost)
+        cost.cost_at_least |= None in (cost.summary_cost, cost.rewrite_cost, cost.reread_cost)
         return cost
 
     def _price_summary(self, compaction: Reduction, cost: CompactionCost) -> None:
@@ -130,7 +130,7 @@ class _Pricer:
         if logged := self._summarisers.get(compaction.record.seq):
             for row in logged:
                 cost.summary_cost = add_costs(cost.summary_cost, row.cost)
-                cost.at_least |= row.cost is None or row.cost_at_least
+                cost.cost_at_least |= row.cost is None or row.cost_at_least
         elif self._history.stream.writer == "runtime" or not (event.summary or event.opaque):
             cost.summary_cost = 0.0  # no model wrote a summary
         elif call := self._find_reported(compaction, after=False):
@@ -139,7 +139,7 @@ class _Pricer:
             usage = self._estimate_summary_usage(compaction, call, output)
             if prices := self._find_prices(call, usage.prompt):
                 cost.summary_cost, cost.summary_estimated = prices.token_cost(usage), True
-                cost.at_least = not shown
+                cost.cost_at_least = not shown
 
     def _estimate_summary_usage(
         self, compaction: Reduction, last: Call, output: int

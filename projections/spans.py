@@ -3,19 +3,16 @@
 import posixpath
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import pairwise
 
 from msgspec import Struct
 
-from evs.eventstore.events import MessageAdded
-from evs.projections.activity import parse_activity
 from evs.projections.history import History
 from evs.projections.reductions import EDIT_KINDS
 from evs.projections.state import Frame
+from evs.projections.tool_steps import ToolStep
 from evs.projections.view import Entry
-
-BODIES_AT_ONCE = 500
 
 
 class Span(Struct, frozen=True, gc=False):
@@ -67,27 +64,14 @@ def _intervals(frame: Frame) -> Iterator[tuple[Entry, int, int | None]]:
         yield entry, since, closed and max(closed, since)
 
 
-def find_result_paths(history: History) -> dict[int, str]:
+def find_result_paths(history: History, steps: Iterable[ToolStep]) -> dict[int, str]:
     """By the `seq` of a tool result, the first file that its call read or edited."""
-    asking: dict[tuple[str, str], int] = {}
-    results: dict[int, dict[str, int]] = defaultdict(dict)
-    for record in history.state.records:
-        added = record.event
-        if type(added) is MessageAdded:
-            for call_id in added.calls:
-                asking[record.frame, call_id] = record.seq
-            if added.answers and (asker := asking.pop((record.frame, added.answers), None)):
-                results[asker][added.answers] = record.seq
-    paths: dict[int, str] = {}
-    askers, folder = sorted(results), history.info().folder or ""
-    for start in range(0, len(askers), BODIES_AT_ONCE):
-        some = askers[start : start + BODIES_AT_ONCE]
-        for asker, message in zip(some, history.originals(some), strict=True):
-            for call in message.tool_calls:
-                done = parse_activity(call)
-                if (touched := done.reads or done.edits) and call.id in results[asker]:
-                    paths[results[asker][call.id]] = _absolute(folder, touched[0])
-    return paths
+    folder = history.info().folder or ""
+    return {
+        step.result.seq: _absolute(folder, touched[0])
+        for step in steps
+        if step.result and (touched := step.did.reads or step.did.edits)
+    }
 
 
 def _absolute(folder: str, path: str) -> str:

@@ -19,8 +19,11 @@ from evs.errors import EvsError
 if TYPE_CHECKING:
     from evs.parquet.batches import ContentMode
     from evs.projections.catalog import SessionSummary
+    from evs.projections.groups import GroupedStats
     from evs.projections.selection import Selection
-    from evs.projections.stats import Period
+    from evs.projections.stats import Period, Stats
+
+_PERIODS: "dict[str | None, Period]" = {"day": "day", "week": "week", "month": "month"}
 
 raw_option = click.option(
     "--show-secrets", "unmasked", is_flag=True, help="Leave detected secrets in the text."
@@ -35,26 +38,41 @@ datasets_option = click.option(
 )
 
 
+def _parse_by(_: click.Context, __: click.Parameter, by: str | None) -> str | None:
+    from evs.projections.groups import parse_grouping
+
+    try:
+        return by if by is None or by in _PERIODS else parse_grouping(by)
+    except EvsError:
+        raise click.BadParameter(
+            f"{by!r} is none of day, week, month, agent, project, tool or tag:KEY."
+        ) from None
+
+
 @command
 @session_argument
 @datasets_option
 @selection_options
 @click.option(
     "--by",
-    "period",
-    type=click.Choice(["day", "week", "month"]),
-    help="The period of each row. By default, one that fits a screen.",
+    metavar="WHAT",
+    callback=_parse_by,
+    help="A row for each day, week, month, agent, project, tool or tag:KEY. "
+    "By default, the period that fits a screen.",
 )
 @click.option(
-    "--top", type=click.IntRange(min=1), default=8, metavar="N", help="How many tools and files."
+    "--top",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many tools and files (8 by default), or how many groups.",
 )
 @click.option("--no-import", is_flag=True, help="Do not look for new logs first.")
 def stats(
     session: str | None,
     datasets: tuple[str, ...],
     selection: "Selection",
-    period: "Period | None",
-    top: int,
+    by: str | None,
+    top: int | None,
     no_import: bool,
     as_json: bool,
 ) -> None:
@@ -66,31 +84,51 @@ def stats(
     \b
     Example:
       evs stats --project . --since 7d
-      evs stats -d ada -d bob
+      evs stats --by project -d ada -d bob
     """
-    from evs.cli.views.stats import render
-    from evs.projections.stats import compute_stats, sum_stats
+    from evs.cli.views import groups as group_view
+    from evs.cli.views import stats as view
+    from evs.projections.stats import LOADS_SHOWN, Stats
+
+    if session is not None:
+        name = _find_exported(datasets, session) if datasets else find_stream(session).session
+        selection = replace(selection, session=name)
+    elif not (datasets or no_import):
+        _import_new_logs()
+    found = _sum_datasets(datasets, selection, by) if datasets else _sum_store(selection, by)
+    if as_json:
+        output.show_json(found.to_json(top or LOADS_SHOWN))
+    elif not (found if isinstance(found, Stats) else found.whole).sessions:
+        report_no_match(selection, _list_exported(datasets) if datasets else None)
+    elif isinstance(found, Stats):
+        output.show(view.render(found, top or LOADS_SHOWN))
+    else:
+        output.show(group_view.render(found, top))
+
+
+def _sum_store(selection: "Selection", by: str | None) -> "Stats | GroupedStats":
+    from evs.projections.groups import compute_groups
+    from evs.projections.stats import compute_stats
     from evs.providers.models import load_model_catalog
 
-    if datasets:
-        from evs.parquet.stats import load_dataset_days
+    log, models = open_log(), load_model_catalog()
+    if by is None or by in _PERIODS:
+        return compute_stats(log, models, selection, _PERIODS.get(by), warn_of_damage)
+    return compute_groups(log, models, by, selection, warn_of_damage)
 
-        if session is not None:
-            selection = replace(selection, session=_find_exported(datasets, session))
-        loaded = load_dataset_days(datasets, selection)
-        found = sum_stats((days for _, days in loaded), selection, period)
-    else:
-        if session is not None:
-            selection = replace(selection, session=find_stream(session).session)
-        elif not no_import:
-            _import_new_logs()
-        found = compute_stats(open_log(), load_model_catalog(), selection, period, warn_of_damage)
-    if as_json:
-        output.show_json(found.to_json(top))
-    elif found.sessions:
-        output.show(render(found, top))
-    else:
-        report_no_match(selection, _list_exported(datasets) if datasets else None)
+
+def _sum_datasets(
+    datasets: tuple[str, ...], selection: "Selection", by: str | None
+) -> "Stats | GroupedStats":
+    from evs.parquet.stats import load_dataset_days, load_dataset_projects
+    from evs.projections.groups import group_sessions
+    from evs.projections.stats import sum_stats
+
+    loaded = load_dataset_days(datasets, selection)
+    if by is None or by in _PERIODS:
+        return sum_stats((days for _, days in loaded), selection, _PERIODS.get(by))
+    projects = load_dataset_projects(datasets) if by == "project" else {}
+    return group_sessions(loaded, by, selection, projects)
 
 
 def _list_exported(datasets: tuple[str, ...]) -> "list[SessionSummary]":

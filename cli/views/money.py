@@ -21,7 +21,8 @@ def format_estimate(amount: float | None, estimated: bool = True) -> str:
 def format_compaction_cost(cost: CompactionCost) -> tuple[str, str, str, str]:
     """Return the total, and the cost of the summary, the cache written again and the repeats."""
     return (
-        "≥" * bool(cost.at_least and cost.total) + format_estimate(cost.total, cost.is_estimated),
+        "≥" * bool(cost.cost_at_least and cost.total)
+        + format_estimate(cost.total, cost.is_estimated),
         format_estimate(cost.summary_cost, cost.summary_estimated),
         format_dollars(cost.rewrite_cost),
         format_estimate(cost.reread_cost),

@@ -13,9 +13,16 @@ from evs.cli.output import (
     one_line,
     plural,
 )
-from evs.cli.views.money import format_cost, format_dollars
+from evs.cli.views.money import format_compaction_cost, format_cost, format_dollars, format_estimate
 from evs.projections.selection import UNDATED
-from evs.projections.stats import Breakdown, CallStats, ResultLoad, Stats, rank_loads
+from evs.projections.stats import (
+    Breakdown,
+    CallStats,
+    ResultLoad,
+    Stats,
+    rank_loads,
+    sum_compactions,
+)
 from evs.projections.usage import Usage
 
 CATEGORIES = {
@@ -47,7 +54,7 @@ CAUSES = {
 
 def render(stats: Stats, top: int) -> Iterator[str]:
     parts = stats.breakdown
-    yield from _render_headline(stats)
+    yield from render_headline(stats)
     yield from _render_section(
         f"Pressure by {stats.period}", "prompt against window", _render_periods(stats)
     )
@@ -62,6 +69,9 @@ def render(stats: Stats, top: int) -> Iterator[str]:
     yield from _render_section(
         "Compactions", _format_frequency(parts.total), _render_compactions(parts)
     )
+    yield from _render_section(
+        "What compaction cost", "≥ at least, ~ estimated", _render_compaction_costs(parts)
+    )
     yield from _render_section("Cache misses", "cost beyond that of a hit", _render_misses(parts))
     yield from _render_section("Models", "at API prices", _render_models(parts))
 
@@ -71,7 +81,7 @@ def _render_section(title: str, note: str, lines: Sequence[str]) -> Iterator[str
         yield from ("", f"{bold(title)}  {dim(note)}", *lines)
 
 
-def _render_headline(stats: Stats) -> Iterator[str]:
+def render_headline(stats: Stats) -> Iterator[str]:
     total = stats.breakdown.total
     days = " to ".join(dict.fromkeys(map(str, stats.days or ())))
     yield bold(f"{plural(stats.sessions, 'session')}, {plural(total.calls, 'call')}") + f"  {days}"
@@ -110,15 +120,26 @@ def _render_periods(stats: Stats) -> list[str]:
             f"{usage.calls:,}",
             format_cost(usage),
             usage.compactions or "-",
+            format_reread(usage.reread_tokens),
             abbreviate(usage.peak_prompt_tokens or None),
-            _format_percent(usage.mean_pressure),
-            _format_percent(usage.peak_pressure if usage.pressure_calls else None),
-            draw_bar(usage.peak_pressure, 16) if usage.pressure_calls else "",
+            format_percent(usage.mean_pressure),
+            format_percent(usage.peak_pressure if usage.pressure_calls else None),
+            draw_bar(usage.peak_pressure, 12) if usage.pressure_calls else "",
         )
         for day, usage in stats.periods.items()
     ]
-    headings = (stats.period, "calls", "cost", "compacted", "largest", "mean", "peak", "")
-    return format_table(headings, rows, right="calls,cost,compacted,largest,mean,peak")
+    headings = (
+        stats.period,
+        "calls",
+        "cost",
+        "compacted",
+        "read again",
+        "largest",
+        "mean",
+        "peak",
+        "",
+    )
+    return format_table(headings, rows, right="calls,cost,compacted,read again,largest,mean,peak")
 
 
 def _render_categories(parts: Breakdown) -> list[str]:
@@ -127,7 +148,7 @@ def _render_categories(parts: Breakdown) -> list[str]:
         (
             CATEGORIES[name],
             abbreviate(tokens),
-            _format_percent(tokens / whole),
+            format_percent(tokens / whole),
             draw_bar(tokens / whole),
         )
         for name, tokens in sorted(parts.categories.items(), key=lambda pair: -pair[1])
@@ -140,7 +161,7 @@ def _render_loads(noun: str, loads: dict[str, ResultLoad], parts: Breakdown, top
     rows = [
         (
             abbreviate(load.carried_tokens),
-            _format_percent(load.carried_tokens / whole if whole else None, digits=1),
+            format_percent(load.carried_tokens / whole if whole else None, digits=1),
             f"{load.results:,}",
             _shorten_path(name),
         )
@@ -167,10 +188,30 @@ def _render_compactions(parts: Breakdown) -> list[str]:
     for trigger, sizes in sorted(parts.compactions.items(), key=lambda pair: -pair[1].compactions):
         before, after, about = sizes.tokens_before, sizes.tokens_after, "~" * bool(sizes.estimated)
         means = (about + abbreviate(tokens / sizes.compactions) for tokens in (before, after))
-        freed = _format_percent(1 - after / before if before else None)
+        freed = format_percent(1 - after / before if before else None)
         rows.append((trigger, sizes.compactions, *means, freed))
     headings = ("trigger", "count", "before", "after", "freed")
     return format_table(headings, rows, right="count,before,after,freed")
+
+
+def _render_compaction_costs(parts: Breakdown) -> list[str]:
+    whole = sum_compactions(parts)
+    if not whole.total:
+        return []
+    total, summary, rewrite, reread = format_compaction_cost(whole)
+    each = format_estimate(whole.total / whole.compactions, whole.is_estimated)
+    unlogged = f"{whole.estimated_summaries:,} estimated, which the total cost leaves out"
+    rows = [
+        ("the summaries", summary, unlogged if whole.estimated_summaries else ""),
+        ("the cache written again", rewrite, f"{abbreviate(whole.rewritten_tokens)} tokens"),
+        ("what was read again", reread, f"~{abbreviate(whole.reread_tokens)} tokens"),
+        ("in all", total, f"{'≥' * whole.cost_at_least}{each} for each"),
+    ]
+    return format_table(("part", "cost", ""), rows, right="cost")
+
+
+def format_reread(tokens: int) -> str:
+    return f"~{abbreviate(tokens)}" if tokens else "-"
 
 
 def _render_misses(parts: Breakdown) -> list[str]:
@@ -204,10 +245,10 @@ def _render_models(parts: Breakdown) -> list[str]:
 
 
 def _format_cached(usage: CallStats) -> str:
-    return _format_percent(
+    return format_percent(
         usage.cache_read_tokens / usage.prompt_tokens if usage.prompt_tokens else None
     )
 
 
-def _format_percent(share: float | None, digits: int = 0) -> str:
+def format_percent(share: float | None, digits: int = 0) -> str:
     return "?" if share is None else f"{share:.{digits}%}"

@@ -8,13 +8,15 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from evs._repository import Checkout
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
-from evs.projections.catalog import find_repeats
+from evs.projections.catalog import find_repeats, iter_summaries
 from evs.projections.dataset.rows import SessionRows, TableRow
-from evs.projections.dataset.schema import EVENTS, MESSAGES, Column, Table
+from evs.projections.dataset.schema import EVENTS, MESSAGES, SESSIONS, Column, Table
 from evs.projections.history import History
 from evs.projections.masking import mask_history, mask_texts
+from evs.projections.projects import Project, find_checkouts, join_checkouts
 from evs.projections.tags import Tags, load_project_tags
 from evs.providers.models import load_model_catalog
 
@@ -33,6 +35,8 @@ class SessionVersion:
     repeated: Set[int]
     project_tags: Tags
     """They change while the session's own stream does not."""
+    place: tuple[Project, Checkout] | None
+    """So does this, with the other sessions and with the disk."""
 
 
 class BatchReader:
@@ -57,6 +61,7 @@ class BatchReader:
                 head,
                 {s for s in self._repeated.get(stream.id, ()) if s <= head},
                 tags.get(stream.session, {}),
+                self._places.get(stream.session),
             )
             for stream, head in heads.items()
         ]
@@ -64,6 +69,13 @@ class BatchReader:
     @cached_property
     def _repeated(self) -> dict[int, set[int]]:
         return find_repeats(self.log) if set(self.tables) - {EVENTS, MESSAGES} else {}
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[Project, Checkout]]:
+        if SESSIONS not in self.tables:
+            return {}
+        checkouts = find_checkouts(s for _, s in iter_summaries(self.log, None, lambda *_: None))
+        return {s: (project, checkouts[s]) for s, project in join_checkouts(checkouts).items()}
 
     def read(self, versions: Iterable[SessionVersion]) -> Iterator[tuple[Table, pa.RecordBatch]]:
         """The rows of these sessions. Only one of them is in memory at a time."""
@@ -83,12 +95,13 @@ class BatchReader:
         self, version: SessionVersion, gatherers: list["_RowBuffer"]
     ) -> Iterator[tuple[Table, pa.RecordBatch]]:
         history = History(self.log, version.stream, version.head)
-        tags = version.project_tags
+        tags, place = version.project_tags, version.place
         if self._masks:
             history = mask_history(history)
             tags = {key: mask_texts([value], history)[0] for key, value in tags.items()}
+            place = place and _mask_place(*place, history)
         session = SessionRows(
-            history, version.repeated, self.models, self.content != "none", tags, self.tags
+            history, version.repeated, self.models, self.content != "none", tags, self.tags, place
         )
         for gatherer in gatherers:
             for batch in gatherer.add(getattr(session, gatherer.table.name)()):
@@ -105,6 +118,12 @@ class BatchReader:
             ]
             session = pa.repeat(stream.session, len(rows))
             yield pa.record_batch([session, *arrays], schema=EVENTS.schema)
+
+
+def _mask_place(project: Project, checkout: Checkout, history: History) -> tuple[Project, Checkout]:
+    texts = [project.name or "", checkout.folder, checkout.origin or ""]
+    name, folder, origin = mask_texts(texts, history)
+    return Project(project.key, name), Checkout(folder, origin or None)
 
 
 class _RowBuffer:

@@ -94,14 +94,17 @@ VIEWS = {
         """,
     ),
     "compactions": SqlView(
-        "Each compaction and the share that it freed, by reported sizes if there are any.",
+        "Each compaction, its cost, and the share that it freed, by reported sizes if it has any.",
         ("reductions",),
         """
-        SELECT *, 1 - after / nullif(before, 0) AS freed FROM (
+        SELECT session, seq, time, trigger, reported, before, after,
+            1 - after / nullif(before, 0) AS freed, COLUMNS('cost|estimated')
+        FROM (
             SELECT session, seq, time, trigger,
                 prompt_before IS NOT NULL AND prompt_after IS NOT NULL AS reported,
                 if(reported, prompt_before, tokens_before) AS before,
-                if(reported, prompt_after, tokens_after) AS after
+                if(reported, prompt_after, tokens_after) AS after,
+                cost, cost_at_least, summary_cost, summary_estimated, rewrite_cost, reread_cost
             FROM reductions WHERE kind = 'compaction'
         ) ORDER BY time, session, seq
         """,

@@ -7,12 +7,14 @@ from typing import Any
 
 import duckdb
 
+from evs._repository import Checkout
 from evs.parquet.queries import open_datasets, translate_errors
 from evs.parquet.sources import Dataset, read_summaries
 from evs.projections.catalog import SessionSummary
 from evs.projections.dataset.schema import CATEGORY_COLUMNS
+from evs.projections.projects import Project, join_checkouts
 from evs.projections.selection import ALL_SESSIONS, Selection, local_day
-from evs.projections.stats import Breakdown, CallStats, CompactionStats, ResultLoad
+from evs.projections.stats import Breakdown, CallStats, CompactionStats, ResultLoad, ToolStats
 from evs.projections.usage import Usage
 
 TABLES_NEEDED = ("sessions", "calls", "reductions", "messages", "spans")
@@ -53,6 +55,28 @@ _COMPACTIONS = {
     "tokens_before": "sum(tokens_before)",
     "tokens_after": "sum(tokens_after)",
     "estimated": "count(*) - count(prompt_before)",
+    "estimated_summaries": "count_if(summary_estimated)",
+    **{name: f"bool_or({name})" for name in ("summary_estimated", "cost_at_least")},
+    **{name: f"sum({name})" for name in ("summary_cost", "rewrite_cost", "reread_cost")},
+    **{name: f"sum({name})" for name in ("rewritten_tokens", "reread_tokens")},
+}
+_HELD = f"""
+    SELECT session, time, prompt_cost, prompt_tokens,
+        unnest(map_entries(tokens_by_tool), recursive := true),
+        greatest(prompt_tokens, {" + ".join(c for c, _ in CATEGORY_COLUMNS.values())}) AS whole
+    FROM calls
+"""
+_TOOL_COSTS = {
+    f"FROM ({_HELD}) WHERE value > 0": {
+        "calls": "count(*)",
+        "unpriced_calls": "count(*) - count(prompt_cost)",
+        "cost": "sum(prompt_cost * value / whole)",
+        "peak_tokens": "max(value * prompt_tokens // whole)",
+    },
+    "SELECT session, time, unnest(map_keys(removed_by_tool)) AS key FROM reductions"
+    " WHERE kind = 'compaction'": {"compactions": "count(*)"},
+    "SELECT session, time, unnest(map_entries(reread_by_tool), recursive := true) FROM reductions"
+    " WHERE reread_tokens > 0": {"reread_tokens": "sum(value)"},
 }
 _OMISSIONS = {"unread_records": "count_if(unread)", "unlogged_calls": "count_if(NOT unread)"}
 _LOADS = {"results": "count(*)", "carried_tokens": "sum(carried)"}
@@ -75,6 +99,16 @@ def load_dataset_days(
             moment = summaries[session].started if quarter is None else quarter
             days[session].setdefault(local_day(moment), Breakdown(CallStats())).add(part)
     return [(summary, days[session]) for session, summary in summaries.items()]
+
+
+def load_dataset_projects(datasets: Sequence[Dataset]) -> dict[str, Project]:
+    """Return each session's project. One without content joins the project that has its key."""
+    query = "SELECT session, project_key, checkout, origin FROM sessions WHERE project_key NOTNULL"
+    with open_datasets(datasets, needed=["sessions"]) as db, translate_errors():
+        rows = db.execute(query).fetchall()
+    projects = join_checkouts({s: Checkout(root, origin) for s, _, root, origin in rows if root})
+    known = {project.key: project for project in projects.values()}
+    return {s: projects.get(s) or known.get(key) or Project(key, None) for s, key, _, _ in rows}
 
 
 def _iter_parts(db: duckdb.DuckDBPyConnection) -> Iterator[tuple[str, int | None, Breakdown]]:
@@ -103,6 +137,12 @@ def _iter_parts(db: duckdb.DuckDBPyConnection) -> Iterator[tuple[str, int | None
     for session, time, name, sums in group(compacted, "trigger", _COMPACTIONS):
         total = CallStats(compactions=sums["compactions"])
         yield session, time, Breakdown(total, compactions={name: CompactionStats(**sums)})
+    reread = {"reread_tokens": "sum(reread_tokens)"}
+    for session, time, _, sums in group("FROM reductions WHERE reread_tokens > 0", "NULL", reread):
+        yield session, time, Breakdown(CallStats(**sums))
+    for rows, figures in _TOOL_COSTS.items():
+        for session, time, name, sums in group(rows, "key", figures):
+            yield session, time, Breakdown(CallStats(), tool_costs={name: ToolStats(**sums)})
     for session, time, name, sums in group(_RESULTS, "tool", _LOADS):
         yield session, time, Breakdown(CallStats(), tools={name: ResultLoad(**sums)})
     for session, time, name, sums in group(f"{_RESULTS} WHERE path IS NOT NULL", "path", _LOADS):

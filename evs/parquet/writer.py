@@ -205,6 +205,7 @@ class _Export:
         stream, repeated = version.stream, sorted(version.repeated)
         inputs = repr((self.settings, stream.id, stream.created, version.head, repeated))
         inputs += repr((sorted(version.project_tags.items()), sorted(self.batches.tags.items())))
+        inputs += repr(version.place)
         fingerprint = hashlib.sha256(inputs.encode()).hexdigest()[:16]
         return ManifestEntry(fingerprint, version.head - stream.base, len(repeated))
 

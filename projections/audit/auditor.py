@@ -25,13 +25,7 @@ from evs.projections.audit.report import (
     ReductionReport,
     Replaced,
 )
-from evs.projections.audit.rework import (
-    diff_entries,
-    find_narrowing_push,
-    map_removals,
-    measure_rework,
-    sum_rework,
-)
+from evs.projections.audit.rework import measure_rework, sum_rework
 from evs.projections.audit.verdicts import Judgement, judge, judge_again
 from evs.projections.audit.withdrawals import mark_withdrawals
 from evs.projections.calibration import count_unaccounted, fit_sizes
@@ -46,6 +40,7 @@ from evs.projections.reductions import (
     measure_reductions,
     number_reductions,
 )
+from evs.projections.repeated_steps import diff_entries, find_narrowing_push, map_removals
 from evs.projections.state import Frame, Reduction, State
 from evs.projections.user_messages import list_user_messages
 from evs.projections.view import EMPTY, Entry, View

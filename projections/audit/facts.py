@@ -12,15 +12,15 @@ from evs._project import make_relative
 from evs._text import take_prefix
 from evs.eventstore.events import ContextCompacted, MessageAdded
 from evs.eventstore.messages import Message, Text
-from evs.projections.activity import NO_ACTIVITY, Activity, fold_todos, parse_activity
+from evs.projections.activity import fold_todos
 from evs.projections.audit import cues
 from evs.projections.audit.grammar import ParsedText, parse_text
 from evs.projections.audit.pastes import LONG_MESSAGE_CHARS, Provenance, trace_sentences
 from evs.projections.audit.report import FactKind
 from evs.projections.audit.sentences import classify, split_sentences
 from evs.projections.history import History
+from evs.projections.tool_steps import ToolStep, list_tool_steps
 from evs.projections.user_messages import extract_user_text, holds_user_text
-from evs.projections.view import Entry
 
 _BATCH_MESSAGES = 500
 _FACT_MAX_CHARS = 240
@@ -79,22 +79,12 @@ class SourceFact:
         return parse_text(self.text)
 
 
-@dataclass(slots=True)
-class ToolStep:
-    """A tool call that does something known, and the message that answered it."""
-
-    seq: int
-    frame: str
-    did: Activity
-    result: Entry | None = None
-
-
 class SessionFacts:
     """Reads each message at most once, and only the kinds of message that can hold a fact."""
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self.steps: list[ToolStep] = []
+        self.steps = list_tool_steps(history)
         self.by_seq: dict[int, list[SourceFact]] = {}
         self.statements: dict[int, list[SourceFact]] = {}
         """The user's sentences, by message."""
@@ -107,7 +97,7 @@ class SessionFacts:
         self._answered: dict[str, list[int]] = {}
         """For each thread, the replies with which the model ended a turn."""
         self._folder = (history.info().folder or "").rstrip("/\\")
-        self._waiting: dict[str, ToolStep] = {}
+        self._by_result = {step.result.seq: step for step in self.steps if step.result}
         self._replies: deque[str] = deque(maxlen=_ECHO_REPLIES)
         self._rules: set[str] = set()
         self._read_all()
@@ -156,12 +146,10 @@ class SessionFacts:
                     self._answered[thread].pop()  # it was a remark on the way, not an answer
                 elif event.origin == "person":
                     last_reply.pop(thread, None)
-                self._read(record.seq, record.frame, event, messages.get(record.seq))
+                self._read(record.seq, event, messages.get(record.seq))
 
-    def _read(self, seq: int, frame: str, added: MessageAdded, message: Message | None) -> None:
-        step = self._waiting.pop(added.answers, None) if added.answers else None
-        if step:
-            step.result = Entry(seq, added, added.tokens)
+    def _read(self, seq: int, added: MessageAdded, message: Message | None) -> None:
+        if step := self._by_result.get(seq):
             if step.did.command and not step.did.reads:
                 self.outputs.add(seq)
             if found := [] if added.error else list(self._work(step)):
@@ -181,10 +169,6 @@ class SessionFacts:
         elif added.error:
             found += extract_errors(message.text, seq, failed=True)
         elif added.origin == "model":
-            for call in message.tool_calls:
-                if (did := parse_activity(call)) is not NO_ACTIVITY:
-                    self.steps.append(ToolStep(seq, frame, did))
-                    self._waiting[call.id] = self.steps[-1]
             prose = "\n".join(block.text for block in message.blocks if type(block) is Text)
             if prose:
                 self._replies.append(prose)

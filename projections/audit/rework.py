@@ -1,62 +1,13 @@
-"""What a loss cost: files read again and commands run again once their output was gone."""
+"""What a loss cost: the repeats that followed each reduction, as the audit lists them."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Literal
 
-from msgspec import Struct
-
-from evs.projections.activity import LAST_LINE
-from evs.projections.audit.facts import SessionFacts, ToolStep
+from evs.projections.audit.facts import SessionFacts
 from evs.projections.audit.report import Repeat, Rework
-from evs.projections.history import History
-from evs.projections.reductions import list_reductions
-from evs.projections.state import Frame, Reduction, State
-from evs.projections.view import Entry
-
-_Subject = tuple[Literal["read", "command"], str]
-_STEPS_REMEMBERED = 50
-
-
-class ToolLosses(Struct):
-    """What a reduction did to the results of each tool, in estimated tokens."""
-
-    removed: dict[str, int] = {}
-    reread: dict[str, int] = {}
-
-
-def measure_tool_losses(history: History) -> dict[int, ToolLosses]:
-    """Return the losses of each reduction, by its `seq`, without the rest of an audit."""
-    state, losses = history.state, defaultdict[int, ToolLosses](ToolLosses)
-    if not (reductions := list_reductions(state)):
-        return losses
-    for reduction in reductions:
-        removed = losses[reduction.record.seq].removed
-        for entry in diff_entries(state, reduction)[0]:
-            if entry.category == "tool_results":
-                tool = entry.added.tool or "unknown"
-                removed[tool] = removed.get(tool, 0) + entry.tokens
-    for cause, result, repeat in _iter_repeats(state, SessionFacts(history), map_removals(state)):
-        reread, tool = losses[cause].reread, result.added.tool or "unknown"
-        reread[tool] = reread.get(tool, 0) + repeat.tokens
-    return losses
-
-
-def map_removals(state: State) -> dict[int, Reduction]:
-    """Return, by the `seq` of a message, the last reduction that took it out or cut it."""
-    return {e.seq: r for r in list_reductions(state) for e in diff_entries(state, r)[0]}
-
-
-def diff_entries(state: State, reduction: Reduction) -> tuple[list[Entry], list[Entry]]:
-    """Return the messages that a reduction took out, and those that it put in."""
-    if reduction.kind == "push":  # the whole of the parent's context, which need not be walked
-        return [], reduction.after.entries()
-    if reduction.kind != "pop":
-        return reduction.after.since(reduction.before)
-    child, parent = state.frames[reduction.record.frame], reduction.frame
-    start = child.view_at(child.pushed.seq) if child.pushed else reduction.before
-    own = reduction.before.since(start)[1]
-    return own, reduction.after.since(parent.view_at(reduction.record.seq))[1]
+from evs.projections.repeated_steps import iter_repeated_steps
+from evs.projections.state import Reduction, State
 
 
 def measure_rework(
@@ -64,40 +15,14 @@ def measure_rework(
 ) -> dict[int, Rework]:
     """The repeats that followed each reduction. `removed_by` says what took each message out."""
     repeats: dict[int, list[Repeat]] = defaultdict(list)
-    for cause, _, repeat in _iter_repeats(state, sources, removed_by):
-        repeats[cause].append(repeat)
+    for each in iter_repeated_steps(state, sources.steps, sources.path, removed_by):
+        repeats[each.cause].append(Repeat(*each.subject, 1, each.tokens, each.seq))
     return {seq: sum_rework(found) for seq, found in repeats.items()}
-
-
-def _iter_repeats(
-    state: State, sources: SessionFacts, removed_by: dict[int, Reduction]
-) -> Iterator[tuple[int, Entry, Repeat]]:
-    """Yield each repeat with the `seq` of the reduction that caused it, and its result."""
-    earlier: dict[tuple[str, _Subject], deque[ToolStep]] = defaultdict(
-        lambda: deque(maxlen=_STEPS_REMEMBERED)
-    )
-    for step in sources.steps:
-        if step.result is None or (step.did.reads and step.result.added.error):
-            continue
-        frame, subjects = state.frames[step.frame], _list_subjects(step, sources)
-        causes = []
-        for subject in subjects:
-            before = earlier[frame.thread, subject]
-            overlapping = [other for other in before if _overlaps(other, step)]
-            removals = [_find_removal(state, other, step, removed_by) for other in overlapping]
-            at_hand = (o for o, gone in zip(overlapping, removals, strict=True) if not gone)
-            if any(removals) and not any(_covers(other, step) for other in at_hand):
-                causes.append((max(filter(None, removals)), subject))
-            before.append(step)
-        if causes:
-            cause, (kind, text) = causes[0]
-            tokens = _count_shown_tokens(step, removed_by) * len(causes) // len(subjects)
-            yield cause, step.result, Repeat(kind, text, 1, tokens, step.seq)
 
 
 def sum_rework(repeats: Iterable[Repeat]) -> Rework:
     """Repeats of the same thing joined, the costliest first."""
-    groups: dict[_Subject, list[Repeat]] = defaultdict(list)
+    groups: dict[tuple[Literal["read", "command"], str], list[Repeat]] = defaultdict(list)
     for repeat in repeats:
         groups[repeat.kind, repeat.text].append(repeat)
     joined = [
@@ -106,53 +31,3 @@ def sum_rework(repeats: Iterable[Repeat]) -> Rework:
     ]
     joined.sort(key=lambda repeat: -repeat.tokens)
     return Rework(sum(r.calls for r in joined), sum(r.tokens for r in joined), tuple(joined))
-
-
-def find_narrowing_push(frame: Frame, below: Frame | None = None) -> int | None:
-    """The nearest push, from a frame up to its ancestor `below`, that left earlier work out."""
-    at: Frame | None = frame
-    while at and at is not below and at.pushed and at.id != at.thread:
-        if at.scope != "inherit":
-            return at.pushed.seq
-        at = at.parent
-    return None
-
-
-def _list_subjects(step: ToolStep, sources: SessionFacts) -> list[_Subject]:
-    if step.did.reads:
-        return [("read", sources.path(path)) for path in step.did.reads]
-    return [("command", step.did.command)] if step.did.command and not step.did.edits else []
-
-
-def _find_removal(
-    state: State, first: ToolStep, again: ToolStep, removed_by: dict[int, Reduction]
-) -> int | None:
-    assert first.result is not None
-    reduction = removed_by.get(first.result.seq)
-    if reduction and reduction.record.seq < again.seq:
-        return reduction.record.seq
-    push = find_narrowing_push(state.frames[again.frame], state.frames[first.frame])
-    return push if push and push > first.seq else None
-
-
-def _count_shown_tokens(step: ToolStep, removed_by: dict[int, Reduction]) -> int:
-    """The size of a result as it reached the model, which is after any truncation."""
-    assert step.result is not None
-    cut = removed_by.get(step.result.seq)
-    if cut and cut.kind == "truncation":
-        return step.result.tokens - (cut.before.tokens - cut.after.tokens)
-    return step.result.tokens
-
-
-def _get_line_range(step: ToolStep) -> tuple[int, int]:
-    return step.did.lines or (1, LAST_LINE)
-
-
-def _overlaps(one: ToolStep, other: ToolStep) -> bool:
-    (start, end), (other_start, other_end) = _get_line_range(one), _get_line_range(other)
-    return start < other_end and other_start < end
-
-
-def _covers(outer: ToolStep, inner: ToolStep) -> bool:
-    (start, end), (inner_start, inner_end) = _get_line_range(outer), _get_line_range(inner)
-    return start <= inner_start and inner_end <= end

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Set
 from functools import cached_property
 from typing import Any
 
+from evs._repository import Checkout
 from evs.eventstore.bodies import Outcome
 from evs.eventstore.events import (
     ContextCompacted,
@@ -17,14 +18,18 @@ from evs.eventstore.records import Record
 from evs.projections.audit import audit
 from evs.projections.calls import iter_call_rows, price_call
 from evs.projections.catalog import summarise_session
+from evs.projections.compaction_cost import CompactionCost, price_compactions
 from evs.projections.dataset.schema import CATEGORY_COLUMNS
 from evs.projections.gaps import Gap, find_gaps, map_call_gaps
 from evs.projections.history import History
+from evs.projections.projects import Project
 from evs.projections.reductions import list_reductions, measure_reductions
+from evs.projections.repeated_steps import measure_tool_losses
 from evs.projections.repeats import key_call, key_reductions
-from evs.projections.spans import BODIES_AT_ONCE, find_result_paths, iter_spans
+from evs.projections.spans import find_result_paths, iter_spans
 from evs.projections.state import Call, Frame, Reduction
 from evs.projections.tags import Tags, merge_tags
+from evs.projections.tool_steps import BODIES_AT_ONCE, ToolStep, list_tool_steps
 from evs.projections.usage import Usage, find_omissions
 from evs.projections.view import Entry
 from evs.providers.models import ModelCatalog
@@ -45,11 +50,13 @@ class SessionRows:
         content: bool,
         project_tags: Tags,
         added_tags: Tags,
+        place: tuple[Project, Checkout] | None,
     ) -> None:
         self._history, self._state = history, history.state
         self._session, self._base = history.session, history.stream.base
         self._repeated, self._models, self._content = repeated, models, content
         self._project_tags, self._added_tags = project_tags, added_tags
+        self._place = place
 
     @cached_property
     def _calls(self) -> list[Call]:
@@ -58,6 +65,10 @@ class SessionRows:
     @cached_property
     def _gaps(self) -> list[Gap]:
         return find_gaps(self._history)
+
+    @cached_property
+    def _steps(self) -> list[ToolStep]:
+        return list_tool_steps(self._history)
 
     def _owns(self, seq: int) -> bool:
         return seq > self._base and seq not in self._repeated
@@ -96,7 +107,14 @@ class SessionRows:
             len(self._gaps),
             tags if tags or self._content else None,
             [(r.seq, r.time or None, isinstance(r.event, RecordKept)) for r in omissions],
+            *self._describe_place(),
         )
+
+    def _describe_place(self) -> TableRow:
+        if self._place is None:
+            return (None,) * 4
+        project, checkout = self._place
+        return project.key, project.name, checkout.folder, checkout.origin
 
     def frames(self) -> Iterator[TableRow]:
         calls = Counter(call.frame for call in self._calls)
@@ -128,7 +146,7 @@ class SessionRows:
             )
 
     def messages(self) -> Iterator[TableRow]:
-        paths = find_result_paths(self._history) if self._content else {}
+        paths = find_result_paths(self._history, self._steps) if self._content else {}
         for records, entries in self._batch_messages():
             texts: list[Any] = [None] * len(entries)
             if self._content:
@@ -209,6 +227,7 @@ class SessionRows:
                 keyed.key,
                 keyed.response_key,
                 keyed.copied,
+                row.prompt_cost,
             )
 
     def spans(self) -> Iterator[TableRow]:
@@ -229,7 +248,13 @@ class SessionRows:
             )
 
     def reductions(self) -> Iterator[TableRow]:
+        if not self._state.reductions:
+            return
         sizes = measure_reductions(self._state)
+        losses = measure_tool_losses(self._history, self._steps)
+        reread = {seq: lost.reread_tokens for seq, lost in losses.items()}
+        rows = iter_call_rows(self._state, self._models)
+        costs = price_compactions(self._history, self._models, rows, reread)
         keyed = {each.seq: each for each in key_reductions(self._history)}
         for reduction in list_reductions(self._state):
             record, size = reduction.record, sizes[reduction.record.seq]
@@ -249,6 +274,10 @@ class SessionRows:
                     self._summary(reduction) if self._content else None,
                     keyed[record.seq].next_call,
                     keyed[record.seq].key,
+                    list(losses[record.seq].removed.items()),
+                    list(losses[record.seq].reread.items()),
+                    reread[record.seq],
+                    *_describe_cost(costs.get(record.seq)),
                 )
 
     def _summary(self, reduction: Reduction) -> str | None:
@@ -281,6 +310,20 @@ class SessionRows:
                         fact.text,
                         gap,
                     )
+
+
+def _describe_cost(cost: CompactionCost | None) -> TableRow:
+    if cost is None:
+        return (None,) * 7
+    return (
+        cost.reread_cost,
+        cost.summary_cost,
+        cost.summary_estimated,
+        cost.rewritten_tokens,
+        cost.rewrite_cost,
+        cost.total,
+        cost.cost_at_least,
+    )
 
 
 def _usage(usage: UsageReported | None) -> TableRow:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from evs.errors import EvsError
 from evs.projections.view import Category
 
-VERSION = 5
+VERSION = 6
 """Raised when a column or its meaning changes. An export then rewrites everything."""
 
 _TYPES = {
@@ -108,6 +108,10 @@ SESSIONS = _table(
     ("gaps", "integer", "Reasons why a context in it is not fully known; `evs audit` lists them."),
     ("tags", "tags", "The builder's own keys and values: `tags['user']`."),
     ("omissions", "omissions", "The events that may stand for calls which the log lacks."),
+    ("project_key", "text", "Opaque, and the same for every checkout of one repository."),
+    ("repository", "content", "That repository's name, as in `evs stats --by project`."),
+    ("checkout", "content", "The root of the checkout. For a worktree, of the main one."),
+    ("origin", "content", "Its remote as `host/path`, or else its folder. Null if unknown."),
 )
 
 EVENTS = _table(
@@ -198,6 +202,7 @@ CALLS = _table(
     ("key", "integer", "The same in every session that repeats the call. Null if it has none."),
     ("response_key", "integer", "Likewise, from the provider's id for the response."),
     ("copied", "boolean", "The log says that an earlier session made it."),
+    ("prompt_cost", "real", "The part of `cost` that is for the prompt."),
 )
 
 SPANS = _table(
@@ -233,6 +238,16 @@ REDUCTIONS = _table(
     ("summary", "content", "The summary of a compaction or a pop, if the log shows it."),
     ("next_call_seq", "integer", "The first turn of its thread after it."),
     ("key", "integer", "The same in every session that repeats it. Null before the first turn."),
+    ("removed_by_tool", "tokens by name", "Estimated: the results of each tool that it took out."),
+    ("reread_by_tool", "tokens by name", "Estimated: `reread_tokens` for each tool."),
+    ("reread_tokens", "integer", "Estimated: output that it removed and that was fetched again."),
+    ("reread_cost", "real", "Estimated: US dollars to send that. Costs are for compactions only."),
+    ("summary_cost", "real", "The summariser's calls. Null if unknown."),
+    ("summary_estimated", "boolean", "That is an estimate: the log, and so `calls`, lacks them."),
+    ("rewritten_tokens", "integer", "Reported: what the next prompt missed of the cache for it."),
+    ("rewrite_cost", "real", "What those tokens cost beyond the price of reading them."),
+    ("cost", "real", "The sum of those three costs."),
+    ("cost_at_least", "boolean", "One of them is unknown, or leaves out the summary's output."),
 )
 
 FACTS = _table(

@@ -40,7 +40,7 @@ def test_an_unlogged_summary_is_estimated_and_the_rewrite_is_reported(log):
     assert cost.summary_cost == approx((50_000 * 0.1 + count_tokens(story, summary) * 10) / 1e6)
     assert (cost.rewritten_tokens, cost.rewrite_cost) == (8_000, approx(8_000 * 1.9 / 1e6))
     assert (cost.reread_tokens, cost.reread_cost) == (again, approx(again * 2 / 1e6))
-    assert (cost.summary_estimated, cost.at_least) == (True, False)
+    assert (cost.summary_estimated, cost.cost_at_least) == (True, False)
 
 
 def test_a_logged_summary_goes_to_its_own_compaction(log):
@@ -75,7 +75,9 @@ def test_an_encrypted_summary_makes_a_lower_bound(log):
     story = begin(log, "codex")
     story.add(ev.ContextCompacted((), opaque=True))
     story.paid(read=5_000)
-    assert [(cost.total, cost.at_least) for cost in list_costs(story)] == [(approx(0.005), True)]
+    assert [(cost.total, cost.cost_at_least) for cost in list_costs(story)] == [
+        (approx(0.005), True)
+    ]
 
 
 def test_without_prices_the_cost_is_unknown(log):
