@@ -6,14 +6,19 @@ import shlex
 import subprocess
 import sys
 
+import click
 import pytest
 
+from evs.agents.sample import write_sample
+from evs.cli.main import cli
 from evs.cli.reference import render_reference
 from tests.support.requirements import CHECKOUT
 
 DOCS = CHECKOUT / "docs"
 MANUAL = sorted(DOCS.rglob("*.md"))
-PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *MANUAL]
+README = CHECKOUT / "README.md"
+MANUAL_MAX_WORDS = 20_000
+PAGES = [README, CHECKOUT / "CHANGELOG.md", *MANUAL]
 TUTORIAL = DOCS / "tutorial.md"
 EXAMPLE = re.compile(r"(<!-- not run -->\n+)?^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -26,6 +31,12 @@ def examples(page):
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def is_excerpt(shown, printed):
+    """In the output that a page shows, `…` stands for any text."""
+    pattern = ".*".join(re.escape(part.strip()) for part in shown.split("…"))
+    return re.fullmatch(pattern, printed.strip(), re.DOTALL)
 
 
 def run_python(*arguments, folder):
@@ -47,7 +58,6 @@ def test_a_pages_python_examples_run(page, tmp_path):
 
 @pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows(run, tmp_path, monkeypatch):
-    """In the output that the page shows, `…` stands for any text."""
     monkeypatch.chdir(tmp_path)
     for language, block in BLOCK.findall(TUTORIAL.read_text()):
         if language == "python":
@@ -68,8 +78,36 @@ def test_the_tutorial_prints_what_it_shows(run, tmp_path, monkeypatch):
                     printed = result.stdout
                 case _:
                     pytest.fail(f"Cannot run {line!r}.")
-            pattern = ".*".join(re.escape(part.strip()) for part in shown.split("…"))
-            assert re.fullmatch(pattern, printed.strip(), re.DOTALL), f"{line}\n{printed}"
+            assert is_excerpt(shown, printed), f"{line}\n{printed}"
+
+
+def test_the_readmes_audit_is_the_samples(run, tmp_path):
+    shown = README.read_text().partition("$ evs audit\n")[2].partition("```")[0]
+    assert "Never push" in shown
+    shown = re.sub(r"Mar 09 \d\d:\d\d", "…", shown)  # times are local
+    assert is_excerpt(f"…{shown}…", run("audit", write_sample(tmp_path)).stdout)
+
+
+def test_the_manual_is_short():
+    pages = [README, *(page for page in MANUAL if page.parent.name != "reference")]
+    assert sum(len(page.read_text().split()) for page in pages) <= MANUAL_MAX_WORDS
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_and_options_that_a_page_shows_exist(page):
+    text = page.read_text()
+    spans = re.findall(r"`(evs [a-z][^`]*)`", BLOCK.sub("", text))
+    scripts = "".join(code for kind, code in BLOCK.findall(text) if kind in ("sh", "console"))
+    for line in spans + re.findall(r"(?:^|[$|&] |\()(evs [^#|&\n]*)", scripts, re.MULTILINE):
+        context, known = click.Context(cli), {"--help"}
+        command = cli
+        for word in line.partition(" -- ")[0].split()[1:]:
+            known.update(*(p.opts + p.secondary_opts for p in command.get_params(context)))
+            if word.startswith("--"):
+                assert word.strip(")") in known, line
+            elif isinstance(command, click.Group) and word.isalpha() and word.islower():
+                command = command.get_command(context, word)
+                assert command, line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -81,7 +119,7 @@ def test_a_pages_links_lead_to_files_and_headings(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = (CHECKOUT / "README.md").read_text()
+    readme = README.read_text()
     paths = [page.relative_to(CHECKOUT).as_posix() for page in MANUAL]
     assert [path for path in paths if f"({path})" not in readme] == []
 
