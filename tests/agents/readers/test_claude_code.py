@@ -4,6 +4,7 @@ import pytest
 
 from evs.agents.importer.batch import import_paths
 from evs.agents.readers.claude_code.conversation import CLEARED
+from evs.agents.readers.claude_code.origins import parse_attachment
 from evs.agents.readers.claude_code.reader import ClaudeCode
 from evs.agents.readers.claude_code.request_records import message_hash
 from evs.projections.audit.auditor import Auditor
@@ -546,3 +547,8 @@ def test_a_queued_prompt_stays_the_persons_inside_its_wrapper(cc, read):
     pieces = items(read(cc), 1)[2:]
     assert "\n".join(item.text for item in pieces) == wrapped
     assert [item.origin for item in pieces] == ["harness", "person", "harness"]
+
+
+def test_an_empty_session_context_is_known_and_sends_nothing():
+    # As logged outside a git repository.
+    assert parse_attachment({"attachment": {"type": "session_context", "context": {}}}) == []

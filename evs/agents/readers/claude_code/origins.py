@@ -45,6 +45,7 @@ _SENT_FIELDS = {
     "plan_mode_reentry": ("planFilePath",),
     "relevant_memories": ("memories",),
     "selected_lines_in_ide": ("filename", "content"),
+    "session_context": ("context",),
     "skill_listing": ("content",),
     "task_reminder": ("content",),
     "task_status": ("description", "status", "deltaSummary"),
