@@ -10,7 +10,7 @@ from msgspec import Struct
 from evs.eventstore.events import ROOT, ContextCompacted, UsageReported
 from evs.projections.calls import CallRow
 from evs.projections.history import History
-from evs.projections.reductions import find_next_call, list_reductions, measure_reductions
+from evs.projections.reductions import list_reductions, measure_reductions
 from evs.projections.state import Call, Reduction
 from evs.projections.usage import add_costs
 from evs.providers.models import ModelCatalog
@@ -157,16 +157,19 @@ class _Pricer:
         return UsageReported(0, input=prompt - cached, cache_read=cached, output=output)
 
     def _price_rewrite(self, compaction: Reduction, cost: CompactionCost) -> None:
-        call, seq = find_next_call(self._state, compaction), compaction.record.seq
-        cost.rewrite_cost = 0.0
-        if call is None or self._between[self._locate(compaction.frame.thread, seq)][-1] != seq:
-            return  # what it left was never sent
-        row = self._rows[call.record.seq]
-        if not row.reported:
-            cost.rewrite_cost = None
-        # After a pause or a change of model, the cache would have missed without it too.
-        elif row.miss_cause in ("compaction", "system"):
-            cost.rewritten_tokens, cost.rewrite_cost = row.missed_tokens, row.miss_cost
+        seq, cost.rewrite_cost = compaction.record.seq, 0.0
+        thread, first = self._locate(compaction.frame.thread, seq)
+        turns = self._state.turns.get(thread, [])
+        for index in range(first, len(turns)):  # an aborted call has no usage
+            if self._between.get((thread, index), [seq])[-1] != seq:
+                return  # a later compaction replaced what it left
+            row = self._rows[turns[index].record.seq]
+            cost.rewrite_cost = 0.0 if row.reported else None
+            # After a pause or a change of model, the cache would have missed without it too.
+            if row.miss_cause in ("compaction", "system"):
+                cost.rewritten_tokens, cost.rewrite_cost = row.missed_tokens, row.miss_cost
+            if row.reported:
+                return
 
     def _find_reported(self, compaction: Reduction, *, after: bool) -> Call | None:
         """The nearest turn with a reported prompt: on the side asked for, or else on the other."""

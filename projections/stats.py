@@ -255,7 +255,7 @@ def load_breakdowns(
     named: dict[str, list[Stream]] = defaultdict(list)
     for stream in streams:
         inputs = (models.version, time.tzname, time.timezone, sorted(repeated.get(stream.id, ())))
-        named[f"stats.7.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
+        named[f"stats.8.{zlib.crc32(repr(inputs).encode()):08x}"].append(stream)
     for name, some in named.items():
         yield from log.derive(name, dict[date, Breakdown], some, compute, on_damage)
 

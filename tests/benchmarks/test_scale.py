@@ -13,13 +13,18 @@ from itertools import count
 import pytest
 
 from evs.agents.importer.batch import import_paths
+from evs.eventstore.bodies import Note, SessionInfo
+from evs.eventstore.events import NoteRecorded
 from evs.eventstore.log import Log
+from evs.eventstore.records import Draft
 from evs.parquet.writer import export_dataset
 from tests.benchmarks import workloads
-from tests.benchmarks.timer import EVS, FLAT, GIB
+from tests.benchmarks.timer import EVS, FLAT, GIB, seconds
 from tests.support.requirements import CORPUS, require_corpus
+from tests.support.session_builder import START_US
 
 SESSION_EVENTS = 1_000
+TEAM_SESSION_EVENTS = 40
 
 
 def fill(path, sessions):
@@ -97,6 +102,61 @@ def test_export_of_a_large_store(bench, program, stores, sessions, fresh):
     work = f"`evs export` of {sessions:,} sessions"
     race_tenfold(bench, program, work, command, *stores, rounds=1)
     assert bench.rows[-1].ours < GIB
+
+
+@pytest.fixture(scope="module")
+def teams(tmp_path_factory):
+    """Stores of 10,000 and 1,000 short sessions, a hundred to a repository, over 100 days."""
+    folder = tmp_path_factory.mktemp("teams")
+    for sessions in (10_000, 1_000):
+        with Log(folder / f"{sessions}.db") as log:
+            for number in range(sessions):
+                drafts = workloads.tool_loop(number, TEAM_SESSION_EVENTS)
+                place = f"/home/u{number % 7}/app{number // 100}/.worktrees/{number}"
+                drafts[0].body = SessionInfo(place)
+                drafts.append(Draft(NoteRecorded(), Note("tag:user", f"u{number % 7}")))
+                for draft in drafts:
+                    draft.time = START_US + number % 100 * 86_400_000_000
+                log.start(f"s{number}", drafts, writer="import")
+    return folder / "10000.db", folder / "1000.db"
+
+
+def measure_children():
+    """The CPU time of the commands that have ended."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def test_stats_by_group_in_a_large_store(bench, program, teams):
+    """The first run sums up every session. Later ones, whatever their `--by`, find that cached."""
+    large, small = teams
+
+    def run(store, *groupings):
+        for by in groupings:
+            said = program(EVS, "stats", "--no-import", "--json", "--by", by, "--store", store)
+            assert json.loads(said)["sessions"] == int(store.stem)
+
+    def measure(*groupings):
+        sizes = {"evs": large, "1,000 sessions": small}
+        return {
+            name: seconds(partial(run, store, *groupings), measure_children)
+            for name, store in sizes.items()
+        }
+
+    program(
+        EVS, "stats", "--no-import", "--by", "tool", "--store", fill(small.with_stem("warm"), 1)
+    )
+    work, goal = "`evs stats --by {}` over 10,000 sessions (CPU time)", {"1,000 sessions": 12}
+    bench.compare(work.format("project") + ", the first time", measure("project"), goal)
+    for by in ("agent", "tool", "tag:user"):
+        bench.compare(work.format(by), measure(by), goal)
+    actions = {
+        "evs": partial(run, large, "project"),
+        "1,000 sessions": partial(run, small, "project"),
+    }
+    bench.compare(
+        work.format("project"), bench.race(actions, 3, warm_up=False, clock=measure_children), goal
+    )
 
 
 def test_export_of_one_very_long_session(bench, program, full, fresh):

@@ -65,6 +65,15 @@ def test_a_summariser_that_cannot_use_the_cache_pays_in_full(log, agent, pause):
     assert cost.rewritten_tokens == (0 if pause else 5_000)  # the pause had emptied the cache
 
 
+def test_the_cache_is_written_by_the_first_call_that_was_not_aborted(log):
+    story = begin(log)
+    story.compact("Built.")
+    story.call(model="toy")
+    assert list_costs(story)[0].rewrite_cost is None
+    story.paid(write=5_000)
+    assert [(c.rewritten_tokens, c.cost_at_least) for c in list_costs(story)] == [(5_000, False)]
+
+
 def test_a_summary_that_no_model_wrote_is_free(log):
     story = begin(log, writer="runtime")
     story.compact("Built.")
