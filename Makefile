@@ -23,6 +23,7 @@ unexport PYTHONDONTWRITEBYTECODE
 	@touch $@
 
 demo: .venv/base
+	@rm -rf .demo/5a3b1e00-*
 	@sample=$$($(BIN)/python -m evs.agents.sample .demo) && \
 	export EVS_STORE=.demo/evs.db PAGER=cat && \
 	for command in "replay $$sample --call 44" "audit $$sample"; do \

@@ -62,6 +62,27 @@ def read_stream(
     return whole.getvalue()
 
 
+def limit_lines(stream: BinaryIO, max_bytes: int) -> BinaryIO:
+    """Return the stream as one that raises `LimitExceeded` in a line longer than this."""
+    return io.BufferedReader(_LimitedLines(stream, max_bytes))
+
+
+class _LimitedLines(io.RawIOBase):
+    def __init__(self, stream: BinaryIO, max_bytes: int) -> None:
+        self._stream, self._max_bytes, self._open_line = stream, max_bytes, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        chunk = self._stream.readline(len(buffer))
+        if self._open_line + len(chunk) > self._max_bytes:
+            raise LimitExceeded(f"A request is over the limit of {self._max_bytes // MIB} MiB.")
+        self._open_line = 0 if chunk.endswith(b"\n") else self._open_line + len(chunk)
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+
 def _measure_open_line(before: int, chunk: bytes) -> int:
     """Return the length of the unfinished line after one more chunk, if it is within the limit."""
     end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))

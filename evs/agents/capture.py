@@ -19,6 +19,7 @@ from evs.agents.readers.exchange import (
     ModelExchange,
     parse_exchange,
 )
+from evs.agents.readers.heuristics import split_injected
 from evs.agents.readers.request_tracker import RequestTracker
 from evs.errors import MalformedMessage, ReadOnlySession
 from evs.eventstore import codec
@@ -149,6 +150,14 @@ def _redact_keys(data: bytes, keys: Iterable[str]) -> bytes:
     return data
 
 
+def redact_exchange(erased: ErasedHistory, history: History, exchange: Exchange) -> Exchange:
+    """Return an exchange without the text that was erased from its session."""
+    if erased.catch_up(history) and isinstance(exchange, ModelExchange):
+        sent = exchange.sent
+        erased.learn(history, split_injected(sent), [sent.epoch, sent.body])
+    return erased.clean(exchange)
+
+
 class CaptureWriter:
     """Writes exchanges to a session, which is started with the first. Opens the store when needed.
 
@@ -203,7 +212,7 @@ class CaptureWriter:
 
             def decide(batch: Batch) -> None:
                 erasures = self._erased.erasures
-                clean = self._erased.redact(batch.history, exchange)
+                clean = redact_exchange(self._erased, batch.history, exchange)
                 # After a restart, an erasure, a failed write or another process's, start afresh.
                 if batch.state.head != known or self._erased.erasures != erasures:
                     self._tracker = RequestTracker(

@@ -1,13 +1,12 @@
 """Keeping a client's history from bringing erased text back into a recorded session."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, cast
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import msgspec
 
-from evs.agents.readers.exchange import Exchange, ModelExchange
-from evs.agents.readers.heuristics import split_injected
 from evs.eventstore import codec
 from evs.eventstore.erasure import list_erased
 from evs.eventstore.events import MessageAdded
@@ -15,6 +14,9 @@ from evs.eventstore.messages import Message
 from evs.eventstore.redaction import FILLER, Redactor, iter_strings, recover_erased
 from evs.projections.history import History
 from evs.runtime.maintenance.recovery import RedactedStrings, build_redactor
+from evs.runtime.writer import Writer
+
+T = TypeVar("T")
 
 
 class ErasedHistory:
@@ -26,25 +28,45 @@ class ErasedHistory:
         self._strings: RedactedStrings | None = None
         self._messages: dict[Hashable, set[str]] = {}
         self._recovered: set[str] = set()
+        self._sources: list[str] = []
         self._redactor: Redactor | None = None
 
-    def redact(self, history: History, exchange: Exchange) -> Exchange:
-        """Return the exchange without erased text. Call it under the session's lock."""
+    def learn(
+        self,
+        history: History,
+        messages: Sequence[Message],
+        beside: object = None,
+        known: Iterable[str] = (),
+    ) -> None:
+        """Recover erased texts from a client's history, and from what it sends beside that.
+
+        `known` are texts that were recovered from the same in another way.
+        """
+        self.catch_up(history)
+        found = set(known)
+        if self._strings is None and not found:
+            return
+        parsed = msgspec.to_builtins([messages, beside])
+        if self._strings is not None:
+            found |= self._strings.recover(_iter_texts(parsed))
+        for place, said in _iter_places(messages):
+            for stored in self._messages.get(place, ()):
+                found |= recover_erased(said, stored) or set()
+        if not found <= self._recovered:
+            self._recovered |= found
+            self._sources.append(codec.encode(parsed).decode())
+            self._redactor = build_redactor(history.log, self._recovered, self._sources)
+
+    def clean(self, value: T) -> T:
+        """Return a value without the texts that have been recovered."""
+        return cast(T, _redact(self._redactor, value)) if self._redactor else value
+
+    def catch_up(self, history: History) -> bool:
+        """Follow the store's erasures, and return whether any has changed this session."""
         if (erasures := history.log.erasures()) != self.erasures:
             self._load(history)
             self.erasures = erasures
-        if self._strings is not None and isinstance(exchange, ModelExchange):
-            messages, body = split_injected(exchange.sent), exchange.sent.body
-            parsed = msgspec.to_builtins([messages, exchange.sent.epoch])
-            found = self._strings.recover(_iter_texts([parsed, body]))
-            for place, said in _iter_places(messages):
-                for stored in self._messages.get(place, ()):
-                    found |= recover_erased(said, stored) or set()
-            if not found <= self._recovered:
-                self._recovered |= found
-                source = codec.encode(body).decode()
-                self._redactor = build_redactor(history.log, self._recovered, [source])
-        return cast(Exchange, _redact(self._redactor, exchange)) if self._redactor else exchange
+        return self._strings is not None
 
     def _load(self, history: History) -> None:
         erased = [use for use in list_erased(history.log) if use.session == history.session]
@@ -63,6 +85,16 @@ class ErasedHistory:
             *_, (place, said) = _iter_places(history.originals(pair))
             if FILLER in said:
                 self._messages.setdefault(place, set()).add(said)
+
+
+_by_writer: WeakKeyDictionary[Writer, ErasedHistory] = WeakKeyDictionary()
+
+
+def get_erased_history(writer: Writer) -> ErasedHistory:
+    """Return a writer's own. What it learns is kept out of all that the writer writes."""
+    erased = _by_writer.setdefault(writer, ErasedHistory())
+    writer.redact = erased.clean
+    return erased
 
 
 def _iter_places(messages: Sequence[Message]) -> Iterator[tuple[Hashable, str]]:

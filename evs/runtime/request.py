@@ -1,6 +1,6 @@
 """The exchange with a model: building a request, and recording the messages that come back."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec import structs
@@ -154,6 +154,10 @@ class EpochOptions:
         self._system = None if system is None else texts
         self._tools = None if own_tools is None else parse_tools(own_tools)
         self._frame_tools = frame_tools
+
+    def redact(self, clean: Callable[[Any], Any]) -> None:
+        """Replace the pair of the system text and the tools with what `clean` makes of it."""
+        self._system, self._tools = clean((self._system, self._tools))
 
     def after(self, old: Epoch) -> Epoch | None:
         """The epoch to start, unless `old` is right as it is."""

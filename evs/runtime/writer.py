@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from msgspec import structs
 
@@ -47,6 +48,8 @@ class Writer:
         self.log = log
         self.stream = stream
         self.history = History(log, stream, 0 if lazy else None)
+        self.redact: Callable[[Any], Any] | None = None
+        """Applied to each body before it is written."""
         self._mutex = threading.RLock()
         self._deciding = False
 
@@ -95,6 +98,9 @@ class Writer:
                     self._deciding = False
                 if not batch.drafts and key is None:
                     return []
+                if self.redact:
+                    for draft in batch.drafts:
+                        draft.body = self.redact(draft.body)
                 history.state.check(batch.drafts)
                 records = log.append_at(stream, head, batch.drafts, key)
             history.state.apply(records)

@@ -18,6 +18,8 @@ class FakeOpenCode:
         self.log, self.options, self.parent = log, options, parent
         self.sessions = [*(parent.sessions if parent else ()), {"id": name, "directory": folder}]
         self.stored, self.listed, self.sent = [], [], []
+        self.family = parent.family if parent else {}
+        self.family[name] = self
         self.restart()
 
     def restart(self):
@@ -28,8 +30,13 @@ class FakeOpenCode:
         return History(self.log, self.log.find(self.sessions[0]["id"]))
 
     def ask(self, op, **fields):
+        given = fields.setdefault("given", {})
         question = codec.encode({"op": op, "sessions": self.sessions, **fields})
-        return codec.loads(codec.encode(self.sidecar.answer(codec.loads(question))))
+        answer = codec.loads(codec.encode(self.sidecar.answer(codec.loads(question))))
+        for name in answer.get("needs", ()):
+            other = self.family.get(name)
+            given[name] = other and {"info": other.sessions[-1], "messages": other.stored}
+        return self.ask(op, **fields) if "needs" in answer else answer
 
     def add(self, role, parts, **info):
         now = next(_clock)

@@ -13,6 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from evs.eventstore.limits import MIB, PLUGIN_INPUT_MAX_BYTES
+
 Payload = dict[str, Any]
 
 STEP_WAIT_S = 20
@@ -110,6 +112,14 @@ def _format_output(event: str, fields: Payload) -> str:
     return json.dumps({"hookSpecificOutput": {"hookEventName": event, **fields}})
 
 
+def _read_payload() -> Payload:
+    data = sys.stdin.buffer.read(PLUGIN_INPUT_MAX_BYTES + 1)
+    if len(data) > PLUGIN_INPUT_MAX_BYTES:
+        sys.exit(f"its input is over the limit of {PLUGIN_INPUT_MAX_BYTES // MIB} MiB.")
+    payload: Payload = json.loads(data)
+    return payload
+
+
 def _give_up(wait_s: int) -> None:
     os.write(2, f"it took more than {wait_s} s.\n".encode())
     os._exit(1)
@@ -130,7 +140,7 @@ def main(step: str, state: str) -> None:
     timer.daemon = True
     timer.start()
     try:
-        answer = STEPS[step](json.load(sys.stdin.buffer), Path(state))
+        answer = STEPS[step](_read_payload(), Path(state))
     except Exception as error:
         known = type(error).__module__.startswith("evs.")
         sys.exit(" ".join((str(error) if known else f"{type(error).__name__}: {error}.").split()))

@@ -21,6 +21,7 @@ from evs.agents.context_diff.client_history import (
     match_history,
 )
 from evs.agents.context_diff.diff import PLACEHOLDER_MAX_CHARS, Shortening, draft_shortenings
+from evs.agents.erased_history import get_erased_history
 from evs.eventstore.bodies import CallInfo
 from evs.eventstore.events import Kind, ModelCalled
 from evs.eventstore.messages import Message
@@ -67,6 +68,7 @@ class ManagedSession:
         handle.check_writable()
         self.handle, self._writer = handle, handle.shared.writer
         self._follow_arguments = follow_arguments
+        self._erased = get_erased_history(self._writer)
         with handle.reading() as (_, frame):
             fresh = ClientHistory(frame.thread), threading.RLock()
             threads = _clients.setdefault(handle.shared, {})
@@ -79,6 +81,8 @@ class ManagedSession:
         """
         given = [each for each in history if not _is_receipt(each.message)]
         with self._lock:
+            with self._writer.reading() as stored:
+                self._erased.learn(stored, [each.message for each in given])
             new: list[ClientMessage] = []
             self.handle.step(lambda steps: new.extend(self._reconcile(steps.batch, given)))
             self._client.lent = None
@@ -106,6 +110,7 @@ class ManagedSession:
         forkable: bool = True,
     ) -> tuple[Request, SentCall]:
         """Run the policies, and return a valid request for the active context."""
+        opening.redact(self._redact)
         built = request.build_request(
             self.handle, fmt, opening, budget, None, params, forkable=forkable
         )
@@ -189,6 +194,11 @@ class ManagedSession:
         if any(each.message.role == "assistant" for each in new):
             with self.handle.reading() as (_, frame):
                 self._start_hooks(frame.id)
+
+    def _redact(self, value: object) -> object:
+        with self._writer.reading() as history:
+            self._erased.learn(history, (), value)
+        return self._erased.clean(value)
 
     def _start_hooks(self, frame: str) -> None:
         render = self.handle.make_renderer(self._writer.history.state.frames[frame])

@@ -1,7 +1,9 @@
 """Serve the registry's tools over MCP. The store is not imported until one is called."""
 
 import asyncio
+import io
 import secrets
+import sys
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,9 @@ from mcp import types
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-from evs.errors import EvsError
+from evs.errors import EvsError, LimitExceeded
+from evs.eventstore.limits import LINE_MAX_BYTES
+from evs.eventstore.source_text import limit_lines
 from evs.runtime.tools.registry import (
     MCP_INSTRUCTIONS,
     MCP_TOOLS,
@@ -39,6 +43,19 @@ class ProjectServer(MCPServer):
         super().__init__("evs", instructions=MCP_INSTRUCTIONS, version=version, log_level="WARNING")
         self._store = store
         self._reach = folder, all_projects, session, f"mcp-{secrets.token_hex(6)}"
+
+    async def run_stdio_async(self) -> None:
+        limited = io.TextIOWrapper(limit_lines(sys.stdin.buffer, LINE_MAX_BYTES))
+        original, sys.stdin = sys.stdin, limited
+        try:
+            await super().run_stdio_async()
+        except ExceptionGroup as group:
+            found: BaseException | None = group.subgroup(LimitExceeded)
+            while isinstance(found, ExceptionGroup):
+                found = found.exceptions[0]
+            raise found or group from None
+        finally:
+            sys.stdin = original
 
     async def list_tools(self) -> list[types.Tool]:
         return [

@@ -6,7 +6,9 @@ is pushed while the reply that calls for it is still running, and is popped when
 
 from dataclasses import dataclass
 
+from evs.agents.erased_history import get_erased_history
 from evs.agents.opencode.tools import RUN
+from evs.agents.readers.fields import optional_text
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.opencode.messages import OpenCodeMessage, task_answer, tool_metadata
 from evs.eventstore.bodies import Goal, Outcome
@@ -45,6 +47,7 @@ class OpenCodeChat:
         self.writer = handle.shared.writer
         self.history = self.writer.history
         self.history.refresh()
+        self.redact = get_erased_history(self.writer).clean
         self.sent: PendingRequest | None = None
         self.addition = ""
         """What the summariser's prompt was last given."""
@@ -78,6 +81,12 @@ class OpenCodeChat:
 
 def id_of(message: JsonRecord) -> str:
     return str(message["info"]["id"])
+
+
+def list_children(message: JsonRecord) -> list[tuple[str, JsonRecord]]:
+    """Return the child sessions that a reply ran, each with its tool call."""
+    calls = (part for part in message["parts"] if part.get("tool") in ("task", RUN))
+    return [(name, c) for c in calls if (name := optional_text(tool_metadata(c).get("sessionId")))]
 
 
 def adopt(parent: OpenCodeChat, session: JsonRecord) -> None:

@@ -3,7 +3,7 @@
 What OpenCode changes in them afterwards is followed too: undo, pruning and reminders.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from evs.agents.readers.opencode.messages import (
     tool_metadata,
 )
 from evs.agents.readers.opencode.sessions import SUMMARY_NOTE, spill_name
+from evs.eventstore import codec
 from evs.eventstore.bodies import CallInfo
 from evs.eventstore.events import ROOT, ModelCalled
 from evs.eventstore.limits import MIB
@@ -52,14 +53,17 @@ def drop_unfinished(messages: list[JsonRecord]) -> list[JsonRecord]:
     return messages[: ends[-1]] if ends else []
 
 
-def record_messages(chat: OpenCodeChat, messages: list[JsonRecord]) -> None:
-    """Record the messages that are new, and take the steps that their tool calls ask for."""
+def record_messages(
+    chat: OpenCodeChat, messages: list[JsonRecord], before: Callable[[JsonRecord], None]
+) -> None:
+    """Record the new messages, each after `before`, and take the steps that they ask for."""
     recorded = chat.recorded
     new = [message for message in messages if id_of(message) not in recorded]
     by_id = {id_of(message): message for message in messages}
     _take_steps(chat)
     # After a compaction, OpenCode lists the summary before the older messages that it kept.
     for message in sorted(new, key=lambda m: (time_of(m["info"]), id_of(m))):
+        before(message)
         chat.writer.write(partial(_record, chat, message, by_id))
         _take_steps(chat)
 
@@ -252,7 +256,7 @@ def _find_shortenings(held: Held, now: list[OpenCodeMessage]) -> Iterator[diff.S
 
 def _has_erasure(message: Message) -> bool:
     """OpenCode's copy still holds what was erased, and must not bring it back to the store."""
-    return FILLER in message.text
+    return FILLER.encode() in codec.encode(message)
 
 
 def _pass_on_reminders(chat: OpenCodeChat, batch: Batch, live: dict[str, JsonRecord]) -> None:
@@ -263,6 +267,7 @@ def _pass_on_reminders(chat: OpenCodeChat, batch: Batch, live: dict[str, JsonRec
         return
     added = [part.get("text", "") for part in live[prompts[-1]]["parts"] if part.get("synthetic")]
     notice = Message("user", tuple(Text(text) for text in added if text.startswith(_REMINDER)))
+    notice = chat.redact(notice)
     reminders = [entry for entry in entries if entry.added.kind == "reminder"]
     if notice.blocks and notice not in chat.history.messages(reminders):
         batch.add(draft_message(notice, chat.frame.id, origin="harness"))

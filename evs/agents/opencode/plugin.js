@@ -16,7 +16,8 @@ class Sidecar {
   queue = Promise.resolve()
   starts = 0
 
-  constructor(onFailure) {
+  constructor(exportSession, onFailure) {
+    this.exportSession = exportSession
     this.onFailure = onFailure
   }
 
@@ -41,6 +42,7 @@ class Sidecar {
 
   // `build` runs in its turn, so that what it reads from OpenCode reaches evs in order.
   ask(build, extraMs = 0) {
+    const given = {}
     const run = async () => {
       if (this.down) return
       this.start()
@@ -48,12 +50,14 @@ class Sidecar {
         const ms = ANSWER_WAIT_MS + extraMs
         const timer = setTimeout(() => reject(Error(`no answer in ${ms / 1000} s`)), ms)
         this.receive = (line) => (clearTimeout(timer), resolve(line))
-        const send = (asked) => this.child?.stdin.write(JSON.stringify(asked) + "\n")
+        const send = (asked) => this.child?.stdin.write(JSON.stringify({ ...asked, given }) + "\n")
         build().then(send).catch(reject)
       })
       const answer = line && JSON.parse(line)
       if (answer?.error) throw Error(answer.error)
-      return answer
+      if (!answer?.needs) return answer
+      for (const id of answer.needs) given[id] = await this.exportSession(id)
+      return run()
     }
     return (this.queue = this.queue.then(run).catch((error) => this.fail(error.message)))
   }
@@ -99,7 +103,12 @@ export const Evs = async ({ client, directory }) => {
   const inCharge = (globalThis[Symbol.for("evs")] ??= new Map())
   const sessions = new Map()
   const summarising = new Set()
-  const evs = new Sidecar((reason) => {
+  const exportSession = (id) =>
+    Promise.all([call("get", id), call("messages", id)]).then(
+      ([info, messages]) => ({ info, messages }),
+      () => null,
+    )
+  const evs = new Sidecar(exportSession, (reason) => {
     for (const session of sessions.values()) session.recorded = false
     warn(reason)
   })

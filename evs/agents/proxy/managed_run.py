@@ -3,7 +3,14 @@
 import os
 from dataclasses import replace
 
-from evs.agents.capture import CaptureWriter, HttpCapture, parse_capture, start_session
+from evs.agents.capture import (
+    CaptureWriter,
+    HttpCapture,
+    parse_capture,
+    redact_exchange,
+    start_session,
+)
+from evs.agents.erased_history import get_erased_history
 from evs.agents.proxy.conversation import ManagedConversation
 from evs.agents.proxy.signatures import Signatures
 from evs.agents.proxy.unmanaged import UnmanagedCalls, push_beside
@@ -47,7 +54,12 @@ class ManagedRun:
         if summarises and isinstance(exchange, ModelExchange):
             exchange = replace(exchange, ids=replace(exchange.ids, purpose="summary"))
         if exchange and beside:
-            self._open()[1].record(exchange, capture.began)
+            handle, unmanaged = self._open()
+            with handle.shared.writer.reading() as history:
+                exchange = redact_exchange(
+                    get_erased_history(handle.shared.writer), history, exchange
+                )
+            unmanaged.record(exchange, capture.began)
         elif exchange:
             self._recorder.write(exchange, capture.began)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from evs._files import write_output
 from evs.eventstore.tokens import estimate_tokens
 
 FOLDER = "/home/demo/billing"
@@ -74,8 +75,8 @@ class SampleLog:
         main = folder / f"{self.session}.jsonl"
         beside = {folder / self.session / name: text for name, text in self._beside.items()}
         for path, text in {main: "".join(self._lines), **beside}.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(text.encode())
+            if not (path.is_file() and path.read_bytes() == text.encode()):
+                write_output(path, [text.encode()], is_own=lambda _: False)
         return main
 
     def title(self, text: str) -> None:

@@ -207,6 +207,61 @@ def test_what_was_erased_or_deleted_is_not_recorded_again(agent, run):
     assert agent.ask("request", messages=agent.listed) == {}
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_erased_text_is_kept_out_of_whatever_repeats_it(agent, log, run, tmp_path, restarts):
+    agent.user("hunter2-secret")
+    agent.reply("Noted.")
+    agent.compact("A password was given.")
+    for _ in range(9):
+        agent.reply("Working.")
+    run("erase", "hunter2-secret", "--yes")
+    if restarts:
+        agent.restart()
+    agent.add("assistant", [{"type": "text", "text": "It was hunter2-secret."}])
+    agent.idle()
+    agent.reply(("bash", {"command": "login hunter2-secret"}, {"output": "ok"}))
+    agent.request()
+    for _ in range(2):
+        agent.ask("sent", system=["The password is hunter2-secret."])
+    dump = run("dump", "ses_1").stdout
+    assert dump.count("The password is") == 1 and "login" in dump and "hunter2" not in dump
+    fork = FakeOpenCode(log, str(tmp_path), "ses_fork")
+    fork.stored = agent.stored
+    fork.idle(whole=True)
+    assert "hunter2" not in run("dump", "ses_fork").stdout
+
+
+def test_an_imported_session_is_taken_over_without_what_was_erased(agent, log, run):
+    agent.add("assistant", [{"type": "text", "text": "hunter2-secret"}])
+    export = {"info": agent.sessions[0] | {"time": {"created": 1}}, "messages": agent.stored}
+    import_bytes(log, json.dumps(export).encode())
+    run("erase", "hunter2-secret", "--yes")
+    agent.idle(whole=True)
+    assert agent.history.stream.writer == "plugin" and "hunter2" not in run("dump", "ses_1").stdout
+
+
+@pytest.mark.parametrize("tool", ["task", "frame_run"])
+def test_child_sessions_that_ended_while_evs_was_down_are_recorded(agent, log, tmp_path, tool):
+    def ran(parent, name):
+        state = {"status": "completed", "input": {"title": name}, "output": f"{name} is done"}
+        state["metadata"] = {"sessionId": name}
+        parent.add("assistant", [{"type": "tool", "tool": tool, "callID": name, "state": state}])
+
+    child = FakeOpenCode(log, str(tmp_path), "ses_2", agent)
+    below = FakeOpenCode(log, str(tmp_path), "ses_3", child)
+    child.user("Look.")
+    below.user("Look closer.")
+    below.add("assistant", [{"type": "text", "text": "Found."}])
+    ran(child, "ses_3")
+    ran(agent, "ses_2")
+    ran(agent, "ses_deleted")
+    agent.idle(whole=True)
+    history = agent.history
+    assert statuses(agent) == ["completed", "completed"]
+    assert history.frame("ses_3").parent.id == "ses_2"
+    assert len(history.turns(history.frame("ses_3"))) == 1 and not verify(log).problems
+
+
 def test_boot_opens_a_new_session_with_the_last_ones_state(agent, log, tmp_path):
     agent.reply("Half done.")
     agent.idle()

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from http.client import HTTPConnection
 from itertools import pairwise
 from types import SimpleNamespace
@@ -422,6 +423,20 @@ def test_a_pin_and_an_erasure_from_another_process_hold(store, run):
         agent.run("Go on.")
     assert RULE in managed.requests[1].text and "hunter2222" not in managed.requests[1].text
     assert "hunter2222" not in json.dumps(list_sent(store))
+
+
+def test_erased_text_is_not_stored_again_from_the_system_text_or_a_side_call(store, run):
+    system = "You look after the shop. Its password is hunter2222."
+    with managing(store, lambda _: Reply("Noted: hunter2222."), frames=True) as managed:
+        client = anthropic.Anthropic(base_url=managed.url, api_key="none")
+        said = [{"role": "user", "content": "Hello."}]
+        ask = partial(client.messages.create, model="m", max_tokens=99, system=system)
+        said += [{"role": "assistant", "content": ask(messages=said).content[0].text}]
+        run("erase", "hunter2222", "--yes")
+        ask(messages=[*said, {"role": "user", "content": "Try hunter2222 again."}])
+        ask(messages=[{"role": "user", "content": "Is hunter2222 strong?"}], system="Be brief.")
+    dump = run("dump", "run").stdout
+    assert "again." in dump and "strong?" in dump and "hunter2222" not in dump
 
 
 def test_a_recorded_session_goes_on_managed_without_doubling(store):

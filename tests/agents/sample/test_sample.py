@@ -49,3 +49,15 @@ def test_the_calls_on_whole_stores_all_take_an_open_one(tmp_path):
     with evs.open(":memory:") as store:
         [result] = evs.import_logs(write_sample(tmp_path), store=store)
         assert evs.audit_session(result.session, store=store).reductions
+
+
+def test_a_file_that_is_not_the_sample_is_left_alone(tmp_path):
+    path = write_sample(tmp_path)
+    assert write_sample(tmp_path) == path
+    path.write_text("mine")
+    command = [sys.executable, "-m", "evs.agents.sample", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (
+        done.returncode == 1 and done.stderr.startswith("Error: ") and "left alone" in done.stderr
+    )
+    assert path.read_text() == "mine"

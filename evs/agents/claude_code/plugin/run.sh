@@ -9,7 +9,8 @@ if [ "$step" = mcp ]; then
 fi
 
 umask 077
-input=$(cat)
+# One byte over the limit, so that the step refuses what is too long.
+input=$(head -c $((256 * 1024 * 1024 + 1)))
 session=${input#*\"session_id\"}
 session=${session#*\"}
 session=${session%%\"*}
