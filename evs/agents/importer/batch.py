@@ -1,7 +1,7 @@
 """Importing many logs, on every core when there is enough to do."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,6 @@ from evs.eventstore.log import Log, gc_paused, open_log
 
 if TYPE_CHECKING:
     from evs.runtime.session import Store
-    from evs.runtime.tags import TagChanges
 
 __all__ = ["Imported", "import_bytes", "import_default_locations", "import_logs", "import_paths"]
 
@@ -42,7 +41,7 @@ _SERVER_SCHEMES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 def import_logs(
     *paths: str | os.PathLike[str],
     store: "Store | Location" = None,
-    tags: "TagChanges | None" = None,
+    tags: Mapping[str, str | int | None] | None = None,
 ) -> list[Imported]:
     """Import agents' logs. A file that fails raises nothing: its result has an `error`.
 
