@@ -97,8 +97,10 @@ def audit(
         output.show_json(data | {"failures": failed})
     elif html is not None:
         from evs.cli.web.report import render_html
+        from evs.projections.catalog import find_repeats
 
-        page = render_html(shown, report, chosen, masked=not show_secrets)
+        repeated = find_repeats(history.log).get(history.stream.id, set())
+        page = render_html(shown, report, chosen, repeated, masked=not show_secrets)
         _write_report(history, page, html, private=show_secrets)
     elif markdown:
         from evs.cli.views.audit_markdown import render_markdown

@@ -50,7 +50,8 @@ def render_header(
     yield ""
     yield from _render_pressure(context)
     yield ""
-    fidelity = "\n".join(output.wrap(describe_fidelity(context)))
+    estimates = describe_estimates(context.tokens, context.prompt_tokens)
+    fidelity = "\n".join(output.wrap(f"{describe_fidelity(context)} {estimates}"))
     yield click.style(fidelity, fg="yellow") if context.gaps else dim(fidelity)
 
 
@@ -103,7 +104,7 @@ def describe_fidelity(context: Context) -> str:
         words += " Its thread is a guess: the request named none."
     if context.note:
         words += f" {one_line(context.note, 300)}"
-    return f"{words} {describe_estimates(context.tokens, context.prompt_tokens)}"
+    return words
 
 
 def describe_estimates(estimated: int, prompt: int) -> str:

@@ -7,29 +7,36 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, structs
 
-from evs.cli.views.replay import describe_fidelity
+from evs.cli.views.replay import describe_estimates, describe_fidelity
+from evs.cli.views.search import name_state
 from evs.cli.views.stats import CATEGORIES
-from evs.cli.web import findings
+from evs.cli.web import findings, makeup
 from evs.cli.web import items as lines
-from evs.cli.web.chart import build_chart, describe_miss, get_sizes
+from evs.cli.web.chart import build_chart, describe_miss
 from evs.cli.web.session_cache import CachedSession, SessionCache
 from evs.errors import NotFound, StoreError
 from evs.eventstore.bodies import CallInfo, Epoch
-from evs.eventstore.events import ROOT
-from evs.eventstore.records import Stream
+from evs.eventstore.events import ROOT, EpochStarted
+from evs.eventstore.records import Record, Stream
 from evs.projections import search as searching
 from evs.projections import why as tracing
-from evs.projections.calibration import count_unaccounted
-from evs.projections.catalog import FRAME_ID_MIN_CHARS, list_sessions, summarise_session
-from evs.projections.context import Context, count_categories, mark_gaps
+from evs.projections.calibration import split_prompt
+from evs.projections.catalog import (
+    FRAME_ID_MIN_CHARS,
+    find_repeats,
+    list_sessions,
+)
+from evs.projections.context import Context, count_categories, count_epoch, mark_gaps
 from evs.projections.gaps import find_open_gaps
+from evs.projections.growth import measure_growth
 from evs.projections.history import History
 from evs.projections.projects import find_projects
 from evs.projections.reductions import list_reductions
 from evs.projections.state import Call, Frame
 from evs.projections.stats import CallStats, usage_by_session
-from evs.projections.status import build_status
+from evs.projections.status import build_status, load_pins_at, load_summary_at
 from evs.projections.tags import find_tags
+from evs.projections.tool_costs import price_tools
 from evs.projections.tree import build_tree
 from evs.projections.view import EMPTY
 from evs.providers.formats import Json
@@ -37,7 +44,7 @@ from evs.providers.models import load_model_catalog
 
 Count = Annotated[int, Meta(ge=0, le=1 << 32)]
 
-HITS_MAX = 200
+PAGE_HITS = 100
 
 
 def pulse(served: SessionCache, session: str | None = None) -> Json:
@@ -78,9 +85,9 @@ def sessions(served: SessionCache) -> Json:
 def session(served: SessionCache, session: str) -> Json:
     with served.open(session) as opened:
         history = opened.history
-        return structs.asdict(summarise_session(history)) | {
+        repeated = find_repeats(served.log).get(history.stream.id, set())
+        return findings.describe_session(history, opened.rows.values(), repeated) | {
             "tags": find_tags(history),
-            **findings.sum_calls(history, opened.rows.values()),
             "reductions": len(list_reductions(history.state)),
             "status": build_status(history, history.state.current, load_model_catalog()),
         }
@@ -88,17 +95,17 @@ def session(served: SessionCache, session: str) -> Json:
 
 def chart(served: SessionCache, session: str, thread: str = ROOT) -> Json:
     with served.open(session) as opened:
-        return build_chart(
-            opened.history, list(opened.rows.values()), _find_thread(opened.history, thread)
-        )
+        history = opened.history
+        drawn = build_chart(history, list(opened.rows.values()), _find_thread(history, thread))
+        return drawn | {"growths": [_quote_growth(history, each) for each in drawn["growths"]]}
 
 
 def call(served: SessionCache, session: str, call: Count | None = None, thread: str = ROOT) -> Json:
     """What went into a call of a thread or, without one, the thread's context now."""
     with served.open(session) as opened:
         history = opened.history
-        made, _, frame = _find_call(history, call, thread)
-        about = _describe_call(opened, made) if made else _describe_now(history, frame)
+        made, before, frame = _find_call(history, call, thread)
+        about = _describe_call(opened, made, before) if made else _describe_now(history, frame)
         about["sizes"] = [
             {"category": name, "label": CATEGORIES.get(name, name), "tokens": tokens}
             for name, tokens in sorted(about["sizes"].items(), key=lambda pair: -pair[1])
@@ -106,6 +113,18 @@ def call(served: SessionCache, session: str, call: Count | None = None, thread: 
         stack = [{"id": f.id, "title": history.goal(f).title} for f in frame.stack()[1:][-4:]]
         pages = {part: _page_items(history, part, call, thread, 0) for part in ("context", "left")}
         return {"call": call, "frame": frame.id, "stack": stack, **about, **pages}
+
+
+def tools(served: SessionCache, session: str, epoch: Count, thread: str = ROOT) -> Json:
+    """What the tool definitions of a system text cost, by MCP server."""
+    with served.open(session) as opened:
+        history = opened.history
+        record, top = history.record(epoch), _find_thread(history, thread)
+        if not isinstance(record.event, EpochStarted):
+            raise NotFound(f"Event {epoch} defines no tools.")
+        turns = [opened.rows[turn.record.seq] for turn in history.state.turns.get(top.id, [])]
+        costs = price_tools(history, top, turns, record, load_model_catalog())
+        return {"groups": makeup.group_tools(costs)}
 
 
 def items(
@@ -149,9 +168,11 @@ def log(
         return lines.build_log_page(history, history.frame(name), offset, around)
 
 
-def event(served: SessionCache, session: str, seq: Count, changed_by: Count | None = None) -> Json:
+def event(
+    served: SessionCache, session: str, seq: Count, changed_by: Count | None = None, q: str = ""
+) -> Json:
     with served.open(session) as opened:
-        return lines.describe_event(opened.history, seq, changed_by)
+        return lines.describe_event(opened.history, seq, changed_by, q)
 
 
 def audit(served: SessionCache, session: str) -> Json:
@@ -184,24 +205,46 @@ def side(
         return lines.build_page(history, view.entries(), offset, lambda entry: words.get(entry.seq))
 
 
-def search(served: SessionCache, q: str, session: str | None = None) -> Json:
-    if session is None:
-        hits = list(islice(searching.search_sessions(served.log, q), HITS_MAX + 1))
+def search(
+    served: SessionCache,
+    q: str = "",
+    session: str | None = None,
+    call: Count | None = None,
+    thread: str = ROOT,
+    offset: Count = 0,
+    limit: Count = PAGE_HITS,
+) -> Json:
+    """A page of hits. The store is searched only as far as the page, so it may have no `total`."""
+    end = offset + limit
+    if not q.strip():
+        hits = []
+    elif session is None:
+        hits = list(islice(searching.search_sessions(served.log, q), end + 1))
     else:
         with served.open(session) as opened:
-            hits = list(islice(searching.search(opened.history, q), HITS_MAX + 1))
-    return {"hits": hits[:HITS_MAX], "more": len(hits) > HITS_MAX}
+            made, _, frame = _find_call(opened.history, call, thread)
+            hits = list(searching.search(opened.history, q, made or frame))
+    more = len(hits) > end
+    return {
+        "hits": [structs.asdict(hit) | {"state": name_state(hit)} for hit in hits[offset:end]],
+        "more": more,
+        "total": None if more and session is None else len(hits),
+    }
 
 
-def why(served: SessionCache, session: str, q: str) -> Json:
+def why(
+    served: SessionCache, session: str, q: str, call: Count | None = None, thread: str = ROOT
+) -> Json:
     with served.open(session) as opened:
-        trace = tracing.trace_term(opened.history, q)
+        made, _, frame = _find_call(opened.history, call, thread)
+        within = None if made or frame.thread == ROOT else frame
+        trace = tracing.trace_term(opened.history, q, frame=within, call=made)
         return structs.asdict(trace) | {"reason": None if trace.in_context else trace.reason}
 
 
 ENDPOINTS: tuple[Callable[..., Json], ...] = (
-    pulse, sessions, session, chart, call, items, tree, log, event, audit, reduction, side, search,
-    why,
+    pulse, sessions, session, chart, call, tools, items, tree, log, event, audit, reduction, side,
+    search, why,
 )  # fmt: skip
 
 
@@ -245,7 +288,11 @@ def _page_items(history: History, part: str, number: int | None, thread: str, of
     return found | {"changed": len(changed), "changed_tokens": sum(e.tokens for e in changed)}
 
 
-def _describe_call(opened: CachedSession, made: Call) -> Json:
+def _quote_growth(history: History, growth: Json) -> Json:
+    return growth | {"quote": makeup.quote_cause(history, growth["seq"])}
+
+
+def _describe_call(opened: CachedSession, made: Call, before: Call | None) -> Json:
     row, event = opened.rows[made.record.seq], made.event
     note = opened.history.body(made.record, CallInfo).note
     # The sentence depends on what the log holds of the request, and not on its text.
@@ -253,13 +300,22 @@ def _describe_call(opened: CachedSession, made: Call) -> Json:
     outline = Context("", made.frame.id, 0, [], epoch, exact=event.exact, check=event.check)
     outline = structs.replace(outline, note=note, guessed=event.guessed)
     outline = mark_gaps(opened.history, outline, made)
+    history, growth = opened.history, None
+    if before:
+        measured = measure_growth(opened.rows[before.record.seq], row)
+        growth = _quote_growth(history, makeup.describe_growth(measured))
+    estimates = describe_estimates(row.estimated_tokens, row.prompt_tokens)
     copied = ("seq", "time", "model", "prompt_tokens", "reported", "window", "cost")
     return {name: getattr(row, name) for name in copied} | {
-        "sizes": get_sizes(row),
+        "sizes": row.sizes,
+        "growth": growth,
+        "epoch": _find_tools(made.epoch),
+        "summary": load_summary_at(history, made),
+        "pins": load_pins_at(history, made),
         "cache_read_tokens": made.usage.cache_read if made.usage else None,
         "miss": describe_miss(row),
         "cost_at_least": row.cost_at_least,
-        "fidelity": describe_fidelity(outline),
+        "fidelity": f"{describe_fidelity(outline)} {estimates}",
         "gaps": outline.gaps,
     }
 
@@ -268,13 +324,19 @@ def _describe_now(history: History, frame: Frame) -> Json:
     status = build_status(history, frame, load_model_catalog())
     turns = history.state.turns.get(frame.thread)
     exact = bool(turns and turns[-1].event.exact)
-    unaccounted = count_unaccounted(status.tokens, status.estimated_tokens, exact)
-    sizes = [*count_categories(frame).items(), ("unaccounted", unaccounted)]
     return {
         "model": status.model,
         "prompt_tokens": status.tokens,
         "reported": False,
         "gaps": find_open_gaps(history, frame),
         "window": status.limit,
-        "sizes": {name: tokens for name, tokens in sizes if tokens},
+        "sizes": split_prompt(count_categories(frame), status.tokens, exact),
+        "epoch": _find_tools(frame.epoch),
+        "summary": status.summary,
+        "pins": status.pins,
     }
+
+
+def _find_tools(epoch: Record | None) -> int | None:
+    """The event that holds the tool definitions, if the log has any."""
+    return epoch.seq if epoch and count_epoch(epoch).get("tools") else None

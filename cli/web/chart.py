@@ -7,9 +7,11 @@ from operator import sub
 from typing import get_args
 
 from evs.cli.views.stats import CATEGORIES, CAUSES
+from evs.cli.web.makeup import describe_growth
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Goal
 from evs.projections.calls import CallRow
+from evs.projections.growth import find_largest_growths
 from evs.projections.history import History
 from evs.projections.reductions import number_reductions
 from evs.projections.state import Frame
@@ -19,6 +21,7 @@ from evs.providers.formats import Json
 # From the bottom of the stack up: what changes least comes first.
 LAYERS = ("unaccounted", *get_args(Category))
 TOOLS_APART = 2
+GROWTHS_MARKED = 5
 
 
 def build_chart(history: History, rows: Sequence[CallRow], thread: Frame) -> Json:
@@ -28,18 +31,14 @@ def build_chart(history: History, rows: Sequence[CallRow], thread: Frame) -> Jso
     return {
         "thread": thread.id,
         "prompt_tokens": [row.prompt_tokens for row in turns],
+        "reported": [row.reported for row in turns],
         "window": [row.window for row in turns],
         "layers": [layer for layer in _build_layers(turns) if any(layer["tokens"])],
         "reductions": list(_list_reductions(history, thread, seqs)),
         "misses": [{"call": row.number, **miss} for row in turns if (miss := describe_miss(row))],
+        "growths": [describe_growth(g) for g in find_largest_growths(turns, GROWTHS_MARKED)],
         "spans": _list_spans(history, thread, seqs),
     }
-
-
-def get_sizes(row: CallRow) -> dict[str, int]:
-    """A prompt by category, with the part that the log has no text for."""
-    sizes = [*row.categories.items(), ("unaccounted", row.unaccounted_tokens)]
-    return {name: tokens for name, tokens in sizes if tokens}
 
 
 def describe_miss(row: CallRow) -> Json | None:
@@ -52,7 +51,7 @@ def describe_miss(row: CallRow) -> Json | None:
 
 def _build_layers(turns: list[CallRow]) -> Iterator[Json]:
     """Tool results are most of a context, so the heaviest tools get layers of their own."""
-    sizes = [get_sizes(row) for row in turns]
+    sizes = [row.sizes for row in turns]
     weights: Counter[str] = Counter()
     for row in turns:
         weights.update(row.tools)
@@ -60,7 +59,12 @@ def _build_layers(turns: list[CallRow]) -> Iterator[Json]:
     for name in LAYERS:
         label, tokens = CATEGORIES[name], [size.get(name, 0) for size in sizes]
         for tool in heaviest if name == "tool_results" else ():
-            own = [row.tools.get(tool, 0) for row in turns]
+            own = [
+                row.tools.get(tool, 0)
+                * size.get(name, 0)
+                // (row.categories.get("tool_results") or 1)
+                for row, size in zip(turns, sizes, strict=True)
+            ]
             yield {"category": name, "tool": tool, "label": f"{tool} results", "tokens": own}
             label, tokens = "other results", list(map(sub, tokens, own))
         yield {"category": name, "tool": None, "label": label, "tokens": tokens}

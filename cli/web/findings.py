@@ -1,28 +1,40 @@
 """An audit in the words of the terminal's view, for the viewer and the report alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from msgspec import structs
 
 from evs.cli.views import audit_text as words
 from evs.projections.audit import Audit, Fact, ReductionReport
 from evs.projections.calls import CallRow
+from evs.projections.catalog import summarise_session
 from evs.projections.history import History
+from evs.projections.reductions import list_reductions
 from evs.projections.usage import Usage, find_omissions
 from evs.projections.user_messages import UserMessage
 from evs.providers.formats import Json
 
 
-def sum_calls(history: History, rows: Iterable[CallRow]) -> Json:
-    """The cost and the peak of the calls that are not those of a fork's parent."""
-    own = [row for row in rows if row.seq > history.stream.base]
+def describe_session(history: History, rows: Iterable[CallRow], repeated: Set[int]) -> Json:
+    """A session's figures, as the list has them, and the calls that they leave to another."""
+    own, shared = [], Usage()
+    for row in rows:
+        if row.seq > history.stream.base and row.seq not in repeated:
+            own.append(row)
+        else:
+            shared.add_call(row.call.usage, row.cost)
     usage = Usage()
     for row in own:
         usage.add_call(row.call.usage, row.cost, row.cost_at_least)
-    for record in find_omissions(history):
+    for record in find_omissions(history, repeated):
         usage.add_omission(record)
     pressures = [row.pressure for row in own if row.number and row.pressure is not None]
-    return {
+    summary = summarise_session(history, repeated)
+    compactions = sum(each.kind == "compaction" for each in list_reductions(history.state))
+    return structs.asdict(summary) | {
+        "shared_compactions": compactions - summary.compactions,
+        "shared_calls": shared.calls,
+        "shared_cost": shared.cost,
         "cost": usage.cost,
         "unpriced_calls": usage.unpriced_calls,
         "cost_at_least": usage.cost_at_least,
@@ -87,11 +99,12 @@ def _describe_reduction(reduction: ReductionReport) -> Json:
 
 
 def _describe_messages(report: Audit, messages: list[UserMessage]) -> list[Json]:
-    removals = words.format_removals(report)
+    removals = words.format_removals(report, dated=False)
     return [
         {
             "seq": message.seq if message.session == report.session else None,
             "text": message.text,
+            "time": message.time,
             "question": message.question,
             "fate": removals[message],
         }
@@ -103,7 +116,7 @@ def _describe_fact(fact: Fact, named: dict[int | None, str]) -> Json:
     return structs.asdict(fact) | {
         "label": words.label_kind(fact),
         "standing": fact.standing,
-        "fate": words.format_fate(fact, named),
+        "fate": words.format_fate(fact, named, dated=False),
         "contrast": words.format_contrast(fact),
     }
 

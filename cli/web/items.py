@@ -15,6 +15,7 @@ from evs.eventstore.records import Record, tools_text
 from evs.projections import events
 from evs.projections.context import ContextItem, load_items
 from evs.projections.history import History
+from evs.projections.search import compile_pattern
 from evs.projections.state import Frame, epoch_tokens
 from evs.projections.view import Entry
 from evs.providers.formats import Json
@@ -55,8 +56,11 @@ def build_log_page(history: History, frame: Frame, offset: int, around: int | No
     return {"frame": frame.id, "total": len(records), "offset": offset, "items": lines}
 
 
-def describe_event(history: History, seq: int, changed_by: int | None) -> Json:
-    """An event with its body. With `changed_by`, also what the model saw in its place."""
+def describe_event(history: History, seq: int, changed_by: int | None, q: str = "") -> Json:
+    """An event with its body. With `changed_by`, also what the model saw in its place.
+
+    A block that is too long to send whole is cut so that it holds the first match of `q`.
+    """
     record = history.record(seq)
     shown = None
     if changed_by is not None:
@@ -67,7 +71,7 @@ def describe_event(history: History, seq: int, changed_by: int | None) -> Json:
             raise NotFound(f"Event {changed_by} did not truncate or mask event {seq}.")
         entry = Entry(seq, history.state.entry(seq).added, 0, change)
         shown = _list_blocks(history.messages([entry])[0])
-    blocks = _list_blocks(history.any_body(record))
+    blocks = _list_blocks(history.any_body(record), q)
     return events.envelope_json(record) | {"blocks": blocks, "shown": shown}
 
 
@@ -110,16 +114,18 @@ def _describe_record(history: History, record: Record) -> Json:
     return head | {"preview": shorten(text, PREVIEW_MAX_CHARS), "reduction": reduces}
 
 
-def _list_blocks(body: object) -> list[Json]:
-    return [
-        {
-            "label": label,
-            "text": text[:BLOCK_MAX_CHARS],
-            "omitted_chars": max(0, len(text) - BLOCK_MAX_CHARS),
-        }
-        for label, text in _iter_parts(body)
-        if text
-    ]
+def _list_blocks(body: object, q: str = "") -> list[Json]:
+    return [_cut_block(label, text, q) for label, text in _iter_parts(body) if text]
+
+
+def _cut_block(label: str, text: str, q: str) -> Json:
+    found = compile_pattern(q).search(text) if q.strip() else None
+    start = 0
+    if found and found.end() > BLOCK_MAX_CHARS:
+        start = max(0, found.start() - BLOCK_MAX_CHARS // 2)
+    shown = text[start : start + BLOCK_MAX_CHARS]
+    omitted = len(text) - start - len(shown)
+    return {"label": label, "text": shown, "skipped_chars": start, "omitted_chars": omitted}
 
 
 def _iter_parts(body: object) -> Iterator[tuple[str, str]]:

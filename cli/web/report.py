@@ -5,6 +5,7 @@ import hashlib
 import html
 import json
 import re
+from collections.abc import Set
 from pathlib import PurePath
 
 import msgspec
@@ -15,7 +16,6 @@ from evs.cli.web import STATIC, findings
 from evs.cli.web.chart import build_chart
 from evs.projections.audit import Audit, ReductionReport
 from evs.projections.calls import iter_call_rows
-from evs.projections.catalog import summarise_session
 from evs.projections.history import History
 from evs.providers.formats import Json
 from evs.providers.models import load_model_catalog
@@ -49,13 +49,19 @@ _PAGE = """\
 
 
 def render_html(
-    history: History, report: Audit, only: ReductionReport | None = None, *, masked: bool
+    history: History,
+    report: Audit,
+    only: ReductionReport | None,
+    repeated: Set[int],
+    *,
+    masked: bool,
 ) -> str:
     """A page that asks for nothing beyond itself. It details `only`, or all that matter.
 
+    `repeated` has the calls and reductions that another session owns.
     `masked` says whether `history`, and so the audit of it, came from `mask_history`.
     """
-    data = msgspec.to_builtins(_build_data(history, report, only)) | {"masked": masked}
+    data = msgspec.to_builtins(_build_data(history, report, only, repeated)) | {"masked": masked}
     plain = render_markdown(report, only, everything=False)
     licence = _read("vendor/uPlot.LICENSE")
     modules = (_MODULE_SYNTAX.sub("", _read(name)) for name in _MODULES)
@@ -71,9 +77,11 @@ def render_html(
     )
 
 
-def _build_data(history: History, report: Audit, only: ReductionReport | None) -> Json:
+def _build_data(
+    history: History, report: Audit, only: ReductionReport | None, repeated: Set[int]
+) -> Json:
     rows = list(iter_call_rows(history.state, load_model_catalog()))
-    summary = summarise_session(history)
+    session = findings.describe_session(history, rows, repeated)
     unseen = group_unseen(report)
     telling = [
         reduction
@@ -81,9 +89,7 @@ def _build_data(history: History, report: Audit, only: ReductionReport | None) -
         if reduction.kind == "compaction" or reduction.seq in unseen
     ]
     return {
-        "session": msgspec.structs.asdict(summary)
-        | findings.sum_calls(history, rows)
-        | {"folder": summary.folder and PurePath(summary.folder).name},
+        "session": session | {"folder": session["folder"] and PurePath(session["folder"]).name},
         "chart": build_chart(history, rows, history.state.root),
         "audit": findings.build_overview(report, build_note(history).text),
         "details": [findings.build_detail(report, each) for each in ([only] if only else telling)],

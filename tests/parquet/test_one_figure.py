@@ -95,7 +95,7 @@ def test_every_view_of_shared_sessions_agrees(log, run, tmp_path, monkeypatch, s
         shown = {each["id"]: each for each in site.get("sessions")["sessions"]}
         for row in rows:
             name = row["session"]
-            views = [shown[name], run.json("stats", name)]
+            views = [shown[name], site.get("session", session=name), run.json("stats", name)]
             for figure in FIGURES:
                 assert {view[figure] for view in [*views, listed[name]]} == {row[figure]}, figure
             for figure in ("cost", "cost_at_least"):

@@ -2,10 +2,12 @@
 
 import { fill, h } from "./dom.js";
 import { drawFlame } from "./flame.js";
-import { capital, count, percent, plural, whole } from "./format.js";
+import { capital, count, percent, plural, signed, whole } from "./format.js";
 
 const AXIS_PX = 48;
 const MARGIN_PX = 14;
+const [TOP_PX, BOTTOM_PX] = [6, 28];
+const RANK_PX = 19;
 const CALLS_MIN = 8;
 // A finger that has moved less than this may yet be scrolling the page.
 const SLIDE_MIN_PX = 10;
@@ -14,16 +16,10 @@ const WINDOW_FAR = 3;
 
 const largest = (numbers) => numbers.reduce((most, number) => Math.max(most, number ?? 0), 0);
 
-// Running sums, the top layer first. Estimates are scaled so that they add up to the prompt's size.
+// Running sums, the top layer first.
 function stacked({ layers, prompt_tokens: prompts }) {
-  const totals = prompts.map((_, i) => layers.reduce((sum, layer) => sum + layer.tokens[i], 0));
   let below = prompts.map(() => 0);
-  return layers
-    .map(
-      (layer) =>
-        (below = below.map((sum, i) => sum + (layer.tokens[i] * prompts[i]) / (totals[i] || 1))),
-    )
-    .reverse();
+  return layers.map((layer) => (below = below.map((sum, i) => sum + layer.tokens[i]))).reverse();
 }
 
 export const swatch = (colour) => h("i.swatch", { style: { "--colour": `var(--${colour})` } });
@@ -34,6 +30,8 @@ export class Chart {
   constructor(data, links, onPick, onZoom) {
     Object.assign(this, { links, onPick, onZoom, range: null, call: null });
     this.marks = h(".marks");
+    this.ranks = h(".ranks");
+    this.windowLabel = h("li");
     this.canvas = h("div");
     this.lines = h(".lines");
     this.playhead = h(".playhead", { hidden: true });
@@ -57,7 +55,7 @@ export class Chart {
       this.tip,
     );
     const style = { "--axis": `${AXIS_PX}px`, "--margin": `${MARGIN_PX}px` };
-    this.element = h(".chart", { style }, this.marks, this.stage, this.flame, this.legend);
+    this.element = h(".chart", { style }, this.marks, this.ranks, this.stage, this.flame, this.legend);
     this.setData(data);
     this.closing = new AbortController();
     const { signal } = this.closing;
@@ -123,6 +121,7 @@ export class Chart {
     const [from, to] = this.ends;
     const at = call ?? this.calls;
     if (this.range && (at < from || at > to)) return this.zoom(1);
+    this.drawWindow();
     this.playhead.hidden = !this.onPick;
     this.playhead.style.left = `${this.place(call ?? this.calls + 0.5)}px`;
     if (this.onPick) {
@@ -156,6 +155,9 @@ export class Chart {
     const call = Math.max(from + 0.5, Math.min(to - 0.5, at));
     if (this.isPicking(event) && call !== this.call) this.onPick?.(call);
     const [tokens, window] = [this.data.prompt_tokens[call - 1], this.data.window[call - 1]];
+    const { reported, prompt_tokens: prompts } = this.data;
+    const about = reported[call - 1] ? "" : "~";
+    const growth = call > 1 && signed(tokens - prompts[call - 2], !about && reported[call - 2]);
     const miss = this.data.misses.find((each) => each.call === call);
     const sizes = this.data.layers.filter((layer) => layer.tokens[call - 1]).reverse();
     fill(
@@ -163,8 +165,9 @@ export class Chart {
       h(
         "p",
         h("b", `Call ${whole(call)}`),
-        h("b", count(tokens), window && ` · ${percent(tokens / window)}`),
+        h("b", about, count(tokens), window && ` · ${percent(tokens / window)}`),
       ),
+      growth && h("p.muted", h("span", "since the call before"), growth),
       sizes.map((layer) =>
         h("p", h("span", swatch(layer.colour), layer.label), `~${count(layer.tokens[call - 1])}`),
       ),
@@ -177,9 +180,10 @@ export class Chart {
     const width = this.element.clientWidth;
     if (!width) return;
     this.width = width - AXIS_PX - MARGIN_PX;
-    const [peak, window] = [largest(this.data.prompt_tokens), largest(this.data.window)];
-    const near = window > 0 && window <= peak * WINDOW_FAR;
-    const options = this.options(width, Math.max(peak, near ? window : 1) * 1.04);
+    const peak = largest(this.data.prompt_tokens);
+    const near = largest(this.data.window.filter((window) => window <= peak * WINDOW_FAR));
+    this.top = Math.max(peak, near, 1) * 1.04;
+    const options = this.options(width, this.top);
     // uPlot takes its size a moment later, and the page must not move meanwhile.
     this.canvas.style.height = `${options.height}px`;
     this.plot?.destroy();
@@ -192,7 +196,8 @@ export class Chart {
       this.links,
     );
     this.drawMarks();
-    this.drawLegend(window, near, hidden);
+    this.drawRanks(options.height - TOP_PX - BOTTOM_PX);
+    this.drawLegend(hidden);
     this.select(this.call);
   }
 
@@ -214,14 +219,14 @@ export class Chart {
     return {
       width,
       height: width < 600 ? 190 : 250,
-      padding: [6, MARGIN_PX, 0, 0],
+      padding: [TOP_PX, MARGIN_PX, 0, 0],
       legend: { show: false },
       cursor: { show: false },
       scales: { x: { time: false, range: () => this.ends }, y: { range: [0, top] } },
       axes: [
         {
           ...axis,
-          size: 28,
+          size: BOTTOM_PX,
           gap: 11,
           incrs: steps,
           space: 64,
@@ -289,18 +294,54 @@ export class Chart {
     );
   }
 
-  drawLegend(window, near, hidden) {
-    const { layers, reductions, misses } = this.data;
+  // The largest growths, each above its step, and higher where it would cover another.
+  drawRanks(height) {
+    const placed = [];
+    const mark = (growth, i) => {
+      const x = this.place(growth.call);
+      if (x < 0 || x > this.width) return null;
+      const step = TOP_PX + height * (1 - this.data.prompt_tokens[growth.call - 1] / this.top);
+      const isFree = (y) =>
+        y > 0 && y < height && placed.every((at) => Math.hypot(at.x - x, at.y - y) >= RANK_PX - 1);
+      const tries = [-1, -2, -3, -4, -5, 0, 1, 2, 3, 4].map((rows) => step + (rows + 0.4) * RANK_PX);
+      const y = tries.find(isFree) ?? step;
+      placed.push({ x, y });
+      const why = growth.explained ? growth.label : "mostly not in the log";
+      const title = `${signed(growth.tokens, growth.reported)} at call ${growth.call}: ${why}`;
+      const href = growth.explained
+        ? this.links.event?.(growth.seq)
+        : this.links.call?.(growth.call, this.data.thread);
+      const style = { left: `${x}px`, top: `${y}px` };
+      return h("a.rank", { href, title, "aria-label": title, style }, i + 1);
+    };
+    fill(this.ranks, this.data.growths.map(mark));
+  }
+
+  // A change of model changes the window, so the legend names the one at the chosen call.
+  drawWindow() {
+    const windows = this.data.window;
+    const call = this.call ?? this.calls;
+    const window = windows[call - 1];
+    const varies = windows.some((each) => each !== window);
+    const drawn = window > 0 && window <= this.top;
+    fill(
+      this.windowLabel,
+      drawn && h("i.dashes"),
+      window ? `window ${count(window)}` : "window not known",
+      varies && ` at call ${whole(call)}`,
+      window > 0 && !drawn && ", off the chart",
+    );
+  }
+
+  drawLegend(hidden) {
+    const { layers, reductions, misses, growths } = this.data;
     fill(
       this.legend,
       h("ul", layers.map((layer) => h("li", swatch(layer.colour), layer.label)).reverse()),
       h(
         "ul",
-        h(
-          "li",
-          near && h("i.dashes"),
-          window ? `window ${count(window)}${near ? "" : ", off the chart"}` : "window not known",
-        ),
+        this.windowLabel,
+        growths.length > 0 && h("li", h("i.rank", "1"), "largest growth"),
         reductions.some((r) => r.kind !== "compaction") && h("li", h("i.cut"), "masked or cut"),
         misses.length > 0 && h("li", h("i.miss"), "cache miss"),
         hidden > 0 && h("li", `${plural(hidden, "frame")} too small or deep to draw`),

@@ -1,64 +1,19 @@
 // One session: the chart, and what the model saw at the chosen call.
 
 import { get, linksOf } from "./api.js";
-import { Chart, swatch } from "./chart.js";
+import { Chart } from "./chart.js";
 import { card, dotted, fill, h, memory, notice } from "./dom.js";
-import { capital, clock, count, money, percent, plural, when, whole } from "./format.js";
+import { capital, clock, count, plural, when, whole } from "./format.js";
 import { gapsAlert } from "./gaps.js";
 import { itemList } from "./items.js";
 import { lossBanner } from "./losses.js";
+import { growthsCard, makeUp, toolsCard } from "./makeup.js";
 import { remember } from "./place.js";
 import { redraw } from "./redraw.js";
 import { sessionTop } from "./session.js";
 
 const LEFT_SHOWN = 4;
 const READ_ROWS = ".item:is([open], :focus-within)";
-
-function makeUp(point) {
-  const { prompt_tokens: tokens, window, sizes, miss } = point;
-  const sum = sizes.reduce((total, size) => total + size.tokens, 0) || 1;
-  const scale = window ? Math.min(1, tokens / window) : 1;
-  const part = (size) =>
-    h("i", {
-      style: {
-        width: `${(100 * scale * size.tokens) / sum}%`,
-        background: `var(--${size.category})`,
-      },
-    });
-  const cached =
-    point.cache_read_tokens > 0 && `${percent(point.cache_read_tokens / tokens)} cached`;
-  return h(
-    "section.card.make-up",
-    h(
-      ".padded",
-      h(
-        "p",
-        h("b.large", count(tokens)),
-        h("span.muted", window ? ` of ${count(window)} tokens` : " tokens"),
-        window && h("b.end", percent(tokens / window)),
-      ),
-      h(".meter", sizes.map(part)),
-      sizes.map((size) =>
-        h(
-          "p.size-row",
-          swatch(size.category),
-          size.label,
-          h("span.end.muted", `~${count(size.tokens)}`),
-        ),
-      ),
-      h(
-        "p.fine",
-        dotted(
-          point.reported ? "Reported total" : "Estimated",
-          cached,
-          point.cost != null && money(point.cost, point.cost_at_least),
-        ),
-      ),
-      miss && h("p.fine.missed", `Cache miss of ${count(miss.tokens)} tokens: ${miss.why}.`),
-      point.fidelity && h("p.fine", point.fidelity),
-    ),
-  );
-}
 
 async function seen(session, thread, point, reductions) {
   const { call, context, left } = point;
@@ -94,12 +49,12 @@ async function seen(session, thread, point, reductions) {
   );
 }
 
-function standing(session, { summary, pins }) {
+function standing(session, { call, summary, pins }) {
   const rolling = summary?.kind === "rolling";
   return [
     summary &&
       card(
-        rolling ? "Rolling summary" : "Latest summary",
+        `${rolling ? "Rolling" : "Latest"} summary${call ? ` at call ${whole(call)}` : ""}`,
         h(
           "a",
           { href: linksOf(session).event(summary.seq) },
@@ -129,22 +84,38 @@ export async function contextView({ session, thread, call: wanted, zoom = "" }) 
     get("chart", { session, thread }),
     get("call", { session, thread, call: wanted }),
   ]);
+  let tools = {};
   const firstCard = await cardOf(shown, data);
   let { call } = shown;
   let [loading, stale, closed, moves] = [false, false, false, 0];
-  const [position, items, sizes, aside] = ["h2", "div", "div", "div"].map((tag) => h(tag));
+  const position = h("h2");
+  const [items, sizes, largest, aside] = [h("div"), h("div"), h("div"), h("div")];
   const chart = new Chart(data, links, go, (range) => remember({ zoom: range?.join("-") }));
   const banner = data.thread === "root" ? lossBanner(session) : subagentBanner(data, links);
 
-  function cardOf(point, { reductions, prompt_tokens: prompts }) {
+  async function cardOf(point, { reductions, prompt_tokens: prompts }) {
     const at = (point.call ?? prompts.length + 1) - 0.5;
     const causes = reductions.filter((reduction) => reduction.at === at);
-    return seen(session, thread, point, causes);
+    const [context, definitions] = await Promise.all([
+      seen(session, thread, point, causes),
+      loadTools(point.epoch, prompts.length),
+    ]);
+    return { context, definitions };
   }
 
-  function show(point, card) {
-    fill(items, card);
-    fill(sizes, makeUp(point));
+  // They change only with the system text, and their cost with each new call.
+  async function loadTools(epoch, calls) {
+    if (!epoch) return null;
+    const key = `${epoch}.${calls}`;
+    if (tools.key !== key) tools = { key, found: await get("tools", { session, thread, epoch }) };
+    return tools.found;
+  }
+
+  function show(point, { context, definitions }) {
+    fill(items, context);
+    fill(sizes, makeUp(point, links));
+    fill(aside, standing(session, point), definitions && toolsCard(definitions));
+    banner.showCall?.(point.call);
     shown = point;
     drawPosition(point);
   }
@@ -196,7 +167,7 @@ export async function contextView({ session, thread, call: wanted, zoom = "" }) 
 
   function drawRest() {
     chartCard.hidden = !chart.calls;
-    fill(aside, data.thread === "root" && standing(session, top.session.status));
+    fill(largest, growthsCard(data, links));
     banner.update?.(top.session);
   }
 
@@ -281,7 +252,7 @@ export async function contextView({ session, thread, call: wanted, zoom = "" }) 
   drawRest();
   return {
     title: top.title,
-    nodes: [top.nodes, banner.element, chartCard, h(".columns", items, h("aside", sizes, aside))],
+    nodes: [top.nodes, banner.element, chartCard, h(".columns", items, h("aside", sizes, largest, aside))],
     attached: () => chart.draw(),
     update,
     onKey: (event) =>

@@ -8,7 +8,7 @@ import { gapsAlert } from "./gaps.js";
 const UNSEEN = "Your messages that the model can no longer see";
 const MESSAGE_FOLD_CHARS = 400;
 
-function messageRow({ text, question, fate, seq }, links) {
+function messageRow({ text, question, fate, seq, time }, links) {
   const key = `message-${seq ?? text.length}`;
   const isFolded = text.length > MESSAGE_FOLD_CHARS && !memory.isOpen(key, false);
   const quote = h("blockquote", isFolded ? `${text.slice(0, MESSAGE_FOLD_CHARS)}…` : text);
@@ -23,7 +23,7 @@ function messageRow({ text, question, fate, seq }, links) {
     quote,
     h(
       "p.muted",
-      dotted(capital(fate), seq && links.event && h("a", { href: links.event(seq) }, "Open")),
+      dotted(when(time), capital(fate), seq && links.event && h("a", { href: links.event(seq) }, "Open")),
     ),
     isFolded && h("button", { type: "button", onclick }, "Show all of it"),
   );
@@ -46,6 +46,7 @@ function lossRow(fact, links) {
     h(
       "p.muted",
       dotted(
+        fact.seq !== fact.lost_at && when(fact.time),
         capital(fact.fate),
         links.event && h("a", { href: links.event(fact.seq) }, "Open the message"),
         links.why && h("a", { href: links.why(fact.text) }, "Why?"),

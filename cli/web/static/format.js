@@ -14,6 +14,10 @@ export function count(number) {
   return String(Math.round(number));
 }
 
+// A change in tokens. `~` marks an estimate.
+export const signed = (tokens, reported) =>
+  `${reported ? "" : "~"}${tokens < 0 ? "−" : "+"}${count(Math.abs(tokens))}`;
+
 export const whole = (number) => number.toLocaleString("en");
 export const plural = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const percent = (share) => (share == null ? "–" : `${Math.round(share * 100)}%`);

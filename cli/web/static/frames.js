@@ -72,7 +72,7 @@ export async function framesView({ session }) {
   };
 }
 
-export async function logView({ session, frame: name, seq }) {
+export async function logView({ session, frame: name, seq, q }) {
   const [top, page] = await Promise.all([
     sessionTop(session, "frames"),
     get("log", { session, frame: name, around: seq }),
@@ -82,7 +82,7 @@ export async function logView({ session, frame: name, seq }) {
   const opens = (item) => item.seq === Number(seq);
   const [frame, list] = await Promise.all([
     loadFrame(),
-    itemList(session, page, load, { key: "log", opens }),
+    itemList(session, page, load, { key: "log", opens, q }),
   ]);
   const describe = (frame) => frameNode(frame, linksOf(session), "div", 0);
   const about = h(".card", describe(frame));

@@ -1,7 +1,7 @@
 // A session's title and its main figures.
 
 import { dotted, h } from "./dom.js";
-import { count, money, percent, projectOf, when, whole } from "./format.js";
+import { count, money, percent, plural, projectOf, when, whole } from "./format.js";
 
 const LIVE_WITHIN_MS = 5 * 60_000;
 
@@ -14,6 +14,20 @@ export function liveBadge(session) {
   );
 }
 
+// A fork's log repeats its parent's calls. The chart draws them, and the figures leave them out.
+function repeats({ shared_calls: calls, shared_cost: cost, shared_compactions: compactions }) {
+  const worth = cost == null ? "" : ` (${money(cost)})`;
+  return (
+    calls > 0 &&
+    h(
+      "p.muted.repeats",
+      `Not in these figures: ${plural(calls, "call")}${worth}`,
+      compactions > 0 && ` and ${plural(compactions, "compaction")}`,
+      " that it repeats from another session, which counts them.",
+    )
+  );
+}
+
 export function heading(session, badge) {
   const figure = (label, value, title) => h("div", { title }, h("dt", label), h("dd", value));
   const peak =
@@ -22,6 +36,8 @@ export function heading(session, badge) {
       : percent(session.peak_pressure);
   const project =
     projectOf(session.folder) && h("span", { title: session.folder }, projectOf(session.folder));
+  const zoned = { year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+  const started = when(session.started, { ...zoned, timeZoneName: "short" }) || "undated";
   return h(
     ".heading",
     h(
@@ -30,8 +46,9 @@ export function heading(session, badge) {
       h(
         "p.muted",
         badge,
-        dotted(project, session.agent, session.model, when(session.started), h("code", session.id)),
+        dotted(project, session.agent, session.model, started, h("code", session.id)),
       ),
+      repeats(session),
     ),
     h(
       "dl.figures",

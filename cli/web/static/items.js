@@ -3,6 +3,7 @@
 import { get, linksOf } from "./api.js";
 import { dotted, fill, foldable, h, memory } from "./dom.js";
 import { clock, count, plural, when, whole } from "./format.js";
+import { marked } from "./match.js";
 
 const SIGNS = { entered: "+", left: "−" };
 const EARLIER_ROWS = 40;
@@ -14,31 +15,32 @@ const events = new Map();
 
 export const forgetEvents = () => events.clear();
 
-async function loadEvent(session, { seq, changed_by }) {
-  const key = JSON.stringify([session, seq, changed_by]);
-  const event = events.get(key) ?? (await get("event", { session, seq, changed_by }));
+async function loadEvent(session, { seq, changed_by }, q) {
+  const key = JSON.stringify([session, seq, changed_by, q]);
+  const event = events.get(key) ?? (await get("event", { session, seq, changed_by, q }));
   events.set(key, event);
   if (events.size > EVENTS_KEPT) events.delete(events.keys().next().value);
   return event;
 }
 
-function blocks(parts, seq) {
-  return parts.map(({ label, text, omitted_chars: omitted }) => [
+function blocks(parts, seq, q) {
+  return parts.map(({ label, text, skipped_chars: skipped, omitted_chars: omitted }) => [
     label && h("h3", label),
-    h("pre", { tabindex: "0" }, text),
+    skipped > 0 && h("p.muted", `After ${plural(skipped, "earlier character")}:`),
+    h("pre", { tabindex: "0" }, marked(text, q)),
     omitted > 0 &&
       h("p.muted", `${plural(omitted, "more character")}: `, h("code", `evs show ${seq}`)),
   ]);
 }
 
-function opened(session, item, event) {
+function opened(session, item, event, q) {
   const links = linksOf(session);
   const original = event.blocks.length
-    ? blocks(event.blocks, item.seq)
+    ? blocks(event.blocks, item.seq, q)
     : h("p.muted", "The log has no text for this.");
   return [
     event.shown
-      ? [h("h3", "What the model saw"), blocks(event.shown, item.seq), h("h3", "The original")]
+      ? [h("h3", "What the model saw"), blocks(event.shown, item.seq, q), h("h3", "The original")]
       : null,
     item.category || event.blocks.length ? original : null,
     !item.category && h("pre", JSON.stringify(event.event)),
@@ -55,14 +57,14 @@ function opened(session, item, event) {
   ];
 }
 
-async function itemRow(session, item, { prefix = "", opens }) {
+async function itemRow(session, item, { prefix = "", opens, q }) {
   const body = h(".body");
   let loaded = false;
   async function load() {
     if (!row.open || loaded) return;
     try {
-      const event = await loadEvent(session, item);
-      fill(body, opened(session, item, event));
+      const event = await loadEvent(session, item, q);
+      fill(body, opened(session, item, event, q));
       loaded = true;
     } catch (error) {
       fill(body, h("p.alert", error.message));
@@ -96,7 +98,8 @@ async function itemRow(session, item, { prefix = "", opens }) {
 
 // A list of items that can grow at both ends, with as much shown and opened as the address says.
 // `load(offset)` gives another page. The options: `key` tells it from the page's other lists, and
-// `prefix` its rows from theirs; `opens(item)` says which rows start open; `first` is how many show.
+// `prefix` its rows from theirs; `opens(item)` says which rows start open; `first` is how many show;
+// `q` is a text to mark.
 export async function itemList(session, page, load, options = {}) {
   const { key = "items", first = page.items.length } = options;
   let [start, end, total] = [page.offset, page.offset, page.total];

@@ -60,5 +60,8 @@ export function lossBanner(session) {
     check();
   }
 
-  return { element, update, close: () => (closed = true) };
+  // The verdict is about now, which it says while an earlier call is on show.
+  const showCall = (call) => element.classList.toggle("of-now", call != null);
+
+  return { element, update, showCall, close: () => (closed = true) };
 }

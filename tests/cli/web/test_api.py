@@ -72,7 +72,7 @@ def test_a_request_cannot_name_a_file(site, sample):
         ("event", {"seq": 3, "changed_by": 4}, 404, "did not truncate"),
         ("reduction", {"seq": 3}, 404, "no reduction"),
         ("side", {"seq": 3, "part": "after"}, 404, "no reduction"),
-        ("search", {"q": " "}, 400, "nothing to look for"),
+        ("why", {"q": " "}, 400, "nothing to look for"),
         ("why", {}, 400, "`q`"),
     ],
 )
