@@ -16,6 +16,7 @@ from evs.eventstore.events import (
 )
 from evs.eventstore.records import Record
 from evs.projections.audit import audit
+from evs.projections.calibration import predict_prompts
 from evs.projections.calls import iter_call_rows, price_call
 from evs.projections.catalog import summarise_session
 from evs.projections.compaction_cost import CompactionCost, price_compactions
@@ -119,8 +120,10 @@ class SessionRows:
     def frames(self) -> Iterator[TableRow]:
         calls = Counter(call.frame for call in self._calls)
         peaks: dict[Frame, int] = {}
+        predicted = predict_prompts(self._state.calls.values())
         for call in self._calls:
-            peaks[call.frame] = max(peaks.get(call.frame, 0), call.prompt_tokens)
+            prompt = predicted.get(call.record.seq, call.prompt_tokens)
+            peaks[call.frame] = max(peaks.get(call.frame, 0), prompt)
         for frame in self._state.frames.values():
             opened, closed = frame.opened, frame.closed
             if closed and closed.seq <= self._base:
@@ -268,7 +271,7 @@ class SessionRows:
                     reduction.trigger,
                     reduction.before.length,
                     reduction.after.length,
-                    size.before,
+                    size.known_before,
                     size.after,
                     *((size.before, size.after) if size.reported else (None, None)),
                     self._summary(reduction) if self._content else None,

@@ -16,7 +16,7 @@ export function count(number) {
 
 // A change in tokens. `~` marks an estimate.
 export const signed = (tokens, reported) =>
-  `${reported ? "" : "~"}${tokens < 0 ? "−" : "+"}${count(Math.abs(tokens))}`;
+  `${tokens < 0 ? "−" : "+"}${reported ? "" : "~"}${count(Math.abs(tokens))}`;
 
 export const whole = (number) => number.toLocaleString("en");
 export const plural = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
