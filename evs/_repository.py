@@ -40,11 +40,14 @@ class Checkout(NamedTuple):
 def find_checkout(folder: str, remote: str | None = None) -> Checkout:
     """Return the checkout that holds a folder, by the logged remote, the disk, or else the path."""
     root, origin = _guess_root(folder), None
-    for place in dict.fromkeys((folder, root)):
-        if found := _find_local_root(place):
-            root, origin = _read_checkout(found)
-            break
+    if found := _find_local_root(resolve_folder(folder)):
+        root, origin = _read_checkout(found)
     return Checkout(root, remote or origin)
+
+
+def resolve_folder(folder: str) -> str:
+    """Return the folder if it is here, or else the checkout that its path suggests."""
+    return folder if os.path.isdir(folder) else _guess_root(folder)
 
 
 def parse_remote(url: str | None) -> str | None:

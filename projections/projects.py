@@ -7,7 +7,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from evs._repository import Checkout, find_checkout, list_parents
+from evs._repository import Checkout, find_checkout, list_parents, resolve_folder
 from evs.projections.catalog import SessionSummary
 
 _KEY_BYTES = 8
@@ -30,7 +30,7 @@ def find_projects(summaries: Iterable[SessionSummary]) -> dict[str, Project]:
 def find_checkouts(summaries: Iterable[SessionSummary]) -> dict[str, Checkout]:
     """Return where each session ran. A subfolder counts as the known repository above it."""
     locate = cache(find_checkout)
-    placed = [(s, locate(s.folder, s.remote)) for s in summaries if s.folder]
+    placed = [(s, locate(resolve_folder(s.folder), s.remote)) for s in summaries if s.folder]
     roots = {c.folder: c for s, c in placed if c.origin is None and c.folder != s.folder}
     roots |= {c.folder: c for _, c in placed if c.origin and c.origin != c.folder}
 

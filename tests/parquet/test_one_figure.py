@@ -84,6 +84,12 @@ def test_every_view_of_shared_sessions_agrees(log, run, tmp_path, monkeypatch, s
         for source in (("--store", "merged.db"), ("-d", "a", "-d", "b")):
             assert sort_stats(run.json("stats", "--no-import", *source, *filters)) == expected
 
+    for by in ("project", "tool"):
+        expected = round_floats(run.json("stats", "--no-import", "--by", by)["groups"])
+        for source in (("--store", "merged.db"), ("-d", "a", "-d", "b")):
+            found = run.json("stats", "--no-import", "--by", by, *source)["groups"]
+            assert round_floats(found) == expected
+
     with evs.connect() as one, evs.connect(["b", "a"]) as combined:
         for table in TABLES:
             assert read_table(combined, f"FROM {table}") == read_table(one, f"FROM {table}"), table

@@ -11,6 +11,7 @@ from pytest import approx
 
 from evs.agents.importer.batch import import_paths
 from evs.eventstore.log import Log
+from evs.eventstore.tokens import estimate_tokens
 from evs.projections.groups import compute_groups
 from evs.providers.models import load_model_catalog
 from tests.support.priced_sessions import PRICES, use_toy_prices
@@ -29,7 +30,10 @@ class Counted:
     compactions: int = 0
     rewritten: int = 0
     tools: dict = field(default_factory=dict)
-    answered: set = field(default_factory=set)
+    results: dict = field(default_factory=dict)
+    """By tool call: the tokens of its result."""
+    reads: list = field(default_factory=list)
+    """The log, its compactions so far, the file, the first and last line, and the tool call."""
 
     def add_reply(self, message):
         counts = [message["usage"].get(name) or 0 for name in (*PROMPT, "output_tokens")]
@@ -52,7 +56,29 @@ class Counted:
                 for block in message["content"]:
                     if block["type"] == "tool_use":
                         self.tools[block["id"]] = block["name"]
-                    self.answered.add(block.get("tool_use_id"))
+                        if block["name"] == "Read":
+                            self.add_read(path, block)
+                    elif block["type"] == "tool_result" and not block.get("is_error"):
+                        self.results[block["tool_use_id"]] = estimate_tokens(str(block["content"]))
+
+    def add_read(self, log, block):
+        given = block["input"]
+        first = int(given.get("offset") or 1)
+        last = first + int(given.get("limit") or 10**9) - 1
+        self.reads.append((log, self.compactions, given["file_path"], first, last, block["id"]))
+
+    @property
+    def reread(self):
+        """The reads of lines that were read before a compaction, and not wholly since."""
+        total, seen = 0, defaultdict(list)
+        for log, stretch, file, first, last, call in self.reads:
+            if call in self.results:
+                earlier = seen[log, file]
+                was_lost = any(s < stretch and a < last and first < b for s, a, b in earlier)
+                is_held = any(s == stretch and a <= first and last <= b for s, a, b in earlier)
+                total += self.results[call] * (was_lost and not is_held)
+                earlier.append((stretch, first, last))
+        return total
 
     @property
     def cost(self):
@@ -81,9 +107,10 @@ def test_projects_tools_and_compactions(tmp_path, monkeypatch):
         (len(c.usages), approx(c.cost), max(sum(u[:3]) for u in c.usages.values()), c.compactions)
         for c in raw
     ]
-    results = Counter(name for c in raw for call, name in c.tools.items() if call in c.answered)
-    for group in tools.groups[:3]:  # a result that no call carried is not counted
-        assert 0.97 * results[group.name] <= group.results
+    results = Counter(name for c in raw for call, name in c.tools.items() if call in c.results)
+    (read,) = (group for group in tools.groups if group.name == "Read")
+    assert read.results >= results["Read"]  # failed reads and those of subagents come on top
+    assert read.reread_tokens == approx(sum(counted.reread for counted in raw), rel=0.1)
     assert sum(group.cost or 0 for group in tools.groups) < sum(counted.cost for counted in raw)
 
     parts = projects.whole.breakdown
