@@ -231,6 +231,8 @@ class UsageReported(Event, frozen=True):
     """The price tier, such as `fast`, `priority`, `flex` or `batch`. None is the standard one."""
     searches: int = 0
     """Web searches that the provider ran, and charges for."""
+    summed: bool = False
+    """The provider's own tools made it read the prompt again, and the counts add up its passes."""
 
     @property
     def prompt(self) -> int:

@@ -118,7 +118,9 @@ class _CallRows:
         self.caching: set[str | None] = set()
         for call in state.calls.values():
             if usage := call.usage:
-                self.peaks[call.event.model] = max(self.peaks[call.event.model], usage.prompt)
+                self.peaks[call.event.model] = max(
+                    self.peaks[call.event.model], call.reported_tokens or 0
+                )
                 if usage.cache_read or usage.cache_write:
                     self.caching.add(call.event.model)
 
@@ -185,6 +187,8 @@ class _CallRows:
             return
         earlier = totals.cached.usage
         assert earlier is not None
+        if earlier.summed or usage.summed:
+            return
         # Where writes are reported, plain input is the part that was never offered to the cache.
         reusable = min(earlier.prompt - (earlier.input if earlier.cache_write else 0), usage.prompt)
         missed = reusable - usage.cache_read

@@ -183,7 +183,7 @@ def context_at(history: History, at: int | None = None, frame: Frame | None = No
     turns = state.turns.get(frame.thread, [])
     call = next((call for call in reversed(turns) if call.record.seq <= seq), None)
     last, gap = call.event if call else None, None
-    if call and call.frame is frame and (usage := state.usage_at(call, seq)):
+    if call and call.frame is frame and (usage := state.usage_at(call, seq)) and not usage.summed:
         gap = count_unaccounted(usage.prompt, call.estimated_tokens, call.event.exact)
     return Context(
         history.session,

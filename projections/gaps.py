@@ -203,7 +203,7 @@ def _split_turns(state: State, upto: int) -> list[list[Call]]:
             break
         while compactions and compactions[-1].record.seq < seq:
             ended.append(current.pop(compactions.pop().frame, []))
-        if call.number and call.reported_tokens:
+        if call.number and call.usage and call.usage.prompt:
             current.setdefault(call.frame, []).append(call)
     return [*ended, *current.values()]
 
@@ -217,9 +217,10 @@ def _iter_drops(turns: list[Call]) -> Iterator[tuple[Call, Call]]:
     passing = 0  # reasoning and search results, which providers drop at the user's next message
     for call in turns:
         assert call.usage is not None
+        is_sum = call.usage.summed or call.usage.searches
         if before is not None:
             left, entered = call.view.since(before.view)
-            fall = before.prompt_tokens - call.prompt_tokens
+            fall = before.prompt_tokens - call.usage.prompt
             unexplained = fall - _count_explained(before, call, left)
             passing += _count_reasoning(before, entered)
             asked = any(entry.added.role == "user" and not entry.added.answers for entry in entered)
@@ -227,11 +228,11 @@ def _iter_drops(turns: list[Call]) -> Iterator[tuple[Call, Call]]:
                 unexplained, passing = unexplained - passing, max(0, passing - fall)
             if unexplained >= max(DROP_MIN_TOKENS, DROP_MIN_SHARE * before.prompt_tokens):
                 yield before, call
-            if call.usage.searches and fall < 0:
+            if is_sum and fall < 0:
                 # Its prompt is the sum of several passes on the server, and so no measure.
                 passing -= fall
                 continue
-        before = None if call.usage.searches else call
+        before = None if is_sum else call
 
 
 def _count_explained(before: Call, call: Call, left: list[Entry]) -> float:

@@ -107,8 +107,8 @@ class Call(Struct, eq=False, gc=False):
 
     @property
     def reported_tokens(self) -> int | None:
-        """The prompt's size as the provider gave it. A failed call's 0 says nothing."""
-        return (self.usage.prompt or None) if self.usage else None
+        """The prompt's size as the provider gave it. A failed call's 0, or a sum, says nothing."""
+        return (self.usage.prompt or None) if self.usage and not self.usage.summed else None
 
     @property
     def prompt_tokens(self) -> int:

@@ -63,7 +63,8 @@ class Usage(Struct, kw_only=True):
             self.cache_read_tokens += reported.cache_read
             self.cache_write_tokens += reported.cache_write
             self.output_tokens += reported.output
-            self.peak_prompt_tokens = max(self.peak_prompt_tokens, prompt)
+            if not reported.summed:
+                self.peak_prompt_tokens = max(self.peak_prompt_tokens, prompt)
 
     def add_omission(self, record: Record) -> None:
         """Count one of `find_omissions`."""

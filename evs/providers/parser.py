@@ -61,6 +61,7 @@ class ProviderUsage(Struct, frozen=True):
     cache_write_1h: int = 0
     tier: str | None = None
     searches: int = 0
+    summed: bool = False
 
     def reported(self, call: int, cost: float | None = None) -> UsageReported:
         """Return the event that reports these figures for the `ModelCalled` with that `seq`."""

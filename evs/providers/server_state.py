@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from evs.eventstore.events import Purpose
 from evs.eventstore.messages import Block, Message, Opaque
@@ -12,6 +12,10 @@ from evs.providers.formats import CONTENT, JOINED, Json
 from evs.providers.parser import ProviderUsage, Response, parse_usage
 
 _COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
+_SERVER_CALLS = (
+    "web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call",
+    "mcp_call",
+)  # fmt: skip
 # What `usage.iterations` lists beside the model's own passes. The reply's usage leaves them out.
 _INNER_PURPOSES: dict[str, Purpose] = {"advisor_message": "other", "compaction": "summary"}
 
@@ -112,10 +116,23 @@ def list_passes(response: Response | None) -> list[tuple[Purpose, str | None, Pr
     """Return a response's own usage, then that of each call which the provider made inside it."""
     if not (response and response.usage):
         return []
+    itemised = type(response.raw_usage) is dict and response.raw_usage.get("iterations")
+    if not itemised and _has_server_result(response.messages):
+        return [("turn", response.model, structs.replace(response.usage, summed=True))]
     if response.format != "anthropic" or response.raw_usage is None:
         return [("turn", response.model, response.usage)]
     passes = split_usage({"model": response.model, "usage": response.raw_usage})
     return [(why, model, parse_usage(usage) or ProviderUsage()) for why, model, usage in passes]
+
+
+def _has_server_result(messages: Sequence[Message]) -> bool:
+    """Whether the provider ran a tool after the reply began, and the model then read on."""
+    blocks = [block for message in messages for block in message.blocks]
+    labels = [block.label if type(block) is Opaque else "" for block in blocks]
+    return any(
+        label in _SERVER_CALLS or (index and label.endswith("_tool_result"))
+        for index, label in enumerate(labels)
+    )
 
 
 def runs_server_tool(message: Message) -> bool:

@@ -1,6 +1,7 @@
 """The exchange with a model: building a request, and recording the messages that come back."""
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import takewhile
 from typing import Any
 
 from msgspec import structs
@@ -8,13 +9,15 @@ from msgspec import structs
 from evs.errors import IllegalStep, MalformedMessage, NoValidRequest
 from evs.eventstore import codec
 from evs.eventstore.bodies import CallInfo, Epoch
-from evs.eventstore.events import ModelCalled
+from evs.eventstore.events import ContextCompacted, ModelCalled
 from evs.eventstore.messages import Message, Origin, ToolResult
 from evs.eventstore.records import Draft, draft_epoch, draft_message
 from evs.projections.context import context_at
 from evs.projections.frame_index import FrameIndex
 from evs.projections.render import Request, render
+from evs.projections.sent import PROVIDER_TRIGGER
 from evs.projections.state import Frame
+from evs.providers import server_state
 from evs.providers.formats import Format, to_plain_json
 from evs.providers.models import find_window
 from evs.providers.parser import Response, parse_messages, parse_response, parse_tools
@@ -50,19 +53,23 @@ def add_messages(
         nonlocal frame, replied
         frame = handle.current(batch.history, expected_version)
         called: dict[str, str] = {}
-        saw = None
+        saw, kept_from = None, 0
         for place, (response, messages) in enumerate(parsed):
             if response or (messages and messages[0].role == "assistant"):
                 waiting = [] if replied else shared.unanswered.get(frame.id, [])
                 fitting = find_fitting_requests(waiting, response)
                 _add_call(batch, frame, fitting, response)
                 replied, saw = True, fitting[-1].saw if fitting and not place else saw
-            for message in messages:
+            first = batch.next_seq
+            for message in server_state.split_compactions(messages):
                 if message.role in ("assistant", "tool"):
                     _add_turn(batch, shared.index, frame, message, called)
                 else:
                     batch.add(_draft_input(message, frame, origin))
-        if saw is not None:
+            kept_from = first if _find_provider_summary(batch, first) else kept_from
+        if kept_from:
+            _follow_provider_compaction(batch, frame, kept_from, saw)
+        elif saw is not None:
             put_unseen_last(batch, frame, saw)
 
     records = shared.writer.write(decide, key=key)
@@ -70,6 +77,31 @@ def add_messages(
         shared.unanswered.pop(frame.id, None)
         handle.runner.after_response(frame.id, render=handle.make_renderer(frame))
     return records[-1].seq if records else frame.last_seq
+
+
+def _list_added(batch: Batch, first: int) -> list[tuple[int, Message]]:
+    drafts = enumerate(batch.drafts[first - batch.state.head - 1 :], first)
+    return [(seq, draft.body) for seq, draft in drafts if isinstance(draft.body, Message)]
+
+
+def _find_provider_summary(batch: Batch, first: int) -> tuple[int, Message] | None:
+    added = reversed(_list_added(batch, first))
+    return next((pair for pair in added if server_state.is_compaction(pair[1])), None)
+
+
+def _follow_provider_compaction(batch: Batch, frame: Frame, first: int, saw: int | None) -> None:
+    """The provider reads nothing before its own summary, so the context begins there."""
+    found = _find_provider_summary(batch, first)
+    assert found is not None
+    entries = frame.view.entries()
+    system = takewhile(lambda entry: entry.added.role == "system", entries)
+    unseen = [e for e in entries if saw and e.seq > saw and e.added.kind in ("message", "reminder")]
+    items = [e.seq for e in system] + [seq for seq, _ in _list_added(batch, first)]
+    items += [entry.seq for entry in unseen if entry.seq not in items]
+    opaque = server_state.is_encrypted(found[1])
+    batch.add(
+        Draft(ContextCompacted(tuple(items), PROVIDER_TRIGGER, found[0], opaque), None, frame.id)
+    )
 
 
 def _draft_input(message: Message, frame: Frame, origin: Origin | None) -> Draft:
@@ -92,7 +124,8 @@ def _add_turn(
     elif result.call_id not in called:
         called |= _name_open_calls(batch, index, frame)
     tool = called.get(result.call_id) if result else None
-    batch.add(draft_message(message, frame.id, tool=tool))
+    origin: Origin | None = "summary" if server_state.is_compaction(message) else None
+    batch.add(draft_message(message, frame.id, origin=origin, tool=tool))
 
 
 def _name_open_calls(batch: Batch, index: FrameIndex, frame: Frame) -> dict[str, str]:

@@ -6,6 +6,7 @@ import pytest
 
 import evs
 from evs.eventstore.tokens import ATTACHMENT_TOKENS
+from evs.projections.gaps import find_gaps
 from evs.providers.lint import lint
 from evs.runtime.policies import Policies
 from tests.support.messages import assistant, user
@@ -352,7 +353,7 @@ def test_usage_summed_over_a_replys_passes_is_not_taken_for_the_contexts_size(se
     blocks = [DONE] if itemised else [SEARCHING, FOUND, DONE]
     session.extend([reply(*blocks, usage=usage), user("Go on.")])
     assert str(request(session, "anthropic", budget=50_000)).count("word " * 980) == 20
-    assert session.context(call=1).reported_tokens == (1 if itemised else 2) * size
+    assert session.context(call=1).reported_tokens == (size if itemised else None)
     assert session.tree().calls == (3 if itemised else 1)
 
 
@@ -383,3 +384,32 @@ def test_a_change_of_tools_or_effort_outlasts_a_compaction(session, fmt, setting
     body = request(session, fmt, budget=5_000)
     assert str(body).count("word " * 980) < 4
     assert setting in body.get("input", body.get("messages"))
+
+
+SUMMARY = {"type": "compaction", "content": "We went on."}
+
+
+@pytest.mark.parametrize("fmt", ["anthropic", "responses"])
+def test_the_context_begins_at_a_providers_own_summary_and_pins_follow_it(session, fmt):
+    session.pin("Never push.")
+    session.extend([assistant("word " * 4000), user("More.")])
+    request(session, fmt)
+    item = {"type": "compaction", "id": "cmp", "encrypted_content": "sealed"}
+    said = {"type": "message", "role": "assistant", "content": [DONE | {"type": "output_text"}]}
+    response = {"object": "response", "id": "r", "status": "completed", "output": [item, said]}
+    session.append(reply(SUMMARY, DONE) if fmt == "anthropic" else response)
+    session.append(user("And then?"))
+    body = json.dumps(request(session, fmt, budget=3_000))
+    assert "word word" not in body and "Done." in body
+    assert body.index("Never push.") > body.index('"compaction"')
+    assert [each.data.trigger for each in session.events(types="compacted")] == ["provider"]
+
+
+def test_usage_that_sums_the_passes_of_a_server_tool_is_no_prompt_size(session):
+    fetch, fetched = SEARCHING | {"name": "web_fetch"}, FOUND | {"type": "web_fetch_tool_result"}
+    for blocks, tokens in (([DONE], 5_000), ([fetch, fetched, DONE], 60_000), ([DONE], 5_200)):
+        request(session, "anthropic")
+        session.extend([reply(*blocks, usage={"input_tokens": tokens}), user("More.")])
+    with session._handle.reading() as (history, _):
+        assert [call.reported_tokens for call in history.turns()] == [5_000, None, 5_200]
+        assert history.call(2).usage.input == 60_000 and not find_gaps(history)

@@ -10,6 +10,7 @@ from typing import Any
 from evs.agents.claude_code.recap import Recap, load_current_recap, load_recap
 from evs.agents.importer.batch import import_paths
 from evs.errors import EvsError
+from evs.eventstore.imports import get_fingerprint
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
 from evs.projections.history import History
@@ -45,12 +46,17 @@ def open_live_session(
     """
     session, path = payload["session_id"], payload.get("transcript_path") or ""
     with Log(lock_wait_s=lock_wait_s) as log:
+        # A second file under one id is stored under a numbered one.
+        known = get_fingerprint(log, os.path.abspath(path))
+        session = known.session if known and known.session.startswith(session) else session
         stream, recap = _find_stream(log, session), None
         if os.path.isfile(path) and os.path.getsize(path):
             recap = load_current_recap(log, stream, path) if stream and recap_only else None
             for result in import_paths(log, [path]) if recap is None else ():
                 if result.status == "failed":
                     raise EvsError(f"{result.path}: {result.error}")
+                if result.session and result.session.startswith(session):
+                    session = result.session
                 stream = _find_stream(log, session)
         recap = recap or (load_recap(log, stream) if stream else Recap())
         folder = recap.folder or os.environ.get("CLAUDE_PROJECT_DIR") or payload["cwd"]

@@ -1,5 +1,6 @@
 """Importing one session: read its files, write what is new, and keep the files."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,14 +12,16 @@ from evs.agents.importer.discovery import ImportJob
 from evs.agents.importer.erased import erase_again
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files, Reader, Source
-from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
+from evs.agents.readers.transcript import DAY_US, SHAPE_ERRORS, ZONE_STEP_US, Transcript
 from evs.errors import DamagedStore, EvsError, LimitExceeded, UnreadableLog
 from evs.eventstore import content, imports
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.limits import FRAME_MAX_DEPTH
 from evs.eventstore.log import Log, is_name, prepare_bodies
+from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, Record, Stream
+from evs.eventstore.redaction import FILLER
 from evs.eventstore.source_text import read_file, to_utf8
 from evs.projections.history import History
 from evs.projections.state import State
@@ -58,15 +61,28 @@ def import_session(log: Log, job: ImportJob) -> Imported:
         transcript = read_transcript(job.reader, files)
     except MemoryError:
         raise LimitExceeded("it does not fit in memory. Free some, or split the file.") from None
-    session = transcript.session = _choose_id(log, transcript)
+    while (result := _write_session(log, job, files, transcript)) is None:
+        pass
+    return result
+
+
+def _write_session(
+    log: Log, job: ImportJob, files: Files, transcript: Transcript
+) -> Imported | None:
+    """Returns None if another process has just taken the id, perhaps for another conversation."""
+    session = _choose_id(log, transcript)
+    is_new = log.find(session) is None
+    if job.reader.has_shared_ids and not is_new:
+        session, is_new = _number_id(log, job, files, transcript)
     # Most sessions are new, and then everything can be compressed before the lock is taken.
     prepare_chunks = partial(imports.prepare_chunks, session, imports.StoredFiles())
-    is_new = log.find(session) is None
     rows = prepare_chunks(files.main, files.data) if is_new else []
     bodies = prepare_bodies(transcript.drafts, transcript.writer) if is_new else None
     with log.locked(session):
         stream = log.find(session)
-        origin = job.source.origin
+        if stream and is_new and job.reader.has_shared_ids:
+            return None
+        origin, transcript.session = job.source.origin, session
         if log.erasures() and (erased := erase_again(log, origin, files, transcript)):
             (origin, files), bodies = erased, None
             rows = [] if stream else prepare_chunks(files.main, files.data)
@@ -110,6 +126,49 @@ def _choose_id(log: Log, transcript: Transcript) -> str:
         log.erasures() and stored.record(1).time == transcript.drafts[0].time
     )
     return session if same else qualified
+
+
+def _number_id(log: Log, job: ImportJob, files: Files, transcript: Transcript) -> tuple[str, bool]:
+    """The first of ID, ID-2 and so on that is this conversation's, and whether it is new."""
+    own, origin = transcript.session, job.source.origin
+    before = imports.get_fingerprint(log, origin)
+    known = before.session if before else ""
+    is_numbered = re.fullmatch(rf"{re.escape(own)}(-\d+)?", known)
+    if is_numbered and imports.find_origins(log, known) == [origin]:
+        return known, log.find(known) is None
+    number, name = 1, own
+    while stream := log.find(name):
+        if stream.writer != "import" or not _has_diverged(log, name, job.reader, files, transcript):
+            return name, False
+        number += 1
+        name = f"{own}-{number}"
+    return name, True
+
+
+def _has_diverged(
+    log: Log, session: str, reader: Reader, files: Files, transcript: Transcript
+) -> bool:
+    """Whether a log and a session's kept one each hold a message that the other lacks."""
+    kept = imports.load_files(log, session)
+    if kept.main is None:
+        return False
+    stored = Files(kept.main, kept.files)
+    if files.text().startswith(stored.text()) or stored.text().startswith(files.text()):
+        return False
+    try:
+        old, new = _list_said(read_transcript(reader, stored)), _list_said(transcript)
+    except UnreadableLog:
+        return False
+    same = sum(key in new and (FILLER in text or text == new[key]) for key, text in old.items())
+    return same < min(len(old), len(new))
+
+
+def _list_said(transcript: Transcript) -> dict[str | None, str]:
+    return {
+        draft.key: draft.body.text
+        for draft in transcript.drafts
+        if draft.frame == ev.ROOT and isinstance(draft.body, Message)
+    }
 
 
 def update_session(
@@ -156,6 +215,8 @@ def _find_new_drafts(
     records = log.read(stream)
     if not _has_messages(drafts) and _has_messages(records):
         return "shorter"  # a stub with the session's id, such as a title filed in another folder
+    if drafts and records and _is_in_other_zone(drafts[0], records[0]):
+        return "different"
     keys = [None] * stream.base + log.source_keys(stream)
     stored = {key or str(r.seq): r for key, r in zip(keys, records, strict=True)}
 
@@ -183,6 +244,12 @@ def _find_new_drafts(
     if len(known) < len(records):
         return "different" if new else "shorter"
     return new
+
+
+def _is_in_other_zone(first: Draft, stored: Record) -> bool:
+    """Whether a log of local times is now read in another zone than before."""
+    shift = first.time - stored.time if first.time and stored.time else 0
+    return 0 < abs(shift) <= DAY_US and shift % ZONE_STEP_US == 0
 
 
 def _has_messages(events: Sequence[Draft | Record]) -> bool:

@@ -40,6 +40,7 @@ _REFERENCE = re.compile(rb'"(trajectory_path|continued_trajectory_ref)"\s*:\s*"(
 class Atif(Reader):
     name = "atif"
     version = 2
+    has_shared_ids = True
 
     def detect(self, sample: Sample) -> bool:
         return fields.opens_with(sample, {"schema_version", "steps"}, _SIGNATURE) and all(

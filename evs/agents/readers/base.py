@@ -104,6 +104,8 @@ class Reader(ABC):
     """Raise it when the same log would now give other events; sessions are then read again."""
     portable_side_files: ClassVar[bool] = False
     """A session has several forms, and side files that came with one serve the others too."""
+    has_shared_ids: ClassVar[bool] = False
+    """Files with one id can hold different conversations, each of which is a session."""
 
     @abstractmethod
     def detect(self, sample: Sample) -> bool:

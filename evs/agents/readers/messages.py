@@ -36,6 +36,7 @@ _ANNOTATIONS = ("extra", "timestamp", "model", "usage")
 class MessageList(Reader):
     name = "messages"
     version = 2
+    has_shared_ids = True
 
     def detect(self, sample: Sample) -> bool:
         text = sample.text

@@ -52,6 +52,7 @@ _REPEATED_MIN_LINES = 3
 class Requests(Reader):
     name = "requests"
     version = 2
+    has_shared_ids = True
 
     def detect(self, sample: Sample) -> bool:
         found = [record for record in sample.records if find_request(record)]

@@ -23,6 +23,11 @@ _MICROSECOND = timedelta(microseconds=1)
 SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
 
 
+DAY_US = 86_400_000_000
+ZONE_STEP_US = DAY_US // 96
+"""Time zones differ by whole quarters of an hour."""
+
+
 def parse_time(value: object) -> int | None:
     """A log's time as evs keeps it: from ISO 8601 (UTC if it has no zone) or epoch s, ms or µs."""
     if isinstance(value, str):

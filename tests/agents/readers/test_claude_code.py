@@ -10,7 +10,9 @@ from evs.agents.readers.claude_code.request_records import message_hash
 from evs.projections.audit.auditor import Auditor
 from evs.projections.catalog import list_sessions
 from evs.projections.gaps import find_gaps
+from evs.projections.history import History
 from evs.projections.user_messages import list_user_messages
+from evs.providers.models import load_model_catalog
 from tests.support.claude_code_logs import SESSION, Records, text, use
 from tests.support.imports import imported, items, reductions, texts, write_lines
 
@@ -448,7 +450,7 @@ def test_a_forks_audit_holds_it_to_its_parents_rules(cc, read, summary, lost):
     fork = Records(OTHER)
     fork.lines = [line | {"sessionId": OTHER} for line in cc.lines[start:]]
     read(cc)
-    assert [fact.text for fact in Auditor(read(fork)).run().lost_rules] == lost
+    assert [fact.text for fact in Auditor(read(fork)).run(load_model_catalog()).lost_rules] == lost
 
 
 def test_a_session_that_enters_a_worktree_belongs_to_it(cc, read):
@@ -552,3 +554,24 @@ def test_a_queued_prompt_stays_the_persons_inside_its_wrapper(cc, read):
 def test_an_empty_session_context_is_known_and_sends_nothing():
     # As logged outside a git repository.
     assert parse_attachment({"attachment": {"type": "session_context", "context": {}}}) == []
+
+
+def test_two_files_that_part_under_one_id_are_two_sessions(log, cc, tmp_path):
+    other = Records()
+    other.user("go")
+    cc.reply("Left.")
+    paths = [cc.write(tmp_path / "a"), cc.write(tmp_path / "b")]
+    assert {result.session for result in import_paths(log, paths)} == {SESSION}
+    other.reply("Left.")
+    for turn in ("One", "Two"):
+        cc.user(f"{turn} here.")
+        other.user(f"{turn} there.")
+        for records, folder in ((cc, "a"), (other, "b")):
+            [result] = import_paths(log, [records.write(tmp_path / folder)])
+            assert result.status in ("new", "grown")
+    assert [texts(History(log, log.find(name)))[2:] for name in (SESSION, f"{SESSION}-2")] == [
+        ["One here.", "Two here."],
+        ["One there.", "Two there."],
+    ]
+    [moved] = import_paths(log, [other.write(tmp_path / "c")])
+    assert (moved.session, moved.status) == (f"{SESSION}-2", "unchanged")

@@ -1,7 +1,9 @@
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -192,3 +194,19 @@ def test_a_free_call_leaves_the_logged_total_as_it_is(log, tmp_path, sizes, expe
     stats = make_stats("xyz", sizes, [0.5, 1.5])
     history = imported(log, save_conversation(tmp_path, STORY[:2], stats=stats))
     assert [call.usage.cost for call in history.state.calls.values()] == expected
+
+
+def test_local_times_get_the_zone_that_the_costs_show_or_else_this_machines(log, tmp_path):
+    nine_utc, hour = 1_780_304_400, 3600
+    try:
+        with patch.dict(os.environ, TZ="EST5"):
+            time.tzset()
+            first = imported(log, save_conversation(tmp_path, STORY))
+    finally:
+        time.tzset()
+    assert first.call(1).record.time == (nine_utc + 5 * hour) * 10**6
+    costs = [{"cost": 0.1, "timestamp": nine_utc - 5.5 * hour - 2}]
+    metrics = {"agent": {"token_usages": [{"response_id": "r"}], "costs": costs}}
+    folder = save_conversation(tmp_path, STORY, stats={"usage_to_metrics": metrics})
+    second = imported(log, folder, status="superseded")
+    assert second.call(1).record.time == (nine_utc - 5.5 * hour) * 10**6

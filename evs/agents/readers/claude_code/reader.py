@@ -24,6 +24,7 @@ _OWNERS = HeaderCache("agent-*.jsonl*", lambda record: Path(record["sessionId"])
 class ClaudeCode(Reader):
     name = "claude-code"
     version = 2
+    has_shared_ids = True
 
     def detect(self, sample: Sample) -> bool:
         if sample.records and sample.records[0].get("type") in _NAMELESS_TYPES:

@@ -3,7 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta, timezone
 from itertools import groupby
 from pathlib import PurePosixPath
 from typing import Any
@@ -16,7 +18,7 @@ from evs.agents.readers.fields import count, mapping, optional_text, sequence, s
 from evs.agents.readers.files import JsonRecord, parse_document
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.openhands import messages
-from evs.agents.readers.transcript import Transcript
+from evs.agents.readers.transcript import DAY_US, ZONE_STEP_US, Transcript, parse_time
 from evs.errors import UnreadableLog
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Goal, Remark
@@ -49,6 +51,7 @@ class CallMetrics:
     window: int | None
     tokens: UsageReported
     note: str = ""
+    time: int | None = None
 
 
 @dataclass
@@ -60,6 +63,14 @@ class ConversationFiles:
     """Each event with its file's name."""
     usages: dict[str, list[CallMetrics]] = field(default_factory=dict)
     """By response id, which may repeat. Events carry no usage: it is all in the state file."""
+    zone: timezone | None = None
+    """That of the events' times, which name none. If it is not known, this machine's is taken."""
+
+    def time_of(self, event: JsonRecord) -> str | None:
+        with suppress(TypeError, ValueError, OverflowError, OSError):
+            moment = datetime.fromisoformat(event.get("timestamp", ""))
+            return moment.replace(tzinfo=moment.tzinfo or self.zone).astimezone().isoformat()
+        return None
 
     def setting(self, *path: str) -> str | None:
         value: Any = self.state
@@ -108,7 +119,21 @@ def load(files: Files, transcript: Transcript) -> dict[str, ConversationFiles]:
                 raise TypeError("expected text as the id and the kind")
     for saved in found.values():
         _match_remote_turns(saved)
+    offset = next((each for saved in found.values() for each in _iter_offsets(saved)), None)
+    for saved in found.values():
+        saved.zone = None if offset is None else timezone(timedelta(microseconds=offset))
     return dict(found)
+
+
+def _iter_offsets(saved: ConversationFiles) -> Iterator[int]:
+    """A cost is stamped in UTC as the response arrives, and the response's event just after it."""
+    for _, event in saved.events:
+        calls = saved.usages.get(optional_text(event.get("llm_response_id")) or "", ())
+        local = parse_time(event.get("timestamp"))
+        if len(calls) == 1 and calls[0].time and local:
+            offset = round((local - calls[0].time) / ZONE_STEP_US) * ZONE_STEP_US
+            if abs(offset) < DAY_US:
+                yield offset
 
 
 def _match_remote_turns(saved: ConversationFiles) -> None:
@@ -130,6 +155,9 @@ def _usages(state: JsonRecord) -> dict[str, list[CallMetrics]]:
         usages = sequence(metrics.get("token_usages"))
         costs = [fields.cost(entry.get("cost")) for entry in sequence(metrics.get("costs"))]
         calls = _add_costs(list(map(_usage, usages)), costs)
+        if len(costs) == len(calls):
+            times = (parse_time(entry.get("timestamp")) for entry in metrics.get("costs") or ())
+            calls = [replace(call, time=time) for call, time in zip(calls, times, strict=True)]
         for index, (usage, call) in enumerate(zip(usages, calls, strict=True)):
             found[optional_text(usage.get("response_id")) or f"{name}:{index}"].append(call)
     return dict(found)
@@ -215,7 +243,7 @@ class OpenHandsThread:
             with self.transcript.reading(file, 1, batch[0] if len(batch) == 1 else batch):
                 if batch[0]["kind"] not in _BOOKKEEPING:
                     self._go_to(optional_text(batch[0].get("parent_id")) or self.tip)
-                self.transcript.at(batch[0].get("timestamp"))
+                self.transcript.at(self.saved.time_of(batch[0]))
                 self._event(file, batch)
             mark = _Checkpoint(self.view, len(self.view), self.writer.mark)
             if batch[0]["kind"] in _BOOKKEEPING:
@@ -372,7 +400,7 @@ class OpenHandsThread:
     def _subagent(self, folder: str, title: str | None, call: str | None) -> FrameWriter:
         saved = self.others.pop(folder)
         brief = _brief(saved)
-        self.transcript.at(saved.events[0][1].get("timestamp"))
+        self.transcript.at(saved.time_of(saved.events[0][1]))
         goal = Goal(title or title_from(brief), brief=brief)
         writer = self.writer.push(fields.name(folder.rpartition("/")[2]), goal, call)
         OpenHandsThread(writer, folder, saved, self.others, self.usages).read()

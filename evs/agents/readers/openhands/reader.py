@@ -21,7 +21,7 @@ _SUBAGENTS = "subagents"
 
 class OpenHands(Reader):
     name = "openhands"
-    version = 2
+    version = 3
 
     def detect(self, sample: Sample) -> bool:
         if len(sample.records) != 1:
@@ -70,7 +70,7 @@ class OpenHands(Reader):
         first = main.events[0][1]
         started = first.get("timestamp")
         transcript.session = fields.name(main.state.get("id") or first.get("id"), started)
-        transcript.at(started)
+        transcript.at(main.time_of(first))
         transcript.start(self.name, info=SessionInfo(main.setting("workspace", "working_dir")))
         usages = {key: u for one in (main, *saved.values()) for key, u in one.usages.items()}
         conversation = OpenHandsThread(FrameWriter(transcript, by_id=True), "", main, saved, usages)
