@@ -59,14 +59,16 @@ function opened(session, item, event, q) {
 
 async function itemRow(session, item, { prefix = "", opens, q }) {
   const body = h(".body");
-  let loaded = false;
+  let asked = false;
   async function load() {
-    if (!row.open || loaded) return;
+    if (!row.open || asked) return;
+    // A row that starts open is toggled too, and a second answer would reset its scroll.
+    asked = true;
     try {
       const event = await loadEvent(session, item, q);
       fill(body, opened(session, item, event, q));
-      loaded = true;
     } catch (error) {
+      asked = false;
       fill(body, h("p.alert", error.message));
     }
   }
