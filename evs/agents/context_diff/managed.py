@@ -110,7 +110,7 @@ class ManagedSession:
         forkable: bool = True,
     ) -> tuple[Request, SentCall]:
         """Run the policies, and return a valid request for the active context."""
-        opening.redact(self._redact)
+        opening.redact(self.redact)
         built = request.build_request(
             self.handle, fmt, opening, budget, None, params, forkable=forkable
         )
@@ -195,7 +195,8 @@ class ManagedSession:
             with self.handle.reading() as (_, frame):
                 self._start_hooks(frame.id)
 
-    def _redact(self, value: object) -> object:
+    def redact(self, value: Any) -> Any:
+        """Return what the client sends beside its history, without the text that was erased."""
         with self._writer.reading() as history:
             self._erased.learn(history, (), value)
         return self._erased.clean(value)

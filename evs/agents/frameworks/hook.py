@@ -102,6 +102,7 @@ class ModelCallHook:
 
     def _fit(self, handle: Handle, call: FrameworkCall) -> FittedCall:
         managed = ManagedSession(handle)
+        own = managed.redact(list(call.system))
         managed.follow(call.history)
         if call.sorts_results:
             handle.step(lambda steps: sort_results(steps.batch, steps.frame))
@@ -114,7 +115,7 @@ class ModelCallHook:
         params = named | _pick_settings(call.settings, call.format)
         sent = replace(sent, info=structs.replace(sent.info, params=params, note=_NOTE))
         epoch = (built.context and built.context.epoch) or Epoch()
-        added = [text for text in epoch.system if text not in call.system]
+        added = [text for text in epoch.system if text not in own]
         return FittedCall(built.messages, added, built.body, managed, sent)
 
 

@@ -80,6 +80,7 @@ class ManagedConversation:
         taken = {tool.name for tool in sent.epoch.tools}
         self._own_tools = set(FRAME_TOOLS).difference(taken) if self._frames else set()
         self._messages, self._said = [each.message for each in given], []
+        self._session.redact(sent.epoch)  # a new message may repeat what was erased from that
         if not self._handle.shared.writer.history.state.turns[ROOT]:
             self._name_session()
         self._session.follow(given)

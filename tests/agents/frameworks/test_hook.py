@@ -1,0 +1,21 @@
+"""The step that all the adapters take before a model call."""
+
+import evs
+from evs.agents.context_diff.client_history import ClientMessage
+from evs.agents.frameworks.hook import FrameworkCall, ModelCallHook
+from evs.eventstore.messages import Message
+from evs.runtime.maintenance.erasure import erase
+
+
+def test_erased_system_text_is_neither_stored_again_nor_sent_twice():
+    system = ["You look after the shop. Its password is hunter2222."]
+    history = [ClientMessage(Message.of("user", "Hello."))]
+    with evs.open(":memory:") as store:
+        hook = ModelCallHook(session := store.session("s"), None, False)
+        call = FrameworkCall("openai", "m", history, system, [])
+        hook.fit(None, lambda: call)
+        erase(store.log, ["hunter2222"], confirmed=True)
+        history.append(ClientMessage(Message.of("user", "Try hunter2222.")))
+        assert hook.fit(None, lambda: call).added_system == []
+        assert len(list(session.events(types="epoch"))) == 1
+        assert "hunter2222" not in repr([event.body for event in session.events()])
