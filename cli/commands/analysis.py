@@ -38,15 +38,12 @@ datasets_option = click.option(
 )
 
 
-def _parse_by(_: click.Context, __: click.Parameter, by: str | None) -> str | None:
-    from evs.projections.groups import parse_grouping
+class _GroupingChoice(click.Choice[str]):
+    """A period or a grouping. `tag:KEY` stands for any key."""
 
-    try:
-        return by if by is None or by in _PERIODS else parse_grouping(by)
-    except EvsError:
-        raise click.BadParameter(
-            f"{by!r} is none of day, week, month, agent, project, tool or tag:KEY."
-        ) from None
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        prefix, _, key = str(value).partition(":")
+        return str(value) if prefix == "tag" and key else super().convert(value, param, ctx)
 
 
 @command
@@ -56,7 +53,7 @@ def _parse_by(_: click.Context, __: click.Parameter, by: str | None) -> str | No
 @click.option(
     "--by",
     metavar="WHAT",
-    callback=_parse_by,
+    type=_GroupingChoice([*_PERIODS.values(), "agent", "project", "tool", "tag:KEY"]),
     help="A row for each day, week, month, agent, project, tool or tag:KEY. "
     "By default, the period that fits a screen.",
 )

@@ -101,4 +101,4 @@ def test_stats_the_audit_and_the_dataset_price_a_compaction_alike(run, again, tm
 
 @pytest.mark.parametrize("by", ["tag", "tag:", "model"])
 def test_an_unknown_grouping_names_the_choices(run, by):
-    assert "month, agent, project, tool or tag:KEY" in run("stats", "--by", by, status=2).output
+    assert "'project', 'tool', 'tag:KEY'" in run("stats", "--by", by, status=2).output
