@@ -67,6 +67,8 @@ class SearchHit(Struct, frozen=True):
     main_thread: bool = True
     later: bool = False
     """It came after the call that was asked for."""
+    elsewhere: bool = False
+    """It is on another thread than the one that was asked for."""
 
 
 def compile_pattern(
@@ -94,14 +96,13 @@ def search(
     query = SearchQuery(query) if isinstance(query, str) else query
     records = [record for record in history.state.records if _matches_filters(record, query)]
     current = at or history.state.current
-    upto = at.saw if isinstance(at, Call) else history.state.head
     shown = {entry.seq: entry for entry in current.view.entries()}
     for record, text in iter_texts(history, records):
         if found := query.pattern.search(text):
             entry = shown.get(record.seq)
             there = _shows(history, entry, query) if entry else record is current.epoch
             if query.in_context in (None, there):
-                yield _hit(history, record, found, there, record.seq > upto)
+                yield _hit(history, record, found, there, current)
 
 
 def search_sessions(
@@ -168,11 +169,20 @@ def _shows(history: History, entry: Entry, query: SearchQuery) -> bool:
 
 
 def _hit(
-    history: History, record: Record, found: re.Match[str], in_context: bool, later: bool
+    history: History, record: Record, found: re.Match[str], in_context: bool, at: Call | Frame
 ) -> SearchHit:
     matches = sum(1 for _ in found.re.finditer(found.string, found.start()))
     where = (history.session, record.seq, record.time, record.frame)
-    main_thread = history.state.frames[record.frame].thread == ROOT
+    thread = history.state.frames[record.frame].thread
+    later = isinstance(at, Call) and record.seq > at.saw
+    elsewhere = thread != (at.frame if isinstance(at, Call) else at).thread
     return SearchHit(
-        *where, *_labels(record), in_context, matches, *make_excerpt(found), main_thread, later
+        *where,
+        *_labels(record),
+        in_context,
+        matches,
+        *make_excerpt(found),
+        thread == ROOT,
+        later,
+        elsewhere,
     )

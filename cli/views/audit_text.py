@@ -204,6 +204,8 @@ def format_sizes(reduction: ReductionReport) -> str:
 
 def format_replaced(reduction: ReductionReport, max_chars: int = 1_000) -> str:
     """What was taken out, with as many of its largest parts as fit."""
+    if reduction.tokens_before is None:
+        return "text that the log does not hold"
     gone = reduction.replaced
     parts = [
         f"{_CATEGORIES.get(name, name.replace('_', ' '))} {abbreviate(tokens)}"

@@ -45,7 +45,9 @@ def render_search_hits(hits: list[SearchHit]) -> Iterator[str]:
 def name_state(hit: SearchHit) -> str:
     if hit.in_context:
         return "in context"
-    return "later" if hit.later else "gone" if hit.main_thread else "subagent"
+    if hit.elsewhere:
+        return "main" if hit.main_thread else "subagent"
+    return "later" if hit.later else "gone"
 
 
 def _highlight(hit: SearchHit, room: int) -> str:

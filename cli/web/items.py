@@ -13,6 +13,7 @@ from evs.eventstore.bodies import Epoch
 from evs.eventstore.messages import Message, Text, Thinking, ToolCall, block_text
 from evs.eventstore.records import Record, tools_text
 from evs.projections import events
+from evs.projections.calibration import predict_prompts
 from evs.projections.context import ContextItem, load_items
 from evs.projections.history import History
 from evs.projections.search import compile_pattern
@@ -52,7 +53,11 @@ def build_log_page(history: History, frame: Frame, offset: int, around: int | No
     ]
     if around is not None:
         offset = max(0, sum(record.seq < around for record in records) - 3)
-    lines = [_describe_record(history, record) for record in records[offset : offset + PAGE_ITEMS]]
+    predicted = predict_prompts(history.turns(frame))
+    lines = [
+        _describe_record(history, record, predicted)
+        for record in records[offset : offset + PAGE_ITEMS]
+    ]
     return {"frame": frame.id, "total": len(records), "offset": offset, "items": lines}
 
 
@@ -93,7 +98,7 @@ def _describe_epoch(history: History, record: Record) -> Json:
     return _describe_item(item) | {"label": "system, tools" if epoch.tools else "system"}
 
 
-def _describe_record(history: History, record: Record) -> Json:
+def _describe_record(history: History, record: Record, predicted: dict[int, int]) -> Json:
     event, state = record.event, history.state
     head = {"seq": record.seq, "time": record.time, "type": event.TYPE, "label": event.TYPE}
     if isinstance(event, ev.MessageAdded):
@@ -101,7 +106,8 @@ def _describe_record(history: History, record: Record) -> Json:
     if isinstance(event, ev.EpochStarted):
         return head | _describe_epoch(history, record)
     if call := state.calls.get(record.seq):
-        size = "~" * (not call.reported_tokens) + abbreviate(call.prompt_tokens)
+        prompt = predicted.get(record.seq, call.prompt_tokens)
+        size = "~" * (not call.reported_tokens) + abbreviate(prompt)
         output = f", {abbreviate(call.usage.output)} out" if call.usage else ""
         return head | {
             "label": f"call {call.number}" if call.number else f"{call.event.purpose} call",

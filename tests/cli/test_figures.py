@@ -89,6 +89,7 @@ def test_a_size_that_the_log_lacks_is_not_given(story, run, ask):
         "its work is not in this log, ~1.0k handed back",
     ]
     assert all(phrase in run("audit", "story", "--all").stdout for phrase in phrases)
+    assert "text that the log does not hold" in run("audit", "story", "--at", cut + 1).stdout
     assert phrases[0] in run("replay", "story", "--timeline").stdout
 
 
@@ -113,10 +114,14 @@ def test_why_and_search_answer_for_a_call(story, run, ask):
         assert [(hit["in_context"], hit["later"]) for hit in hits] == states
 
 
-def test_a_subagents_call_is_counted_within_its_frame(story, ask):
+def test_a_subagents_call_is_counted_within_its_frame(story, run, ask):
     story.push("helper", scope="isolated", parallel=True)
     story.call("helper")
     story.say("Look at the lexer.", "helper")
     story.call("helper")
     found = [ask("why", "--frame", "helper", "--call", n, "lexer")["in_context"] for n in "12"]
     assert found == [False, True]
+    story.compact("Nothing.", frame="helper")
+    story.call("helper")
+    assert " gone " in run("search", "lexer", "story", "--frame", "helper", "--call", 3).stdout
+    assert " subagent " in run("search", "lexer", "story").stdout
