@@ -78,13 +78,22 @@ def compute_groups(
     by: str,
     selection: Selection = ALL_SESSIONS,
     on_damage: OnDamage | None = None,
+    *,
+    project_key: str | None = None,
 ) -> GroupedStats:
-    """Return the selected sessions of a store in groups. A filter never changes their projects."""
+    """Return the selected sessions of a store in groups. A filter never changes their projects.
+
+    `project_key` narrows the selection to one project.
+    """
     parse_grouping(by)
     summaries = {s.id: s for _, s in iter_summaries(log, on_damage=lambda *_: None)}
-    loaded = load_breakdowns(log, models, selection.streams(log, on_damage), on_damage)
+    projects = find_projects(summaries.values()) if by == "project" or project_key else {}
+    streams = selection.streams(log, on_damage)
+    if project_key:
+        members = {name for name, project in projects.items() if project.key == project_key}
+        streams = [stream for stream in streams if stream.session in members]
+    loaded = load_breakdowns(log, models, streams, on_damage)
     sessions = ((summaries[s.session], days) for s, days in loaded if s.session in summaries)
-    projects = find_projects(summaries.values()) if by == "project" else {}
     return group_sessions(sessions, by, selection, projects)
 
 

@@ -28,6 +28,7 @@ from evs.projections.catalog import (
 )
 from evs.projections.context import Context, count_categories, count_epoch, mark_gaps
 from evs.projections.gaps import find_open_gaps
+from evs.projections.groups import compute_groups
 from evs.projections.growth import measure_growth
 from evs.projections.history import History
 from evs.projections.projects import find_projects
@@ -80,6 +81,14 @@ def sessions(served: SessionCache) -> Json:
         extra = {name: usage[name] for name in shown}
         listed.append(structs.asdict(summary) | extra | {"project": projects.get(summary.id)})
     return {"sessions": listed, "damaged": damaged}
+
+
+def stats(served: SessionCache, by: str = "project", project: str | None = None) -> Json:
+    """The groups of `evs stats --by`. `/api/sessions` names the sessions that cannot be read."""
+    grouped = compute_groups(
+        served.log, load_model_catalog(), by, on_damage=lambda *_: None, project_key=project
+    )
+    return {"by": by, "groups": grouped.groups, "cost": grouped.whole.breakdown.total.cost}
 
 
 def session(served: SessionCache, session: str) -> Json:
@@ -243,8 +252,8 @@ def why(
 
 
 ENDPOINTS: tuple[Callable[..., Json], ...] = (
-    pulse, sessions, session, chart, call, tools, items, tree, log, event, audit, reduction, side,
-    search, why,
+    pulse, sessions, stats, session, chart, call, tools, items, tree, log, event, audit, reduction,
+    side, search, why,
 )  # fmt: skip
 
 

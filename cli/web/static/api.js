@@ -2,7 +2,7 @@
 
 const token = new URLSearchParams(location.search).get("token");
 
-// How many requests have failed through no fault of their own.
+// How many requests have had no answer.
 export const connection = { failures: 0 };
 
 function query(parameters) {
@@ -21,7 +21,6 @@ export async function get(name, parameters = {}) {
     throw new Error("The server does not answer. Run `evs serve` again, and open its new address.");
   }
   if (response.ok) return JSON.parse(text);
-  if (response.status >= 500) connection.failures += 1;
   const isJson = response.headers.get("content-type") === "application/json";
   throw new Error(isJson ? JSON.parse(text).error : text, { cause: response.status });
 }

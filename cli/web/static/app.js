@@ -110,7 +110,7 @@ async function beat() {
   if (document.hidden || !visit.view) return;
   const [pulse, failures] = [await takePulse(), connection.failures];
   if (visit !== current) return;
-  // After a request has failed, nothing on the page is trusted to match the rest.
+  // After a request has had no answer, nothing on the page is trusted to match the rest.
   const isSound = pulse.basis === visit.pulse?.basis && failures === seenFailures;
   if (isSound && pulse.head !== visit.pulse.head && visit.view.update) {
     const draw = await visit.view.update();
@@ -132,6 +132,8 @@ async function beat() {
 
 async function keepBeating() {
   const started = performance.now();
+  for (const badge of main.querySelectorAll("[data-until]"))
+    if (Date.now() > badge.dataset.until) redraw(() => badge.remove());
   try {
     await beat();
     trouble.hidden = true;
@@ -163,7 +165,7 @@ function onKey(event) {
 function onScroll() {
   if (!current.view || current.view.failed) return;
   // Without `y`, a page opens at its target.
-  remember({ y: Math.round(scrollY) || (main.querySelector(".target") && 0) });
+  remember({ y: Math.round(scrollY) || (main.querySelector(".target") && 0) }, 0);
 }
 
 // A click is lost if its element is replaced between press and release, so updates wait.

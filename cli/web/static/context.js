@@ -144,9 +144,11 @@ export async function contextView({ session, thread, call: wanted, zoom = "" }) 
         const point = await get("call", { session, thread, call });
         const card = await cardOf(point, data);
         if (!closed) redraw(() => show(point, card), { scroll: false });
-      } catch {
-        // The playhead returns to the call that the page shows. The pulse reports the failure.
-        if (!stale && !closed) choose(shown.call);
+      } catch (error) {
+        // The playhead returns to the call that the page shows. The pulse reports a lost server.
+        if (stale || closed) continue;
+        choose(shown.call);
+        if (error.cause) fill(items, h("p.alert", error.message), items.querySelector(".card"));
       }
     }
     loading = false;

@@ -9,9 +9,9 @@ export const titleOf = (session) => session.title || session.id;
 
 export function liveBadge(session) {
   const recent = Math.abs(Date.now() - session.ended / 1000) < LIVE_WITHIN_MS;
-  return (
-    recent && h("span.badge.live", { title: "It had an event in the last five minutes" }, "live")
-  );
+  const title = "It had an event in the last five minutes";
+  const until = session.ended / 1000 + LIVE_WITHIN_MS;
+  return recent && h("span.badge.live", { title, "data-until": until }, "live");
 }
 
 // A fork's log repeats its parent's calls. The chart draws them, and the figures leave them out.

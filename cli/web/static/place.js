@@ -4,13 +4,15 @@
 import { address } from "./api.js";
 import { memory } from "./dom.js";
 
-// Browsers limit how often the address may change.
+// Browsers limit how often the address may change. A few changes in a row are written at once,
+// since a reload would miss one that is waiting.
 const WRITE_EVERY_MS = 150;
+const BURST_WRITES = 20;
 const TOGGLED_MAX = 100;
 // What tells one page from another. The other parameters are a place within the page.
 const IDENTITY = ["session", "thread", "frame", "seq", "q"];
 
-let [written, writtenAt, timer] = [null, -Infinity, 0];
+let [written, dueAt, timer] = [null, 0, 0];
 
 function parse(hash) {
   const [, view, query] = hash.match(/^#?([^?]*)\??(.*)$/s);
@@ -33,12 +35,13 @@ export function readPlace() {
 }
 
 // Change some parameters, without adding to the browser's history. Null removes one.
-export function remember(changes) {
+// A stream of changes, such as a scroll, gives `burst` 0 and so leaves the allowance to others.
+export function remember(changes, burst = BURST_WRITES) {
   const { view } = place;
   const parameters = (place.parameters = withoutBlanks({ ...place.parameters, ...changes }));
   sessionStorage.setItem(pageOf(view, parameters), address(view, parameters));
   clearTimeout(timer);
-  const wait = writtenAt + WRITE_EVERY_MS - performance.now();
+  const wait = dueAt - burst * WRITE_EVERY_MS - performance.now();
   if (wait > 0) timer = setTimeout(write, wait);
   else write();
 }
@@ -49,7 +52,7 @@ function write() {
   // After Back, the address is another page's before the router has heard of it.
   if (location.hash !== written || hash === written) return;
   history.replaceState(null, "", hash);
-  [written, writtenAt] = [location.hash, performance.now()];
+  [written, dueAt] = [location.hash, Math.max(dueAt, performance.now()) + WRITE_EVERY_MS];
 }
 
 // A link's whole address. Within a session it takes the chosen call along, unless it names one;
@@ -66,11 +69,11 @@ function complete(href, resumes) {
     else if (to.thread || !to.call) to.main = main;
   }
   to = withoutBlanks(to);
-  const page = pageOf(view, to);
-  const left = resumes && page !== pageOf(place.view, here) && sessionStorage.getItem(page);
+  const keepsZoom = view === "context" && to.session === here.session;
+  const left = (resumes || keepsZoom) && sessionStorage.getItem(pageOf(view, to));
   if (!left) return address(view, to);
   const { call, main, ...rest } = parse(left).parameters;
-  const moved = view === "context" && String(call) !== String(to.call);
+  const moved = view === "context" && (!resumes || String(call) !== String(to.call));
   return address(view, { ...to, ...(moved ? { zoom: rest.zoom } : rest) });
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 
@@ -124,3 +125,12 @@ def test_a_page_that_was_opened_while_the_server_was_away_comes_back(page, site,
     expect(page.locator(".notice")).to_contain_text("does not answer")
     page.unroute_all()
     expect(page.locator(".tree")).to_be_visible()
+
+
+def test_the_live_badge_goes_when_the_session_falls_silent(page, site, log):
+    page.clock.install()
+    SessionBuilder(log, start=time.time_ns() // 1000 - 60_000_000).say("Still here.")
+    page.goto(site.url("frames", session="story"))
+    expect(page.locator(".badge.live")).to_be_visible()
+    page.clock.fast_forward("06:00")
+    expect(page.locator(".badge.live")).to_have_count(0)

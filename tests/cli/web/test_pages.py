@@ -26,7 +26,7 @@ def expect_call(page, number):
 def test_the_list_filters_sorts_and_keeps_both_in_its_address(page, site, sample, log):
     SessionBuilder(log, "other", "/src/shop").say("A second session")
     page.goto(site.viewer.url())
-    rows = page.locator("tbody tr")
+    rows = page.locator(".sessions tbody tr")
     expect(rows).to_have_text(
         [re.compile(r"Made-up.*billing.*claude-code.*81%2\$\d"), re.compile("A second")]
     )
@@ -179,7 +179,7 @@ def test_empty_and_error_states_say_what_to_do(page, site, log):
     page.goto(site.viewer.url())
     expect(page.locator(".notice")).to_contain_text("evs import")
     SessionBuilder(log).say("Hello there.")
-    expect(page.locator("tbody tr")).to_contain_text("Hello there.")
+    expect(page.locator(".sessions tbody tr")).to_contain_text("Hello there.")
     for url, words in [
         (site.url("audit", session="story"), "Nothing has been taken out"),
         (site.url("search", q="absent"), "No match"),
