@@ -294,7 +294,10 @@ def _page_items(history: History, part: str, number: int | None, thread: str, of
     found = lines.build_page(
         history, entries[::-1], offset, lambda entry: words.get(entry.seq), opening
     )
-    return found | {"changed": len(changed), "changed_tokens": sum(e.tokens for e in changed)}
+    tokens, holder = sum(e.tokens for e in changed), before if part == "left" else made
+    if holder and (prompt := holder.reported_tokens):  # no part is larger than its prompt
+        tokens = tokens * prompt // max(prompt, holder.estimated_tokens)
+    return found | {"changed": len(changed), "changed_tokens": tokens}
 
 
 def _quote_growth(history: History, growth: Json) -> Json:

@@ -47,6 +47,9 @@ def test_the_chart_and_its_legend_are_true_at_each_call(page, site, story):
     chart = site.get("chart", session="story")
     stacks = zip(*(layer["tokens"] for layer in chart["layers"]), strict=True)
     assert [sum(stack) for stack in stacks] == chart["prompt_tokens"] == [30_000, 30_000, 100_000]
+    assert site.get("call", session="story", call=3)["context"]["changed_tokens"] <= 100_000
+    lines = site.get("log", session="story")["items"]
+    assert "~30.0k tokens in" in next(line for line in lines if line.get("call") == 2)["preview"]
     page.goto(site.url("context", session="story", call=2))
     expect(page.locator(".make-up .large")).to_have_text("~30k")
     expect(page.locator(".legend")).to_contain_text("window 200k at call 2")
