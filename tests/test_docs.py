@@ -99,7 +99,7 @@ def test_the_commands_and_options_that_a_page_shows_exist(page):
     spans = re.findall(r"`(evs [a-z][^`]*)`", BLOCK.sub("", text))
     scripts = "".join(code for kind, code in BLOCK.findall(text) if kind in ("sh", "console"))
     for line in spans + re.findall(r"(?:^|[$|&] |\()(evs [^#|&\n]*)", scripts, re.MULTILINE):
-        context, known = click.Context(cli), {"--help"}
+        context, known = click.Context(cli, **cli.context_settings), {"--help"}
         command = cli
         for word in line.partition(" -- ")[0].split()[1:]:
             known.update(*(p.opts + p.secondary_opts for p in command.get_params(context)))
