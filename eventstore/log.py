@@ -416,6 +416,13 @@ class Log:
             entries.clear()
 
 
+class LogView(Log):
+    """Another log's open store, for a subclass that changes what is read from it."""
+
+    def __init__(self, log: Log) -> None:
+        self.database, self.claims = log.database, log.claims
+
+
 class _HasLog(Protocol):
     @property
     def log(self) -> Log: ...

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 from msgspec import Struct, structs
 
@@ -179,8 +180,8 @@ def _find_missing_start(history: History, upto: int) -> list[Gap]:
 def _find_drops(state: State, upto: int) -> list[Gap]:
     """Return a gap for each stretch between compactions in which a prompt fell unexplained."""
     gaps = []
-    for turns in _split_turns(state, upto):
-        if drops := list(_iter_drops(turns)):
+    for stretch in _list_drops(state):
+        if drops := [drop for drop in stretch if drop[1].record.seq <= upto]:
             before, call = drops[0]
             seq, frame = call.record.seq, call.frame
             where = f"call {call.number}" + (" of a subagent" if frame.thread != ROOT else "")
@@ -193,14 +194,25 @@ def _find_drops(state: State, upto: int) -> list[Gap]:
     return gaps
 
 
-def _split_turns(state: State, upto: int) -> list[list[Call]]:
+_Drops = list[list[tuple[Call, Call]]]
+_known_drops: WeakKeyDictionary[State, tuple[int, _Drops]] = WeakKeyDictionary()
+
+
+def _list_drops(state: State) -> _Drops:
+    """Return each stretch's drops. They are kept until the state grows, since each call asks."""
+    known = _known_drops.get(state)
+    if known is None or known[0] != state.head:
+        stretches = (list(_iter_drops(turns)) for turns in _split_turns(state))
+        known = _known_drops[state] = state.head, [drops for drops in stretches if drops]
+    return known[1]
+
+
+def _split_turns(state: State) -> list[list[Call]]:
     """Return each frame's measured turns, split at its compactions."""
     compactions = [r for r in reversed(state.reductions) if r.kind == "compaction"]
     ended: list[list[Call]] = []
     current: dict[Frame, list[Call]] = {}
     for seq, call in state.calls.items():
-        if seq > upto:
-            break
         while compactions and compactions[-1].record.seq < seq:
             ended.append(current.pop(compactions.pop().frame, []))
         if call.number and call.usage and call.usage.prompt:

@@ -13,7 +13,7 @@ from evs._text import count_common_chars
 from evs.errors import DamagedStore
 from evs.eventstore import codec, content
 from evs.eventstore.events import Pinned
-from evs.eventstore.log import Log, OnDamage, project_name
+from evs.eventstore.log import Log, LogView, OnDamage, project_name
 from evs.eventstore.records import Stream
 from evs.eventstore.redaction import Place, Redactor, iter_strings, unescape
 from evs.projections.history import PAGE_BODIES, History
@@ -83,11 +83,12 @@ def mask_texts(texts: Sequence[str], history: History | None = None) -> list[str
     return list(map(Masker(rules).text, texts) if rules else texts)
 
 
-class _MaskedLog(Log):
-    """Another log's database, with bodies masked as they are read."""
+class _MaskedLog(LogView):
+    """A log whose bodies are masked as they are read."""
 
     def __init__(self, log: Log, masker: Masker) -> None:
-        self.database, self.masker = log.database, masker
+        super().__init__(log)
+        self.masker = masker
 
     def contents(self, ids: Sequence[int | None]) -> list[bytes]:
         return list(map(self._mask, super().contents(ids)))

@@ -47,6 +47,8 @@ class Frame:
     views: list[View] = field(default_factory=lambda: [EMPTY])
     epoch_seqs: list[int] = field(default_factory=lambda: [0])
     epochs: list[Record | None] = field(default_factory=lambda: [None])
+    summaries: list[tuple[int, Record | None]] = field(default_factory=list)
+    """Each summary that it has had, with the `seq` from which it stood."""
 
     @property
     def is_mark(self) -> bool:
@@ -59,6 +61,10 @@ class Frame:
 
     def epoch_at(self, seq: int) -> Record | None:
         return self.epochs[bisect_right(self.epoch_seqs, seq) - 1]
+
+    def summary_at(self, seq: int) -> Record | None:
+        index = bisect_right(self.summaries, seq, key=lambda each: each[0])
+        return self.summaries[index - 1][1] if index else None
 
     def stack(self) -> list["Frame"]:
         """Return the frames from the root down to this one."""
@@ -281,6 +287,7 @@ class State:
                 frame._set_view(seq, after)
                 if compacted.summary:
                     frame.summary = self.record(compacted.summary)
+                    frame.summaries.append((seq, frame.summary))
             case ev.ContextRewritten() as rewritten:
                 frame._set_view(seq, self._rearrange(frame.view, rewritten.keep, rewritten.items))
             case ev.Rewound() as rewound:
@@ -290,6 +297,7 @@ class State:
                 frame.settling = None
                 if frame.summary and frame.summary.seq > rewound.to:
                     frame.summary = None
+                frame.summaries.append((seq, frame.summary_at(rewound.to)))
             case ev.FramePushed() as pushed:
                 self._push(record, pushed, frame)
             case ev.FrameResumed() as resumed:
@@ -303,6 +311,7 @@ class State:
                 self._leave(record, frame, "invalidated")
             case ev.SummaryWritten():
                 frame.summary = record
+                frame.summaries.append((seq, record))
             case ev.EpochStarted():
                 frame._set_epoch(seq, record)
             case ev.Pinned():

@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec import Struct
 
 from evs.eventstore.bodies import Remark
-from evs.eventstore.events import ContextCompacted, Pinned, Rewound, SummaryWritten, Unpinned
+from evs.eventstore.events import ContextCompacted, Pinned, SummaryWritten, Unpinned
 from evs.eventstore.records import Record
 from evs.projections.calibration import Calibration
 from evs.projections.context import count_categories, find_measured_call
@@ -96,23 +96,16 @@ def build_status(
 
 def load_summary_at(history: History, call: Call) -> LiveSummary | None:
     """Return the rolling summary, or the latest compaction's, as it stood when a call was made."""
-    state, seq = history.state, call.record.seq - 1
-    while seq > 0:
-        record = state.record(seq)
-        seq -= 1
-        match record.event if record.frame == call.frame.id else None:
-            case SummaryWritten():
-                return _load_summary(history, record)
-            case ContextCompacted(summary=int(message)):
-                return _load_summary(history, state.record(message))
-            case Rewound(to=to):
-                seq = min(seq, to)
-    return None
+    record = call.frame.summary_at(call.record.seq)
+    return _load_summary(history, record) if record else None
 
 
 def load_pins_at(history: History, call: Call) -> list[str]:
     """Return the pins that were in force at a call, and in its context."""
-    earlier = history.state.records[: call.record.seq]
+    placed = [e.added.ref for e in call.view.entries() if e.added.kind == "pin" and e.added.ref]
+    if not placed:
+        return []
+    earlier = history.state.records[min(placed) - 1 : call.record.seq]
     pins = {record.seq: record for record in earlier if type(record.event) is Pinned}
     for record in earlier if pins else ():
         if type(record.event) is Unpinned:

@@ -11,7 +11,6 @@ import pytest
 
 from evs.agents.sample import write_sample
 from evs.cli.main import cli
-from evs.cli.reference import render_reference
 from tests.support.requirements import CHECKOUT
 
 DOCS = CHECKOUT / "docs"
@@ -126,7 +125,9 @@ def test_the_readme_lists_every_page():
 
 def test_the_command_reference_is_current():
     page = (DOCS / "reference/commands.md").read_text()
-    assert page == render_reference() + "\n", "Run `make docs`."
+    # In a process of its own, since click keeps the help option of a command's first context.
+    generated = subprocess.check_output([sys.executable, "-m", "evs.cli.reference"], text=True)
+    assert page == generated, "Run `make docs`."
 
 
 def test_the_manual_lists_just_the_variables_in_the_source():

@@ -57,16 +57,17 @@ def add_messages(
         for place, (response, messages) in enumerate(parsed):
             if response or (messages and messages[0].role == "assistant"):
                 waiting = [] if replied else shared.unanswered.get(frame.id, [])
-                fitting = find_fitting_requests(waiting, response)
+                fitting = find_fitting_requests(waiting, response) if waiting else []
                 _add_call(batch, frame, fitting, response)
                 replied, saw = True, fitting[-1].saw if fitting and not place else saw
             first = batch.next_seq
             for message in server_state.split_compactions(messages):
+                if server_state.is_compaction(message):
+                    kept_from = first
                 if message.role in ("assistant", "tool"):
                     _add_turn(batch, shared.index, frame, message, called)
                 else:
                     batch.add(_draft_input(message, frame, origin))
-            kept_from = first if _find_provider_summary(batch, first) else kept_from
         if kept_from:
             _follow_provider_compaction(batch, frame, kept_from, saw)
         elif saw is not None:
@@ -84,19 +85,14 @@ def _list_added(batch: Batch, first: int) -> list[tuple[int, Message]]:
     return [(seq, draft.body) for seq, draft in drafts if isinstance(draft.body, Message)]
 
 
-def _find_provider_summary(batch: Batch, first: int) -> tuple[int, Message] | None:
-    added = reversed(_list_added(batch, first))
-    return next((pair for pair in added if server_state.is_compaction(pair[1])), None)
-
-
 def _follow_provider_compaction(batch: Batch, frame: Frame, first: int, saw: int | None) -> None:
     """The provider reads nothing before its own summary, so the context begins there."""
-    found = _find_provider_summary(batch, first)
-    assert found is not None
+    added = _list_added(batch, first)
+    found = next(pair for pair in reversed(added) if server_state.is_compaction(pair[1]))
     entries = frame.view.entries()
     system = takewhile(lambda entry: entry.added.role == "system", entries)
     unseen = [e for e in entries if saw and e.seq > saw and e.added.kind in ("message", "reminder")]
-    items = [e.seq for e in system] + [seq for seq, _ in _list_added(batch, first)]
+    items = [e.seq for e in system] + [seq for seq, _ in added]
     items += [entry.seq for entry in unseen if entry.seq not in items]
     opaque = server_state.is_encrypted(found[1])
     batch.add(
