@@ -11,7 +11,7 @@ from evs.errors import DamagedStore, EvsError, NewerRelease, StoreError
 from evs.eventstore import cache, codec, content, imports
 from evs.eventstore.db.database import Statement
 from evs.eventstore.db.schema import batches, contents, events, metadata, streams
-from evs.eventstore.log import Log, OnDamage, event_checksum
+from evs.eventstore.log import Log, LogView, OnDamage, event_checksum
 from evs.eventstore.records import Record, Stream
 from evs.migrations import triggers
 
@@ -208,11 +208,12 @@ class _Verifier:
             self.report("sequence", f"The events after {head} are missing", stream.session)
 
 
-class _ComparingLog(Log):
+class _ComparingLog(LogView):
     """The verifier's log, which computes each derived value afresh and compares it to the cache."""
 
     def __init__(self, verifier: _Verifier) -> None:
-        self.database, self._report = verifier.log.database, verifier.report
+        super().__init__(verifier.log)
+        self._report = verifier.report
 
     def derive(
         self,
