@@ -132,8 +132,10 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
         until: datetime | None,
         **others: Any,
     ) -> None:
+        from evs._project import notice_projects
         from evs.projections.selection import Selection
 
+        notice_projects([project and os.path.abspath(os.path.expanduser(project))])
         check_order(since, until)
         first, last = (moment.date() if moment else None for moment in (since, until))
         command(selection=Selection(project, agent, first, last, tags=tags), **others)

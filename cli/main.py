@@ -1,11 +1,13 @@
 """The `evs` command. It imports a subcommand's module only when that subcommand runs."""
 
 import gc
+import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
+from evs._text import restart_in_utf8
 from evs.cli.streams import prepare_streams
 from evs.errors import EvsError
 
@@ -111,9 +113,17 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except EvsError as error:
             raise click.ClickException(one_line(str(error))) from error
+        except MemoryError:
+            raise click.ClickException(
+                "This does not fit in memory. Free some, or give evs less at a time."
+            ) from None
         except OSError as error:
-            where = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(one_line(f"{where}{error.strerror or error}.")) from error
+            raise click.ClickException(one_line(_describe(error))) from error
+
+
+def _describe(error: OSError) -> str:
+    where = f"{error.filename}: " if error.filename else ""
+    return f"{where}{error.strerror or error}."
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -131,11 +141,18 @@ def cli(ctx: click.Context, store: str | None) -> None:
 
 
 def main() -> None:
+    restart_in_utf8()
     prepare_streams()
     # Imports and folds make many objects and few cycles. At Python's own threshold, and once more
     # at exit, the collector would take a fifth of a short command's time.
     gc.set_threshold(100_000)
     try:
-        cli(prog_name="evs")
+        try:
+            # Click would expand variables and globs in every argument, a pin's text included.
+            cli(prog_name="evs", windows_expand_args=False)
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        sys.exit(f"Error: {_describe(error)}")
     finally:
         gc.freeze()

@@ -164,6 +164,14 @@ def open_history(session: str | None) -> "History":
     return History(open_log(), find_stream(session))
 
 
+def open_masked(history: "History") -> "History":
+    """The session with the store's secrets masked. The first search for them can be long."""
+    from evs.projections.masking import mask_history
+
+    with output.show_secret_search() as progress:
+        return mask_history(history, progress=progress)
+
+
 def open_frame(session: str | None, frame: str | None) -> "tuple[History, Frame | None]":
     """A session, and the frame that `--frame` names, or else the one whose own log was named."""
     from evs.agents.lookup import find_session_ref

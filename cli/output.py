@@ -8,7 +8,7 @@ import sys
 import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 from unicodedata import combining, east_asian_width
@@ -192,6 +192,10 @@ def show_progress(label: str, *, in_bytes: bool = True) -> Iterator[Callable[[in
                 bar = Progress(*columns, console=Console(stderr=True), transient=True)
                 bars.append((stack.enter_context(bar), bar.add_task(label, total=total)))
             for bar, task in bars:
-                bar.update(task, completed=done)
+                bar.update(task, completed=done, total=total)
 
         yield advance
+
+
+def show_secret_search() -> AbstractContextManager[Callable[[int, int], None]]:
+    return show_progress("Finding secrets", in_bytes=False)

@@ -8,7 +8,7 @@ from evs._text import decode_text
 from evs.errors import LimitExceeded, MalformedMessage
 from evs.eventstore import codec
 from evs.eventstore.limits import CONTENT_MAX_BYTES, MIB
-from evs.eventstore.source_text import to_utf8
+from evs.eventstore.source_text import decompress
 from evs.providers.parser import parse_messages
 
 _VALUE_START = re.compile(r"\S")
@@ -28,12 +28,14 @@ def read_input(source: BinaryIO | bytes) -> str:
     """The text in any Unicode encoding, without its last line end."""
     data = source if isinstance(source, bytes) else source.read(CONTENT_MAX_BYTES + 1)
     if len(data) <= CONTENT_MAX_BYTES:
-        data = to_utf8(data, CONTENT_MAX_BYTES + 1)
+        data = decompress(data, CONTENT_MAX_BYTES + 1)
     if len(data) > CONTENT_MAX_BYTES:
         raise LimitExceeded(
             f"The input is over the limit of {CONTENT_MAX_BYTES // MIB} MiB. Send it in parts."
         )
-    return decode_text(data, "The input").replace("\r\n", "\n").removesuffix("\n")
+    text = decode_text(data, "The input")
+    # Among line feeds, a carriage return alone is content, as in a progress bar.
+    return text.replace("\r\n" if "\n" in text else "\r", "\n").removesuffix("\n")
 
 
 def read_messages(source: BinaryIO | bytes, role: str | None = None) -> list[Any]:

@@ -51,7 +51,7 @@ def _is_whole_id(name: str) -> bool:
 def open_session_workspace(session: "Session") -> "Workspace":
     from evs.runtime.workspace.workspace import Workspace
 
-    return Workspace(options.open_history(session.id).info().folder or ".")
+    return Workspace(options.open_history(session.id).locate_folder() or ".")
 
 
 def require_stdin() -> BinaryIO:

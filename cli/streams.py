@@ -1,4 +1,4 @@
-"""Standard output and error: the same bytes on every system, and no failure on a closed pipe."""
+"""The standard streams: the same bytes on every system, and no failure on a closed pipe."""
 
 import errno
 import io
@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 # Windows reports a closed pipe as an invalid argument.
 _CLOSED_PIPE = (errno.EPIPE, errno.EINVAL)
+_STDERR = 2
 
 
 class _Pipe(io.FileIO):
@@ -20,13 +21,15 @@ class _Pipe(io.FileIO):
             return len(data) if self.is_unread else super().write(data)
         except OSError as error:
             self.is_unread = True  # a full disk is reported once, and not again at exit
-            if error.errno not in _CLOSED_PIPE:
+            # Standard error has nowhere to report its own failure.
+            if error.errno not in _CLOSED_PIPE and self.fileno() != _STDERR:
                 raise
             return len(data)
 
 
 def prepare_streams() -> None:
     """Give a pipe or a file UTF-8 and line feeds, and a terminal what its encoding can show."""
+    sys.stdin = sys.stdin or open(os.devnull, encoding="utf-8")  # noqa: SIM115
     sys.stdout, sys.stderr = _prepare(sys.stdout), _prepare(sys.stderr)
 
 

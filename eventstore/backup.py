@@ -1,13 +1,14 @@
 """Copying a whole store, row for row, to another file or database."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 from sqlalchemy import Boolean, Table, insert, select
 
 from evs.errors import EvsError
 from evs.eventstore import location
 from evs.eventstore.db import schema
-from evs.eventstore.db.database import Database, Row, Statement
+from evs.eventstore.db.database import Database, Row, Statement, read_revision
 from evs.eventstore.limits import MIB
 from evs.eventstore.log import Log
 
@@ -26,16 +27,26 @@ def copy_store(log: Log, target: location.Location) -> dict[str, int]:
         raise EvsError("A copy needs a place that lasts. Give a path or a postgresql:// URL.")
     if url == log.database.url:
         raise EvsError("The copy would be the store itself. Give another path or URL.")
+    if file:
+        location.check_not_store(log.database.url, file)
+    # Opening it to write would upgrade an older store that is then refused.
+    with closing(Database(target)) as found:
+        if read_revision(found):
+            _check_empty(found)
     with Log(target) as other, log.snapshot(), other.database.exclusive():
-        if other.all_streams():
-            raise EvsError(
-                f"The store {other.database.name} is not empty, and was left alone. "
-                "Copy to a new file or database."
-            )
+        _check_empty(other.database)
         return {
             name: _copy_table(table, log.database, other.database)
             for name, table in schema.metadata.tables.items()
         }
+
+
+def _check_empty(database: Database) -> None:
+    if database.execute("SELECT 1 FROM streams LIMIT 1"):
+        raise EvsError(
+            f"The store {database.name} is not empty, and was left alone. "
+            "Copy to a new file or database."
+        )
 
 
 def _copy_table(table: Table, source: Database, target: Database) -> int:

@@ -3,6 +3,7 @@
 These are the only changes that stored rows undergo. The scans need a transaction or a snapshot.
 """
 
+import os
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -55,6 +56,12 @@ _SET_CHUNK = Statement(
     update(sources).where(sources.c.id == bindparam("row")).values(_counted),
     ("start", "size", "checksum", "data"),
 )
+_RENAME_FILE = Statement(
+    update(sources)
+    .where(sources.c.session == bindparam("owner"), sources.c.name == bindparam("old"))
+    .values(_counted),
+    ("name",),
+)
 _BLANK_FILES = Statement(
     update(sources).where(sources.c.session == bindparam("owner")).values(_counted),
     ("name", "start", "size", "checksum", "data"),
@@ -103,12 +110,6 @@ def list_erased(log: Log) -> list[ContentUse]:
     return [use for _, uses in found for use in uses]
 
 
-def list_erasures(log: Log) -> list[ContentErased]:
-    stream = log.find(ERASURE_STREAM)
-    events = [record.event for record in log.read(stream)] if stream else []
-    return [event for event in events if type(event) is ContentErased]
-
-
 def list_deleted(log: Log) -> dict[str, int | None]:
     """Return the deleted sessions, each with the time of its first event if its id was chosen.
 
@@ -153,6 +154,12 @@ def replace_content(log: Log, content_id: int, data: bytes) -> None:
     log.database.run(_SET_CONTENT, zlib.crc32(packed), packed, content_id)
 
 
+def may_replace_files(log: Log) -> bool:
+    """A member of a shared store may have the right to add rows, and not to change them."""
+    query = "SELECT has_table_privilege('sources', 'UPDATE')"
+    return log.database.is_sqlite or bool(log.database.execute(query)[0][0])
+
+
 def replace_file(log: Log, revision: FileRevision, data: bytes) -> None:
     """Spread a file's new bytes over the chunks that it has."""
     _save_chunks(log, revision.repack(data))
@@ -166,6 +173,10 @@ def replace_edits(log: Log, revision: FileRevision, edits: list[Splice]) -> None
 def _save_chunks(log: Log, chunks: list[Chunk]) -> None:
     for chunk in chunks:
         log.database.run(_SET_CHUNK, chunk.start, chunk.size, chunk.checksum, chunk.data, chunk.id)
+
+
+def rename_file(log: Log, session: str, old: str, new: str) -> None:
+    log.database.run(_RENAME_FILE, os.fsencode(new), session, os.fsencode(old))
 
 
 def blank_files(log: Log, session: str) -> None:
@@ -224,7 +235,7 @@ def _vacuum_postgresql(log: Log) -> None:
         "SELECT indexrelid::regclass::text FROM pg_index "
         "WHERE indrelid = %s::regclass AND indisprimary"
     )
-    for table in ("contents", "sources", "digests"):
+    for table in ("contents", "sources", "stamps", "digests"):
         with database.transaction("vacuum"):
             [(index,)] = database.execute(primary_key, (table,))
             database.execute(f"CLUSTER {table} USING {index}")

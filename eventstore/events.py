@@ -369,6 +369,15 @@ class WorkspaceCaptured(Event, frozen=True):
     """The event at which the files were like this: in a project's stream, one of `session`."""
 
 
+class KeyPlace(Struct, frozen=True, array_like=True):
+    content: int
+    string: int
+    """Which of the content's strings, in the order of `redaction.iter_strings`."""
+    start: int
+    end: int
+    rule: str
+
+
 class ContentErased(Event, frozen=True):
     """Text was redacted. The event holds nothing from which to guess it."""
 
@@ -379,6 +388,11 @@ class ContentErased(Event, frozen=True):
     whole: bool = False
     credential_chars: tuple[int, ...] = ()
     """The lengths of the values that went only where they stood as a credential."""
+    checks: tuple[int, ...] | None = None
+    """A `redaction.check_key` for each random key, all in an erasure's first event. None if the
+    texts were not known."""
+    keys: tuple[KeyPlace, ...] = ()
+    """Where the keys that a deleted session named still stand, after a deletion or a merge."""
 
 
 EVENT_TYPES: dict[str, type[Event]] = {kind.TYPE: kind for kind in Event.__subclasses__()}

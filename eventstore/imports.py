@@ -330,9 +330,11 @@ def write_sources(log: Log, session: str, folder: Path, *, overwrite: bool = Fal
         raise NotFound(f"Session {session} was not imported from files. Use `evs dump`.")
     files = {_below(folder, name): data for name, data in kept.files.items()}
     for path, data in files.items():
-        if not path.resolve().is_relative_to(folder.resolve()):
+        if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
             raise EvsError(f"{path} leads out of {folder} through a link. Choose another folder.")
         check_not_store(log.database.url, path)
+        if path.exists() and not path.is_file():
+            raise EvsError(f"{path} exists and is not a file. Choose another folder.")
         if not overwrite and path.exists() and path.read_bytes() != data:
             raise EvsError(f"{path} exists and differs. Choose another folder, or pass --force.")
     for path, data in files.items():

@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec import Struct
 from sqlalchemy import bindparam, exists, func, literal_column, select
 
-from evs.errors import DamagedStore, EvsError, NewerRelease, StoreError
+from evs.errors import DamagedStore, EvsError, NewerRelease, StoreBusy, StoreError
 from evs.eventstore import cache, codec, content, imports
 from evs.eventstore.db.database import Statement
 from evs.eventstore.db.schema import batches, contents, events, metadata, streams
@@ -112,6 +112,8 @@ class _Verifier:
             with self.log.snapshot():
                 yield
         except (EvsError, TypeError, ValueError, LookupError, AttributeError) as error:
+            if isinstance(error, StoreBusy) or not self.log.database.is_connected():
+                raise  # which says nothing of the data
             self.report(check, str(error), session)
 
     def check_database(self) -> None:
@@ -222,6 +224,7 @@ class _ComparingLog(LogView):
         streams: Iterable[Stream],
         compute: Callable[[Stream, int], T],
         on_damage: OnDamage | None = None,
+        is_current: Callable[[T], bool] | None = None,
     ) -> Iterator[tuple[Stream, T]]:
         for stream in streams:
             head = self.head(stream)
@@ -229,7 +232,7 @@ class _ComparingLog(LogView):
             # What cannot be folded has been reported, and must not stop the other comparisons.
             with suppress(DamagedStore, NewerRelease):
                 fresh = compute(stream, head)
-                if cached is None:
+                if cached is None or (is_current and not is_current(cached)):
                     value = fresh
                 elif codec.encode(fresh) != codec.encode(cached):
                     detail = f"The cache entry {name} differs from a fresh fold"

@@ -4,9 +4,9 @@ import os
 import re
 import sqlite3
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -55,6 +55,8 @@ def resolve(location: Location) -> URL:
 
 def _parse_file_uri(text: str) -> URL:
     """Return the URL for one of SQLite's `file:` URIs."""
+    from urllib.request import url2pathname
+
     try:
         uri = urlsplit(text)
     except ValueError:
@@ -65,7 +67,7 @@ def _parse_file_uri(text: str) -> URL:
     if options.get("mode") == "memory" or not uri.path:
         return _sqlite(MEMORY)
     _check_sqlite_options(options)
-    return _sqlite(unquote(uri.path))
+    return _sqlite(url2pathname(uri.path))
 
 
 def _check_sqlite_options(options: dict[str, str]) -> None:
@@ -109,12 +111,15 @@ def is_store_file(file: Path) -> bool:
 
 def check_not_store(url: URL, path: str | os.PathLike[str]) -> None:
     """Refuse a path to write to if it is the store's file, or one that SQLite keeps beside it."""
-    if file := file_of(url):
-        parts = {os.path.realpath(file) + suffix for suffix in ("", "-wal", "-shm", "-journal")}
-        if os.path.realpath(path) in parts:
-            raise StoreError(
-                f"{path} is part of the store, and was left alone. Choose another name."
-            )
+    if not (file := file_of(url)):
+        return
+    for suffix in ("", "-wal", "-shm", "-journal"):
+        part = os.path.realpath(file) + suffix
+        with suppress(OSError):  # a hard link and a name in another case have paths of their own
+            if os.path.realpath(path) == part or os.path.samefile(path, part):
+                raise StoreError(
+                    f"{path} is part of the store, and was left alone. Choose another name."
+                )
 
 
 def describe(url: URL) -> str:

@@ -11,13 +11,14 @@ from typing import NoReturn, Protocol, Self, TypeVar
 import msgspec
 from sqlalchemy import bindparam, func, insert, literal_column, select
 
-from evs._project import find_project_key, remember_project
+from evs._project import find_project_key, is_local_path, notice_projects, remember_project
 from evs.errors import DamagedStore, EvsError, NewerRelease, NotFound, StoreError
 from evs.eventstore import cache, codec, content
+from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.claims import Claims
 from evs.eventstore.db.database import Database, Row, Statement, Transaction, ensure_revision
 from evs.eventstore.db.schema import batches, events, streams
-from evs.eventstore.events import EVENT_TYPES, ROOT
+from evs.eventstore.events import EVENT_TYPES, ROOT, ContentErased
 from evs.eventstore.limits import LOCK_WAIT_S, NAME_MAX_CHARS
 from evs.eventstore.location import Location
 from evs.eventstore.records import Draft, Record, Stream, WriterKind
@@ -135,10 +136,19 @@ class Log:
         self.database = Database(location, lock_wait_s)
         self.claims = Claims(self.database)
         try:
-            ensure_revision(self.database, read_only)
+            if ensure_revision(self.database, read_only):
+                self._notice_projects()
         except BaseException:
             self.close()
             raise
+
+    def _notice_projects(self) -> None:
+        """List the sessions' projects, as 0.1.0 did not, so that each is followed if it moves."""
+        folders = self.list_folders(self.sessions())
+        for folder in folders:
+            if self.find(project_name(folder)):
+                remember_project(folder)
+        notice_projects(folders)
 
     def __enter__(self) -> Self:
         return self
@@ -179,6 +189,16 @@ class Log:
         """Return the current stream of each session."""
         current = {stream.session: stream for stream in self.all_streams()}
         return [s for s in current.values() if s.writer not in ("project", "deleted")]
+
+    def list_folders(self, sessions: Iterable[Stream]) -> list[str]:
+        """Return the local folders that these sessions began in. Damaged ones are left out."""
+        folders: set[str | None] = set()
+        for stream in sessions:
+            with suppress(DamagedStore, ValueError):
+                first = self.read(stream, upto=2)  # Gemini CLI's folder follows the start
+                bodies = self.contents([r.content for r in first if r.event.BODY is SessionInfo])
+                folders.update(info.folder for info in content.decode_bodies(bodies, SessionInfo))
+        return sorted(folder for folder in folders if folder and is_local_path(folder))
 
     def retained(self, without: Collection[str] = ()) -> dict[int, int]:
         """Return the last `seq` needed of each stream that is live, or that a fork shares.
@@ -238,7 +258,7 @@ class Log:
 
     # Writing
 
-    def locked(self, session: str) -> Transaction:
+    def locked(self, session: str) -> AbstractContextManager[None]:
         """Return a transaction in which nobody else writes to the session."""
         return self.database.transaction(session)
 
@@ -309,6 +329,11 @@ class Log:
         stream = self.find(ERASURE_STREAM)
         return self.head(stream) if stream else 0
 
+    def list_erasures(self) -> list[ContentErased]:
+        stream = self.find(ERASURE_STREAM)
+        records = self.read(stream) if stream else []
+        return [record.event for record in records if type(record.event) is ContentErased]
+
     def head(self, stream: Stream) -> int:
         """Return the stream's last `seq`."""
         return self.database.rows(_HEAD, stream.id)[0][0] or stream.base
@@ -367,18 +392,20 @@ class Log:
         streams: Iterable[Stream],
         compute: Callable[[Stream, int], T],
         on_damage: OnDamage | None = None,
+        is_current: Callable[[T], bool] | None = None,
     ) -> Iterator[tuple[Stream, T]]:
         """Yield each stream with `compute(stream, head)`, cached until the stream grows.
 
         `compute` must be pure: put its version, and any other input, in `name`. With `on_damage`,
-        a stream that cannot be read is reported to it and left out.
+        a stream that cannot be read is reported to it and left out. An input that changes often
+        would leave an entry for each name: keep it in the value, and check it in `is_current`.
         """
         fresh: list[cache.CacheEntry] = []
         erasures = self.erasures()
         for stream in streams:
             head = self.head(stream)
             value = cache.get(self.database, name, stream.id, head, kind)
-            if value is None:
+            if value is None or (is_current and not is_current(value)):
                 try:
                     value = compute(stream, head)
                 except (DamagedStore, NewerRelease) as error:

@@ -4,15 +4,29 @@ Each character is replaced by one filler character. So a redacted text lines up 
 and whoever is handed the original again can tell what was erased, though the store cannot.
 """
 
+import html
 import re
+import zlib
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import quote
 
 from msgspec import Struct, structs
 
 from evs._search import TextSearch
-from evs._secrets import LEAD_MAX_CHARS, stands_as_credential
+from evs._secrets import (
+    DISTINCTIVE_MIN_CHARS,
+    LEAD_MAX_CHARS,
+    NAMING_FIELDS,
+    VALUE_FIELDS,
+    find_private_keys,
+    is_key,
+    is_key_piece,
+    looks_random,
+    stands_as_credential,
+)
+from evs.eventstore.streamed import StreamedText, may_hold_stream
 
 FILLER = "█"
 TEXT_MIN_CHARS = 4
@@ -21,6 +35,15 @@ CUT = "\0…"
 CUT_MAX_CHARS = 4000
 # Three dots are common in code and prose, so more must agree beside them than beside "…".
 DOTTED_MIN_CHARS = 8
+PIECE_MIN_CHARS = DISTINCTIVE_MIN_CHARS
+SAMPLE_CHARS = 8
+SAMPLE_MAX_KEYS = 8
+# A longer run is a file in base64, of which only whole lines are looked for.
+RUN_MAX_CHARS = 4000
+LINE_MIN_CHARS = 60
+CHECK_BITS = 16
+# No escape changes these characters.
+_PLAIN_KEY = re.compile(r"[A-Za-z0-9_.-]{20,}")
 
 CharRange = tuple[int, int]
 Place = tuple[int, int, str]
@@ -35,6 +58,9 @@ _ESCAPE = re.compile(
 _CUT_MARK = re.compile(r"(?:…|\.\.\.)\]?\s*")
 _ANY_CUT_MARK = re.compile(r"…|\.\.\.|\\u2026")
 _CUT_MARK_BYTES = ("…".encode(), b"...", b"\\u2026")
+_GOES_ON = re.compile(r"[A-Za-z0-9_-]")
+# The last character of a URL's escape is no part of the next word.
+_BEGINS_BEFORE = re.compile(r"(?<=[A-Za-z0-9])(?<!%[0-9A-F]{2})")
 _CONTROLS = dict(zip("bfnrt", "\b\f\n\r\t", strict=True))
 # These fields are words from fixed lists, or repeat an id that the event itself holds.
 _STRUCTURE = frozenset({"role", "provider", "format", "id", "call_id"})
@@ -44,7 +70,11 @@ class Redactor:
     """Finds and replaces texts, in a time that does not depend on how many there are."""
 
     def __init__(
-        self, texts: Iterable[str], credentials: Iterable[str] = (), cut: Iterable[str] = ()
+        self,
+        texts: Iterable[str],
+        credentials: Iterable[str] = (),
+        cut: Iterable[str] = (),
+        keys: Iterable[str] = (),
     ) -> None:
         """Prepare the search.
 
@@ -52,12 +82,14 @@ class Redactor:
             texts: To be replaced wherever they stand.
             credentials: To be replaced only where they stand as a credential.
             cut: Texts whose beginning or end is to be replaced where a mark shows a cut.
+            keys: Texts whose random pieces are to be replaced too.
         """
         self._everywhere = {spelling: text for text in texts for spelling in spell_text(text)}
         self._known = {text: text for text in credentials} | self._everywhere
         self._search = TextSearch(self._known)
         # No encoder escapes letters and digits, so a run of them shows in every spelling.
         anchors = {max(re.findall("[A-Za-z0-9]*", text), key=len) for text in self._known}
+        self._pieces = _PieceSearch(keys)
         self._anchors = None if "" in anchors else TextSearch(anchors)
         whole = {spelling: text for text in cut for spelling in spell_text(text)}
         self._cuts = _CutSearch(whole) if whole else None
@@ -66,16 +98,22 @@ class Redactor:
         """Return False if UTF-8 bytes certainly hold none of the texts."""
         if self._cuts and any(mark in data for mark in _CUT_MARK_BYTES):
             return True
-        return self._anchors is None or bool(self._anchors.find(data.decode("latin-1")))
+        if self._anchors is None or may_hold_stream(data):
+            return True
+        text = data.decode("latin-1")
+        return bool(self._anchors.find(text) or self._pieces.samples.find(text))
 
     def text(self, text: str, label: str = "") -> str:
         return self._replace(text, self.find(text, label))
 
     def file(self, text: str) -> str:
         """Redact without cutting an escape in two, so that JSON stays JSON."""
+        found, stream = self.find(text), StreamedText(text)
+        for start, end, known in self.find(stream.text):
+            found += [(*span, known) for span in stream.locate(start, end)]
         places = [
             (start - _is_escaped(text, start), min(end + _is_escaped(text, end), len(text)), known)
-            for start, end, known in self.find(text)
+            for start, end, known in found
         ]
         return self._replace(text, places)
 
@@ -114,7 +152,15 @@ class Redactor:
             for at, found in self._search.find(text)
             if found in self._everywhere or stands_as_credential(text, at, at + len(found), label)
         ]
+        for start, end, key in self._pieces.find(text, {at: end for at, end, _ in places}):
+            if self._takes_piece(text, start, end):
+                places.append((start, end, key))
         return [*places, *self._cuts.find(text)] if self._cuts else places
+
+    def _takes_piece(self, text: str, start: int, end: int) -> bool:
+        """One that goes on differently is part of another key, which must stay recognisable."""
+        goes_on = _BEGINS_BEFORE.match(text, start) or _GOES_ON.match(text, end)
+        return not goes_on and is_key(text[start:end])
 
     def _replace(self, text: str, places: list[Place]) -> str:
         return fill(text, [(start, end) for start, end, _ in places]) if places else text
@@ -123,7 +169,7 @@ class Redactor:
         if self._anchors is None:
             yield 0, text
             return
-        hits = [at for at, _ in self._anchors.find(text)]
+        hits = [at for at, _ in (*self._anchors.find(text), *self._pieces.samples.find(text))]
         hits += [mark.start() for mark in _ANY_CUT_MARK.finditer(text)] if self._cuts else []
         end = -1
         for at in sorted(hits):
@@ -170,10 +216,60 @@ class _CutSearch:
         return None
 
 
+class _PieceSearch:
+    """Finds the pieces of keys that an agent cut, wrapped or numbered before they were logged.
+
+    Samples are taken from each key at such a step that every piece holds one of them.
+    """
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self._sources: dict[str, list[tuple[str, str, int]]] = {}
+        for key in sorted(keys):
+            # The margin that a private key's lines were shown with is no part of it.
+            runs = re.compile(r"[\w+/=%]{40,}" if re.search(r"-----|\n|\\n", key) else r"\S+")
+            for run in sorted({run for each in spell_text(key) for run in runs.findall(each)}):
+                least = PIECE_MIN_CHARS if len(run) <= RUN_MAX_CHARS else LINE_MIN_CHARS
+                for at in range(0, len(run) - SAMPLE_CHARS + 1, least - SAMPLE_CHARS + 1):
+                    if len(set(sample := run[at : at + SAMPLE_CHARS])) > 2:
+                        sources = self._sources.setdefault(sample, [])
+                        if len(sources) < SAMPLE_MAX_KEYS:
+                            sources.append((key, run, at))
+        self.samples = TextSearch(self._sources)
+
+    def find(self, text: str, taken: dict[int, int]) -> Iterator[Place]:
+        """`taken` has the end of each whole text by its start. No piece is looked for in those."""
+        done = 0
+        for at, sample in self.samples.find(text):
+            done = max(done, taken.get(at, 0))
+            for key, run, offset in self._sources[sample] if at + SAMPLE_CHARS > done else ():
+                # Only a piece is followed to its ends, since only then is the text in it skipped.
+                start, end = _find_common_run(text, at, run, offset, PIECE_MIN_CHARS)
+                first, last = max(start, at + SAMPLE_CHARS - PIECE_MIN_CHARS), end - PIECE_MIN_CHARS
+                if any(is_key_piece(text[i : i + PIECE_MIN_CHARS]) for i in range(first, last + 1)):
+                    start, end = _find_common_run(text, at, run, offset, len(run))
+                    done = max(done, end)
+                    yield start, end, key
+
+
+def _find_common_run(one: str, at: int, other: str, offset: int, reach: int) -> CharRange:
+    """Return the range of `one` in which two texts agree, up to `reach` from these places."""
+    back, on = min(at, offset, reach), min(len(one) - at, len(other) - offset, reach)
+    back = next((n for n in range(back) if one[at - n - 1] != other[offset - n - 1]), back)
+    on = next((n for n in range(on) if one[at + n] != other[offset + n]), on)
+    return at - back, at + on
+
+
+def select_keys(texts: Iterable[str]) -> list[str]:
+    """Return the texts that are keys by their looks, so that their pieces are secret too."""
+    return [text for text in texts if is_key(text) or any(find_private_keys(text))]
+
+
 def spell_text(text: str) -> set[str]:
-    """Return a text with either kind of line end, and on one line as a title has it."""
+    """Return a text with either kind of line end, as a title has it, and as URLs and XML do."""
     unix, line = text.replace("\r\n", "\n"), " ".join(text.split())
-    return {text, unix, unix.replace("\n", "\r\n"), line if " " in line else text}
+    encoded = {quote(text, safe, errors="replace") for safe in ("", "/", "!*'()")}
+    encoded |= {html.escape(text, quote=False), html.escape(text)}
+    return {text, unix, unix.replace("\n", "\r\n"), line if " " in line else text, *encoded}
 
 
 def unescape(text: str) -> str:
@@ -200,6 +296,16 @@ def recover_erased(original: str, redacted: str) -> set[str] | None:
     }
 
 
+def check_key(text: str) -> int | None:
+    """Return a random key's length and 16 bits of its checksum, or None for any other text.
+
+    That tells a key from the one that replaced it, and is far too little to confirm a guess.
+    """
+    if not (_PLAIN_KEY.fullmatch(text) and looks_random(text)):
+        return None
+    return len(text) << CHECK_BITS | zlib.crc32(text.encode()) % (1 << CHECK_BITS)
+
+
 def _is_at_cut(text: str, start: int, end: int) -> bool:
     before, after = unescape(text[max(start - 12, 0) : start]), unescape(text[end : end + 12])
     return bool(re.search(r"(…|\.\.\.)]?\s*\Z", before) or re.match(r"\s*\[?(…|\.\.\.)", after))
@@ -219,8 +325,8 @@ def iter_strings(value: Any, label: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _label_field(fields: dict[Any, Any], key: object) -> str:
-    """In `{"name": "API_KEY", "value": …}`, the value goes by the name beside it."""
-    name = fields.get("name") or fields.get("key") if key == "value" else key
+    """In `{"name": "API_KEY", "value": …}`, and in a tag, the value goes by the name beside it."""
+    name = next(filter(None, map(fields.get, NAMING_FIELDS)), None) if key in VALUE_FIELDS else key
     return name if isinstance(name, str) and name else str(key)
 
 

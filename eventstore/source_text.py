@@ -23,6 +23,10 @@ OnRecoded = Callable[[int, bool], None]
 GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 # A larger archive is measured before it is held, so that a bomb costs little memory.
 _HELD_MAX_BYTES = 128 * MIB
+# A longer pipe waits for its end in a private file without a name.
+_SPOOL_FROM_BYTES = 32 * MIB
+
+_STRAY_LINES_MAX = 100
 
 
 def read_file(path: Path) -> bytes:
@@ -44,32 +48,41 @@ def read_stream(
             if status.st_size > FILE_MAX_BYTES:
                 raise too_large
             return stream.read()
-    import zstandard
+    from tempfile import SpooledTemporaryFile
 
-    compress, held = zstandard.ZstdCompressor(level=-1).compress, list[bytes]()
-    size = open_line = 0
-    while chunk := stream.read(MIB):
-        size += len(chunk)
-        open_line = _measure_open_line(open_line, chunk)
-        if size > FILE_MAX_BYTES:
-            raise too_large
-        held.append(bytes(memoryview(compress(chunk))))  # the original reserves the full size
-        if check_start and size > LINE_MAX_BYTES:
-            check_start(b"".join(map(zstandard.decompress, held)))
-            check_start = None
-    whole = io.BytesIO()
-    whole.writelines(map(zstandard.decompress, held))
-    return whole.getvalue()
+    with SpooledTemporaryFile(_SPOOL_FROM_BYTES) as held:
+        open_line = 0
+        while chunk := stream.read(MIB):
+            open_line = _measure_open_line(open_line, chunk)
+            if held.tell() + len(chunk) > FILE_MAX_BYTES:
+                raise too_large
+            try:
+                held.write(chunk)
+            except OSError as error:
+                raise LimitExceeded(
+                    f"{name} does not fit in the temporary folder ({error.strerror}). "
+                    "Set TMPDIR to one with more room."
+                ) from None
+            if check_start and held.tell() > LINE_MAX_BYTES:
+                held.seek(0)
+                check_start(held.read())
+                check_start = None
+        held.seek(0)
+        return held.read()
 
 
 def limit_lines(stream: BinaryIO, max_bytes: int) -> BinaryIO:
-    """Return the stream as one that raises `LimitExceeded` in a line longer than this."""
+    """Return the stream as one that raises `LimitExceeded` in a line longer than this.
+
+    Its lines should be JSON objects, so it also raises after a long run of others.
+    """
     return io.BufferedReader(_LimitedLines(stream, max_bytes))
 
 
 class _LimitedLines(io.RawIOBase):
     def __init__(self, stream: BinaryIO, max_bytes: int) -> None:
         self._stream, self._max_bytes, self._open_line = stream, max_bytes, 0
+        self._strays = 0
 
     def readable(self) -> bool:
         return True
@@ -78,6 +91,13 @@ class _LimitedLines(io.RawIOBase):
         chunk = self._stream.readline(len(buffer))
         if self._open_line + len(chunk) > self._max_bytes:
             raise LimitExceeded(f"A request is over the limit of {self._max_bytes // MIB} MiB.")
+        if not self._open_line:
+            self._strays = 0 if chunk.lstrip().startswith(b"{") else self._strays + 1
+        if self._strays > _STRAY_LINES_MAX:
+            raise LimitExceeded(
+                f"The input is over the limit of {_STRAY_LINES_MAX} lines in a row that are no "
+                "JSON objects. Let a client start this process."
+            )
         self._open_line = 0 if chunk.endswith(b"\n") else self._open_line + len(chunk)
         buffer[: len(chunk)] = chunk
         return len(chunk)
@@ -97,7 +117,7 @@ def to_utf8(data: bytes, limit_bytes: int | None = None, report: OnRecoded | Non
 
     A line that no encoding fits is left as it is, unless there is a `report` to tell of the loss.
     """
-    data = _decompress(data, limit_bytes)
+    data = decompress(data, limit_bytes)
     if not (encoding := json.detect_encoding(data)).startswith("utf-8"):
         data = _narrow(data, encoding, report)
     data = data.removeprefix(codecs.BOM_UTF8)
@@ -113,7 +133,7 @@ def recode_lines(data: bytes, report: OnRecoded | None = None) -> bytes:
         if _is_utf8(line):
             continue
         try:
-            lines[index], lost = decode_text(line, "the line").encode(), False
+            lines[index], lost = decode_text(line, "the line", warn=False).encode(), False
         except UndecodableText:
             lines[index], lost = line.decode(errors="replace").encode() if report else line, True
         if report:
@@ -144,8 +164,13 @@ def _narrow(data: bytes, encoding: str, report: OnRecoded | None) -> bytes:
         return text.encode()
 
 
-def _decompress(data: bytes, limit_bytes: int | None) -> bytes:
-    if not data.startswith((GZIP_MAGIC, _ZSTD_MAGIC)):
+def is_archive(data: bytes) -> bool:
+    return data.startswith((GZIP_MAGIC, _ZSTD_MAGIC))
+
+
+def decompress(data: bytes, limit_bytes: int | None) -> bytes:
+    """Unpack gzip or zstd, or about the first `limit_bytes` of it. Other data stays as it is."""
+    if not is_archive(data):
         return data
     chunks: list[bytes] = []
     size = open_line = 0

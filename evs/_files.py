@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import stat
+import sys
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -27,13 +28,13 @@ def data_folder() -> Path:
     return user_data_path("evs", appauthor=False)
 
 
-def read_text(path: Path, max_bytes: int) -> str:
+def read_text(path: Path, max_bytes: int, *, warn: bool = True) -> str:
     """Read a small text file, whatever encoding and line ends an editor gave it."""
     with path.open("rb") as file:
         data = file.read(max_bytes + 1)
     if len(data) > max_bytes:
         raise LimitExceeded(f"{path} is over the limit of {max_bytes:,} bytes. Shorten it.")
-    return normalise_newlines(decode_text(data, path))
+    return normalise_newlines(decode_text(data, path, warn=warn))
 
 
 def read_content(path: Path) -> bytes | None:
@@ -74,7 +75,7 @@ def write_output(
 ) -> None:
     """Write a file for the user, whole or not at all, replacing only what evs wrote there.
 
-    A link stays a link, and a file keeps its mode. A device or a pipe is written to as it is.
+    A link stays a link, and a file keeps its mode. A terminal or a pipe is written to as it is.
 
     Args:
         path: The file. Missing folders are created.
@@ -86,12 +87,12 @@ def write_output(
         FileChanged: Something else is there, and was left alone.
     """
     if _is_stream(path):
-        with open(path, "ab") as stream:
+        with suppress(BrokenPipeError), open(path, "ab") as stream:
             stream.writelines(chunks)
         return
     target = Path(os.path.realpath(path))
     before = _read_version(target)
-    if before and target.stat().st_size and not is_own(target):
+    if before and (not target.is_file() or (target.stat().st_size and not is_own(target))):
         raise FileChanged(
             f"{path} was not written by this command, or has been edited since, so it was left "
             "alone. Choose another name, or remove it."
@@ -159,11 +160,12 @@ def lock_folder(folder: str | os.PathLike[str]) -> Iterator[None]:
     """
     with ExitStack() as stack:
         try:
-            from fcntl import LOCK_EX, flock
-
             descriptor = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, descriptor)
-            flock(descriptor, LOCK_EX)
+            if sys.platform != "win32":  # which opens no folder
+                from fcntl import LOCK_EX, flock
+
+                flock(descriptor, LOCK_EX)
         except (ImportError, OSError):  # Windows and some network disks cannot lock a folder
             from filelock import FileLock
 
@@ -205,9 +207,11 @@ def _read_version(path: Path) -> tuple[int, int, int] | None:
 
 
 def _is_stream(path: str | os.PathLike[str]) -> bool:
-    """Whether it is no regular file, or else is where standard output goes, as /dev/stdout is."""
+    """Return whether it is a pipe or a terminal, or the file that /dev/stdout or /dev/stderr is."""
     try:
         found = os.stat(path)
-        return not stat.S_ISREG(found.st_mode) or os.path.samestat(found, os.fstat(1))
+        if stat.S_ISFIFO(found.st_mode) or stat.S_ISCHR(found.st_mode):
+            return True
+        return any(os.path.samestat(found, os.fstat(descriptor)) for descriptor in (1, 2))
     except OSError:
         return False

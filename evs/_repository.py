@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evs._files import read_text
-from evs._project import find_project_root
+from evs._project import find_project_root, is_local_path
 from evs.errors import EvsError
 
 GIT_FILE_MAX_BYTES = 1 << 20
@@ -72,10 +72,7 @@ def _guess_root(folder: str) -> str:
 
 def _find_local_root(folder: str) -> Path | None:
     """Return the project's root, if the folder or a repository above it is on this disk."""
-    try:
-        root = find_project_root(folder) if os.path.isabs(folder) else None
-    except ValueError:  # no file can have this name
-        return None
+    root = find_project_root(folder) if is_local_path(folder) else None
     return root if root and os.path.isdir(root) else None
 
 
@@ -115,7 +112,7 @@ def _find_git_folder(root: Path) -> Path:
 def _read_remote_url(git: Path) -> str | None:
     """A fork names what it was forked from `upstream`, which is what a team has in common."""
     config = configparser.RawConfigParser(strict=False, allow_no_value=True)
-    lines = read_text(git / "config", GIT_FILE_MAX_BYTES).splitlines()
+    lines = read_text(git / "config", GIT_FILE_MAX_BYTES, warn=False).splitlines()
     config.read_file(line.strip() for line in lines)
     remotes = sorted(name for name in config.sections() if name.startswith("remote "))
     names = ('remote "upstream"', 'remote "origin"', *remotes)

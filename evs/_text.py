@@ -1,6 +1,9 @@
 """Decode bytes as text, shorten text, and parse numbers in it."""
 
+import os
 import re
+import sys
+from functools import lru_cache
 from itertools import takewhile
 from operator import eq
 
@@ -13,14 +16,24 @@ _NUMBER = re.compile(r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})([km]?)")
 _UNITS = {"": 1, "k": 1_000, "m": 1_000_000}
 
 
-def decode_text(data: bytes, name: object) -> str:
+def restart_in_utf8() -> None:
+    """Start this program again in UTF-8 mode if Python was forced to ASCII.
+
+    Otherwise no argument or path with another character equals the same text in the store.
+    """
+    if sys.getfilesystemencoding() == "ascii":
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+
+
+def decode_text(data: bytes, name: object, *, warn: bool = True) -> str:
     """Decode UTF-8, UTF-16, UTF-32 or Windows-1252.
 
     Without a byte order mark, UTF-16 is recognised from about five Latin characters on.
 
     Args:
         data: A whole file or record. Its line ends are kept.
-        name: What an error calls the data, such as its path.
+        name: What a message calls the data, such as its path.
+        warn: Log a warning for Windows-1252. That is a guess, as nearly all bytes fit it.
 
     Raises:
         UndecodableText: The data is in none of these encodings.
@@ -28,14 +41,43 @@ def decode_text(data: bytes, name: object) -> str:
     from chardet import detect
 
     found = detect(
-        data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding="utf-8"
+        data,
+        max_bytes=len(data) + 1,
+        compat_names=False,
+        include_encodings=_ENCODINGS,
+        no_match_encoding="utf-8",
     )
+    encoding = found["encoding"] or "utf-8"  # None: it has control characters
     try:
-        return data.decode(found["encoding"] or "utf-8")  # None: it has control characters
+        text = data.decode(encoding)
     except UnicodeDecodeError:
         raise UndecodableText(
-            f"{name} is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
+            f"{name} is not UTF-8, UTF-16 or Windows-1252{_locate_bad_byte(data)}. "
+            "Save it as UTF-8."
         ) from None
+    if warn and encoding == "cp1252" and (where := _locate_bad_byte(data)):
+        _warn_once(
+            f"{name} is not valid UTF-8{where}, so it was read as Windows-1252. "
+            "If that is wrong, save it as UTF-8."
+        )
+    return text
+
+
+def _locate_bad_byte(data: bytes) -> str:
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        return f" (byte 0x{data[error.start]:02X} on line {line})"
+    return ""
+
+
+@lru_cache
+def _warn_once(message: str) -> None:
+    """An instruction file is read again before each request."""
+    import logging
+
+    logging.getLogger("evs").warning("%s", message)
 
 
 def normalise_newlines(text: str) -> str:

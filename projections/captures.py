@@ -23,7 +23,7 @@ def list_captures(history: History) -> list[Capture]:
         for record in history.state.records
         if type(event := record.event) is WorkspaceCaptured
     ]
-    folder = history.info().folder
+    folder = history.locate_folder()
     if folder and (project := history.log.find(project_name(folder))):
         found += [
             Capture(

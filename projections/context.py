@@ -18,6 +18,7 @@ from evs.projections.calibration import (
 )
 from evs.projections.gaps import Gap, find_open_gaps
 from evs.projections.history import History
+from evs.projections.sent import HELD
 from evs.projections.state import Call, Frame
 from evs.projections.view import Category, Entry, View
 from evs.providers.models import ModelCatalog
@@ -192,11 +193,17 @@ def context_at(history: History, at: int | None = None, frame: Frame | None = No
         items,
         epoch,
         opening.seq if opening else 0,
-        exact=last.exact if last else history.stream.writer == "runtime",
+        exact=last.exact if last else _is_built_here(history, frame.view_at(seq)),
         model=last.model if last else None,
         window=last.window if last else None,
         last_unaccounted_tokens=gap,
     )
+
+
+def _is_built_here(history: History, view: View) -> bool:
+    """Whether evs builds the whole request, and no client adds its system text and tools."""
+    held = (entry.added.external == HELD for entry in view.entries())
+    return history.stream.writer == "runtime" and not any(held)
 
 
 def context_of_call(history: History, call: Call) -> Context:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import force_setattr
 
+from evs._project import locate_folder
 from evs.errors import DamagedStore, NotFound
 from evs.eventstore import content
 from evs.eventstore.bodies import Goal, Outcome, Placeholders, Remark, SessionInfo
@@ -140,6 +141,11 @@ class History:
             values = {name: getattr(said, name) for name in said.__struct_fields__}
             fields |= {name: value for name, value in values.items() if value is not None}
         return SessionInfo(**fields)
+
+    def locate_folder(self) -> str | None:
+        """Return where the session's folder is now. Its project may have moved since."""
+        started = min((record.time for record in self.state.records if record.time), default=0)
+        return locate_folder(self.info().folder, started)
 
     def goal(self, frame: Frame) -> Goal:
         if frame.opened is None:

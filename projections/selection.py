@@ -7,7 +7,15 @@ from functools import cache
 from pathlib import Path
 
 from evs._moves import follow_move
-from evs._project import Folder, is_in_project, list_project_folders
+from evs._project import (
+    Folder,
+    FolderLocator,
+    is_in_project,
+    is_local_path,
+    list_project_folders,
+    locate_folder,
+    to_local_path,
+)
 from evs.eventstore.log import Log, OnDamage
 from evs.eventstore.records import Stream
 from evs.projections.catalog import SessionSummary, get_last_active, iter_summaries
@@ -67,10 +75,19 @@ def list_project_sessions(log: Log, folder: Folder) -> list[tuple[Stream, Sessio
         return len(set(places) & set(list_project_folders(other)))
 
     known = iter_summaries(log, on_damage=lambda *_: None)
-    found = (pair for pair in known if count_shared_folders(pair[1].folder))
-    return sorted(
-        found, key=lambda pair: (count_shared_folders(pair[1].folder), get_last_active(pair))
-    )
+    locate = FolderLocator().locate
+    found = [
+        (shared, (stream, summary))
+        for stream, summary in known
+        if (shared := count_shared_folders(locate(summary.folder, summary.started)))
+    ]
+    found.sort(key=lambda each: (each[0], get_last_active(each[1])))
+    return [pair for _, pair in found]
+
+
+def locate_session(summary: SessionSummary) -> str | None:
+    """Return where a session's folder is now."""
+    return locate_folder(summary.folder, summary.started)
 
 
 def has_tag(summary: SessionSummary, key: str, value: str | None) -> bool:
@@ -79,14 +96,11 @@ def has_tag(summary: SessionSummary, key: str, value: str | None) -> bool:
 
 def ran_under(summary: SessionSummary, folder: Folder) -> bool:
     """Return whether a session ran in a folder or below it, which is what `--project DIR` asks."""
-    wanted = os.path.abspath(os.path.expanduser(folder))
-    logged = summary.folder
-    if logged is None or "\0" in logged:
+    now = locate_session(summary)
+    if now is None or not is_local_path(now):
         return False
-    return Path(logged).is_relative_to(wanted) or (
-        os.path.isabs(logged)
-        and follow_move(Path(os.path.realpath(logged))).is_relative_to(os.path.realpath(wanted))
-    )
+    wanted = follow_move(Path(os.path.realpath(os.path.expanduser(folder))))
+    return Path(os.path.realpath(to_local_path(now))).is_relative_to(wanted)
 
 
 def local_day(time: int) -> date:

@@ -8,6 +8,8 @@ from evs.projections.history import History
 from evs.projections.state import Call, Frame
 from evs.projections.view import Entry
 
+HELD = "client"
+"""The `external` of a message that a client holds in a history of its own."""
 PROVIDER_TRIGGER = "provider"
 """The trigger of a reduction that the provider made, while the agent went on sending the whole."""
 

@@ -16,6 +16,9 @@ from evs.projections.view import EMPTY, Entry, View
 Status = Literal["planned", "active", "completed", "failed", "blocked", "invalidated"]
 ReductionKind = Literal["compaction", "push", "pop", "mask", "truncation"]
 
+NEW_CONVERSATION = "new conversation"
+"""The trigger of the rewrite with which a client leaves its conversation behind."""
+
 # Messages of these kinds, right after a reduction, are part of what it left behind.
 _SETTLING = frozenset({"summary", "outline", "brief", "pin", "system_update", "restored"})
 
@@ -40,6 +43,8 @@ class Frame:
     call: str | None = None
     """The parent's tool call that the next pop answers."""
     last_seq: int = 0
+    restarted: int = 0
+    """The `seq` at which a new conversation last began in it."""
     view: View = EMPTY
     epoch: Record | None = None
     settling: "Reduction | None" = None
@@ -290,11 +295,16 @@ class State:
                     frame.summaries.append((seq, frame.summary))
             case ev.ContextRewritten() as rewritten:
                 frame._set_view(seq, self._rearrange(frame.view, rewritten.keep, rewritten.items))
+                if rewritten.trigger == NEW_CONVERSATION:
+                    frame.restarted, frame.summary = seq, None
+                    frame.summaries.append((seq, None))
             case ev.Rewound() as rewound:
                 self.rewinds.append(record)
                 frame._set_view(seq, frame.view_at(rewound.to))
                 frame._set_epoch(seq, frame.epoch_at(rewound.to) or frame.epoch)
                 frame.settling = None
+                if frame.restarted > rewound.to:
+                    frame.restarted = 0
                 if frame.summary and frame.summary.seq > rewound.to:
                     frame.summary = None
                 frame.summaries.append((seq, frame.summary_at(rewound.to)))

@@ -37,6 +37,8 @@ class Node:
     """As the provider reported it, or else estimated."""
     changed_files: list[str] | None = None
     """From the snapshots at its push and its pop, where there are any."""
+    snapshots_missing: bool = False
+    """It had both, but one was dropped or is on another machine: its changes are unknown."""
     children: list["Node"] = field(default_factory=list, repr=False, compare=False)
 
 

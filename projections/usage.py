@@ -5,7 +5,7 @@ from typing import Self
 
 from msgspec import Struct, structs
 
-from evs.eventstore.events import RecordKept, UsageReported
+from evs.eventstore.events import FramePushed, RecordKept, UsageReported
 from evs.eventstore.records import Record
 from evs.projections.history import History
 
@@ -111,15 +111,20 @@ def find_omissions(history: History, repeated: Set[int] = frozenset()) -> list[R
         compactions = [r.record for r in state.reductions if r.kind == "compaction"]
         logged = sum(call.event.purpose == "summary" for call in state.calls.values())
         found += compactions[logged:]
-        called = {call.frame.thread for call in state.calls.values()}
-        found += (
-            frame.pushed
-            for frame in state.frames.values()
-            if frame.pushed and frame.closed and frame.scope == "isolated"
-            if frame.thread == frame.id and frame.id not in called
-        )
+    called = {call.frame.thread for call in state.calls.values()}
+    found += (
+        frame.pushed
+        for frame in state.frames.values()
+        if frame.pushed and frame.closed and frame.scope == "isolated"
+        if frame.thread == frame.id and frame.id not in called
+        if stream.writer != "runtime" or _is_other_agent(frame.pushed)
+    )
     shared = max(repeated, default=stream.base)
     return [record for record in found if record.seq > shared]
+
+
+def _is_other_agent(pushed: Record) -> bool:
+    return isinstance(pushed.event, FramePushed) and pushed.event.own_system
 
 
 def add_costs(first: float | None, second: float | None) -> float | None:

@@ -21,8 +21,9 @@ from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.messages import Message, Text, UserText
 from evs.eventstore.records import Record
 from evs.projections.history import History
+from evs.projections.reach import find_rewound, is_left_behind
 from evs.projections.reductions import EDIT_KINDS
-from evs.projections.state import Frame, State
+from evs.projections.state import NEW_CONVERSATION, Frame, State
 from evs.projections.view import Entry
 
 RemovalKind = Literal["compaction", "mask", "truncation", "push", "pop", "fork", "rewind", "edit"]
@@ -33,7 +34,7 @@ QUESTION_MAX_CHARS = 300
 QUOTE_MIN_CHARS = 24
 """A shorter message may be in a summary by chance, so it counts there only in quotation marks."""
 
-_UNDOING_TRIGGERS = frozenset({"edit", "rewind", "popped", "clear", "cleared", "new conversation"})
+_UNDOING_TRIGGERS = frozenset({"edit", "rewind", "popped", "clear", "cleared", NEW_CONVERSATION})
 _QUOTING_KINDS = frozenset({"summary", "outline", "brief", "pin", "restored", "reminder"})
 _QUESTION_MARK = re.compile("[?？؟\u037e]")
 _QUOTATION_MARKS = "\"'`“”„‘’«»「」『』<>"
@@ -106,15 +107,15 @@ def list_user_messages_since(
     return _mark_quoted(history, _list_own(history, frame, context, after), context)
 
 
-def find_recent_start(state: State, count: int) -> int | None:
+def find_recent_start(history: History, count: int) -> int | None:
     """Return the `seq` after which the last `count` events with the user's words come.
 
     None if there are no more than that, or if one of them may be a copy of an earlier message.
     """
-    recent = _get_index(state).candidates[-count - 1 :]
-    if len(recent) <= count or any(state.entry(each.seq).added.staged for each in recent):
+    recent = _get_index(history).candidates[-count - 1 :]
+    if len(recent) <= count or any(added.staged for _, added in recent):
         return None
-    return recent[0].seq
+    return recent[0][0].seq
 
 
 def holds_user_text(added: ev.MessageAdded) -> bool:
@@ -155,48 +156,65 @@ def _strip_notes(text: str) -> str:
 def _list_own(
     history: History, frame: Frame, entries: Sequence[Entry], after: int = 0
 ) -> list[UserMessage]:
-    state = history.state
-    present = {entry.seq: entry for entry in entries}
-    removals = _RemovalIndex(state, frame)
+    index, present = _get_index(history), {entry.seq: entry for entry in entries}
+    removals = _RemovalIndex(history.state, frame, index)
     found: list[tuple[Record, ev.MessageAdded, Removal | None, int | None]] = []
-    for record, added, reply in _iter_candidates(state, frame, after):
+    for record, added, reply in _iter_candidates(history.state, index, frame, after):
         if entry := present.get(record.seq):
             removal = _describe_removal(entry.changed_by) if entry.changed_by else None
         elif (removal := removals.find(record, staged=added.staged)) is None:
             continue
         found.append((record, added, removal, reply))
 
+    session = history.session
     messages: list[UserMessage] = []
-    replies: dict[int, int] = {}
     positions: dict[str, int] = {}
-    bodies = history.bodies([record for record, *_ in found], Message)
-    for (record, added, removal, reply), body in zip(found, bodies, strict=True):
-        for part in extract_user_text(added, body):
+    said = index.load_words(history, [(record.seq, reply) for record, _, _, reply in found])
+    for (record, added, removal, _), parts in zip(found, said, strict=True):
+        for part in parts:
             if added.staged and (first := positions.get(part.text)) is not None:
                 # The agent logged a message again in order to keep it through a compaction.
                 messages[first] = structs.replace(messages[first], removal=removal)
                 continue
-            if reply and added.origin == "person" and len(part.text) <= ANSWER_MAX_CHARS:
-                replies[len(messages)] = reply
             positions[part.text] = len(messages)
-            place = history.session, record.seq, record.time, record.frame
+            place = session, record.seq, record.time, record.frame
             messages.append(UserMessage(*place, part.text, part.question, removal))
-    for index, body in zip(replies, history.originals(list(replies.values())), strict=True):
-        messages[index] = structs.replace(messages[index], question=_find_question(body))
     return messages
 
 
+_Turn = tuple[int, int | None]
+"""The `seq` of a message with words of the user's, and that of the reply before it."""
+
+
+def _load_words(history: History, turns: Sequence[_Turn]) -> list[list[UserText]]:
+    """What the user wrote in each. A short answer comes with the question that ends the reply."""
+    entries = [history.state.entry(seq) for seq, _ in turns]
+    bodies = history.messages(entries)
+    said = [extract_user_text(e.added, body) for e, body in zip(entries, bodies, strict=True)]
+    answers = [
+        (parts, position, reply)
+        for (_, reply), entry, parts in zip(turns, entries, said, strict=True)
+        for position, part in enumerate(parts)
+        if reply and entry.added.origin == "person" and len(part.text) <= ANSWER_MAX_CHARS
+    ]
+    replies = history.originals([reply for *_, reply in answers])
+    for (parts, position, _), body in zip(answers, replies, strict=True):
+        parts[position] = UserText(parts[position].text, _find_question(body))
+    return said
+
+
 class _Index:
-    """Where a state has words of the user's, and what took messages out of each frame.
+    """Where a session has words of the user's, and what took messages out of each frame.
 
     It reads each event once, so that a live session does not scan its history at each compaction.
     """
 
     def __init__(self) -> None:
-        self.candidates: list[Record] = []
-        self.edits: defaultdict[str, dict[int, Record]] = defaultdict(dict)
-        """By frame and a message's `seq`, the last event that took it out of that context."""
-        self._seen = 0
+        self.candidates: list[tuple[Record, ev.MessageAdded]] = []
+        self.edits: defaultdict[str, dict[int, Removal | None]] = defaultdict(dict)
+        """By frame and a message's `seq`, what last took it out of that context: None an undo."""
+        self._words: dict[_Turn, list[UserText]] = {}
+        self._seen = self._erasures = 0
         self._lock = threading.Lock()
 
     def catch_up(self, state: State) -> "_Index":
@@ -204,30 +222,41 @@ class _Index:
             for record in state.records[self._seen :]:
                 event, self._seen = record.event, record.seq
                 if type(event) is ev.MessageAdded and holds_user_text(event):
-                    self.candidates.append(record)
+                    self.candidates.append((record, event))
                 elif type(event) in (ev.ContextCompacted, ev.ContextRewritten):
                     frame = state.frames[record.frame]
                     left, _ = frame.view_at(record.seq).since(frame.view_at(record.seq - 1))
-                    self.edits[frame.id] |= {entry.seq: record for entry in left}
+                    undo = type(event) is ev.ContextRewritten and event.trigger in _UNDOING_TRIGGERS
+                    removal = None if undo else _describe_removal(record)
+                    self.edits[frame.id] |= {entry.seq: removal for entry in left}
         return self
 
+    def load_words(self, history: History, turns: Sequence[_Turn]) -> list[list[UserText]]:
+        """Read each message once, and again after an erasure."""
+        with self._lock:
+            if (erasures := history.log.erasures()) != self._erasures:
+                self._words, self._erasures = {}, erasures
+            if new := [turn for turn in turns if turn not in self._words]:
+                self._words.update(zip(new, _load_words(history, new), strict=True))
+            return [self._words[turn] for turn in turns]
 
-_indexes: WeakKeyDictionary[State, _Index] = WeakKeyDictionary()
+
+# Not by state: a masked history shares its state with the one that has the secrets.
+_indexes: WeakKeyDictionary[History, _Index] = WeakKeyDictionary()
 
 
-def _get_index(state: State) -> _Index:
-    return _indexes.setdefault(state, _Index()).catch_up(state)
+def _get_index(history: History) -> _Index:
+    return _indexes.setdefault(history, _Index()).catch_up(history.state)
 
 
 def _iter_candidates(
-    state: State, frame: Frame, after: int
+    state: State, index: _Index, frame: Frame, after: int
 ) -> Iterator[tuple[Record, ev.MessageAdded, int | None]]:
     """The messages with words of the user's, each with the model's reply just before it."""
-    undone, threads = _find_rewound(state, after), {each.thread for each in frame.stack()}
-    candidates = _get_index(state).candidates
-    for record in candidates[bisect_right(candidates, after, key=lambda each: each.seq) :]:
-        added, own = record.event, state.frames[record.frame]
-        assert isinstance(added, ev.MessageAdded)
+    undone, threads = find_rewound(state, after), {each.thread for each in frame.stack()}
+    first = bisect_right(index.candidates, after, key=lambda each: each[0].seq)
+    for record, added in index.candidates[first:]:
+        own = state.frames[record.frame]
         # Another thread's prompts are briefs or copies, but a user can reject its calls.
         if record.seq not in undone and (added.role == "tool" or own.thread in threads):
             start = own.opened.seq if own.opened else 0
@@ -248,27 +277,6 @@ def _find_reply(state: State, record: Record, start: int, undone: set[int]) -> i
     return None
 
 
-def _find_rewound(state: State, after: int) -> set[int]:
-    """The events that a rewind undid and no later one brought back, with the frames among them."""
-    rewinds: dict[str, list[tuple[int, int]]] = {}
-    for record in state.rewinds:
-        if type(record.event) is ev.Rewound and record.seq > after:
-            rewinds.setdefault(record.frame, []).append((record.event.to, record.seq))
-    undone: set[int] = set()
-    for name, steps in rewinds.items():
-        position = state.head
-        for to, seq in reversed(steps):
-            if seq <= position:
-                frames = {name}
-                for record in state.records[to:seq]:
-                    if type(record.event) is ev.FramePushed and record.event.parent in frames:
-                        frames.add(record.frame)
-                    if record.frame in frames:
-                        undone.add(record.seq)
-                position = to
-    return undone
-
-
 def _find_question(reply: Message) -> str:
     """The end of a reply, if it asks something there."""
     text = " ".join(" ".join(b.text for b in reply.blocks if type(b) is Text).split())
@@ -285,23 +293,23 @@ def _describe_removal(record: Record) -> Removal:
 class _RemovalIndex:
     """Says what keeps a message out of one frame's context."""
 
-    def __init__(self, state: State, frame: Frame) -> None:
+    def __init__(self, state: State, frame: Frame, index: _Index) -> None:
         self._state, self._stack = state, frame.stack()
         self._held = {entry.seq for entry in frame.view.entries()}
-        self._edits = _get_index(state).edits
+        self._edits = index.edits
 
     def find(self, record: Record, *, staged: bool) -> Removal | None:
         """Return None for a message that was edited away, or that no model was ever sent."""
         state, seq = self._state, record.seq
         if seq in self._held:
             return Removal(state.head + 1, "compaction")
+        if is_left_behind(state, record):
+            return None
         own = state.frames[record.frame]
         below = self._stack[own.depth + 1 :] if own in self._stack else None
         for frame in (*reversed(below or ()), own):
-            if edit := self._edits.get(frame.id, {}).get(seq):
-                event = edit.event
-                undone = type(event) is ev.ContextRewritten and event.trigger in _UNDOING_TRIGGERS
-                return None if undone else _describe_removal(edit)
+            if (edits := self._edits.get(frame.id)) and seq in edits:
+                return edits[seq]
         if staged and all(entry.seq != seq for entry in own.view.entries()):
             return None
         if below is None and own.closed:

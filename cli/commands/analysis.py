@@ -1,7 +1,9 @@
 """`evs stats`, `evs export`, `evs sql` and `evs lint`."""
 
+import os
 import sys
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
@@ -245,16 +247,20 @@ def sql(
         raise click.UsageError("Choose --csv or --json.")
     if datasets and unmasked:
         raise click.UsageError("--show-secrets is for the store, not for --dataset.")
+    if unmasked:  # for the files that a COPY statement writes
+        click.get_current_context().call_on_close(partial(os.umask, os.umask(0o077)))
     text = "" if listing else _read_query(query)
     if datasets:
         connection = queries.open_datasets(datasets, selection)
     else:
-        connection = queries.connect_store(
-            open_log(),
-            selection,
-            tables=queries.find_tables(text),
-            content="raw" if unmasked else "masked",
-        )
+        with output.show_secret_search() as progress:
+            connection = queries.connect_store(
+                open_log(),
+                selection,
+                tables=queries.find_tables(text),
+                content="raw" if unmasked else "masked",
+                progress=progress,
+            )
     with connection:
         names, rows = queries.list_tables() if listing else queries.run_query(connection, text)
         if as_json:

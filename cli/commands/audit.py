@@ -9,6 +9,7 @@ from evs.cli import output
 from evs.cli.options import (
     command,
     open_history,
+    open_masked,
     semantic_option,
     session_argument,
 )
@@ -83,13 +84,15 @@ def audit(
     history = open_history(session)
     shown = history
     if (markdown or html is not None) and not show_secrets:
-        from evs.projections.masking import mask_history
+        from evs.projections.masking import mask_texts
 
-        shown = mask_history(history)
+        shown = open_masked(history)
     report = _run_audit(shown, judge)
     # A gate gives the same answer in every format, so it reads the text as it is.
     gated = report if shown is history or not (require or fail_on) else _run_audit(history, judge)
     failed = find_failures(history, gated, require, fail_on)
+    if shown is not history and failed:
+        failed = mask_texts(failed, shown)
     chosen = None if compaction is None and at is None else report.reduction(compaction, at)
     if as_json:
         data = report.to_json()

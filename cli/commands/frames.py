@@ -321,6 +321,9 @@ def _restore_files(parent: "Session", seq: int, name: str | None, yes: bool) -> 
         raise click.ClickException(f"There is a session {name} already. Choose another id.")
     workspace, history = open_session_workspace(parent), options.open_history(parent.id)
     planned = preview_at(workspace, history, history.record(seq).seq)
+    if not planned.changes:
+        workspace.restore(planned)  # so that the snapshot is kept for the fork
+        return True
     # Standard output is for the fork's id.
     with redirect_stdout(sys.stderr):
-        return not planned.changes or confirm_restore(workspace, planned, yes, as_json=False)
+        return confirm_restore(workspace, planned, yes, as_json=False)

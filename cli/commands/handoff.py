@@ -11,6 +11,7 @@ from evs.cli.options import (
     command,
     open_history,
     open_log,
+    open_masked,
     session_argument,
 )
 from evs.cli.store import print_result
@@ -90,8 +91,8 @@ def save(session: str | None, folder: Path | None, logs: bool, force: bool, as_j
     from evs.runtime.handoff.folder import find_folder
 
     history = open_history(session)
-    target = (folder or find_folder(Path.cwd(), history.info().folder)).absolute()
-    saved = saving.save_handoff(history, target, logs=logs, force=force)
+    target = (folder or find_folder(Path.cwd(), history.locate_folder())).absolute()
+    saved = saving.save_handoff(open_masked(history), target, logs=logs, force=force)
     if as_json:
         output.show_json(saved)
         return

@@ -193,7 +193,7 @@ def dump(session: str | None, target: str) -> None:
 
     \b
     Example:
-      evs dump fix-auth > fix-auth.jsonl
+      evs dump fix-auth -o fix-auth.jsonl
     """
     from evs._files import write_output
     from evs.agents.readers import portable

@@ -1,6 +1,7 @@
 """Looking after the store: `evs verify`, `rebuild`, `copy`, `secrets`, `erase` and `delete`."""
 
 import sys
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import click
@@ -15,6 +16,7 @@ from evs.errors import StoreError
 
 if TYPE_CHECKING:
     from evs.eventstore.log import Log
+    from evs.runtime.workspace.erasure import SnapshotFindings
 
 PROBLEMS_SHOWN_MAX = 50
 
@@ -133,7 +135,8 @@ def secrets(reveal: bool, as_json: bool) -> None:
     """
     from evs.runtime.maintenance import search
 
-    found = search.list_secrets(open_existing_log())
+    with output.show_secret_search() as progress:
+        found = search.list_secrets(open_existing_log(), progress)
     shown = {
         secret.id: secret.text if reveal else search.preview_secret(secret.text) for secret in found
     }
@@ -174,8 +177,11 @@ def erase(
       evs erase --pattern 'acme_[0-9a-f]{32}'
       evs erase --yes < key.txt
     """
+    from msgspec import structs
+
     from evs.runtime.maintenance import search
     from evs.runtime.maintenance.erasure import erase as erase_texts
+    from evs.runtime.workspace.erasure import erase_in_snapshots
 
     if (text is not None) + (pattern is not None) + bool(ids) > 1:
         raise click.UsageError("Give only one of TEXT, --pattern and --secret.")
@@ -183,12 +189,18 @@ def erase(
     if pattern is not None:
         texts = search.find_matches(log, pattern)
     elif ids:
-        texts = search.select_secrets(log, ids)
+        with output.show_secret_search() as progress:
+            texts = search.select_secrets(log, ids, progress)
     else:
         texts = {_read_secret() if text is None or text == "-" else text}
     erasure = erase_texts(log, texts, confirmed=yes, detected=bool(ids))
+    snapshots = erase_in_snapshots(texts, confirmed=yes, detected=bool(ids))
+    erasure.unreachable[:0] = snapshots.unsearched
+    if pattern is not None or ids:
+        erasure.unreachable.append("a match that is only in snapshots: give it as TEXT to find it")
     if as_json:
-        output.show_json(erasure)
+        found = {"snapshots": snapshots.holding, "snapshot_labels": snapshots.labels}
+        output.show_json(structs.asdict(erasure) | found)
         return
     if not erasure.sessions:
         lines = ["Nothing in the store's content or kept files matches."]
@@ -200,10 +212,10 @@ def erase(
         what = f"{output.plural(len(texts), 'text')} from {output.plural(len(rows), 'session')}"
         lines += ["", f"Erased {what}." if yes else f"This would erase {what}."]
         if pattern is not None or ids:
-            lines += [
-                f"  {output.one_line(search.preview_secret(found))}" for found in sorted(texts)
-            ]
-    _finish(lines, erasure.unreachable, pending=bool(erasure.sessions) and not yes)
+            lines += [f"  {output.one_line(search.preview_secret(each))}" for each in sorted(texts)]
+    lines += _render_snapshots(snapshots, done=yes)
+    pending = bool(erasure.sessions or snapshots.labels) and not yes
+    _finish(lines, erasure.unreachable, pending=pending)
 
 
 @command
@@ -251,6 +263,29 @@ def delete(session: str, with_forks: bool | None, yes: bool, as_json: bool) -> N
     if deletion.shared:
         lines.append(f"Kept for other sessions: {output.plural(deletion.shared, 'text')}.")
     _finish(list(map(output.one_line, lines)), deletion.unreachable, pending=not yes)
+
+
+def _render_snapshots(found: "SnapshotFindings", *, done: bool) -> list[str]:
+    lines = []
+    if found.labels:
+        labels = output.plural(len(found.labels), "snapshot label")
+        lines.append(f"Redacted {labels}." if done else f"This would redact {labels}.")
+    if held := found.holding:
+        for project, own in groupby(held, lambda one: one.project):
+            rows = [(one.id, output.format_time(one.time), one.file) for one in own]
+            where = f" of {output.one_line(project, 400)}" if project else ""
+            count = output.plural(len(rows), "snapshot")
+            lines += [
+                "",
+                output.bold(f"Still in the files of {count}{where}:"),
+                *output.format_table(("snapshot", "taken", "for example"), rows),
+            ]
+        lines += [
+            "",
+            "This removes them for good. Take the text out of the project's files too.",
+            f"  evs snapshot clean {' '.join(one.id for one in held)}",
+        ]
+    return lines
 
 
 def _read_secret() -> str:

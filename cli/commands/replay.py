@@ -11,6 +11,7 @@ from evs.cli.options import (
     command,
     frame_option,
     open_frame,
+    open_masked,
     resolve_point,
     session_argument,
 )
@@ -88,9 +89,8 @@ def replay(
 
     history, within = open_frame(session, frame)
     if markdown:
-        from evs.projections.masking import mask_history
-
-        history = mask_history(history)
+        history = open_masked(history)
+        within = within and history.frame(within.id)
     call = None if number is None else history.call(number, within)
     seq = None if at is None else resolve_point(history, at, within)
     if timeline:

@@ -103,9 +103,9 @@ def simulate(
     elif not results:
         output.remark("There is no model call to replay.")
     elif save:
-        from evs.parquet.simulations import save_simulations as save_table
+        from evs.parquet.simulations import save_simulations
 
-        save_table(results, save)
+        save_simulations(open_log(), results, save)
     totals = [total for total in simulation.totals(results) if total.policy in _names(asked)]
     rows = [result for result in results if result.policy in _names(asked)]
     if as_json:

@@ -40,7 +40,7 @@ def snapshot() -> None:
 
 
 def _as_json(taken: "Snapshot") -> dict[str, object]:
-    return {"id": taken.id, "time": taken.time, "label": taken.label, "skipped": taken.skipped}
+    return {name: getattr(taken, name) for name in ("id", "time", "label", "automatic", "skipped")}
 
 
 @snapshot.command()
@@ -152,25 +152,45 @@ def undo(session: str | None, frame: str | None, yes: bool, as_json: bool) -> No
     from evs.runtime.workspace.steps import preview_undo
 
     history = open_history(session)
-    workspace = evs.Workspace(history.info().folder or ".")
+    workspace = evs.Workspace(history.locate_folder() or ".")
     planned = preview_undo(workspace, history, history.frame(frame) if frame else None)
     confirm_restore(workspace, planned, yes, as_json)
 
 
 @snapshot.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--keep", type=click.IntRange(min=1), metavar="N", help="Keep only the latest N.")
-def clean(keep: int | None, as_json: bool) -> None:
-    """Free disk: pack the snapshots, and drop the oldest beyond --keep or the budget.
+def clean(ids: tuple[str, ...], keep: int | None, as_json: bool) -> None:
+    """Free disk: pack the snapshots, and drop the oldest automatic ones beyond the budget.
+
+    Those that you asked for go only by --keep, or by their whole IDs, which may be any project's.
 
     \b
     Example:
       evs snapshot clean --keep 20
     """
+    if ids and keep:
+        raise click.UsageError("Give IDs or --keep, not both.")
+    if ids:
+        _remove(ids, as_json)
+        return
     workspace = evs.Workspace()
     dropped = [one.id for one in workspace.clean(keep=keep)]
     used = workspace.disk_bytes()
     line = f"Dropped {output.plural(len(dropped), 'snapshot')}; {used / 2**20:.1f} MiB in use."
     output.show_result({"dropped": dropped, "disk_bytes": used}, as_json, [line])
+
+
+def _remove(ids: tuple[str, ...], as_json: bool) -> None:
+    from evs.runtime.workspace.erasure import remove_snapshots
+
+    dropped = remove_snapshots(ids)
+    line = f"Dropped {output.plural(len(dropped), 'snapshot')}."
+    output.show_result({"dropped": dropped}, as_json, [line])
+    if unknown := sorted(set(ids) - set(dropped)):
+        raise click.ClickException(
+            output.one_line(f"No snapshot has the whole id {', '.join(unknown)}.")
+        )
 
 
 def _absolute(paths: tuple[str, ...]) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from evs.cli.output import abbreviate, bold, dim, format_table, one_line, plural, wrap
 from evs.cli.views.money import format_cost, format_dollars
 from evs.runtime.simulation import Result, Total
+from evs.runtime.simulation.bill import UNKNOWN_WINDOW_TOKENS
 from evs.runtime.simulation.results import Figures
 
 SAME_STEPS = "This assumes that the agent takes the same steps under every policy."
@@ -100,6 +101,9 @@ def _list_notes(totals: Sequence[Total], model_summaries: bool) -> Iterator[str]
         yield "Each summary, push and pop is charged as a call, the agent's own summaries too."
     if any(total.over_budget_calls for total in totals):
         yield "A call over the budget is charged as if the provider had taken it."
+    if any(total.unknown_window_calls for total in totals):
+        guess = abbreviate(UNKNOWN_WINDOW_TOKENS)
+        yield f"Where a model's window is unknown, {guess} is a guess. Give it with --budget."
     if any(total.unpriced_calls for total in totals):
         yield "Calls to a model with no known price are left out of the cost."
     if any(total.partly_priced_calls for total in totals):

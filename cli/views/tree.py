@@ -56,11 +56,14 @@ def _format_headline(node: Node, room: int) -> str:
 
 
 def _render_details(node: Node, room: int, full: bool) -> Iterator[str]:
+    changed = ", ".join(node.changed_files or ())
+    if node.snapshots_missing:
+        changed = "unknown, since its snapshots were dropped or are on another machine"
     if not full:
         if node.depth and (text := node.summary or node.criteria):
             yield output.one_line(text if node.summary else f"Done when: {text}", room)
-        if node.changed_files:
-            yield output.one_line(f"Changed: {', '.join(node.changed_files)}", room)
+        if changed:
+            yield output.one_line(f"Changed: {changed}", room)
         return
     parts = {
         "Done when": node.criteria,
@@ -69,7 +72,7 @@ def _render_details(node: Node, room: int, full: bool) -> Iterator[str]:
         "Decisions": "; ".join(node.decisions),
         "Artifacts": ", ".join(node.artifacts),
         "Read": ", ".join(node.files_read),
-        "Changed": ", ".join(node.changed_files or ()),
+        "Changed": changed,
     }
     for name, part in parts.items():
         if part:

@@ -156,7 +156,8 @@ def tree(served: SessionCache, session: str, frame: str = ROOT) -> Json:
         return {
             "frames": [
                 {f.name: getattr(node, f.name) for f in fields(node) if f.name != "children"}
-                | {"thread": frames[node.id].thread, "changed_files": changed.get(node.id, [])}
+                | {"thread": frames[node.id].thread, "changed_files": changed.get(node.id) or []}
+                | {"snapshots_missing": changed.get(node.id, []) is None}
                 | {"brief": history.goal(frames[node.id]).brief}
                 | {"own_session": _find_own_session(served, history, frames[node.id])}
                 for node in build_tree(history, history.frame(frame))
@@ -190,7 +191,8 @@ def audit(served: SessionCache, session: str) -> Json:
 
 def reduction(served: SessionCache, session: str, seq: Count) -> Json:
     report = served.audit(session)
-    return findings.build_detail(report, report.reduction(seq=seq)) | {"note": served.note(session)}
+    [detail] = findings.build_details(report, [report.reduction(seq=seq)])
+    return detail | {"note": served.note(session)}
 
 
 def side(

@@ -1,6 +1,6 @@
 """An audit in the words of the terminal's view, for the viewer and the report alike."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
 
 from msgspec import structs
 
@@ -44,12 +44,12 @@ def describe_session(history: History, rows: Iterable[CallRow], repeated: Set[in
 
 def build_overview(report: Audit, note: str) -> Json:
     named = words.name_reductions(report)
-    unseen = words.group_unseen(report)
+    unseen, removals = words.group_unseen(report), words.format_removals(report, dated=False)
     programs = [{"text": text} for text in words.group_work(report, False).get("programs", ())]
     return {
         "matcher": report.matcher,
         "headline": words.format_headline(report),
-        "messages": _describe_messages(report, report.unseen_messages),
+        "messages": _describe_messages(report, report.unseen_messages, removals),
         "gaps": report.gaps,
         "visibility": words.format_visibility(report),
         "judge": words.format_judge(report),
@@ -71,21 +71,22 @@ def build_overview(report: Audit, note: str) -> Json:
     }
 
 
-def build_detail(report: Audit, reduction: ReductionReport) -> Json:
-    """One reduction. The user's statements come lost first, and rules before requests."""
-    named = words.name_reductions(report)
-    facts = [fact for fact in reduction.facts if fact.lost_at in (None, reduction.seq)]
-    removed = words.group_unseen(report).get(reduction.seq, [])
-    return _describe_reduction(reduction) | {
-        "summary": reduction.summary,
-        "opaque": reduction.opaque,
-        "messages": _describe_messages(report, removed),
-        "gaps": report.gaps,
-        "caution": words.GUESSED,
-        "statements": [_describe_fact(fact, named) for fact in words.list_statements(reduction)],
-        "work": _group_work([fact for fact in facts if fact.verdict == "lost"]),
-        "cost": "; ".join(words.list_reduction_costs(reduction)) or None,
-    }
+def build_details(report: Audit, reductions: Iterable[ReductionReport]) -> Iterator[Json]:
+    """Each reduction. The user's statements come lost first, and rules before requests."""
+    named, unseen = words.name_reductions(report), words.group_unseen(report)
+    removals = words.format_removals(report, dated=False)
+    for reduction in reductions:
+        facts = [fact for fact in reduction.facts if fact.lost_at in (None, reduction.seq)]
+        yield _describe_reduction(reduction) | {
+            "summary": reduction.summary,
+            "opaque": reduction.opaque,
+            "messages": _describe_messages(report, unseen.get(reduction.seq, []), removals),
+            "gaps": report.gaps,
+            "caution": words.GUESSED,
+            "statements": [_describe_fact(f, named) for f in words.list_statements(reduction)],
+            "work": _group_work([fact for fact in facts if fact.verdict == "lost"]),
+            "cost": "; ".join(words.list_reduction_costs(reduction)) or None,
+        }
 
 
 def _describe_reduction(reduction: ReductionReport) -> Json:
@@ -98,8 +99,9 @@ def _describe_reduction(reduction: ReductionReport) -> Json:
     }
 
 
-def _describe_messages(report: Audit, messages: list[UserMessage]) -> list[Json]:
-    removals = words.format_removals(report, dated=False)
+def _describe_messages(
+    report: Audit, messages: list[UserMessage], removals: dict[UserMessage, str]
+) -> list[Json]:
     return [
         {
             "seq": message.seq if message.session == report.session else None,

@@ -92,7 +92,7 @@ def _build_data(
         "session": session | {"folder": session["folder"] and PurePath(session["folder"]).name},
         "chart": build_chart(history, rows, history.state.root),
         "audit": findings.build_overview(report, build_note(history).text),
-        "details": [findings.build_detail(report, each) for each in ([only] if only else telling)],
+        "details": list(findings.build_details(report, [only] if only else telling)),
     }
 
 

@@ -32,9 +32,9 @@ class CachedSession:
     def __init__(self, log: Log, stream: Stream) -> None:
         self.history = History(log, stream)
         self.lock = threading.Lock()
-        self._changes: tuple[object, dict[str, list[str]]] = None, {}
+        self._changes: tuple[object, dict[str, list[str] | None]] = None, {}
 
-    def changed_files(self) -> dict[str, list[str]]:
+    def changed_files(self) -> dict[str, list[str] | None]:
         """Comparing snapshots runs git, so it is done again only when there are others."""
         if (spans := find_frame_snapshots(self.history)) != self._changes[0]:
             self._changes = spans, steps.changed_files(self.history)

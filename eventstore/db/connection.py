@@ -12,11 +12,13 @@ import sqlite3
 import threading
 import time
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Dialect
 
+from evs._files import PRIVATE
 from evs.errors import StoreError
 from evs.eventstore.db.errors import ELSEWHERE, error_code
 from evs.eventstore.limits import CONNECT_WAIT_S, MIB
@@ -65,6 +67,9 @@ def prepare_file(file: Path) -> None:
             # SQLite takes a file of one byte for an empty one, and would overwrite it.
             if not file.is_file() or file.stat().st_size == 1:
                 raise StoreError(f"{file} is not an evs store, and was left alone. {ELSEWHERE}")
+            if not (found := file.stat()).st_size:
+                with suppress(PermissionError):  # its owner has prepared it for others
+                    file.chmod(found.st_mode & PRIVATE)
             return
         for folder in reversed(file.parents):
             if not folder.is_dir():
@@ -72,7 +77,7 @@ def prepare_file(file: Path) -> None:
         # Closing any descriptor of a file drops the locks that the process's threads hold on it.
         with _registry_lock:
             if not file.exists():
-                os.close(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600))
+                os.close(os.open(file, os.O_WRONLY | os.O_CREAT, PRIVATE))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise StoreError(f"Cannot create the store {file}: {cause}. {ELSEWHERE}") from error
@@ -95,7 +100,8 @@ def connect_sqlite(url: URL, file: Path | None, lock_wait_s: float) -> sqlite3.C
             target, timeout=0, isolation_level=None, check_same_thread=False, uri=True
         )
     try:
-        for setting in ("synchronous=FULL", f"journal_size_limit={WAL_KEPT_BYTES}"):
+        # On macOS, a sync reaches the disk only with `fullfsync`.
+        for setting in ("synchronous=FULL", "fullfsync=ON", f"journal_size_limit={WAL_KEPT_BYTES}"):
             execute_with_retry(connection, f"PRAGMA {setting}", (), lock_wait_s).fetchall()
     except sqlite3.Error:
         connection.close()
@@ -122,6 +128,23 @@ def connect_postgresql(url: URL, dialect: Dialect, lock_wait_s: float) -> Any:
     options = {"connect_timeout": max(wait_s, 1), "application_name": "evs", **given}
     options |= {"autocommit": True, "client_encoding": "utf8", "prepare_threshold": None}
     return dialect.loaded_dbapi.connect(*arguments, **options)
+
+
+def limit_lock_wait(lock_wait_s: float) -> str:
+    """Return the SQL that limits PostgreSQL's waits for a lock, until the transaction ends."""
+    return f"SET LOCAL lock_timeout = {max(1, round(lock_wait_s * 1000))}"
+
+
+def read_with_timeout(connection: Any, sql: str, parameters: tuple[Any, ...], wait_s: float) -> Any:
+    """Run a query on PostgreSQL outside a transaction, and return its cursor.
+
+    Statements that are sent as one text share an implicit transaction, and one round trip.
+    """
+    from psycopg import ClientCursor
+
+    cursor = ClientCursor(connection).execute(f"{limit_lock_wait(wait_s)}; {sql}", parameters)
+    cursor.nextset()
+    return cursor
 
 
 def execute_with_retry(cursor: Any, sql: str, parameters: tuple[Any, ...], wait_s: float) -> Any:

@@ -27,7 +27,9 @@ from evs.eventstore.db.connection import (
     connect_sqlite,
     execute_with_retry,
     is_writable,
+    limit_lock_wait,
     prepare_file,
+    read_with_timeout,
 )
 from evs.eventstore.db.errors import ELSEWHERE
 from evs.eventstore.limits import LOCK_WAIT_S
@@ -130,11 +132,15 @@ class Database:
             if local.cursor is None:
                 self._connect(local)
             try:
-                cursor = execute_with_retry(local.cursor, sql, parameters, self.lock_wait_s)
+                if self.is_sqlite or local.locks or sql.startswith("BEGIN"):
+                    cursor = execute_with_retry(local.cursor, sql, parameters, self.lock_wait_s)
+                else:
+                    cursor = read_with_timeout(local.connection, sql, parameters, self.lock_wait_s)
                 rows: list[Row] = cursor.fetchall() if self.is_sqlite or cursor.description else []
                 return rows
             except self._driver_error as error:
                 failure = self._translate(local, error, committing=sql == "COMMIT")
+                retry = retry and not errors.is_pooler_timeout(error)
                 if local.cursor is not None or local.locks or not retry:
                     raise failure from error
             return self.execute(sql, parameters, retry=False)
@@ -180,7 +186,7 @@ class Database:
             return f"SAVEPOINT inner_work; {_advisory_locks(lock)}"
         if self.is_sqlite:
             return "BEGIN" if lock is None else "BEGIN IMMEDIATE"
-        timeout = f"SET LOCAL lock_timeout = {max(1, round(self.lock_wait_s * 1000))}"
+        timeout = limit_lock_wait(self.lock_wait_s)
         if lock is None:
             return f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {timeout}"
         return f"BEGIN ISOLATION LEVEL READ COMMITTED; {timeout}; {_advisory_locks(lock)}"
@@ -208,6 +214,9 @@ class Database:
                 local.disconnect()
 
     # Connections
+
+    def is_connected(self) -> bool:
+        return self._get_connection().connection is not None
 
     def release_connection(self) -> None:
         """Close this thread's connection to a server, unless it is in a transaction."""
@@ -249,6 +258,8 @@ class Database:
         if self.is_sqlite or not (local.connection is None or local.connection.closed):
             return errors.translate_error(self.url, error)
         local.disconnect()
+        if errors.is_pooler_timeout(error):
+            return errors.connect_error(self.url, error)
         return errors.disconnect_error(self.url, committing=committing)
 
 
@@ -313,13 +324,16 @@ def _advisory_locks(lock: str) -> str:
     return f"SELECT {shared}pg_advisory_xact_lock({own})"
 
 
-def ensure_revision(database: Database, read_only: bool = False) -> None:
-    """Create or upgrade the schema if need be. What is not an evs store is never written to."""
-    found = _read_revision(database)
+def ensure_revision(database: Database, read_only: bool = False) -> bool:
+    """Create or upgrade the schema if need be. Return whether it was an older one.
+
+    What is not an evs store is never written to.
+    """
+    found = read_revision(database)
     if found == schema.REVISION:
-        return
+        return False
     if found in schema.READABLE_REVISIONS and (read_only or _is_read_only(database)):
-        return
+        return False
     if found is None and read_only:
         raise StoreError(f"{database.name} holds no evs store.")
     from evs.migrations.upgrade import known_revisions, upgrade
@@ -330,9 +344,10 @@ def ensure_revision(database: Database, read_only: bool = False) -> None:
         database.execute("PRAGMA journal_mode=WAL")
     with database.exclusive():
         # Another process may have done it meanwhile.
-        if _read_revision(database) != schema.REVISION:
+        if read_revision(database) != schema.REVISION:
             with database.core_connection() as connection:
                 upgrade(connection)
+    return found is not None
 
 
 def _is_read_only(database: Database) -> bool:
@@ -345,7 +360,8 @@ def _is_read_only(database: Database) -> bool:
     return bool(database.execute(query)[0][0])
 
 
-def _read_revision(database: Database) -> str | None:
+def read_revision(database: Database) -> str | None:
+    """Return the schema's revision, or None if the database holds no store yet."""
     if database.is_sqlite:
         listing = "SELECT name FROM sqlite_master"
     else:

@@ -28,6 +28,7 @@ _CAUSES: dict[int | str, tuple[type[StoreError], str]] = {
     ),
     "55P03": _BUSY,
     "40P01": (StoreBusy, "had two writers waiting for each other. Nothing was written. Try again."),
+    "57014": (StoreBusy, "gave up ({detail}). Try again, or raise that limit on the server."),
     "53100": _FULL,
     "25006": _READ_ONLY,
     "42501": (StoreError, "refuses this user ({detail}). Ask its owner for the right."),
@@ -45,6 +46,11 @@ def error_code(error: BaseException) -> int | str | None:
 def translate_error(url: URL, error: BaseException) -> StoreError:
     kind, text = _CAUSES.get(error_code(error) or 0, (StoreError, "cannot be used: {detail}."))
     return kind(f"The store {location.describe(url)} {text.format(detail=_detail(url, error))}")
+
+
+def is_pooler_timeout(error: BaseException) -> bool:
+    """Return whether pgbouncer hung up after waiting in vain for a connection to the server."""
+    return "query_wait_timeout" in str(error)
 
 
 def connect_error(url: URL, error: BaseException) -> StoreError:

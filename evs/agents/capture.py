@@ -1,16 +1,16 @@
 """An HTTP exchange as it passed on the wire, and writing it to a session without its keys."""
 
 import os
+import re
 import threading
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from itertools import islice
 
 import zstandard
 
-from evs.agents.erased_history import ErasedHistory
 from evs.agents.readers.exchange import (
     ConversationEdit,
     Exchange,
@@ -21,26 +21,38 @@ from evs.agents.readers.exchange import (
 )
 from evs.agents.readers.heuristics import split_injected
 from evs.agents.readers.request_tracker import RequestTracker
-from evs.errors import MalformedMessage, ReadOnlySession
+from evs.errors import EvsError, LimitExceeded, MalformedMessage, ReadOnlySession
 from evs.eventstore import codec
 from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.events import SessionStarted
+from evs.eventstore.limits import HTTP_BODY_MAX_BYTES, MIB
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, now
 from evs.eventstore.records import Draft, Stream
 from evs.projections.history import History
 from evs.projections.tags import Tags
-from evs.providers.formats import Json
+from evs.providers.formats import Json, omit_keys
 from evs.providers.parser import parse_response
-from evs.providers.tools import REDACTED, redact_credentials
+from evs.providers.tools import REDACTED, list_tool_items, redact_credentials
+from evs.providers.verbatim import MESSAGES_FIELD
+from evs.runtime.maintenance.erased_history import ErasedHistory
 from evs.runtime.session import Store
 from evs.runtime.tags import draft_own_tags
 from evs.runtime.writer import Batch, Writer
 
 KEY_MIN_CHARS = 16
 """A shorter key is a placeholder such as "none", which any text may hold."""
+SESSIONS_KEPT = 256
+"""One that is not in memory is read again from the store."""
+OTHER_API = "evs records the Messages, Chat Completions and Responses APIs."
 
 _KEY_HEADERS = ("authorization", "api-key", "apikey", "-token", "-secret", "subscription-key")
+_KEY_VARIABLE = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN|CLAUDE_CODE_OAUTH_TOKEN")
+_OTHER_MODEL_CALL = re.compile(
+    r"(:(stream)?generateContent|/converse(-stream)?|/invoke[a-z-]*|/completions|/api/chat"
+    r"|/batches)$",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -59,6 +71,24 @@ class HttpCapture:
     encoding: str = ""
     """The `Content-Encoding` of the chunks."""
     failure: str = ""
+    received_bytes: int = 0
+
+    @property
+    def kept_bytes(self) -> int:
+        return len(self.request) + sum(map(len, self.chunks))
+
+    def keep(self, chunk: bytes) -> None:
+        """Add to the response. Of one that is past the limit, nothing is kept."""
+        self.received_bytes += len(chunk)
+        if self.received_bytes <= HTTP_BODY_MAX_BYTES:
+            self.chunks.append(chunk)
+        else:
+            self.chunks, self.failure = [], "it is too long"
+
+
+def check_body_size(size: int) -> None:
+    if size > HTTP_BODY_MAX_BYTES:
+        raise LimitExceeded(f"A body is over evs's limit of {HTTP_BODY_MAX_BYTES // MIB} MiB.")
 
 
 def decompress(data: bytes, encoding: str) -> bytes:
@@ -66,23 +96,44 @@ def decompress(data: bytes, encoding: str) -> bytes:
 
     Raises:
         MalformedMessage: The encoding is unknown, or the data is not in it.
+        LimitExceeded: It unpacks to more than the limit.
     """
+    most = HTTP_BODY_MAX_BYTES + 1
     for name in reversed(encoding.lower().replace(",", " ").split()):
         try:
             if name in ("gzip", "x-gzip", "deflate"):
-                data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data)
+                data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, most)
             elif name == "zstd":
-                reader = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)
-                data = reader.decompress(data)
+                reader = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
+                data = b"".join(islice(iter(partial(reader.read, MIB), b""), most // MIB + 1))
             elif name == "br":
                 import brotli
 
-                data = brotli.Decompressor().process(data)
+                data = brotli.Decompressor().process(data, output_buffer_limit=most)
             elif name != "identity":
                 raise LookupError(name)
         except Exception as error:
             raise MalformedMessage(f"A body does not decode as {name!r}.") from error
+        check_body_size(len(data))
     return data
+
+
+def calls_other_api(method: str, path: str) -> bool:
+    """Return whether a request that is not recorded calls a model all the same."""
+    return method == "POST" and bool(_OTHER_MODEL_CALL.search(path))
+
+
+def describe_fault(error: BaseException) -> str:
+    """Return why a call was not recorded, as a sentence that holds nothing of the request."""
+    if isinstance(error, TimeoutError):
+        return "The store did not answer in time."
+    text = str(error) if isinstance(error, EvsError) else f"evs failed with {type(error).__name__}"
+    return text.rstrip(".") + "."
+
+
+def find_environ_keys() -> set[str]:
+    named = (value for name, value in os.environ.items() if _KEY_VARIABLE.fullmatch(name))
+    return {value for value in named if len(value) >= KEY_MIN_CHARS}
 
 
 def find_keys(capture: HttpCapture) -> set[str]:
@@ -104,12 +155,10 @@ def read_request(capture: HttpCapture, keys: Iterable[str] = ()) -> Json:
         body = None
     if type(body) is not dict:
         raise MalformedMessage("A request's body is no JSON object.")
-    # A body can carry credentials too: those of the MCP servers that the provider is to call.
-    servers: list[Any] = [body, *(body.get("tools") or ()), *(body.get("mcp_servers") or ())]
-    for server in servers:
-        if type(server) is dict:
-            server |= redact_credentials(server)
-    return body
+    for item in list_tool_items(body):
+        item["tools"] = redact_credentials(item["tools"])
+    clean: Json = body | redact_credentials(omit_keys(body, *MESSAGES_FIELD.values()))
+    return clean
 
 
 def parse_capture(capture: HttpCapture, keys: Iterable[str] = ()) -> Exchange | None:
@@ -123,6 +172,8 @@ def parse_capture(capture: HttpCapture, keys: Iterable[str] = ()) -> Exchange | 
         answer = decompress(b"".join(capture.chunks), capture.encoding)
     except MalformedMessage:
         answer, failure = b"", "its encoding does not decode"
+    except LimitExceeded:
+        answer, failure = b"", "it is too long"
     http = HttpExchange(
         read_request(capture, keys),
         capture.path,
@@ -231,6 +282,32 @@ class CaptureWriter:
         return Writer(log, start_session(log, self.session, self._folder, self._agent))
 
 
+class CaptureWriters:
+    """The writers of the sessions that were written last. They share one store."""
+
+    def __init__(
+        self, location: Location | Log, folder: str, agent: str, *, many_users: bool = False
+    ) -> None:
+        self._location = location
+        self._store: Store | None = None
+        self._make = partial(CaptureWriter, folder=folder, agent=agent, many_users=many_users)
+        self._writers: dict[str, CaptureWriter] = {}
+
+    def get(self, session: str) -> CaptureWriter:
+        self._store = self._store or Store(self._location)
+        writer = self._writers.pop(session, None) or self._make(self._store.log, session)
+        self._writers[session] = writer
+        if len(self._writers) > SESSIONS_KEPT:
+            self._writers.pop(next(iter(self._writers))).close()
+        return writer
+
+    def close(self) -> None:
+        """Free the store. A later write opens it again."""
+        store, self._store, self._writers = self._store, None, {}
+        if store:
+            store.close()
+
+
 def start_session(log: Log, session: str, folder: str, agent: str) -> Stream:
     """Return an agent's session, which is started if it is new.
 
@@ -244,7 +321,7 @@ def start_session(log: Log, session: str, folder: str, agent: str) -> Stream:
             first = [Draft(SessionStarted(agent), info)]
             stream = log.find(session) or log.start(session, first, writer="plugin")
     if stream.writer != "plugin" or History(log, stream, 1).agent != agent:
-        raise ReadOnlySession("something else wrote a session with that id; choose another")
+        raise ReadOnlySession("Something else wrote a session with that id. Choose another.")
     return stream
 
 

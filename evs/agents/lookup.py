@@ -117,17 +117,20 @@ def _warn_if_behind(log: Log, stream: Stream, warn: Warn) -> None:
     if stream.writer != "import":
         return
     from evs.eventstore import imports
+    from evs.runtime.maintenance.names import find_log_file
 
     for origin in imports.find_origins(log, stream.session):
-        if os.path.isfile(origin) and os.stat(origin).st_mtime_ns // 1000 > stream.created:
+        path = find_log_file(origin) or ""
+        is_own_file = os.path.isfile(path) and path.count("#") == origin.count("#")
+        if is_own_file and os.stat(path).st_mtime_ns // 1000 > stream.created:
             from evs.agents.importer.discovery import SessionFinder
 
             with suppress(EvsError, OSError):
-                if not SessionFinder(log).unchanged(Path(origin)):
+                if not SessionFinder(log).unchanged(Path(path), origin):
                     # `evs rebuild` leaves the fingerprint blank.
                     known = imports.get_fingerprint(log, origin)
                     has = "has" if known and known.value else "may have"
-                    warn(f"{origin} {has} changed since it was imported. Run `evs import` on it.")
+                    warn(f"{path} {has} changed since it was imported. Run `evs import` on it.")
 
 
 def report_problems(result: "Imported", warn: Warn) -> None:
@@ -185,12 +188,12 @@ def _find_frame_of_file(
 def _find_default(log: Log, warn: Warn) -> Stream:
     from evs.agents.importer.batch import import_default_locations
     from evs.projections.catalog import get_last_active, iter_summaries
-    from evs.projections.selection import list_project_sessions
+    from evs.projections.selection import list_project_sessions, locate_session
 
     for folder in list_project_folders():
         _report(import_default_locations(log, folder), warn)
         found = list_project_sessions(log, ".")
-        if found and folder in list_project_folders(found[-1][1].folder or ""):
+        if found and folder in list_project_folders(locate_session(found[-1][1]) or ""):
             return found[-1][0]
     known = sorted(iter_summaries(log, on_damage=lambda *_: None), key=get_last_active)
     advice = (

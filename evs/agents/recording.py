@@ -11,6 +11,7 @@ import os
 import secrets
 import threading
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,9 +22,19 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from evs.agents.capture import CaptureWriter, HttpCapture, parse_capture
+from evs.agents.capture import (
+    OTHER_API,
+    CaptureWriter,
+    CaptureWriters,
+    HttpCapture,
+    calls_other_api,
+    describe_fault,
+    find_environ_keys,
+    parse_capture,
+)
 from evs.agents.readers.exchange import is_recorded
-from evs.errors import NotAClient
+from evs.agents.spool import Spool
+from evs.errors import NotAClient, StoreBusy
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, now
 from evs.projections.tags import Tags
@@ -36,9 +47,8 @@ WAIT_S = 2.0
 """How long an agent waits for a write. After one that is slower, it waits for none."""
 EXIT_WAIT_S = 5.0
 IDLE_S = 60.0
-SESSIONS_KEPT = 256
-"""Of those that `record_as` names. One that is not in memory is read again from the store."""
 BACKLOG_MAX_BYTES = 256 << 20
+"""While the store is locked, the oldest calls beyond this go to the spool."""
 
 Client = TypeVar("Client")
 
@@ -57,39 +67,18 @@ class _Label:
 _LABEL: ContextVar[_Label | None] = ContextVar("evs_record_as", default=None)
 
 
-class _LabelledWriters:
-    """The writers of the sessions that calls were labelled with last. They share one store."""
-
-    def __init__(self, location: Location | Log, folder: str) -> None:
-        self._location, self._folder = location, folder
-        self._store: Store | None = None
-        self._writers: dict[str, CaptureWriter] = {}
-
-    def get(self, session: str) -> CaptureWriter:
-        self._store = self._store or Store(self._location)
-        writer = self._writers.pop(session, None) or CaptureWriter(
-            self._store.log, session, self._folder, AGENT
-        )
-        self._writers[session] = writer
-        if len(self._writers) > SESSIONS_KEPT:
-            self._writers.pop(next(iter(self._writers))).close()
-        return writer
-
-    def close(self) -> None:
-        if self._store:
-            self._store.close()
-
-
 @dataclass
 class _Capture(HttpCapture):
     label: _Label | None = field(default_factory=_LABEL.get)
     written: threading.Event = field(default_factory=threading.Event)
+    spooled: threading.Lock = field(default_factory=threading.Lock)
+    """Taken for good by the thread that puts it in the spool."""
 
 
 class Recorder:
     def __init__(self, store: Location | Log, session: str) -> None:
         self.store, self.session, self.folder = store, session, os.getcwd()
-        self._warned = False
+        self._warned: set[str] = set()
         self._reset()
 
     def _reset(self) -> None:
@@ -98,20 +87,20 @@ class Recorder:
         self._queue: SimpleQueue[_Capture] = SimpleQueue()
         # Re-entrant, since the collector can close an abandoned stream at any point.
         self._mutex = threading.RLock()
-        self._running = self._behind = False
+        self._spool = Spool(self.folder, AGENT)
+        self._running = self._behind = self._locked = False
         self._backlog_bytes = 0
-        self._last: _Capture | None = None
+        self._unwritten: deque[_Capture] = deque()
+        """The queue, after the exchange that is being written."""
 
     def submit(self, capture: _Capture) -> bool:
         """Queue an exchange, and say whether to `wait` for it."""
         if self._pid != os.getpid():
             self._reset()  # a forked child has no writing thread
         with self._mutex:
-            if self._backlog_bytes > BACKLOG_MAX_BYTES:
-                self.warn("the store has not been written for too long")
-                return False
-            self._backlog_bytes += len(capture.request)
-            capture.ended, self._last = now(), capture
+            self._backlog_bytes += capture.kept_bytes
+            capture.ended = now()
+            self._unwritten.append(capture)
             self._queue.put(capture)
             if not self._running:
                 self._running = True
@@ -121,38 +110,70 @@ class Recorder:
     def wait(self, capture: _Capture) -> None:
         if not capture.written.wait(WAIT_S):
             self._behind = True
-            self.warn("the store is locked or slow, so calls are written when it is free")
+            self.warn("The store is locked or slow, so calls are written when it is free.")
 
-    def warn(self, problem: object, session: str | None = None) -> None:
-        if not self._warned:
-            self._warned = True
+    def warn(self, problem: str | Exception, session: str | None = None) -> None:
+        """Log each kind of problem once."""
+        text = problem if isinstance(problem, str) else describe_fault(problem)
+        if text not in self._warned:
+            self._warned.add(text)
             logging.getLogger("evs").warning(
-                "evs cannot record session %s: %s. The agent carries on.",
+                "evs cannot record session %s. %s The agent carries on.",
                 session or self.session,
-                str(problem).rstrip("."),
+                text,
             )
 
     def _drain(self) -> None:
-        if self._last and self._pid == os.getpid():
-            self._last.written.wait(EXIT_WAIT_S)
+        """Wait for as long as the store takes any exchange, and spool the rest."""
+        if self._pid != os.getpid():
+            return
+        try:
+            while left := list(self._unwritten):
+                if not (left[-1].written.wait(EXIT_WAIT_S) or left[0].written.is_set()):
+                    break
+        finally:  # also after Ctrl+C
+            for capture in list(self._unwritten):
+                self._set_aside(capture, "The store did not answer before the program ended.")
+            self._spool.close()
+
+    def _write(self, capture: _Capture, labelled: CaptureWriters) -> None:
+        label, exchange = capture.label, parse_capture(capture, find_environ_keys())
+        while exchange and not capture.spooled.locked():
+            if self._locked and self._backlog_bytes > BACKLOG_MAX_BYTES:
+                self._set_aside(capture, "The store has been locked for too long.")
+                return
+            try:
+                writer = labelled.get(label.session) if label else self._writer
+                writer.write(exchange, capture.began, label.tags if label else None)
+                self._locked = False
+                return
+            except StoreBusy:
+                self._locked = True
+            except Exception as error:
+                self._set_aside(capture, describe_fault(error))
+
+    def _set_aside(self, capture: _Capture, cause: str) -> None:
+        if not capture.written.is_set() and capture.spooled.acquire(blocking=False):
+            label = capture.label or _Label(self.session, {})
+            advice = self._spool.add(label.session, capture, find_environ_keys(), cause, label.tags)
+            self.warn(f"{cause} {advice}", label.session)
 
     def _work(self) -> None:
         atexit.register(self._drain)
-        labelled = _LabelledWriters(self.store, self.folder)
+        labelled = CaptureWriters(self.store, self.folder, AGENT)
         while capture := self._next():
-            label = capture.label
             try:
-                if exchange := parse_capture(capture):
-                    writer = labelled.get(label.session) if label else self._writer
-                    writer.write(exchange, capture.began, label.tags if label else None)
+                self._write(capture, labelled)
             except Exception as error:
-                self.warn(error, label.session if label else None)
+                self.warn(error, capture.label.session if capture.label else None)
             with self._mutex:
-                self._backlog_bytes -= len(capture.request)
+                self._unwritten.popleft()
+                self._backlog_bytes -= capture.kept_bytes
                 self._behind = self._behind and not self._queue.empty()
             capture.written.set()
         labelled.close()
         self._writer.close()
+        self._spool.close()
 
     def _next(self) -> _Capture | None:
         """The next exchange, or None once the agent has been idle and the thread is to end."""
@@ -163,15 +184,15 @@ class Recorder:
                 with self._mutex:
                     if self._queue.empty():
                         atexit.unregister(self._drain)
-                        self._running, self._last = False, None
+                        self._running = False
                         return None
 
 
 def record(client: Client, *, session: str | None = None, store: Location | Store = None) -> Client:
     """Record every model call that a client makes from now on, and return the client.
 
-    Headers and keys are never stored. If the store cannot be written, the agent carries on and
-    the logger `evs` gives one warning.
+    Headers and keys are never stored. If the store cannot be written, the agent carries on, the
+    calls go to a private file, and the logger `evs` names the command that brings them in.
 
     Args:
         client: A client of the `anthropic` or `openai` SDK, sync or async.
@@ -274,6 +295,8 @@ class _Tap:
     def on(cls, request: Any, recorder: Recorder) -> "_Tap | None":
         try:
             if not is_recorded(method := request.method, path := request.url.path):
+                if calls_other_api(method, path):
+                    recorder.warn(OTHER_API)
                 return None
             return cls(_Capture(method, path, dict(request.headers), request.content), recorder)
         except Exception as error:
@@ -285,7 +308,7 @@ class _Tap:
         try:
             self.capture.status = response.status_code
             if response.is_closed:
-                self.capture.chunks.append(response.content)
+                self.capture.keep(response.content)
                 return False
             response.iter_bytes = partial(self._read, response.iter_bytes)
             response.aiter_bytes = partial(self._read_async, response.aiter_bytes)
@@ -300,7 +323,8 @@ class _Tap:
         if self.done:
             return False
         self.done = True
-        self.capture.failure = type(error).__name__ if error else ""
+        if error and not self.capture.failure:
+            self.capture.failure = type(error).__name__
         try:
             # An agent that is cancelled or interrupted must not be held up.
             patient = isinstance(error, Exception | GeneratorExit | None)
@@ -346,7 +370,7 @@ class _Tap:
     def _keep(self, chunk: bytes) -> None:
         self.reading = False
         if not self.done:
-            self.capture.chunks.append(chunk)
+            self.capture.keep(chunk)
 
     # The HTTP library closes a response itself before it hands over the last decoded bytes.
 

@@ -15,7 +15,7 @@ from evs.projections.catalog import find_repeats, iter_summaries
 from evs.projections.dataset.rows import SessionRows, TableRow
 from evs.projections.dataset.schema import EVENTS, MESSAGES, SESSIONS, Column, Table
 from evs.projections.history import History
-from evs.projections.masking import mask_history, mask_texts
+from evs.projections.masking import MaskedLog, Masker, ScanProgress
 from evs.projections.projects import Project, find_checkouts, join_checkouts
 from evs.projections.tags import Tags, load_project_tags
 from evs.providers.models import load_model_catalog
@@ -41,30 +41,47 @@ class SessionVersion:
 
 class BatchReader:
     def __init__(
-        self, log: Log, tables: Sequence[Table], content: ContentMode, tags: Tags | None = None
+        self,
+        log: Log,
+        tables: Sequence[Table],
+        content: ContentMode,
+        tags: Tags | None = None,
+        progress: ScanProgress | None = None,
     ) -> None:
         self.log, self.tables, self.content = log, tables, content
         self.tags = tags or {}
         """Added to each session's, as they are."""
+        self._progress = progress
         self.models = load_model_catalog()
         self._masks = content == "masked" and any(
             column.kind == "content" for table in tables for column in table.columns
         )
 
     def versions(self, streams: Iterable[Stream]) -> list[SessionVersion]:
-        # Heads come first, so that no call can be read whose owner was not yet decided.
+        # Heads come first, so that nothing is read whose owner or secrets were not yet found.
         heads = {stream: self.log.head(stream) for stream in streams}
-        tags = load_project_tags(self.log)
+        tags, places = load_project_tags(self.log), self._places
+        if self._masked:
+            tags = {session: self._masked.masker.value(own) for session, own in tags.items()}
+            places = {s: _mask_place(*place, self._masked.masker) for s, place in places.items()}
         return [
             SessionVersion(
                 stream,
                 head,
                 {s for s in self._repeated.get(stream.id, ()) if s <= head},
                 tags.get(stream.session, {}),
-                self._places.get(stream.session),
+                places.get(stream.session),
             )
             for stream, head in heads.items()
         ]
+
+    def fingerprint_masks(self) -> dict[str, str]:
+        """A secret found in one session changes the rows of others that hold it."""
+        return self._masked.fingerprint_masks() if self._masked else {}
+
+    @cached_property
+    def _masked(self) -> MaskedLog | None:
+        return MaskedLog(self.log, progress=self._progress) if self._masks else None
 
     @cached_property
     def _repeated(self) -> dict[int, set[int]]:
@@ -96,10 +113,8 @@ class BatchReader:
     ) -> Iterator[tuple[Table, pa.RecordBatch]]:
         history = History(self.log, version.stream, version.head)
         tags, place = version.project_tags, version.place
-        if self._masks:
-            history = mask_history(history)
-            tags = {key: mask_texts([value], history)[0] for key, value in tags.items()}
-            place = place and _mask_place(*place, history)
+        if self._masked:
+            history = self._masked.open(history)
         session = SessionRows(
             history, version.repeated, self.models, self.content != "none", tags, self.tags, place
         )
@@ -111,7 +126,7 @@ class BatchReader:
         stream = version.stream
         for after in range(stream.base, version.head, BATCH_MAX_ROWS):
             upto = min(version.head, after + BATCH_MAX_ROWS)
-            rows = self.log.read_rows(stream, after, upto)
+            rows = (self._masked or self.log).read_rows(stream, after, upto)
             arrays = [
                 _build_array(list(map(itemgetter(index), rows)), column)
                 for index, column in enumerate(EVENTS.columns[1:])
@@ -120,10 +135,9 @@ class BatchReader:
             yield pa.record_batch([session, *arrays], schema=EVENTS.schema)
 
 
-def _mask_place(project: Project, checkout: Checkout, history: History) -> tuple[Project, Checkout]:
-    texts = [project.name or "", checkout.folder, checkout.origin or ""]
-    name, folder, origin = mask_texts(texts, history)
-    return Project(project.key, name), Checkout(folder, origin or None)
+def _mask_place(project: Project, checkout: Checkout, masker: Masker) -> tuple[Project, Checkout]:
+    name, folder, origin = masker.value([project.name, checkout.folder, checkout.origin])
+    return Project(project.key, name), Checkout(folder, origin)
 
 
 class _RowBuffer:

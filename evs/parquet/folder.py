@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from posixpath import dirname
@@ -11,15 +11,20 @@ from typing import Annotated
 
 import msgspec
 import pyarrow as pa
-from msgspec import Meta, Struct
+import pyarrow.parquet as pq
+from msgspec import Meta, Struct, structs
 from pyarrow import fs
 
 from evs._files import PRIVATE, lock_folder, move_into_place
-from evs.errors import EvsError, NewerRelease
+from evs.errors import EvsError, FileChanged, LimitExceeded, NewerRelease
+from evs.eventstore.limits import MANIFEST_MAX_BYTES, MIB
+from evs.eventstore.records import Stream
 from evs.projections.dataset.schema import VERSION
+from evs.providers.adapter import SURROGATE
 
 MANIFEST = "_manifest.json"
 STAGING = "_staging"
+_CHUNK_BYTES = 1 << 20
 _STAGED = re.compile(r"(?:_manifest\.json|\w+_(?:month=[a-z0-9-]+|latest)_part-\d+\.parquet)\.tmp")
 
 PartName = Annotated[str, Meta(pattern=r"^month=[a-z0-9-]+/part-[0-9]+\.parquet$")]
@@ -45,6 +50,15 @@ class Manifest(Struct, forbid_unknown_fields=True):
     """`hash_session` of each session that the store deleted."""
     redacted: frozenset[str] = frozenset()
     """Likewise for those that it erased text from."""
+    checksums: dict[str, frozenset[str]] = {}
+    """Of each Parquet file, by its path. One that is being replaced has the old and the new."""
+
+
+def add_checksums(manifest: Manifest, new: dict[str, frozenset[str]]) -> Manifest:
+    """Return the manifest that holds while files are replaced by those with these checksums."""
+    old = manifest.checksums
+    either = {name: old[name] | new[name] for name in old.keys() & new.keys()}
+    return structs.replace(manifest, checksums=old | either)
 
 
 def hash_session(session: str, started: int | None = None) -> str:
@@ -67,6 +81,8 @@ class DatasetFolder:
                     "PyArrow cannot open that URL. Give a folder, or a URL such as "
                     "s3://bucket/folder whose bucket exists."
                 ) from None
+        if SURROGATE.search(text):
+            raise EvsError(f"PyArrow cannot open {text}, which is not UTF-8. Choose another path.")
         self.filesystem, self.root = filesystem, text.rstrip("/")
         self.is_local = isinstance(filesystem, fs.LocalFileSystem)
 
@@ -81,15 +97,22 @@ class DatasetFolder:
 
     def manifest(self) -> Manifest | None:
         path = self.path(MANIFEST)
-        if not self.filesystem.get_file_info(path).is_file:
+        if not (found := self.filesystem.get_file_info(path)).is_file:
+            if self.is_local and os.path.lexists(path):
+                raise EvsError(f"{path} is not a file, and was left alone. Choose another folder.")
             return None
+        if (found.size or 0) > MANIFEST_MAX_BYTES:
+            raise LimitExceeded(
+                f"{path} is over the limit of {MANIFEST_MAX_BYTES // MIB} MiB, and was left alone. "
+                "Export to a new folder."
+            )
         with self.filesystem.open_input_stream(path) as stream:
             data = stream.read()
         try:
             if msgspec.json.decode(data, type=_Versioned).version > VERSION:
                 raise NewerRelease(f"{self.root} was exported by a newer evs. Upgrade evs.")
             return msgspec.json.decode(data, type=Manifest)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise EvsError(
                 f"{path} is damaged or is not evs's ({error}), and was left alone. "
                 "Export to a new folder."
@@ -104,16 +127,62 @@ class DatasetFolder:
         """Where a file is written, out of every reader's sight, before it is published."""
         return self.path(STAGING, name.replace("/", "_") + ".tmp")
 
-    def publish(self, name: str, *, private: bool = False) -> None:
+    def make_private(self, name: str) -> None:
+        """Create a staged file that only its owner can read, for unmasked text."""
+        if self.is_local:
+            Path(self.staged(name)).unlink(missing_ok=True)
+            Path(self.staged(name)).touch(PRIVATE)
+
+    def check_store(self, manifest: Manifest, streams: list[Stream]) -> None:
+        """Refuse a dataset that is not from the store with these streams, deleted ones included."""
+        held = {session for part in manifest.parts.values() for session in part}
+        is_own = manifest.store in {"", *(hash_session(s.session, s.created) for s in streams)}
+        if held and not (is_own and held <= {stream.session for stream in streams}):
+            raise EvsError(
+                f"{self.root} was exported from another store, and was left alone. "
+                "Choose another folder, or remove this one."
+            )
+
+    def check_unedited(self, names: Iterable[str], manifest: Manifest) -> None:
+        """Raise `FileChanged` if one of these files is there, and is not as evs wrote it."""
+        for name in names:
+            path = self.path(name)
+            if not self.filesystem.get_file_info(path).is_file:
+                continue
+            known = manifest.checksums.get(name)
+            if not (self._hash_file(path) in known if known else self._is_plain_arrow(path)):
+                raise FileChanged(
+                    f"{path} is damaged, edited or not evs's, and was left alone. "
+                    "Move it away, and try again."
+                )
+
+    def hash_staged(self, names: Iterable[str]) -> dict[str, frozenset[str]]:
+        return {name: frozenset({self._hash_file(self.staged(name))}) for name in names}
+
+    def _hash_file(self, path: str) -> str:
+        digest = hashlib.sha256()
+        with self.filesystem.open_input_stream(path) as stream:
+            while chunk := stream.read(_CHUNK_BYTES):
+                digest.update(chunk)
+        return digest.hexdigest()[:16]
+
+    def _is_plain_arrow(self, path: str) -> bool:
+        """0.1.0 kept no checksums, but pandas, DuckDB and the like sign what they write."""
+        try:
+            footer = pq.read_metadata(path, filesystem=self.filesystem)
+        except (pa.ArrowInvalid, OSError):
+            return False
+        is_arrow = footer.created_by.startswith("parquet-cpp-arrow")
+        return is_arrow and b"pandas" not in (footer.metadata or {})
+
+    def publish(self, name: str) -> None:
         """Put a staged file in its place in one step."""
         staged, path = self.staged(name), self.path(name)
         self.filesystem.create_dir(dirname(path))
-        if not self.is_local:
+        if self.is_local:
+            move_into_place(Path(staged), Path(path))
+        else:
             self.filesystem.move(staged, path)
-            return
-        if private:
-            os.chmod(staged, PRIVATE)
-        move_into_place(Path(staged), Path(path))
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):

@@ -2,11 +2,12 @@
 
 import os
 import re
-import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import duckdb
@@ -18,7 +19,9 @@ from evs.eventstore.location import Location
 from evs.eventstore.log import Log, open_log
 from evs.parquet.batches import BatchReader, ContentMode
 from evs.parquet.sources import Dataset, attach_dataset, check_sources
+from evs.parquet.targets import STDOUT, check_targets
 from evs.projections.dataset.schema import CATEGORY_COLUMNS, TABLES, select_tables
+from evs.projections.masking import ScanProgress
 from evs.projections.selection import ALL_SESSIONS, Selection
 
 if TYPE_CHECKING:
@@ -196,9 +199,10 @@ def connect_store(
     *,
     tables: Iterable[str] | None = None,
     content: ContentMode = "masked",
+    progress: ScanProgress | None = None,
 ) -> duckdb.DuckDBPyConnection:
     """A connection that holds the store as it is now. Naming `tables` saves making the others."""
-    batches = BatchReader(log, select_tables(tables), content)
+    batches = BatchReader(log, select_tables(tables), content, progress=progress)
     connection = _connect()
     for table in batches.tables:
         connection.from_arrow(table.schema.empty_table()).create(table.name)
@@ -223,8 +227,10 @@ def run_query(
 ) -> tuple[list[str], Iterator[tuple[object, ...]]]:
     """The column names and the rows of the last statement, as plain values."""
     with translate_errors():
+        targets = check_targets(sql)
         result = connection.sql(sql)
-        if result is None:
+        # Its count of rows would be mixed with what a COPY has printed.
+        if result is None or (targets & STDOUT and result.columns == ["Count"]):
             return [], iter(())
         names = list(result.columns)
         reader = pa.RecordBatchReader.from_stream(result)
@@ -247,9 +253,15 @@ def list_tables() -> tuple[list[str], Iterator[tuple[object, ...]]]:
     return ["name", "kind", "holds"], iter(tables + views)
 
 
+@cache
+def _create_spill_folder() -> TemporaryDirectory[str]:
+    """Return a folder that only the user can read, and that ends with the process."""
+    return TemporaryDirectory(prefix="evs-", ignore_cleanup_errors=True)
+
+
 def _connect() -> duckdb.DuckDBPyConnection:
     # By default DuckDB would download extensions, and spill into the current folder.
-    spill = os.path.join(tempfile.gettempdir(), f"evs-{uuid.uuid4().hex}")
+    spill = os.path.join(_create_spill_folder().name, uuid.uuid4().hex)
     return duckdb.connect(
         config={
             "autoinstall_known_extensions": False,

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec import structs
 
 from evs.errors import EvsError
-from evs.parquet.folder import DatasetFolder
+from evs.eventstore.log import Log
+from evs.parquet.folder import DatasetFolder, Manifest, add_checksums
+from evs.projections.dataset.schema import VERSION
 from evs.runtime.simulation.baseline import BASELINES
 from evs.runtime.simulation.results import CHECKED, Result
 
@@ -46,27 +48,31 @@ def to_tables(results: Sequence[Result]) -> dict[str, pa.Table]:
     }
 
 
-def save_simulations(results: Sequence[Result], dataset: str | os.PathLike[str]) -> None:
+def save_simulations(log: Log, results: Sequence[Result], dataset: str | os.PathLike[str]) -> None:
     """Replace the dataset's tables `simulations` and `baselines`, each in one step."""
     folder = DatasetFolder(dataset)
     try:
         with folder.writing():
             tables = {_FILE.format(table=name): t for name, t in to_tables(results).items()}
+            manifest = folder.manifest() or Manifest(VERSION, "masked", {})
+            folder.check_store(manifest, log.all_streams())
+            folder.check_unedited(tables, manifest)
             for file in tables:
-                _check_replaceable(folder, file)
+                _check_columns(folder, file)
             for file, table in tables.items():
                 pq.write_table(table, folder.staged(file), filesystem=folder.filesystem)
+            new = folder.hash_staged(tables)
+            folder.save(add_checksums(manifest, new))
+            for file in tables:
                 folder.publish(file)
+            folder.save(structs.replace(manifest, checksums=manifest.checksums | new))
     except OSError as error:
         raise EvsError(f"Cannot write to {folder.root}: {error.strerror or error}") from error
 
 
-def _check_replaceable(folder: DatasetFolder, file: str) -> None:
+def _check_columns(folder: DatasetFolder, file: str) -> None:
     path = folder.path(file)
     if not folder.filesystem.get_file_info(path).is_file:
         return
-    with suppress(pa.ArrowInvalid):
-        columns = pq.read_schema(path, filesystem=folder.filesystem).names
-        if set(_NOT_COUNTS) <= set(columns):
-            return
-    raise EvsError(f"{path} was not written by evs, and was left alone. Choose another folder.")
+    if not _NOT_COUNTS.keys() <= set(pq.read_schema(path, filesystem=folder.filesystem).names):
+        raise EvsError(f"{path} was not written by evs, and was left alone. Choose another folder.")

@@ -23,9 +23,8 @@ from evs.errors import DamagedStore, EvsError, NewerRelease
 from evs.eventstore.erasure import list_deleted, list_erased
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, open_log
-from evs.eventstore.records import Stream
 from evs.parquet.batches import BatchReader, ContentMode, SessionVersion
-from evs.parquet.folder import DatasetFolder, Manifest, ManifestEntry, hash_session
+from evs.parquet.folder import DatasetFolder, Manifest, ManifestEntry, add_checksums, hash_session
 from evs.projections.dataset.schema import TABLES, VERSION, Table, select_tables
 from evs.projections.selection import ALL_SESSIONS, Selection
 from evs.projections.tags import Tags
@@ -110,7 +109,7 @@ def export_dataset(
 
     Every session gets `tags`, in the dataset alone.
     """
-    batches = BatchReader(log, select_tables(tables), content, tags)
+    batches = BatchReader(log, select_tables(tables), content, tags, progress)
     folder = DatasetFolder(target, filesystem)
     with folder.writing():
         try:
@@ -139,6 +138,7 @@ class _Export:
         self.settings = (release, VERSION, names, batches.content, batches.models.version, erasures)
         versions = batches.versions(selection.streams(self.log))
         self.versions = {version.stream.session: version for version in versions}
+        self.masks = batches.fingerprint_masks()
         self.done_events = self.total_events = 0
 
     def find_damaged(self) -> dict[str, str]:
@@ -157,7 +157,13 @@ class _Export:
             for s, version in self.versions.items()
             if s not in damaged
         }
-        wanted |= {s: held for part in before.values() for s, held in part.items() if s in damaged}
+        stale = {s: held for part in before.values() for s, held in part.items() if s in damaged}
+        if stale and self.before.content != self.batches.content:
+            raise EvsError(
+                f"Session {min(stale)} is damaged, so its text in {self.folder.root} cannot be "
+                "written again with these options. Export to another folder."
+            )
+        wanted |= stale
         after = assign_parts(before, wanted, self._get_month)
         changing = plan_rewrites(before, after, self._is_whole)
         self.total_events = sum(wanted[s].events for rewrite in changing for s in rewrite.fresh)
@@ -166,15 +172,20 @@ class _Export:
             frozenset(hash_session(use.session) for use in list_erased(self.log)),
         )
         if changing or erased != (self.before.deleted, self.before.redacted):
+            replaced = {f"{name}/{rewrite.part}" for rewrite in changing for name in TABLES}
+            self.folder.check_unedited(sorted(replaced), self.before)
+            new: dict[str, frozenset[str]] = {}
             for rewrite in changing:
                 if rewrite.part in after:
-                    self._stage(rewrite)
+                    new |= self.folder.hash_staged(self._stage(rewrite))
             latest = max(self.log.all_streams(), key=lambda stream: stream.id, default=None)
-            store = _fingerprint(latest) if latest else ""
-            interim = interim_parts(before, after, changing)
-            self.folder.save(Manifest(VERSION, self.before.content, interim, store, *erased))
+            store = hash_session(latest.session, latest.created) if latest else ""
+            parts, old = interim_parts(before, after, changing), self.before.checksums
+            interim = Manifest(VERSION, self.before.content, parts, store, *erased, old)
+            self.folder.save(add_checksums(interim, new))
             self._publish(changing, after)
-            self.folder.save(Manifest(VERSION, self.batches.content, after, store, *erased))
+            sums = {name: old[name] for name in old.keys() - replaced} | new
+            self.folder.save(Manifest(VERSION, self.batches.content, after, store, *erased, sums))
         return Exported(
             self.folder.root,
             len(wanted),
@@ -191,21 +202,14 @@ class _Export:
                     f"{root} holds {table}/{strays[0]}, which is not in its manifest and would be "
                     "read with the dataset. Move it, or export to another folder."
                 )
-        held = {session for part in manifest.parts.values() for session in part}
-        streams = self.log.all_streams()  # a deleted session's are among them
-        is_own = manifest.store in {"", *map(_fingerprint, streams)}
-        if held and not (is_own and held <= {stream.session for stream in streams}):
-            raise EvsError(
-                f"{root} was exported from another store, and was left alone. "
-                "Export to another folder, or remove this one."
-            )
+        self.folder.check_store(manifest, self.log.all_streams())
         return manifest
 
     def _build_entry(self, version: SessionVersion) -> ManifestEntry:
         stream, repeated = version.stream, sorted(version.repeated)
         inputs = repr((self.settings, stream.id, stream.created, version.head, repeated))
         inputs += repr((sorted(version.project_tags.items()), sorted(self.batches.tags.items())))
-        inputs += repr(version.place)
+        inputs += repr((version.place, self.masks.get(stream.session)))
         fingerprint = hashlib.sha256(inputs.encode()).hexdigest()[:16]
         return ManifestEntry(fingerprint, version.head - stream.base, len(repeated))
 
@@ -224,7 +228,12 @@ class _Export:
         present = [name for name, files in self.files.items() if part in files]
         return present == [table.name for table in self.batches.tables]
 
-    def _stage(self, rewrite: PartRewrite) -> None:
+    def _stage(self, rewrite: PartRewrite) -> list[str]:
+        """Write a part's files aside, and return their names."""
+        names = [f"{table.name}/{rewrite.part}" for table in self.batches.tables]
+        if self.batches.content == "raw":
+            for name in names:
+                self.folder.make_private(name)
         with ExitStack() as stack:
             writers = {
                 table: stack.enter_context(_PartWriter(self.folder, table, rewrite.part))
@@ -235,6 +244,7 @@ class _Export:
                     writer.copy(rewrite.kept)
             for table, batch in self.batches.read(self._track_progress(rewrite.fresh)):
                 writers[table].add(batch)
+        return names
 
     def _track_progress(self, sessions: Iterable[str]) -> Iterator[SessionVersion]:
         for session in sessions:
@@ -248,7 +258,7 @@ class _Export:
             last_to_go = []  # a table is never left without a file
             for part in (rewrite.part for rewrite in changing):
                 if part in after and table in self.batches.tables:
-                    self.folder.publish(f"{name}/{part}", private=self.batches.content == "raw")
+                    self.folder.publish(f"{name}/{part}")
                     self.files[name].add(part)
                 elif self.files[name] == {part}:
                     last_to_go.append(part)
@@ -257,10 +267,6 @@ class _Export:
                     self.files[name].remove(part)
             for part in last_to_go:
                 self.folder.remove(f"{name}/{part}")
-
-
-def _fingerprint(stream: Stream) -> str:
-    return hashlib.sha256(repr((stream.session, stream.created)).encode()).hexdigest()[:16]
 
 
 class _PartWriter:

@@ -121,7 +121,17 @@ class ModelCatalog:
 
         Agents log a cost of 0 for a model that they have no price for, so that says nothing.
         """
-        tier, size = usage.tier, usage.prompt
+        cost = self._cost_at_size(model, usage, time, provider, usage.prompt)
+        if not usage.summed:
+            return cost
+        # No one of the prompts need have been long enough for a higher price.
+        least = self._cost_at_size(model, usage, time, provider, 0)
+        return cost if least == cost else least._replace(at_least=least.amount is not None)
+
+    def _cost_at_size(
+        self, model: str | None, usage: UsageReported, time: int, provider: str | None, size: int
+    ) -> Cost:
+        tier = usage.tier
         if model and (own := self._users(model, tier).prices(time, size)):
             return _price(usage, own, "override")
         if model and tier and (own := self._users(model, None).prices(time, size)):

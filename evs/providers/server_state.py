@@ -1,6 +1,6 @@
 """What a provider does to a context on its own side: holds it, compacts it, or clears parts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -14,7 +14,7 @@ from evs.providers.parser import ProviderUsage, Response, parse_usage
 _COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
 _SERVER_CALLS = (
     "web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call",
-    "mcp_call",
+    "mcp_call", "program",
 )  # fmt: skip
 # What `usage.iterations` lists beside the model's own passes. The reply's usage leaves them out.
 _INNER_PURPOSES: dict[str, Purpose] = {"advisor_message": "other", "compaction": "summary"}
@@ -89,7 +89,7 @@ def _split(message: Message) -> Iterator[Message]:
     extra = message.extra or {}
     for _, blocks in groupby(message.blocks, _is_compaction):
         yield Message(message.role, tuple(blocks), message.provider, extra | {CONTENT: "list"})
-        extra = {JOINED: True}
+        extra = {name: mark for name, mark in extra.items() if name[0] == "$"} | {JOINED: True}
 
 
 def find_last_compaction(messages: Sequence[Message]) -> int | None:
@@ -116,8 +116,7 @@ def list_passes(response: Response | None) -> list[tuple[Purpose, str | None, Pr
     """Return a response's own usage, then that of each call which the provider made inside it."""
     if not (response and response.usage):
         return []
-    itemised = type(response.raw_usage) is dict and response.raw_usage.get("iterations")
-    if not itemised and _has_server_result(response.messages):
+    if runs_server_tool(list_labels(response.messages)) and not is_itemised(response.raw_usage):
         return [("turn", response.model, structs.replace(response.usage, summed=True))]
     if response.format != "anthropic" or response.raw_usage is None:
         return [("turn", response.model, response.usage)]
@@ -125,21 +124,27 @@ def list_passes(response: Response | None) -> list[tuple[Purpose, str | None, Pr
     return [(why, model, parse_usage(usage) or ProviderUsage()) for why, model, usage in passes]
 
 
-def _has_server_result(messages: Sequence[Message]) -> bool:
-    """Whether the provider ran a tool after the reply began, and the model then read on."""
-    blocks = [block for message in messages for block in message.blocks]
-    labels = [block.label if type(block) is Opaque else "" for block in blocks]
+def is_itemised(usage: Any) -> bool:
+    """Return whether a usage lists the passes that it adds up."""
+    return type(usage) is dict and bool(usage.get("iterations"))
+
+
+def list_labels(messages: Iterable[Message]) -> list[str]:
+    """Return each block's type at the provider, or "" for a block that evs models."""
+    return [b.label if type(b) is Opaque else "" for message in messages for b in message.blocks]
+
+
+def runs_server_tool(labels: Iterable[str], start: int = 0) -> bool:
+    """Return whether the provider ran a tool in mid-reply, and so read the prompt again.
+
+    Args:
+        labels: The types of a reply's blocks.
+        start: How many of its blocks come before these. A result that opens a reply is of a tool
+            that ran before it.
+    """
     return any(
         label in _SERVER_CALLS or (index and label.endswith("_tool_result"))
-        for index, label in enumerate(labels)
-    )
-
-
-def runs_server_tool(message: Message) -> bool:
-    """Return whether the provider ran a tool in this reply, and so read its prompt again."""
-    labels = (block.label for block in message.blocks if type(block) is Opaque)
-    return any(
-        label.endswith(("_tool_use", "_tool_result", "_call", "program")) for label in labels
+        for index, label in enumerate(labels, start)
     )
 
 

@@ -1,6 +1,7 @@
 """Tool definitions made fit for a provider."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,7 +12,13 @@ from evs.providers.repair import sanitise_tool_name
 
 REDACTED = "[not stored]"
 
-_SECRET_FIELDS = ("authorization", "authorization_token", "headers", "api_key")
+_SECRET_FIELDS = (
+    "authorization", "authorization_token", "authentication", "headers", "extra_headers", "api_key",
+    "domain_secrets", "aws_secret_access_key", "aws_session_token", "vertex_credentials",
+)  # fmt: skip
+_SCHEMA_FIELDS = ("properties", "$defs", "definitions", "input_schema", "schema", "input_examples")
+"""What these hold names a tool's arguments, and the model reads it."""
+_URL_SECRET = re.compile(r"(?<=://)[^/?#]*(?=@)|(?<=\?)[^#]+")
 _FREE_TEXT: Json = {"type": "object", "properties": {"input": {"type": "string"}}}
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _DEFINITIONS = ("$defs", "definitions")
@@ -49,9 +56,23 @@ def render_tools(
     return list(written.values())
 
 
-def redact_credentials(server: Json) -> Json:
-    """A tool or an MCP server without the credentials that the provider is to call it with."""
-    return server | {name: REDACTED for name in _SECRET_FIELDS if server.get(name)}
+def redact_credentials(value: Any, name: str = "") -> Any:
+    """Return a request's settings or tools without the credentials for what the provider calls."""
+    if value and name in _SECRET_FIELDS:
+        return REDACTED
+    if type(value) is str and name in ("url", "server_url"):
+        return _URL_SECRET.sub(REDACTED, value)
+    if type(value) is list:
+        return [redact_credentials(each) for each in value]
+    if isinstance(value, dict) and name not in _SCHEMA_FIELDS:
+        return {key: redact_credentials(each, key) for key, each in value.items()}
+    return value
+
+
+def list_tool_items(body: Json) -> list[Json]:
+    """Return the items of a Responses request that add tools on the way."""
+    items = body["input"] if type(body.get("input")) is list else ()
+    return [item for item in items if type(item) is dict and type(item.get("tools")) is list]
 
 
 def rename_tool_choice(choice: Any) -> Any:

@@ -15,6 +15,7 @@ from weakref import WeakSet, WeakValueDictionary
 
 from msgspec import Struct, structs
 
+from evs._project import notice_projects, to_local_path
 from evs.errors import IllegalStep, NotFound, StaleVersion
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import CallInfo, Outcome, SessionInfo
@@ -26,6 +27,7 @@ from evs.eventstore.records import WriterKind as Owner
 from evs.projections.context import Context
 from evs.projections.frame_index import FrameIndex
 from evs.projections.history import History
+from evs.projections.reach import Reach, find_reach, reach_all
 from evs.projections.render import render
 from evs.projections.state import Frame
 from evs.providers.formats import Format
@@ -92,7 +94,7 @@ class OpenSession:
     def project(self) -> ProjectStream:
         if self._project is None:
             with self.writer.reading() as history:
-                folder = history.info().folder or str(Path.cwd())
+                folder = history.locate_folder() or str(Path.cwd())
                 self._project = self._project or ProjectStream(history.log, folder)
         return self._project
 
@@ -112,6 +114,11 @@ class Handle:
     """The kind of stream that it may write to."""
     outline_tokens: int = OUTLINE_TOKENS
     listeners: list[Callable[[Change], object]] = field(default_factory=list)
+    secluded: bool = False
+    """The session may hold other users' conversations, so the model is told only of its own."""
+
+    def find_reach(self, history: History, frame: Frame) -> Reach:
+        return find_reach(history.state, frame) if self.secluded else reach_all
 
     def at(self, frame: str) -> "Handle":
         return replace(self, anchor=frame)
@@ -153,7 +160,7 @@ class Handle:
         def decide(batch: Batch) -> None:
             nonlocal taken
             frame = self.current(batch.history, expected_version)
-            take(Steps(batch, index, frame, project, self.outline_tokens))
+            take(Steps(batch, index, frame, project, self.outline_tokens, self.find_reach))
             taken = True
 
         records = self.shared.writer.write(decide, key=key)
@@ -335,10 +342,13 @@ class SessionPool:
         if is_new := stream is None:
             if frame != ROOT:
                 raise NotFound(f"There is no session {name}, and so no frame {frame!r}.")
-            info = SessionInfo(folder=str(Path(folder or ".").expanduser().resolve()))
+            path = Path(to_local_path(folder or "."))
+            info = SessionInfo(folder=str(path.expanduser().resolve()))
             with self.log.locked(name):
                 first = [Draft(SessionStarted(AGENT), info)]
                 stream = self.log.find(name) or self.log.start(name, first, writer=owner)
+            if self.log.database.file or not self.log.database.is_sqlite:  # not in memory
+                notice_projects([info.folder])
         if stream.writer in ("deleted", "project"):
             what = "was deleted" if stream.writer == "deleted" else "is the name of a project"
             raise NotFound(f"Session {name} {what}. Choose another id.")

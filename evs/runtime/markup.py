@@ -33,6 +33,8 @@ def nest_tags(name: str, *parts: str, **attributes: object) -> str:
 
 
 def _open_tag(name: str, attributes: dict[str, object]) -> str:
+    if not attributes:
+        return f"<evs-{name}>"
     pairs = "".join(
         f' {key}="{html.escape(str(value))}"'
         for key, value in attributes.items()

@@ -8,9 +8,10 @@ message comes back without the later ones, which may have withdrawn it.
 import re
 import textwrap
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import NamedTuple
 
 from evs._text import shorten, take_prefix
 from evs.eventstore.tokens import estimate_tokens
@@ -41,7 +42,8 @@ _LAST_RESORT_TOKENS = 40
 _BARE_ANSWER_MAX_CHARS = 50
 _QUESTION_MAX_CHARS, _QUESTION_END_CHARS = 240, 120
 _NAMED_MAX = 12
-_RECENT_MIN_MESSAGES = 64
+# So many of the latest are expected to be in the context still, or repeats, and so not quoted.
+_STAYING_MESSAGES = 16
 _WORK_SHARE = 0.15
 _WORK_ITEM_MAX_CHARS = 160
 _PROGRAMS_MAX, _FILES_MAX, _TODOS_MAX = 6, 6, 8
@@ -70,12 +72,12 @@ def list_frame_messages(
     context: Sequence[Entry],
     *,
     inherited: bool = True,
-    is_enough: Callable[[Sequence[UserMessage]], bool] | None = None,
+    at_least: int | None = None,
 ) -> list[UserMessage]:
     """Return what the user wrote in a frame and below it, marked for a context of these entries.
 
     With `inherited`, what they wrote in the frames whose context it took over is included.
-    With `is_enough`, only the latest are read, twice as many each time, until it accepts them.
+    With `at_least`, older messages are not read once a note would want to quote so many.
     """
     top = frame
     while inherited and top.parent and top.scope == "inherit":
@@ -87,12 +89,21 @@ def list_frame_messages(
         messages = list_user_messages_since(history, frame, context, after)
         return [each for each in messages if each.frame in inside]
 
-    count = _RECENT_MIN_MESSAGES
-    while is_enough and (after := find_recent_start(history.state, count) or 0) > opened:
-        if is_enough(messages := list_since(after)):
+    count = (at_least or 0) + _STAYING_MESSAGES
+    while at_least and (after := find_recent_start(history, count) or 0) > opened:
+        messages = list_since(after)
+        if len({each.seq for each in _select(messages)[0]}) >= at_least:
             return messages
         count *= 2
     return list_since(opened) if opened else list_user_messages(history, frame, context=context)
+
+
+class _Quote(NamedTuple):
+    message: UserMessage
+    whole: str
+    markup_size: int
+    """What its tags and its question take, which no cut saves."""
+    text_size: int
 
 
 @dataclass(frozen=True)
@@ -114,11 +125,9 @@ class NoteWriter:
     counts_all: bool = field(default=True, kw_only=True)
     """False if it may be given only the latest messages, and cannot say how many are left out."""
 
-    def is_overfilled(self, messages: Sequence[UserMessage], budget: int) -> bool:
-        """Return whether the note for these is the same whatever messages came before them."""
-        wanted, _ = _select(messages)
-        left_out = wanted[: len(wanted) - len(self._measure(wanted, budget)[0])]
-        return not self.counts_all and len({each.seq for each in left_out}) > _NAMED_MAX
+    def count_enough(self, budget: int) -> int:
+        """Return so many messages that, without `counts_all`, earlier ones change no note."""
+        return budget // (self.count(self._quote("", "")) + 1) + _NAMED_MAX + 1
 
     def write(
         self, messages: Sequence[UserMessage], budget: int, work: WorkingState | None = None
@@ -137,9 +146,11 @@ class NoteWriter:
             return HistoryNote(text if self.count(text) <= budget else "")
         opening = f"{_PREAMBLE} {_LATER}" if has_later else _PREAMBLE
         room = budget - self.count(self._wrap(opening, state))
-        quotes, cut = self._fit(wanted, room)
-        if len(quotes) < len(wanted) or self.unlisted:
-            quotes, cut = self._fit(wanted, room - self.count(self._describe_left_out(wanted)) - 1)
+        latest, text_room = self._take(self._iter_quotes(wanted), room)
+        if len(latest) < len(wanted) or self.unlisted:
+            room -= self.count(self._describe_left_out(wanted)) + 1
+            latest, text_room = self._take(latest, room)
+        quotes, cut = self._fit(latest[::-1], text_room)
         while True:
             start = len(wanted) - len(quotes)
             rest = self._describe_left_out(wanted[:start])
@@ -150,41 +161,50 @@ class NoteWriter:
                 return HistoryNote(left_out=wanted)
             del quotes[0]
 
-    def _measure(self, messages: Sequence[UserMessage], room: int) -> tuple[list[int], int]:
-        """The sizes of the latest that fit, the last first, and the room left for their texts."""
-        least = int(_CUT_MIN_TOKENS * self.unit)
-        sizes: list[int] = []
-        spare = room
+    def _iter_quotes(self, messages: Sequence[UserMessage]) -> Iterator[_Quote]:
+        """Quote and measure each, the latest first."""
+        markup_sizes: dict[str, int] = {}
         for message in reversed(messages):
-            bare = self.count(self._quote(message, "")) + 1
-            size = self.count(self._quote(message, message.text)) + 1 - bare
-            if not sizes and spare - bare >= _LAST_RESORT_TOKENS * self.unit:
-                least = min(least, spare - bare)
-            if (spare := spare - bare - min(size, least)) < 0:
-                break
-            room -= bare
-            sizes.append(size)
-        return sizes, room
+            question = _shorten_question(message) if message.question else ""
+            if question not in markup_sizes:
+                markup_sizes[question] = self.count(self._quote(question, "")) + 1
+            whole, markup = self._quote(question, message.text), markup_sizes[question]
+            yield _Quote(message, whole, markup, self.count(whole) + 1 - markup)
 
-    def _fit(self, messages: Sequence[UserMessage], room: int) -> tuple[list[str], int]:
-        """Quote as many of the latest as fit, with the longest cut to one size. Count the cuts."""
-        sizes, room = self._measure(messages, room)
-        limits = range(max(sizes, default=0) + 1)
+    def _take(self, quotes: Iterable[_Quote], room: int) -> tuple[list[_Quote], int]:
+        """The first quotes that fit if long ones are cut, and the room left for their texts."""
+        least = int(_CUT_MIN_TOKENS * self.unit)
+        taken: list[_Quote] = []
+        spare = room
+        for quote in quotes:
+            spare -= quote.markup_size
+            if not taken and spare >= _LAST_RESORT_TOKENS * self.unit:
+                least = min(least, spare)
+            if (spare := spare - min(quote.text_size, least)) < 0:
+                break
+            room -= quote.markup_size
+            taken.append(quote)
+        return taken, room
+
+    def _fit(self, quotes: Sequence[_Quote], room: int) -> tuple[list[str], int]:
+        """Cut the longest texts to one size, so that all fit. Count the cuts."""
+        sizes = [quote.text_size for quote in quotes]
+        if not sizes or sum(sizes) <= room:
+            return [quote.whole for quote in quotes], 0
+        limits = range(max(sizes))
         limit = bisect_right(limits, room, key=lambda n: sum(min(n, size) for size in sizes)) - 1
-        quotes = [
-            self._quote(message, message.text) if size <= limit else self._cut(message, limit)
-            for message, size in zip(reversed(messages), sizes, strict=False)
-        ]
-        return quotes[::-1], sum(size > limit for size in sizes)
+        texts = [q.whole if q.text_size <= limit else self._cut(q.message, limit) for q in quotes]
+        return texts, sum(size > limit for size in sizes)
 
     def _cut(self, message: UserMessage, limit: int) -> str:
         """Blocks of code give way first, then the middle of what remains."""
-        bare = self.count(self._quote(message, ""))
+        question = _shorten_question(message)
+        bare = self.count(self._quote(question, ""))
         own = message.session == self.session
 
         def quote(text: str) -> str:
             elsewhere = {} if own else {"session": message.session, "seq": message.seq}
-            return self._quote(message, text, **elsewhere)
+            return self._quote(question, text, **elsewhere)
 
         def measure(text: str) -> int:
             return self.count(quote(text)) - bare
@@ -196,8 +216,7 @@ class NoteWriter:
         text = _CODE_BLOCK.sub(lambda block: clip(block[0], each, self.count, seq), message.text)
         return quote(clip(text, limit, measure, seq))
 
-    def _quote(self, message: UserMessage, text: str, **attributes: object) -> str:
-        question = _shorten_question(message)
+    def _quote(self, question: str, text: str, **attributes: object) -> str:
         if not self.tagged:
             asked = f"(You asked: {question})\n" if question else ""
             return f"{asked}- {textwrap.indent(text, '  ').lstrip()}"

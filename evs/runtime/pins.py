@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct, structs
 
-from evs._project import find_project_root
+from evs._project import find_main_checkout, find_project_root
 from evs.errors import NotFound
 from evs.eventstore.bodies import Remark
 from evs.eventstore.events import Pinned, PinScope, Unpinned
@@ -54,15 +54,17 @@ class ProjectPins(Struct, frozen=True):
 class ProjectStream:
     """The pins of the project that holds a folder. Its stream is begun by the first write.
 
-    A folder below the root has pins of its own if they were made before it was part of the project.
-    They go on holding there under their ids, so there the root's are numbered from a million.
+    A repository's worktrees share them. A worktree or a folder below the root has pins of its own
+    if they were made before it was part of the project. They go on holding there under their ids,
+    so there the root's are numbered from a million.
     """
 
     def __init__(self, log: Log, folder: str) -> None:
         self.folder = folder
         self._log = log
         # A relative folder is from another system's log, and says nothing about this one's.
-        self._root = find_project_root(folder) if os.path.isabs(folder) else folder
+        is_local = os.path.isabs(folder)
+        self._root = find_main_checkout(find_project_root(folder)) if is_local else folder
         self._name = project_name(self._root)
         self._writer: Writer | None = None
         self._local: Writer | None = None

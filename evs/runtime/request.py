@@ -11,7 +11,7 @@ from evs.eventstore import codec
 from evs.eventstore.bodies import CallInfo, Epoch
 from evs.eventstore.events import ContextCompacted, ModelCalled
 from evs.eventstore.messages import Message, Origin, ToolResult
-from evs.eventstore.records import Draft, draft_epoch, draft_message
+from evs.eventstore.records import Draft, Record, draft_epoch, draft_message
 from evs.projections.context import context_at
 from evs.projections.frame_index import FrameIndex
 from evs.projections.render import Request, render
@@ -47,11 +47,11 @@ def add_messages(
     handle.check_writable()
     parsed = [_parse(value) for value in values]
     shared = handle.shared
-    frame, replied = shared.writer.history.state.root, False
+    frame, replied, is_repeat = shared.writer.history.state.root, False, True
 
     def decide(batch: Batch) -> None:
-        nonlocal frame, replied
-        frame = handle.current(batch.history, expected_version)
+        nonlocal frame, replied, is_repeat
+        frame, is_repeat = handle.current(batch.history, expected_version), False
         called: dict[str, str] = {}
         saw, kept_from = None, 0
         for place, (response, messages) in enumerate(parsed):
@@ -69,15 +69,31 @@ def add_messages(
                 else:
                     batch.add(_draft_input(message, frame, origin))
         if kept_from:
-            _follow_provider_compaction(batch, frame, kept_from, saw)
+            follow_provider_compaction(batch, frame, kept_from, saw)
         elif saw is not None:
             put_unseen_last(batch, frame, saw)
 
     records = shared.writer.write(decide, key=key)
+    if is_repeat:
+        _check_repeat(handle, records, key)
     if replied:
         shared.unanswered.pop(frame.id, None)
         handle.runner.after_response(frame.id, render=handle.make_renderer(frame))
     return records[-1].seq if records else frame.last_seq
+
+
+def _check_repeat(handle: Handle, first: list[Record], key: str | None) -> None:
+    """The first use of the key must be one that this could be a retry of."""
+    frames = handle.shared.writer.history.state.frames
+    thread = frames[handle.anchor].thread
+    if any(
+        frames[record.frame].thread != thread or record.event.TYPE.startswith("frame.")
+        for record in first
+    ):
+        raise IllegalStep(
+            f"The key {key!r} was used for a frame step or in a parallel frame, so this message "
+            "was not added. Give each step of a session its own."
+        )
 
 
 def _list_added(batch: Batch, first: int) -> list[tuple[int, Message]]:
@@ -85,7 +101,7 @@ def _list_added(batch: Batch, first: int) -> list[tuple[int, Message]]:
     return [(seq, draft.body) for seq, draft in drafts if isinstance(draft.body, Message)]
 
 
-def _follow_provider_compaction(batch: Batch, frame: Frame, first: int, saw: int | None) -> None:
+def follow_provider_compaction(batch: Batch, frame: Frame, first: int, saw: int | None) -> None:
     """The provider reads nothing before its own summary, so the context begins there."""
     added = _list_added(batch, first)
     found = next(pair for pair in reversed(added) if server_state.is_compaction(pair[1]))
@@ -233,6 +249,7 @@ def build_request(
     for name in ("messages", "input"):
         if name in params:
             raise IllegalStep(f"The session fills in `{name}`. Append the messages instead.")
+    opening.redact(shared.writer.redact)
     frame = _prepare(handle, opening)
     reserve = next((params[name] for name in OUTPUT_LIMITS if type(params.get(name)) is int), 0)
     if forkable:
@@ -245,6 +262,7 @@ def build_request(
         check_nothing_owed(shared.index, frame)
         context = context_at(history, frame=frame)
         request = render(context, fmt, history=history, params=params, cache=cache)
+        shared.writer.sent = [i.message for i in context.items if i.message], context.epoch
         built = BuiltRequest(fmt, params, cache, context.seq, request.info)
         shared.unanswered[frame.id] = add_request(shared.unanswered.get(frame.id, []), built, frame)
     return request

@@ -1,16 +1,22 @@
 """The one way in which the runtime writes: lock, catch up, decide, append, fold."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import structs
 
 from evs.errors import ReadOnlySession
 from evs.eventstore.log import Log
+from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, Record, Stream
 from evs.projections.history import History
+
+if TYPE_CHECKING:
+    from evs.runtime.maintenance.erased_history import ErasedHistory
+
+T = TypeVar("T")
 
 
 class Batch:
@@ -48,8 +54,10 @@ class Writer:
         self.log = log
         self.stream = stream
         self.history = History(log, stream, 0 if lazy else None)
-        self.redact: Callable[[Any], Any] | None = None
-        """Applied to each body before it is written."""
+        self.sent: tuple[Sequence[Message], object] | None = None
+        """The messages and system text that a model last got. Its reply may quote an erased one."""
+        self._sent_erasures = 0
+        self._erased: ErasedHistory | None = None
         self._mutex = threading.RLock()
         self._deciding = False
 
@@ -61,6 +69,23 @@ class Writer:
                 f"Session {self.stream.session} {whose}, so it cannot be written to. "
                 "Fork it, with `evs fork` or `session.fork()`, and go on in the fork."
             )
+
+    @property
+    def erased(self) -> "ErasedHistory":
+        """The erased texts that this process has come by, which are kept out of all it writes."""
+        from evs.runtime.maintenance.erased_history import ErasedHistory  # slow to load
+
+        with self._mutex:
+            self._erased = self._erased or ErasedHistory()
+            return self._erased
+
+    def redact(self, value: T) -> T:
+        """Return what a program gives again, such as its system text, without the erased text."""
+        if not self.log.erasures():
+            return value
+        with self.reading() as history:
+            self.erased.learn(history, (), value)
+            return self.erased.clean(value)
 
     @contextmanager
     def reading(self, upto: int | None = None) -> Iterator[History]:
@@ -96,15 +121,21 @@ class Writer:
                     decide(batch)
                 finally:
                     self._deciding = False
+                self._redact_drafts(batch.drafts)
                 if not batch.drafts and key is None:
                     return []
-                if self.redact:
-                    for draft in batch.drafts:
-                        draft.body = self.redact(draft.body)
                 history.state.check(batch.drafts)
                 records = log.append_at(stream, head, batch.drafts, key)
             history.state.apply(records)
         return records
+
+    def _redact_drafts(self, drafts: list[Draft]) -> None:
+        if self.sent and self.log.erasures() != self._sent_erasures:
+            self._sent_erasures = self.log.erasures()
+            self.erased.learn(self.history, *self.sent)
+        if self._erased:
+            for draft in drafts:
+                draft.body = self._erased.clean(draft.body)
 
     def append(self, drafts: Iterable[Draft], *, key: str | None = None) -> list[Record]:
         """Write events that are already decided."""
@@ -118,6 +149,6 @@ def append_about(history: History, draft: Draft, folder: str) -> None:
     """
     log, stream = history.log, history.stream
     if stream.writer != "runtime":
-        stream = log.project_stream(history.info().folder or folder)
+        stream = log.project_stream(history.locate_folder() or folder)
         draft = Draft(structs.replace(draft.event, session=history.session), draft.body)
     Writer(log, stream).append([draft])

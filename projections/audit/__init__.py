@@ -7,6 +7,7 @@ cost. `context_index`, `passages`, `matcher` and `contradictions` find a stateme
 `pastes` and `withdrawals` say what is no rule. `gate` uses the result.
 """
 
+from evs.eventstore.log import gc_paused
 from evs.projections.audit.auditor import Auditor
 from evs.projections.audit.report import Audit, Fact, ReductionReport
 from evs.projections.history import History
@@ -17,4 +18,5 @@ __all__ = ["Audit", "Fact", "ReductionReport", "audit"]
 
 def audit(history: History, models: ModelCatalog | None = None) -> Audit:
     """Judge every reduction of a session, from its events alone. `models` prices compactions."""
-    return Auditor(history).run(models)
+    with gc_paused():
+        return Auditor(history).run(models)

@@ -145,6 +145,8 @@ class Auditor:
             # What a subagent hands back may reach its parent only later.
             report = summary if kind == "pop" and not entered else None
             followed = self._follow(reduction, left, entered, report)
+        if kind == "pop":
+            self._contexts.pop(record.frame, None)
         facts = [self._build_fact(each) for each in followed]
         if summary and kind in ("compaction", "pop") and self._speaks_to_user(reduction):
             facts += self._claims.unsupported(summary, summary_seq, record.seq - 1)
@@ -246,17 +248,19 @@ class Auditor:
         context.move_to(reduction.after, find_epoch_after(self._state, reduction), handed_back)
         opaque = isinstance(event, ev.ContextCompacted) and event.opaque
         judged = []
+        verdicts: dict[object, Judgement] = {}  # "Go on" may have been said a thousand times
         for each in waiting:
             was_lost = each.judgement is not None and each.judgement.verdict == "lost"
-            judgement = judge_again(each.source, each.judgement, context)
+            key = each.source.kind, each.source.text, each.judgement
+            if (judgement := verdicts.get(key)) is None:
+                judgement = verdicts[key] = judge_again(each.source, each.judgement, context)
             if judgement.survived:
                 judged.append(_TrackedFact(each.source, judgement, at, None, each.survived + 1))
                 continue
             if opaque and not was_lost:
                 judgement = Judgement("unknown")
-            judged.append(
-                replace(each, judgement=judgement, judged_at=at, lost_at=each.lost_at or at)
-            )
+            lost_at = each.lost_at or at
+            judged.append(_TrackedFact(each.source, judgement, at, lost_at, each.survived))
         return judged
 
     def _get_context_index(self, frame: Frame) -> ContextIndex:

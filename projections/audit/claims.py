@@ -10,7 +10,13 @@ from evs.projections.audit import cues
 from evs.projections.audit.facts import SessionFacts
 from evs.projections.audit.grammar import ParsedText, parse_text
 from evs.projections.audit.matcher import NEARLY_QUOTES, Match, MatchQuery, compare, measure_overlap
-from evs.projections.audit.passages import Passage, PassageIndex, link_neighbours, split_passages
+from evs.projections.audit.passages import (
+    Passage,
+    PassageIndex,
+    PassageSearch,
+    link_neighbours,
+    split_passages,
+)
 from evs.projections.audit.report import Fact
 from evs.projections.audit.sentences import is_question, split_sentences
 from evs.projections.audit.terms import normalise
@@ -35,6 +41,7 @@ class ClaimChecker:
         self._history, self._sources = history, sources
         self._index = PassageIndex()
         self._passages: set[Passage] = set()
+        self._search = PassageSearch(self._index, self._passages)
         self._read = 0
         self._last_reply: int | None = None
         self._has_spoken = False
@@ -67,7 +74,7 @@ class ClaimChecker:
         return found
 
     def _find_nearest(self, said: ParsedText) -> Match | None:
-        candidates, weights = self._index.candidates(said, self._passages)
+        candidates, weights = self._search.find_candidates(said)
         best = None
         for passage in candidates:
             match = compare(MatchQuery(said, weights), passage)
@@ -111,6 +118,7 @@ class ClaimChecker:
     def _add(self, passages: list[Passage]) -> None:
         self._index.add(passages)
         self._passages.update(passages)
+        self._search = PassageSearch(self._index, self._passages)
 
 
 def _extract_claims(summary: str) -> Iterator[tuple[str, ParsedText]]:

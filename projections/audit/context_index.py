@@ -8,7 +8,7 @@ text that they touch.
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 
 from evs._text import take_prefix
@@ -16,22 +16,30 @@ from evs.eventstore.bodies import Epoch
 from evs.eventstore.records import Record
 from evs.projections.activity import searchable_text
 from evs.projections.audit.facts import SourceFact
-from evs.projections.audit.grammar import ParsedText
+from evs.projections.audit.grammar import ParsedText, parse_text
 from evs.projections.audit.matcher import (
     NEARLY_QUOTES,
     Match,
     MatchQuery,
     compare,
     match_quotation,
+    may_nearly_quote,
     measure_overlap,
     pick_best,
 )
-from evs.projections.audit.passages import Passage, PassageIndex, split_passages
+from evs.projections.audit.passages import (
+    Parse,
+    Passage,
+    PassageIndex,
+    PassageSearch,
+    split_passages,
+)
 from evs.projections.audit.report import STATEMENTS, FactKind
 from evs.projections.history import History
 from evs.projections.view import EMPTY, Entry, View
 
 _PROSE_MAX_CHARS = 200_000
+_SENTENCES_REMEMBERED = 2_000
 _LINES_PER_LOOK = 12
 _LINE_REACH_CHARS = 300
 _ECHOED_SHARE = 0.5
@@ -53,10 +61,6 @@ class IndexedText:
     def lowered(self) -> str:
         return self.text.lower()
 
-    @cached_property
-    def passages(self) -> list[Passage]:
-        return split_passages(self.text, self.seq, self.summary) if self.prose else []
-
     def around(self, at: int, length: int, lines: int = 0) -> str:
         """The line that holds a match, with as many more on either side."""
         text = self.text if len(self.text) == len(self.lowered) else self.lowered
@@ -75,8 +79,10 @@ class SessionIndex:
     statements: list[SourceFact]
     index: PassageIndex = field(default_factory=PassageIndex)
     by_word: dict[bytes, set[IndexedText]] = field(default_factory=lambda: defaultdict(set))
+    parse: Parse = field(default_factory=lambda: lru_cache(_SENTENCES_REMEMBERED)(parse_text))
+    """Outlines, summaries and the lines around a word repeat their sentences."""
     _items: dict[tuple[int, int], IndexedText] = field(default_factory=dict)
-    _indexed: set[IndexedText] = field(default_factory=set)
+    _passages: dict[IndexedText, list[Passage]] = field(default_factory=dict)
     _echoes: dict[Passage, list[ParsedText]] = field(default_factory=dict)
 
     def items(self, entries: list[Entry]) -> list[IndexedText]:
@@ -106,15 +112,15 @@ class SessionIndex:
         return item
 
     def passages(self, item: IndexedText) -> list[Passage]:
-        if item not in self._indexed:
-            self._indexed.add(item)
-            self.index.add(item.passages)
-        return item.passages
+        if item.prose and item not in self._passages:
+            self._passages[item] = split_passages(item.text, item.seq, item.summary, self.parse)
+            self.index.add(self._passages[item])
+        return self._passages.get(item, [])
 
     def echoed_by(self, passage: Passage) -> Iterator[ParsedText]:
         """The user's statements of which a summary's passage holds a good part."""
         if passage.in_summary and passage not in self._echoes:
-            spoken = self._spoken.candidates(passage.said)[0]
+            spoken = self._spoken.find_candidates(passage.said)[0]
             earlier = (each.said for each in spoken if each.seq < passage.seq)
             self._echoes[passage] = [
                 s for s in earlier if measure_overlap(s, passage.said) >= _ECHOED_SHARE
@@ -122,10 +128,10 @@ class SessionIndex:
         yield from self._echoes.get(passage, ())
 
     @cached_property
-    def _spoken(self) -> PassageIndex:
+    def _spoken(self) -> PassageSearch:
         index = PassageIndex()
         index.add(Passage(source.said, source.seq) for source in self.statements)
-        return index
+        return PassageSearch(index)
 
 
 class ContextIndex:
@@ -134,23 +140,29 @@ class ContextIndex:
         self._view = EMPTY
         self._extras: list[IndexedText] = []
         self._items: set[IndexedText] = set()
+        self._outputs: set[IndexedText] = set()
+        """The items that are not prose."""
         self._unread: set[IndexedText] = set()
         self._passages: set[Passage] = set()
+        self._search: PassageSearch | None = None
 
     def move_to(self, view: View, epoch: Record | None, report: IndexedText | None = None) -> None:
         session_index = self._session_index
+        extras = [item for item in (epoch and session_index.system(epoch), report) if item]
+        if view is self._view and extras == self._extras:
+            return
         left, entered = view.since(self._view)
         for item in [*session_index.items(left), *self._extras]:
             self._items.discard(item)
+            self._outputs.discard(item)
             if item in self._unread:
                 self._unread.discard(item)
             else:
-                self._passages.difference_update(item.passages)
-        self._view = view
-        self._extras = [item for item in (epoch and session_index.system(epoch), report) if item]
+                self._passages.difference_update(session_index.passages(item))
+        self._view, self._extras, self._search = view, extras, None
         for item in [*session_index.items(entered), *self._extras]:
             self._items.add(item)
-            self._unread.add(item)
+            (self._unread if item.prose else self._outputs).add(item)
 
     def quotation(self, text: str) -> tuple[int, str] | None:
         """The latest place that has this very text as whole words: its `seq` and its line."""
@@ -165,15 +177,20 @@ class ContextIndex:
     def match(self, said: ParsedText, kind: FactKind, *, strict: bool = False) -> Match | None:
         """The passage that comes nearest to a statement. A near miss has odds of zero or less."""
         rule = kind == "rule"
-        for item in self._unread:
-            self._passages.update(self._session_index.passages(item))
-        self._unread.clear()
-        candidates, weights = self._session_index.index.candidates(said, self._passages)
+        if self._search is None:
+            for item in self._unread:
+                self._passages.update(self._session_index.passages(item))
+            self._unread.clear()
+            self._search = PassageSearch(self._session_index.index, self._passages)
+        candidates, weights = self._search.find_candidates(said)
         query = MatchQuery(said, weights, rule)
+        if strict:
+            candidates = [each for each in candidates if may_nearly_quote(query, each)]
         matches = self._compare_all(query, candidates)
         best = pick_best([m for m in matches if _is_accepted(m, strict)])
-        if best is None or best.change:
-            lines = (compare(query, line) for line in self._find_similar_lines(said))
+        if self._outputs and (best is None or best.change):
+            similar = self._find_similar_lines(said)
+            lines = (compare(query, line) for line in similar if may_nearly_quote(query, line))
             best = pick_best([m for m in lines if _is_accepted(m, True) and not m.change]) or best
         if strict or kind not in STATEMENTS:
             return best
@@ -205,7 +222,7 @@ class ContextIndex:
         known = {word for word in _split_ascii_words(said.text.lower()) if word in by_word}
         rare = sorted((w for w in known if len(w) > 3), key=lambda w: (len(by_word[w]), w))[:2]
         anchor = rare[0].decode() if rare else max(said.text.lower().split(), key=len)[:8]
-        holders = (item for item in self._find_holders(rare) if not item.prose)
+        holders = self._find_holders(rare) & self._outputs
         places = (
             (item, at)
             for item in sorted(holders, key=lambda item: -item.seq)
@@ -214,7 +231,7 @@ class ContextIndex:
         for item, at in islice(places, _LINES_PER_LOOK):
             near = item.around(at, len(anchor), lines=1)
             if sum(word.decode() in near.lower() for word in known) * 2 >= len(known):
-                yield from split_passages(near, item.seq)
+                yield from split_passages(near, item.seq, parse=self._session_index.parse)
 
 
 def _is_accepted(match: Match, strict: bool) -> bool:

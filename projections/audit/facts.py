@@ -1,8 +1,8 @@
 """The facts that messages hold: the user's statements, and the state of the work."""
 
 import re
-from bisect import bisect_right
-from collections import deque
+from bisect import bisect_left, bisect_right
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -117,8 +117,10 @@ class SessionFacts:
 
     def todos(self, thread: str, upto: int) -> list[SourceFact]:
         """The items of a thread's to-do list that were unfinished at event `upto`."""
-        frames = self._history.state.frames
-        steps = [s for s in self._planning if s.seq < upto and frames[s.frame].thread == thread]
+        planning = self._planning.get(thread, [])
+        end = bisect_left(planning, upto, key=lambda step: step.seq)
+        whole_lists = (at for at in reversed(range(end)) if planning[at].did.todos is not None)
+        steps = planning[next(whole_lists, 0) : end]
         return [
             SourceFact("todo", todo.text, steps[-1].seq)
             for todo in fold_todos(step.did for step in steps)
@@ -126,8 +128,12 @@ class SessionFacts:
         ]
 
     @cached_property
-    def _planning(self) -> list[ToolStep]:
-        return [s for s in self.steps if s.did.todos is not None or s.did.todo_change]
+    def _planning(self) -> dict[str, list[ToolStep]]:
+        by_thread = defaultdict(list)
+        for step in self.steps:
+            if step.did.todos is not None or step.did.todo_change:
+                by_thread[self._history.state.frames[step.frame].thread].append(step)
+        return by_thread
 
     def _read_all(self) -> None:
         state = self._history.state

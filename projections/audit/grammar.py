@@ -124,7 +124,7 @@ class ParsedText:
                 polarity[term.stem] = polarity.get(term.stem, 0) | clause.feature
         return polarity
 
-    @property
+    @cached_property
     def denies(self) -> bool:
         return any(clause.feature == DENIED for clause in self.clauses)
 

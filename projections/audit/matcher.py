@@ -141,6 +141,15 @@ def compare(query: MatchQuery, passage: Passage, rivals: Iterable[ParsedText] = 
     return Match(passage, share, odds, False, find_change(query.said, passage, query.rule or plain))
 
 
+def may_nearly_quote(query: MatchQuery, passage: Passage) -> bool:
+    """Whether `compare` could find a share of `NEARLY_QUOTES`. This is much quicker to tell."""
+    if query.said.plain in passage.said.plain:
+        return True
+    held = sum(query.weights[stem] for stem in _align_terms(query.said, passage.said))
+    total = sum(query.weights.values())
+    return held + _NEARBY_CREDIT * (total - held) >= NEARLY_QUOTES * total
+
+
 def pick_best(matches: Collection[Match]) -> Match | None:
     """The best match. One that agrees wins over one that is only a little better and does not."""
     return max(matches, key=lambda m: m.odds + _CLOSE_SECOND_ODDS * (not m.change), default=None)

@@ -1,10 +1,11 @@
 """The sentences of what the model had, and an index that finds those like a statement."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from heapq import nlargest
+from heapq import nlargest, nsmallest
 from itertools import pairwise
 from math import log
 
@@ -13,10 +14,13 @@ from evs.projections.audit.grammar import ParsedText, parse_text
 from evs.projections.audit.sentences import split_sentences
 from evs.projections.audit.terms import Term
 
+Parse = Callable[[str, bool], ParsedText]
+
 _COMMONNESS_DISCOUNT = 0.5
 _CANDIDATES = 5
 _RUNNER_UP_SHARE = 0.6
 _COMMON_TERM_PASSAGES = 300
+_TAG_LINE = re.compile(r"^</?evs-[^<>\n]*>$", re.MULTILINE)
 
 
 @dataclass(eq=False)
@@ -69,12 +73,14 @@ class Passage:
         return cues.NARRATION.match(self.said.folded) is not None and not self.prescribes
 
 
-def split_passages(text: str, seq: int, in_summary: bool = False) -> list[Passage]:
+def split_passages(
+    text: str, seq: int, in_summary: bool = False, parse: Parse = parse_text
+) -> list[Passage]:
     headings: dict[str, tuple[ParsedText, bool]] = {}
     found: list[Passage] = []
-    for sentence, heading in split_sentences(text):
+    for sentence, heading in split_sentences(_TAG_LINE.sub("", text)):
         if heading not in headings:
-            new = parse_text(heading)
+            new = parse(heading, False)
             if found and found[-1].said.text == heading:
                 found[-1].is_heading = True
             headings[heading] = (
@@ -84,7 +90,7 @@ def split_passages(text: str, seq: int, in_summary: bool = False) -> list[Passag
         if found and sentence.startswith(("|--", "| --", "|:-", "| :-")):  # under a table's head
             found[-1].is_heading = True
         above, forbids = headings[heading]
-        found.append(Passage(parse_text(sentence, forbids), seq, above.folded, in_summary, [above]))
+        found.append(Passage(parse(sentence, forbids), seq, above.folded, in_summary, [above]))
     for passage in found if in_summary else ():
         passage.crowd = len(found)
     return link_neighbours(found)
@@ -109,31 +115,58 @@ class PassageIndex:
             for key in passage.said.keys:
                 self._holding[key].add(passage)
 
-    def candidates(
-        self, said: ParsedText, among: set[Passage] | None = None
-    ) -> tuple[list[Passage], dict[str, float]]:
+    def find_holders(self, term: Term, among: set[Passage] | None) -> set[Passage]:
+        found = [self._holding[key] for key in (term.stem, *term.senses) if key in self._holding]
+        if among is None:  # an index may be large, and then a common word tells nothing
+            return set().union(*(each for each in found if len(each) <= _COMMON_TERM_PASSAGES))
+        return found[0] & among if len(found) == 1 else set().union(*(f & among for f in found))
+
+
+class PassageSearch:
+    """Look-ups among some of an index's passages, or all. It holds only until they change.
+
+    Each word is looked up once, since the lines of a pasted log all have the same ones.
+    """
+
+    def __init__(self, index: PassageIndex, among: set[Passage] | None = None) -> None:
+        self._index, self._among = index, among
+        self._holders: dict[Term, set[Passage]] = {}
+        self._shortest: dict[Term, list[Passage]] = {}
+
+    def find_candidates(self, said: ParsedText) -> tuple[list[Passage], dict[str, float]]:
         """The likeliest passages, and each term's weight: less for one that is all over them."""
         votes: dict[Passage, float] = {}
         weights: dict[str, float] = {}
-        holders = {stem: self._find_holders(term, among) for stem, term in said.terms.items()}
-        rarest = min((len(found) for found in holders.values() if found), default=0)
-        for stem, found in holders.items():
-            commonness = log(max(1, len(found) / 2))
-            weights[stem] = vote = said.weights[stem] / (1 + _COMMONNESS_DISCOUNT * commonness)
-            if len(found) <= max(rarest, _COMMON_TERM_PASSAGES):
-                for passage in found:
+        counts = {term: len(self._find_holders(term)) for term in said.terms.values()}
+        rarest = min(filter(None, counts.values()), default=0)
+        for term, count in counts.items():
+            commonness = log(max(1, count / 2))
+            vote = said.weights[term.stem] / (1 + _COMMONNESS_DISCOUNT * commonness)
+            weights[term.stem] = vote
+            if count <= max(rarest, _COMMON_TERM_PASSAGES):
+                find = self._find_shortest if count > _COMMON_TERM_PASSAGES else self._find_holders
+                for passage in find(term):
                     votes[passage] = votes.get(passage, 0) + vote
+        if not votes:
+            return [], weights
         # A passage is likely by the share of the statement that it has, and of itself that this is.
         per_vote = 1 / (sum(weights.values()) or 1)
         likely = {p: vote * (per_vote + 1 / (p.said.size + 1)) for p, vote in votes.items()}
-        top = nlargest(_CANDIDATES, likely.values()) or [0]
+        top = nlargest(_CANDIDATES, likely.values())
         least = max(top[-1], top[0] * _RUNNER_UP_SHARE)
         ranked = [passage for passage, value in likely.items() if value >= least]
         ranked.sort(key=lambda p: (-likely[p], -p.seq, p.said.text))
         return ranked[:_CANDIDATES], weights
 
-    def _find_holders(self, term: Term, among: set[Passage] | None) -> set[Passage]:
-        found = [self._holding[key] for key in (term.stem, *term.senses) if key in self._holding]
-        if among is None:  # an index may be large, and then a common word tells nothing
-            return set().union(*(each for each in found if len(each) <= _COMMON_TERM_PASSAGES))
-        return found[0] & among if len(found) == 1 else set().union(*(f & among for f in found))
+    def _find_holders(self, term: Term) -> set[Passage]:
+        if term not in self._holders:
+            self._holders[term] = self._index.find_holders(term, self._among)
+        return self._holders[term]
+
+    def _find_shortest(self, term: Term) -> list[Passage]:
+        """Of the passages that share just this word with a statement, these are the likeliest."""
+        if term not in self._shortest:
+            self._shortest[term] = nsmallest(
+                _CANDIDATES, self._find_holders(term), lambda p: (p.said.size, -p.seq, p.said.text)
+            )
+        return self._shortest[term]

@@ -99,7 +99,7 @@ def _split_long_sentence(sentence: str) -> Iterator[str]:
 
 def classify(said: ParsedText) -> tuple[Literal["rule", "request"], float]:
     """Whether a sentence is meant to last, and how plainly it says so."""
-    text = said.folded
+    text = cues.RETRACTION.sub("", said.folded)  # "forget that rule" lays none down
     if is_question(said):
         return ("rule", 2.0) if cues.POLITE_RULE.search(text) else ("request", 1.0)
     if cues.HEDGE.search(text) and cues.WAIVER.search(text):  # "we probably don't need to"

@@ -58,14 +58,15 @@ def _compare(rules: Iterable[SourceFact], later: SourceFact) -> None:
             if is_plain and (retracts or permits) and _lifts(rest, rule.said, retracts):
                 rule.kind, rule.weight = "request", 0.5
         return
+    demands = later.kind == "rule" and not said.denies
     for rule in rules:
-        stems = rule.said.terms.keys()
-        shared = rule.revisited_at is None and len(stems & said.terms.keys())
         # A permission in a language that the cues lack still has the rule's words, and no "not".
-        opposed = rule.said.denies != said.denies and shared > _SAME_SUBJECT * len(stems)
-        both_demand = later.kind == "rule" and not (said.denies or rule.said.denies)
-        rival = both_demand and shared >= _SAME_SUBJECT * len(stems)
-        if (opposed or rival) and not _restates(said, rule.said):
+        opposed = rule.said.denies != said.denies
+        if rule.revisited_at or not (opposed or demands):
+            continue
+        shared = len(rule.said.terms.keys() & said.terms.keys()) / len(rule.said.terms)
+        is_about_it = shared > _SAME_SUBJECT if opposed else shared >= _SAME_SUBJECT
+        if is_about_it and not _restates(said, rule.said):
             _mark_revisited([rule], later)
 
 
@@ -92,5 +93,6 @@ def _mark_revisited(rules: Iterable[SourceFact], later: SourceFact) -> None:
 
 
 def _list_keys(said: ParsedText) -> list[str]:
-    """The stems of a sentence's words, without those that say little about its subject."""
-    return [stem for stem in said.terms if stem not in cues.LIGHT]
+    """The stems of a sentence's telling words, and their senses, which other languages share."""
+    terms = (term for stem, term in said.terms.items() if stem not in cues.LIGHT)
+    return [key for term in terms for key in (term.stem, *term.senses)]

@@ -108,7 +108,7 @@ SESSIONS = _table(
     ("gaps", "integer", "Reasons why a context in it is not fully known; `evs audit` lists them."),
     ("tags", "tags", "The builder's own keys and values: `tags['user']`."),
     ("omissions", "omissions", "The events that may stand for calls which the log lacks."),
-    ("project_key", "text", "Opaque, and the same for every checkout of one repository."),
+    ("project_key", "text", "A hash of the repository's name, in any checkout and any export."),
     ("repository", "content", "That repository's name, as in `evs stats --by project`."),
     ("checkout", "content", "The root of the checkout. For a worktree, of the main one."),
     ("origin", "content", "Its remote as `host/path`, or else its folder. Null if unknown."),

@@ -23,3 +23,11 @@ def test_an_endless_request_is_refused(words, tmp_path):
         process.stdin.close()
         said = process.stderr.read().decode()
     assert process.returncode == 1 and "over the limit of" in said and "Traceback" not in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("words", ["evs mcp", "evs.agents.opencode.sidecar"])
+def test_endless_lines_that_are_no_requests_are_refused(words, tmp_path):
+    command = [sys.executable, "-m", *words.split()]
+    done = subprocess.run(command, cwd=tmp_path, input=b"y\n" * 10**6, capture_output=True)
+    assert done.returncode == 1 and b"JSON" in done.stderr and b"Traceback" not in done.stderr

@@ -1,6 +1,7 @@
 """An audit's time against an import of the same file, and its growth with the log."""
 
 import os
+import time
 from functools import partial
 
 import pytest
@@ -51,3 +52,19 @@ def test_growth(bench, kind):
         large, small = (partial(audit, long_story(log, kind, steps)) for steps in (1_000, 100))
         times = bench.race({"evs": large, "a tenth of them": small}, 3)
     bench.compare(f"Audit 1,000 {kind}s", times, {"a tenth of them": 12})
+
+
+def two_pasted_logs(log, lines):
+    """The first is compacted away, and each of its lines is like every line of the second."""
+    story = DialogueBuilder(log)
+    for first in (0, lines):
+        jobs = range(first, first + lines)
+        story.person("\n".join(f"INFO worker finished job {job} on queue mail" for job in jobs))
+    return story.compact("The worker finished its jobs.", keep=[story.seq]).history
+
+
+def test_growth_with_a_paste(bench):
+    with Log(":memory:") as log:
+        large, small = (partial(audit, two_pasted_logs(log, lines)) for lines in (3_000, 300))
+        times = bench.race({"evs": large, "a tenth of them": small}, 3, clock=time.process_time)
+    bench.compare("Audit 3,000 pasted lines (CPU time)", times, {"a tenth of them": 12})

@@ -1,6 +1,7 @@
 """Every command at two sizes: ten times the input may take twelve times the CPU time and memory."""
 
 import contextlib
+import gzip
 import json
 import random
 import shlex
@@ -12,16 +13,17 @@ import pytest
 
 import evs
 from evs.cli.main import COMMANDS
+from tests.benchmarks import chat_client
 from tests.benchmarks.meter import measure
 from tests.support.agent_logs import gemini, header, user
 from tests.support.claude_code_logs import Records, use
 from tests.support.imports import write_lines
+from tests.support.mock_model import MockModel
 
 GROWTH_MAX = 12
 
-# These read no session, or serve until they are stopped. `test_viewer` has the viewer's routes,
-# the MCP tools run the code of `search`, `pin` and `push`, and `run` that of importing requests.
-NOT_MEASURED = {"completion", "doctor", "install", "uninstall", "serve", "mcp", "run"}
+# These read no session.
+NOT_MEASURED = {"completion", "install", "uninstall"}
 
 
 def words(chance, count):
@@ -55,6 +57,17 @@ def many_logs(folder, size):
     evs.import_logs(folder / "logs")
 
 
+def many_projects(folder, size):
+    """Half of the sessions are this project's, and each of the others is that of another."""
+    for number in range(20 * size):
+        place = folder.with_name(f"other{number}") if number % 2 else folder
+        place.mkdir(exist_ok=True)
+        (place / "README.md").write_text(f"Project {number}")
+        log = write_log(folder.with_name("logs"), 2, f"log{number}x")
+        log.write_text(log.read_text().replace('"/project"', json.dumps(str(place))))
+    evs.import_logs(folder.with_name("logs"))
+
+
 def live_session(folder, size):
     chance = random.Random(0)
     with evs.open() as store:
@@ -67,6 +80,7 @@ def live_session(folder, size):
                 {"role": role, "content": words(chance, 50)} for role in ("user", "assistant")
             )
         session.push("Open", scope="inherit")
+        session.pin("Tabs", origin="model")
         return {"pin": session.pin("Never push.").id}
 
 
@@ -116,14 +130,38 @@ def response_chain(folder, size):
     write_lines(folder / "chain.jsonl", map(exchange, range(300 * size)))
 
 
-def rewritten_document(folder, size):
+def rewritten_document(folder, size, encode=str.encode):
     chance, messages = random.Random(0), []
     for turn in range(20 * size):
         messages += [user(f"u{turn}", "Go on."), gemini(f"g{turn}", words(chance, 300))]
         document = header(lastUpdated=f"{turn:05}", messages=messages)
-        (folder / "session-1.json").write_text(json.dumps(document, indent=2))
+        (folder / "session-1.json").write_bytes(encode(json.dumps(document, indent=2)))
         if turn < 20 * size - 1:
             evs.import_logs(folder / "session-1.json")
+
+
+def rewritten_archive(folder, size):
+    rewritten_document(folder, size, lambda text: gzip.compress(text.encode("utf-16"), 1))
+
+
+def rewritten_text(folder, size):
+    chance, lines, log = random.Random(0), [], write_log(folder / "logs", 1)
+    (results := log.with_suffix("") / "tool-results").mkdir(parents=True)
+    for turn in range(20 * size):
+        lines.append(words(chance, 300))
+        (results / "notes.txt").write_text("\n".join([f"Turn {turn}", *lines]))
+        evs.import_logs(log)
+
+
+def model_calls(folder, size):
+    client = shlex.join([sys.executable, chat_client.__file__])
+    return {kind: f"-- {client} {kind} {100 * size}" for kind in ("window", "users")}
+
+
+def recorded_run(folder, size):
+    commands = model_calls(folder, size)
+    measure(folder, shlex.split(f"run -s chat {commands['window']}"))
+    return commands
 
 
 WORK = {
@@ -156,6 +194,13 @@ WORK = {
         "secrets",
         "erase mend --yes",
         "delete log --yes",
+        "mcp --all-projects -s log -- context_search query=mend",
+        "mcp --all-projects -s log -- context_why term=part_3",
+        "mcp --all-projects -s log -- recall frame=root",
+        "serve session?session=log chart?session=log",
+        "serve call?session=log&call=250",
+        "serve audit?session=log",
+        "serve search?session=log&q=mend why?session=log&q=part_3",
     ],
     many_logs: [
         "import logs --store new.db",
@@ -163,11 +208,22 @@ WORK = {
         "sessions",
         "stats --no-import",
         "search unheard --all",
+        "serve sessions stats",
+        "serve search?q=unheard",
         "export dataset",
         "verify",
     ],
+    many_projects: [
+        "import ../logs --store new.db",
+        "sessions --project .",
+        "doctor",
+        "mcp -- list_sessions",
+        "mcp -- context_search query=unheard all_sessions=true",
+    ],
     live_session: [
         "tree live",
+        "audit live",
+        "serve tree?session=live log?session=live",
         "append Hello --session live",
         "push Next --session live",
         "pop Done --session live",
@@ -175,6 +231,12 @@ WORK = {
         "pin Always --session live",
         "unpin {pin} --session live",
         "compact live --budget 8000",
+        "mcp -- frame_tree",
+        "mcp -s live -- frame_push title=Next",
+        "mcp -s live -- frame_pop summary=Done",
+        "mcp -- context_pin text=Always",
+        "mcp -- context_pins",
+        "mcp -- context_unpin pin=Tabs",
     ],
     saved_handoff: ["handoff load"],
     project_files: [
@@ -186,15 +248,27 @@ WORK = {
         "snapshot clean --keep 1",
     ],
     failed_frame: ["snapshot undo --session work --yes"],
+    model_calls: ["run {window}", "run {users}", "run --budget 2k {window}"],
+    recorded_run: ["run --replay chat {window}"],
     long_request: ["lint request.json"],
     response_chain: ["import chain.jsonl"],
     rewritten_document: ["import session-1.json", "verify", "secrets", "erase 'Go on' --yes"],
+    rewritten_archive: ["import session-1.json", "verify", "secrets", "erase 'Go on' --yes"],
+    rewritten_text: ["secrets", "erase Turn --yes"],
 }
 
 
 @pytest.fixture(scope="module")
 def prepared():
     return {}
+
+
+@pytest.fixture(autouse=True)
+def upstream(monkeypatch):
+    with MockModel(lambda request: f"Answer {request.number}. " * 30) as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/v1")
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url)
+        yield
 
 
 @pytest.fixture

@@ -27,6 +27,15 @@ def test_a_log_is_compared_under_the_usual_policies(run, tmp_path):
     assert "takes the same steps" in shown and "cache writes" in shown
 
 
+def test_a_window_that_is_guessed_is_said_to_be(run, log):
+    story = SessionBuilder(log, "local")
+    story.say("Hello.")
+    story.call(prompt=900, model="my-own-model")
+    words = "simulate", "local", "--policy", "none"
+    assert "is a guess" in run(*words).stdout
+    assert "is a guess" not in run(*words, "--budget", "8k").stdout
+
+
 def test_sessions_are_named_or_selected(run, two):
     def sessions(*words):
         return {row["session"] for row in run.json("simulate", "--by-session", *words)}

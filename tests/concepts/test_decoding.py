@@ -48,3 +48,18 @@ def test_every_input_reports_what_is_not_text(inputs):
         # The `run` fixture asserts success, and repeats the command's error.
         with pytest.raises((EvsError, AssertionError), match="is not UTF-8"):
             reads(text.encode() + b"\x81")
+
+
+def test_every_input_names_the_stray_byte_that_made_it_guess(inputs, caplog):
+    for number, (text, reads) in enumerate(inputs, 1):
+        caplog.clear()
+        comment = b"--" if text.startswith("SELECT") else b"#"
+        reads(b"\n" * number + comment + b" don\x92t\n" + text.encode())
+        (warning,) = caplog.messages
+        assert f"(byte 0x92 on line {number + 1}), so it was read as Windows-1252" in warning
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_piped_words_are_the_same_with_any_line_ends(run, end):
+    run("append", "-s", "job", input=f"One.{end}Two.{end}".encode())
+    assert evs.open().session("job").context().items[-1].text == "One.\nTwo."

@@ -1,8 +1,11 @@
 """A log's bytes become text as any other file's do, and every guess or loss is reported."""
 
+import gzip
 import json
+import random
 
 import pytest
+import zstandard
 
 from evs.agents.readers import Files
 from evs.eventstore.source_text import to_utf8
@@ -16,7 +19,7 @@ CHAT = json.dumps(
 
 def read(data):
     files = Files("log", {"log": data})
-    return files.text().decode(errors="ignore"), list(files.describe_recoding())
+    return files.text().decode(errors="ignore"), list(files.describe_damage())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32-be"])
@@ -36,6 +39,16 @@ def test_a_damaged_line_is_reported_and_spoils_no_other():
     text, (warning,) = read("é\n".encode() + b"a\x81b\n" * 3 + "日本\n".encode())
     assert text == "é\n" + "a\ufffdb\n" * 3 + "日本\n"
     assert warning.startswith("log, line 2 and 2 more: not valid UTF-8, so some bytes")
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+def test_an_archive_that_was_cut_short_is_reported(compress):
+    noise = random.Random(0).randbytes
+    lines = "".join(json.dumps({"text": noise(100_000).hex()}) + "\n" for _ in range(2))
+    packed = compress(lines.encode())
+    assert read(packed)[1] == []
+    text, (warning,) = read(packed[:-10_000])
+    assert text.startswith(lines[:1000]) and "the archive ends in mid-record" in warning
 
 
 def test_damaged_utf_16_is_reported():

@@ -143,11 +143,12 @@ def test_a_log_past_a_limit_is_refused_and_the_next_is_imported(spoil, tmp_path)
 )
 def test_endless_input_is_refused(command, source, cause, tmp_path):
     Log().close()
+    noise = random.Random(0).randbytes(MIB)
     block = {
         "text": b"no log\n" * 10_000,
         "one line": b"x" * MIB,
-        "noise": random.Random(0).randbytes(MIB),
-        "records": claude_log(tmp_path / "a.jsonl", "hello" * 2000).read_bytes() * 100,
+        "noise": noise,
+        "records": claude_log(tmp_path / "a.jsonl", noise.hex()).read_bytes(),
     }[source]
     process = subprocess.Popen(
         [sys.executable, "-m", "evs", *command.split()],
@@ -162,6 +163,19 @@ def test_endless_input_is_refused(command, source, cause, tmp_path):
                 process.stdin.write(block)
         said = process.stderr.read().decode()
     assert process.returncode == 1 and cause in said and "Traceback" not in said, said
+
+
+@pytest.mark.slow
+def test_a_request_that_outgrows_memory_ends_in_a_message(tmp_path):
+    path = tmp_path / "request.json.gz"
+    path.write_bytes(gzip.compress(b"[" + b"{}," * (20 * MIB) + b"{}]", compresslevel=1))
+    done = subprocess.run(
+        [sys.executable, "-m", "evs", "lint", path],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (500 * MIB, 500 * MIB)),
+    )
+    assert done.returncode == 1 and done.stderr.startswith("Error: This does not fit in memory")
 
 
 def test_frames_past_the_depth_limit_are_refused_live_and_on_import(run, tmp_path, monkeypatch):

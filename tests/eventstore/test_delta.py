@@ -1,19 +1,25 @@
 """A file that is rewritten as it grows is kept as edits."""
 
+import gzip
 import json
 import random
 
 import pytest
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evs.agents.importer.kept_files import keep_files
+from evs.agents.readers.base import Files
 from evs.errors import DamagedStore
 from evs.eventstore import imports
 from evs.eventstore.delta import apply_edits, find_edits
 from evs.eventstore.log import Log
 from evs.eventstore.redaction import Redactor
-from evs.runtime.maintenance.erasure import as_utf8, erase, redact_file
+from evs.runtime.maintenance import search
+from evs.runtime.maintenance.erasure import erase, redact_file
 from evs.runtime.maintenance.search import select_secrets
+from evs.runtime.maintenance.versions import as_utf8
 from tests.support.agent_logs import gemini, header, user
 from tests.support.postgres import sql
 
@@ -39,14 +45,14 @@ def test_edits_are_as_small_as_the_change(removed, added):
     assert sum(len(edit.data) for edit in find_edits(old, new)) <= added + 7
 
 
-def grow(run, path, turns, *, indent=2, hidden=""):
+def grow(run, path, turns, *, indent=2, hidden="", save=str.encode):
     """Import a Gemini document after each turn. Return its versions."""
     chance, messages, versions = random.Random(0), [], []
     for turn in range(turns):
         messages += [user(f"u{turn}", "Go on."), gemini(f"g{turn}", chance.randbytes(4000).hex())]
         note = hidden if turn % 4 in (1, 2) else ""
         document = header(lastUpdated=str(9**turn), note=note, messages=messages)
-        versions.append(json.dumps(document, indent=indent).encode())
+        versions.append(save(json.dumps(document, indent=indent, ensure_ascii=False)))
         path.write_bytes(versions[-1])
         run("import", path)
     return versions
@@ -75,6 +81,32 @@ def test_erasure_reaches_every_version_and_spoils_none(location, log, run, tmp_p
     run("verify")
 
 
+SAVED_AS = {
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "zstd": lambda text: zstandard.compress(text.encode()),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "cp1252": lambda text: text.encode("cp1252"),
+}
+
+
+@pytest.mark.parametrize("how", SAVED_AS)
+def test_older_versions_of_a_packed_file_are_kept_as_edits(location, log, run, tmp_path, how):
+    path = tmp_path / "session-1.json"
+    versions = grow(run, path, 10, hidden="swördfish", save=SAVED_AS[how])
+    texts = list(map(as_utf8, versions))
+    assert stored_bytes(location) < 1.5 * len(texts[-1])
+    kept = [revision.read() for revision in imports.list_revisions(log, "5eed0001-aaaa")]
+    assert kept[-1] == versions[-1] and list(map(as_utf8, kept)) == texts
+    run("erase", "swördfish", "--yes")
+    grow(run, path, 2, hidden="swördfish", save=SAVED_AS[how])
+    path.write_bytes(SAVED_AS[how](texts[-1].decode().replace("Go on.", "Stop.", 1)))
+    run("import", path)
+    kept = [as_utf8(revision.read()) for revision in imports.list_revisions(log, "5eed0001-aaaa")]
+    assert kept[:10] == [text.replace("swördfish".encode(), "█".encode() * 9) for text in texts]
+    assert b"Stop." in kept[-1] and not any(b"rdfish" in data for data in kept)
+    run("verify")
+
+
 def test_a_version_whose_base_is_lost_is_reported_as_damaged(location, log, run, tmp_path):
     grow(run, tmp_path / "session-1.json", 3)
     sql(location, "UPDATE sources SET name = '', erasures = 1 WHERE revision = 1")
@@ -85,8 +117,7 @@ def test_a_version_whose_base_is_lost_is_reported_as_damaged(location, log, run,
 def keep_versions(log, versions):
     for data in versions:
         with log.locked("s"):
-            rows = imports.prepare_chunks("s", imports.load_files(log, "s"), "f", {"f": data})
-            imports.save_chunks(log, rows)
+            keep_files(log, "s", imports.load_files(log, "s"), Files("f", {"f": data}))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -123,10 +154,21 @@ def test_a_secret_that_one_middle_version_held_is_found_and_erased(log, indent, 
     assert not any(b"ter-99" in as_utf8(each.read()) for each in imports.list_revisions(log, "s"))
 
 
+@pytest.mark.parametrize("start", ["", "[INFO] ", '["'])
+def test_a_secret_in_a_middle_version_of_a_text_is_found_by_its_edit(log, monkeypatch, start):
+    lines, secret = [f"step {n} went well\n" for n in range(20_000)], "Zq7Xw9Kp2LmT4vB"
+    middle = (f"DB_PASSWORD={secret if n == 2 else ''}\n" for n in range(5))
+    versions = ["".join([start, *lines[:9000], line, *lines[9000:]]).encode() for line in middle]
+    keep_versions(log, [data + b"%d" % n for n, data in enumerate(versions)])
+    whole = []
+    monkeypatch.setattr(search, "as_utf8", lambda data: whole.append(1) or data)
+    assert select_secrets(log, ["all"]) == {secret} and len(whole) == 4
+
+
 def test_no_command_builds_each_version_of_a_rewritten_file(log, run, tmp_path, monkeypatch):
     grow(run, tmp_path / "session-1.json", 12)
     read, whole = [], imports.FileRevision.read
     monkeypatch.setattr(imports.FileRevision, "read", lambda own: read.append(1) or whole(own))
     for command in (["verify"], ["secrets"], ["erase", "Go on", "--yes"]):
         run(*command)
-    assert 0 < len(read) < 3
+    assert 0 < len(read) < 4

@@ -246,6 +246,8 @@ def test_a_damaged_session_keeps_its_rows_and_holds_up_no_other(log, out):
     assert list(export_dataset(log, out).damaged) == ["bad"]
     held = connect_dataset(out).sql("SELECT session, events FROM sessions ORDER BY 1").fetchall()
     assert held == [("bad", 1), ("good", 1)]
+    with pytest.raises(EvsError, match="bad is damaged"):  # its rows would keep their text
+        export_dataset(log, out, content="none")
 
 
 def test_an_older_dataset_can_be_queried_but_not_combined(log, run, tmp_path):
@@ -257,3 +259,21 @@ def test_an_older_dataset_can_be_queried_but_not_combined(log, run, tmp_path):
     assert run.json("sql", "SELECT calls FROM daily", "-d", tmp_path) == [{"calls": 2}]
     refused = run("sql", "FROM calls", "-d", tmp_path, "-d", tmp_path, status=1)
     assert "exported by an older evs" in refused.stderr
+
+
+def test_a_huge_manifest_is_refused_unread(run, tmp_path):
+    with (tmp_path / "_manifest.json").open("wb") as file:
+        file.truncate(257 << 20)
+    for command in (("export", tmp_path), ("sql", "FROM calls", "--dataset", tmp_path)):
+        assert "over the limit of 256 MiB" in run(*command, status=1).stderr
+
+
+def test_a_path_that_pyarrow_cannot_spell_is_refused(run, tmp_path):
+    folder = tmp_path / "caf\udce9"
+    for command in (("export", folder), ("sql", "FROM calls", "--dataset", folder)):
+        assert "not UTF-8" in run(*command, status=1).stderr
+
+
+def test_a_manifest_that_nests_too_deeply_is_called_damaged(run, tmp_path):
+    (tmp_path / "_manifest.json").write_text('{"a":' * 100_000)
+    assert "is damaged" in run("export", tmp_path, status=1).stderr

@@ -5,7 +5,9 @@ import pytest
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import SessionInfo
 from evs.projections.history import History
+from evs.projections.masking import mask_history
 from evs.projections.user_messages import Removal, list_user_messages
+from evs.runtime.maintenance.erasure import erase
 from tests.support.session_builder import START_US, DialogueBuilder, SessionBuilder
 
 
@@ -32,6 +34,16 @@ def test_a_planned_context_stands_in_for_the_real_one(log):
     history = DialogueBuilder(log).person("one").person("two").history
     kept = history.state.root.view.entries()[1:]
     assert fates(history, context=kept) == [("one", "compaction"), ("two", None)]
+
+
+def test_words_that_were_read_once_do_not_outlast_an_erasure_or_a_masking(log):
+    story = DialogueBuilder(log).person("Use DB_PASSWORD=Zq81xLm04TyPw7Kd for it.")
+    history = story.model("Is it for Falcon?").person("Yes, Falcon.").history
+    assert "Zq81" in str(list_user_messages(history))
+    assert "Zq81" not in str(list_user_messages(mask_history(history)))
+    erase(log, ["Falcon"], confirmed=True)
+    answer = list_user_messages(history)[-1]
+    assert (answer.text, answer.question) == ("Yes, ██████.", "Is it for ██████?")
 
 
 def test_frames_and_masks_remove_messages_too(log):

@@ -162,3 +162,11 @@ def test_a_second_process_does_not_load_the_price_list():
     )
     said = [subprocess.check_output([sys.executable, "-c", code], text=True) for _ in range(2)]
     assert said == ["128000 True\n", "128000 False\n"]
+
+
+def test_a_sum_of_prompts_is_not_charged_as_one_long_prompt():
+    cost = load_model_catalog().cost
+    short = cost("gemini-2.5-pro", UsageReported(1, input=100_000, summed=True), APRIL)
+    total = cost("gemini-2.5-pro", UsageReported(1, input=300_000, summed=True), APRIL)
+    assert not short.at_least
+    assert total == (pytest.approx(3 * short.amount), "listed", True)

@@ -7,6 +7,7 @@ import pkgutil
 import re
 import subprocess
 import sys
+import tarfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -230,3 +231,31 @@ def test_a_better_reader_keeps_the_old_stores_pins_forks_and_erasure(old_store, 
     assert (run.json("pin", "-s", surface.CLAUDE), run.json("replay", "branch")) == (pins, fork)
     assert "█" * 11 in run("dump", surface.CLAUDE).stdout
     run("verify")
+
+
+@pytest.mark.parametrize("flags", ["default", "options"])
+@pytest.mark.parametrize(
+    ("agent", "name", "old", "new"),
+    [
+        ("opencode", ".config/opencode/plugins/evs.js", "STARTS_MAX = 4", "STARTS_MAX = 9"),
+        ("opencode", ".config/opencode/plugins/evs.js", '"env": {', '"env": {"MY": "own", '),
+        ("claude-code", ".claude/skills/evs/hooks/hooks.json", "30", "90"),
+        ("claude-code", ".claude/skills/evs/installed.sh", "data=", "export MY=own\ndata="),
+    ],
+)
+def test_its_plugins_are_replaced_unless_edited(run, home, flags, agent, name, old, new):
+    with tarfile.open(HERE / "plugins.tar.gz") as archive:
+        for member in archive:
+            if member.name.startswith(flags):
+                path = home / Path(member.name).relative_to(flags)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(archive.extractfile(member).read())
+    released = (home / name).read_text()
+    (home / name).write_text(edited := released.replace(old, new))
+    for verb in "install", "uninstall":
+        assert "has been edited" in run(verb, agent, status=1).stderr
+    assert (home / name).read_text() == edited
+    (home / name).write_text(released, newline="\r\n")
+    run("install", agent, "--no-fold")
+    run("uninstall", agent)
+    assert not (home / name).exists()

@@ -121,14 +121,13 @@ def test_remind_says_when_the_log_lacks_part_of_the_history(run, log):
 @pytest.mark.parametrize("budget", [200, 1500])
 def test_a_compaction_reads_only_the_latest_messages_and_writes_the_same_note(log, budget):
     story = DialogueBuilder(log)
-    for number in range(300):
+    for number in range(600):
         story.person(f"Step {number // 2}" if number % 7 < 2 else "word " * (number % 40 + 1))
         story.model("And now?" if number % 3 else "Done.")
     history, writer = story.compact("Work.").history, NoteWriter("s", counts_all=False)
     every = list_frame_messages(history, history.state.root, ())
-    latest = list_frame_messages(
-        history, history.state.root, (), is_enough=lambda said: writer.is_overfilled(said, budget)
-    )
-    assert len(latest) <= 128 < len(every)
+    enough = writer.count_enough(budget)
+    latest = list_frame_messages(history, history.state.root, (), at_least=enough)
+    assert len(latest) <= 2 * enough + 32 < len(every)
     assert writer.write(latest, budget).text == writer.write(every, budget).text
     assert "Left out for room: many earlier messages" in writer.write(latest, budget).text

@@ -36,6 +36,8 @@ class Reply:
     """Any other status is sent as an error, with `text` as its message."""
     cut_off: bool = False
     """The reply stopped at the output limit."""
+    compaction: str = ""
+    """The provider compacted the context to this summary before its model answered."""
 
 
 @dataclass

@@ -10,7 +10,7 @@ def halves(text):
 
 
 def anthropic_reply(request, reply, prompt_tokens, signature):
-    content = []
+    content = [{"type": "compaction", "content": reply.compaction}] if reply.compaction else []
     if reply.thinking:
         content.append({"type": "thinking", "thinking": reply.thinking, "signature": signature})
     if reply.text:
@@ -38,6 +38,8 @@ def anthropic_events(response):
         if block["type"] == "tool_use":
             empty, pieces = {"input": {}}, halves(json.dumps(block["input"]))
             deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+        elif block["type"] == "compaction":
+            empty, deltas = {"content": None}, [block | {"type": "compaction_delta"}]
         else:
             kind = block["type"]
             empty = {kind: ""}
@@ -100,6 +102,9 @@ def chat_events(response):
 
 def responses_reply(request, reply, prompt_tokens, signature):
     number, output = request.number, []
+    if reply.compaction:
+        item = {"type": "compaction", "id": f"cmp_{number}", "encrypted_content": reply.compaction}
+        output.append(item)
     if reply.thinking:
         summary = [{"type": "summary_text", "text": reply.thinking}]
         output.append(

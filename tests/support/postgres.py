@@ -88,7 +88,7 @@ class Pooler:
         (folder / "pgbouncer.ini").write_text(
             f"[databases]\n* = host={folder} port=5432\n"
             f"[pgbouncer]\nunix_socket_dir = {folder}\nlisten_port = 6432\n"
-            "auth_type = plain\nauth_file = users\n"
+            "auth_type = plain\nauth_file = users\nadmin_users = evs\n"
             "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
         )
         for name in ("users", "pgbouncer.ini"):

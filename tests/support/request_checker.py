@@ -26,7 +26,8 @@ def blocks_of(message):
 
 def _anthropic(body):
     messages = [m for m in body["messages"] if m["role"] != "system"]
-    if not messages or body["messages"][0]["role"] != "user":
+    summarised = any(b["type"] == "compaction" for m in messages[:1] for b in blocks_of(m))
+    if not messages or not (body["messages"][0]["role"] == "user" or summarised):
         yield "does not start with a user message"
     if messages and messages[-1]["role"] != "user":
         yield "ends with an assistant message"

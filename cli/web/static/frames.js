@@ -19,6 +19,7 @@ function frameNode(frame, links, tag, depth) {
     Results: frame.results,
     Decisions: frame.decisions.join("\n"),
     "Changed files": files.length > 0 && files.map((file) => h("code.chip", file)),
+    Snapshots: frame.snapshots_missing && "Dropped, or on another machine: other files may have changed.",
   };
   return h(
     `${tag}.frame.${frame.status}`,

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from evs._text import restart_in_utf8
 from evs.eventstore.limits import MIB, PLUGIN_INPUT_MAX_BYTES
 
 Payload = dict[str, Any]
@@ -20,6 +21,9 @@ Payload = dict[str, Any]
 STEP_WAIT_S = 20
 IMPORT_WAIT_S = 600
 TRANSCRIPT_LAG_S = 0.3
+QUICK_IMPORT_BYTES = 4 * MIB
+"""A transcript up to this size is imported at once, and the agent may wait for it."""
+REST_RATIO, REST_MAX_S = 10, 300
 STATE_KEPT_S = 7 * 86_400
 _WITH_SESSION = ("context_", "recall", "frame_tree")
 
@@ -44,13 +48,20 @@ def allow_tool(payload: Payload, state: Path) -> str:
 
 
 def import_transcript(payload: Payload, state: Path) -> str:
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.setsid()  # the last import outlives the terminal
+    time.sleep(TRANSCRIPT_LAG_S)
+    is_paced = _is_long(payload) and payload.get("hook_event_name") != "SessionEnd"
+    if is_paced and not _wait_for_turn(state):
+        return ""
+
     from evs.agents.claude_code.live import open_live_session
 
-    with suppress(OSError, AttributeError):
-        os.setsid()  # the last import outlives the terminal
-    time.sleep(TRANSCRIPT_LAG_S)
+    began = time.process_time()
     with open_live_session(payload, lock_wait_s=60):
-        pass
+        rest_s = min(REST_RATIO * (time.process_time() - began), REST_MAX_S)
+    state.with_suffix(".rest").write_text(str(rest_s), "ascii")
     for file in state.parent.iterdir():
         with suppress(OSError):
             if file.stat().st_mtime < time.time() - STATE_KEPT_S:
@@ -64,7 +75,7 @@ def before_compaction(payload: Payload, state: Path) -> str:
 
     if not payload.get("agent_id"):
         state.with_suffix(".compacting").write_bytes(b"")
-    with open_live_session(payload) as live:
+    with open_live_session(payload, recap_only=_is_long(payload)) as live:
         return notes.build_summariser_note(live)
 
 
@@ -92,6 +103,27 @@ def fold(payload: Payload, state: Path) -> str:
         return ""
     state.with_suffix(".folded").touch()
     return json.dumps(items)
+
+
+def _is_long(payload: Payload) -> bool:
+    path = payload.get("transcript_path") or ""
+    return os.path.isfile(path) and os.path.getsize(path) > QUICK_IMPORT_BYTES
+
+
+def _wait_for_turn(state: Path) -> bool:
+    """Wait out the last import's rest. Return False if a later hook has come to do this one's work.
+
+    An import reads the whole transcript, so one for each turn would grow with the square.
+    """
+    latest, rest, own = state.with_suffix(".latest"), state.with_suffix(".rest"), os.urandom(8)
+    latest.write_bytes(own)
+    with suppress(OSError, ValueError):
+        left_s = rest.stat().st_mtime + float(rest.read_bytes()) - time.time()
+        time.sleep(min(max(0, left_s), REST_MAX_S))
+        if latest.read_bytes() != own:
+            return False
+        rest.touch()  # a hook that comes during this import waits too
+    return True
 
 
 def _take_summary(state: Path) -> str:
@@ -150,4 +182,5 @@ def main(step: str, state: str) -> None:
 
 
 if __name__ == "__main__":
+    restart_in_utf8()
     main(*sys.argv[1:])

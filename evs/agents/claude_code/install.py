@@ -38,6 +38,16 @@ _MADE = ".made"
 """How many of the folders above the plugin were made for it."""
 _CHECKSUMS = ".checksums"
 """Those of the installed files, by which an edit is told."""
+_FIRST_RELEASE = (
+    "06b9525c97956399", "25274237926ebf84", "2f48cf1482b15a23", "71bf1d912830c961",
+    "7a14228e5882c062", "bbd4b1feadf7bf68", "dfc84147fdeaa709",
+)  # fmt: skip
+"""0.1.0 kept no checksums. These begin those of its files, but for the one with the options."""
+_WORD = r"(?:[\w@%+=:,./-]|'[^']*'|\"'\")+"
+_OPTIONS = re.compile(
+    rf"# Written by `evs install claude-code`\.\npython=(?P<python>{_WORD})\ndata={_WORD}\n"
+    rf"(?:export EVS_STORE={_WORD}\n)?(?:export EVS_BOOT=1\n)?"
+)
 
 
 def install(options: InstallOptions) -> list[InstalledFile]:
@@ -73,7 +83,7 @@ def uninstall(project: Path | None) -> list[InstalledFile]:
     _check_unedited(folder)
     made = 0
     with suppress(OSError, ValueError):
-        made = int((folder / _MADE).read_text())
+        made = int((folder / _MADE).read_bytes())
     (folder / _MADE).unlink(missing_ok=True)
     changes = _remove(folder, _FILES)
     (folder / _CHECKSUMS).unlink(missing_ok=True)
@@ -90,7 +100,10 @@ def check(project: Path) -> list[HealthCheck]:
         return [HealthCheck("plugin", "absent", "Not installed. Run `evs install claude-code`.")]
     checks = [_check_program(project), *_check_settings(project)]
     for folder in installed:
-        checks += [_check_hooks(folder, project), *_check_features(folder, project)]
+        if _is_current(folder):
+            checks += [_check_hooks(folder, project), *_check_features(folder, project)]
+        else:
+            checks.append(_describe_outdated(folder))
     return checks
 
 
@@ -109,12 +122,21 @@ def _check_unedited(folder: Path) -> set[str]:
     """Return the checksums of the files that are there, unless the user has edited one."""
     paths = (folder / name for name in _FILES)
     found = {path: hash_content(path.read_bytes()) for path in paths if path.is_file()}
-    if (folder / _CHECKSUMS).exists():
-        known = (folder / _CHECKSUMS).read_bytes()
-        for path, checksum in found.items():
-            if checksum.encode() not in known:
-                refuse_edited(path)
+    listed = folder / _CHECKSUMS
+    for path, checksum in found.items():
+        if listed.exists():
+            is_ours = checksum.encode() in listed.read_bytes()
+        elif path.name == _MARK:
+            is_ours = _match_options(folder) is not None
+        else:
+            is_ours = checksum.startswith(_FIRST_RELEASE)
+        if not is_ours:
+            refuse_edited(path)
     return set(found.values())
+
+
+def _match_options(folder: Path) -> re.Match[str] | None:
+    return _OPTIONS.fullmatch((folder / _MARK).read_text("utf-8-sig", "replace"))
 
 
 def _config_folder(project: Path | None) -> Path:
@@ -124,7 +146,6 @@ def _config_folder(project: Path | None) -> Path:
 
 
 def _build_plugin_files(options: InstallOptions) -> dict[str, str]:
-    shipped = resources.files("evs.agents.claude_code") / "plugin"
     about = "Keeps your rules and open frames through compactions, and records the session."
     manifest = {"name": "evs", "version": metadata.version("evs"), "description": about}
     variables = {"EVS_STORE": options.store, "EVS_BOOT": "1" if options.boot else None}
@@ -137,7 +158,7 @@ def _build_plugin_files(options: InstallOptions) -> dict[str, str]:
     files = {
         _MANIFEST: _dump_json(manifest | {"author": {"name": "evs"}}),
         _MARK: "\n".join(lines) + "\n",
-        "run.sh": (shipped / "run.sh").read_text("utf-8"),
+        "run.sh": _read_shipped("run.sh"),
         ".gitignore": "# These files name paths on this machine.\n*\n",
     }
     hooks: dict[str, Any] = {
@@ -154,9 +175,13 @@ def _build_plugin_files(options: InstallOptions) -> dict[str, str]:
         server = {"command": "sh", "args": ["${CLAUDE_PLUGIN_ROOT}/run.sh", "mcp"]}
         files[_SERVERS] = _dump_json({"mcpServers": {"evs": server | {"alwaysLoad": True}}})
         if options.fold and not _is_older(query_version("claude")):
-            files[_MODULE] = (shipped / "register.js").read_text("utf-8")
+            files[_MODULE] = _read_shipped("register.js")
             hooks["modules"] = ["./register.js"]
     return files | {"hooks/hooks.json": _dump_json(hooks)}
+
+
+def _read_shipped(name: str) -> str:
+    return (resources.files("evs.agents.claude_code") / "plugin" / name).read_text("utf-8")
 
 
 def _make_hook(step: str, **fields: str) -> list[dict[str, Any]]:
@@ -249,6 +274,26 @@ def _check_program(project: Path) -> HealthCheck:
     )
 
 
+def _is_current(folder: Path) -> bool:
+    """A project's files may have come with the project, so only this evs's own scripts are run."""
+    options, script = _match_options(folder), folder / "run.sh"
+    return (
+        options is not None
+        and options["python"] == shlex.quote(sys.executable)
+        and script.is_file()
+        and hash_content(script.read_bytes()) == hash_content(_read_shipped("run.sh").encode())
+    )
+
+
+def _describe_outdated(folder: Path) -> HealthCheck:
+    again = "Run `evs install claude-code` again."
+    options = _match_options(folder)
+    if options and not os.path.exists(python := shlex.split(options["python"])[0]):
+        return HealthCheck("hooks", "failed", f"They run {python}, which is missing. {again}")
+    detail = f"{folder} is from another evs, or edited, so it was not run. {again}"
+    return HealthCheck("hooks", "warning", detail)
+
+
 def _check_hooks(folder: Path, project: Path) -> HealthCheck:
     """Run the hook that starts a session, as Claude Code would."""
     payload = json.dumps({"session_id": "doctor", "cwd": str(project), "source": "startup"})
@@ -263,7 +308,7 @@ def _check_hooks(folder: Path, project: Path) -> HealthCheck:
             problem = str(error)
     if problem is None:
         return HealthCheck("hooks", "ok", f"They run, from {folder}.")
-    return HealthCheck("hooks", "failed", f"{problem} If evs has moved, run `evs install` again.")
+    return HealthCheck("hooks", "failed", problem)
 
 
 def _check_features(folder: Path, project: Path) -> Iterator[HealthCheck]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from evs._project import locate_folder, notice_projects
 from evs.agents.claude_code.recap import Recap, load_current_recap, load_recap
 from evs.agents.importer.batch import import_paths
 from evs.errors import EvsError
@@ -59,7 +60,10 @@ def open_live_session(
                     session = result.session
                 stream = _find_stream(log, session)
         recap = recap or (load_recap(log, stream) if stream else Recap())
-        folder = recap.folder or os.environ.get("CLAUDE_PROJECT_DIR") or payload["cwd"]
+        folder = os.environ.get("CLAUDE_PROJECT_DIR") or payload["cwd"]
+        notice_projects([folder])
+        if stream and recap.folder:
+            folder = locate_folder(recap.folder, History(log, stream, 1).record(1).time)
         if payload.get("agent_id"):
             stream, recap = None, Recap()
         yield LiveSession(log, session, folder, stream, recap)

@@ -1,7 +1,7 @@
-"""What the hook after a compaction needs of a session, in a time that its length does not affect.
+"""What the hooks of a compaction need of a session, in a time that its length does not affect.
 
-The hooks that import the transcript leave a recap in the store's cache. This one adds what the
-store lacks, for which it reads the transcript only from the last stored compaction on.
+The hooks that import the transcript leave a recap in the store's cache. These add what the
+store lacks, for which they read the transcript only from the last stored compaction on.
 """
 
 import mmap
@@ -28,6 +28,7 @@ MESSAGES_MAX = 400
 """More than a hook's answer has room for."""
 
 _BOUNDARY = b'"compact_boundary"'
+_PUSH, _POP = '<evs-pushed frame=\\"', b"<evs-popped "
 _DIALOGUE = re.compile(rb'"type": ?"(?:user|assistant|attachment|queue-operation)"')
 
 
@@ -65,6 +66,8 @@ def load_recap(log: Log, stream: Stream) -> Recap:
 
 def load_current_recap(log: Log, stream: Stream, transcript: str) -> Recap | None:
     """Return the recap with what the transcript has gained, or None if it must be imported."""
+    if any(erased.session == stream.session for erased in log.list_erasures()):
+        return None  # only an import keeps erased text out, and the kept file has another length
     stored = imports.measure_main_file(log, stream.session)
     if not 0 < stored <= os.path.getsize(transcript):
         return None
@@ -72,16 +75,28 @@ def load_current_recap(log: Log, stream: Stream, transcript: str) -> Recap | Non
         open(transcript, "rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
     ):
-        if not _DIALOGUE.search(data, data.rfind(b"\n", 0, stored) + 1):
-            return load_recap(log, stream)
-        boundary = max(0, data.rfind(_BOUNDARY, 0, stored))
+        recap, news = load_recap(log, stream), data.rfind(b"\n", 0, stored) + 1
+        if not _DIALOGUE.search(data, news):
+            return recap
+        # The frames that may have been popped since are read again from their pushes.
+        pops = data[news:].count(_POP)
+        reread = list(recap.frames)[-pops:] if pops else []
+        pushes = (data.find(f"{_PUSH}{frame}".encode(), 0) for frame in reread[:1])
+        boundary = max(0, data.rfind(_BOUNDARY, 0, max(0, min([stored, *pushes]))))
         tail = data[data.rfind(b"\n", 0, boundary) + 1 :]
     with Log(MEMORY) as scratch:
         imported = import_bytes(scratch, tail, os.path.basename(transcript))
         if (found := scratch.find(imported.session or "")) is None:
             return None
-        latest = _build_recap(History(scratch, found))
-    return _merge(load_recap(log, stream), latest, has_erasures=log.erasures() > 0)
+        history = History(scratch, found)
+        latest, since = _build_recap(history), history.record(1).time
+    frames = {name: goal for name, goal in recap.frames.items() if name not in reread}
+    # A message that the tail should hold and does not has been rewound.
+    times = {each.time for each in latest.messages}
+    since = latest.messages[0].time if latest.unlisted else since
+    messages = [each for each in recap.messages if each.time <= since or each.time in times]
+    recap = structs.replace(recap, frames=frames, messages=messages)
+    return _merge(recap, latest)
 
 
 def _build_recap(history: History) -> Recap:
@@ -95,14 +110,14 @@ def _build_recap(history: History) -> Recap:
     )
 
 
-def _merge(stored: Recap, tail: Recap, *, has_erasures: bool) -> Recap:
-    """The two overlap. After an erasure, a text that differs from the store's need not be new."""
+def _merge(stored: Recap, tail: Recap) -> Recap:
+    """The two overlap."""
     last = stored.messages[-1].time if stored.messages else -1
     texts = {each.text for each in stored.messages}
     new = [
         structs.replace(each, seq=0)
         for each in tail.messages
-        if each.time > last or (each.time == last and each.text not in texts and not has_erasures)
+        if each.time > last or (each.time == last and each.text not in texts)
     ]
     old, latest = stored.work, tail.work
     work = WorkingState(

@@ -3,12 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from evs.agents.context_diff.client_history import HELD, HIDDEN
-from evs.agents.context_diff.diff import draft_rewrite
+from evs.agents.context_diff.client_history import HIDDEN
+from evs.agents.context_diff.diff import count_common, draft_rewrite
 from evs.eventstore.bodies import Remark
-from evs.eventstore.events import ContextCompacted, FrameInvalidated, FrameResumed, Rewound
+from evs.eventstore.events import (
+    ContextCompacted,
+    ContextRewritten,
+    FrameInvalidated,
+    FrameResumed,
+    Rewound,
+)
 from evs.eventstore.records import Draft
-from evs.projections.state import Frame, State
+from evs.projections.sent import HELD
+from evs.projections.state import NEW_CONVERSATION, Frame, State
 from evs.projections.view import Entry
 from evs.runtime.writer import Batch
 
@@ -65,8 +72,9 @@ def restart(batch: Batch, frame: Frame) -> None:
     gone = {e.seq for e in entries if e.seq > began and e.added.external in (HELD, HIDDEN)}
     kept = _drop_messages(entries, gone)
     kept = [entry for entry in kept if not _is_from_compaction(top, entry)]
-    if draft := draft_rewrite([e.seq for e in entries], [e.seq for e in kept], TRIGGER, top.id):
-        batch.add(draft)
+    seqs = [entry.seq for entry in kept]
+    keep = count_common([entry.seq for entry in entries], seqs)
+    batch.add(Draft(ContextRewritten(keep, tuple(seqs[keep:]), NEW_CONVERSATION), None, top.id))
 
 
 def _is_from_compaction(frame: Frame, entry: Entry) -> bool:

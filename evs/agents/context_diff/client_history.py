@@ -15,8 +15,8 @@ from evs.eventstore.messages import Message, Origin, Text, Thinking, block_text
 from evs.eventstore.records import Draft, draft_message
 from evs.eventstore.redaction import FILLED, FILLER
 from evs.projections.history import History
+from evs.projections.sent import HELD
 
-HELD = "client"
 HIDDEN = "client-unseen"
 """A reply that the client got in another form, or not at all."""
 _REORDERED = "client-order:"

@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -10,7 +11,6 @@ from weakref import WeakKeyDictionary
 
 from evs.agents.context_diff import client_edits
 from evs.agents.context_diff.client_history import (
-    HELD,
     HIDDEN,
     ClientHistory,
     ClientMessage,
@@ -21,15 +21,18 @@ from evs.agents.context_diff.client_history import (
     match_history,
 )
 from evs.agents.context_diff.diff import PLACEHOLDER_MAX_CHARS, Shortening, draft_shortenings
-from evs.agents.erased_history import get_erased_history
-from evs.eventstore.bodies import CallInfo
+from evs.errors import BudgetTooSmall
+from evs.eventstore.bodies import CallInfo, Epoch
 from evs.eventstore.events import Kind, ModelCalled
 from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, Record, draft_message
 from evs.eventstore.tokens import estimate_message
 from evs.projections.context import ContextItem
 from evs.projections.render import Request
-from evs.projections.state import Frame
+from evs.projections.sent import HELD
+from evs.projections.state import Frame, State
+from evs.providers import server_state
+from evs.providers.failures import Failure
 from evs.providers.formats import Format
 from evs.providers.models import find_window
 from evs.providers.parser import Response
@@ -38,12 +41,16 @@ from evs.providers.responses import is_bare_item, is_setting
 from evs.runtime import request
 from evs.runtime.calls import record_call
 from evs.runtime.handle import Handle, OpenSession
+from evs.runtime.policies.situation import FRAMEWORK, Meter, find_last_measured
 from evs.runtime.tools.dispatch import dispatch, find_pending_calls
 from evs.runtime.tools.registry import FRAME_TOOLS
+from evs.runtime.waiting import this_thread
 from evs.runtime.writer import Batch
 
 RECEIPT = "evs answers this call in the next request."
 """What a framework's copy of a frame tool returns. It never reaches the log or the model."""
+UNMEASURED_SCALE = 1.5
+"""Until a provider has reported a prompt's size, it is taken to be this many times the estimate."""
 
 _clients: WeakKeyDictionary[OpenSession, dict[str, tuple[ClientHistory, threading.RLock]]]
 _clients = WeakKeyDictionary()
@@ -59,6 +66,15 @@ class SentCall:
     """The `seq` as of which it holds the frame's context."""
     info: CallInfo
 
+    @property
+    def model(self) -> str | None:
+        name = self.info.params.get("model")
+        return name if type(name) is str else None
+
+    @property
+    def exact(self) -> bool:
+        return FRAMEWORK not in self.info.rendering
+
 
 class ManagedSession:
     """Follows one client on a handle's thread. Any number of these may stand for the same one."""
@@ -66,39 +82,38 @@ class ManagedSession:
     def __init__(self, handle: Handle, *, follow_arguments: bool = True) -> None:
         """Without `follow_arguments`, a reply stays as logged if the client changes its calls."""
         handle.check_writable()
-        self.handle, self._writer = handle, handle.shared.writer
+        self.handle, self._writer = replace(handle, secluded=True), handle.shared.writer
         self._follow_arguments = follow_arguments
-        self._erased = get_erased_history(self._writer)
         with handle.reading() as (_, frame):
             fresh = ClientHistory(frame.thread), threading.RLock()
             threads = _clients.setdefault(handle.shared, {})
             self._client, self._lock = threads.setdefault(frame.thread, fresh)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keep any other run on this thread from changing the context until the block ends."""
+        if not self._lock.acquire(blocking=False):
+            with this_thread.waiter.aside():  # the holder may be waiting for a summariser
+                self._lock.acquire()
+        try:
+            yield
+        finally:
+            self._lock.release()
 
     def follow(self, history: Iterable[ClientMessage]) -> None:
         """Log what is new in the client's whole history, and follow what it changed in the rest.
 
         Calls of evs's own tools are answered too, after the client's results.
         """
-        given = [each for each in history if not _is_receipt(each.message)]
-        with self._lock:
+        given = list(_split_compactions(e for e in history if not _is_receipt(e.message)))
+        with self.alone():
             with self._writer.reading() as stored:
-                self._erased.learn(stored, [each.message for each in given])
+                self._writer.erased.learn(stored, [each.message for each in given])
             new: list[ClientMessage] = []
             self.handle.step(lambda steps: new.extend(self._reconcile(steps.batch, given)))
             self._client.lent = None
             self._client.unsaved += self._append(new)
             self.answer_own_calls()
-
-    def is_repeat(self, history: Iterable[ClientMessage]) -> bool:
-        """Return whether this history is the last one again, which has been answered since."""
-        messages = [each.message for each in history if not _is_receipt(each.message)]
-        messages = [message for message in messages if make_key(message)]
-        with self._lock, self._writer.reading() as log:
-            self._client.catch_up(log)
-            held = self._client.held
-            rest = held[len(messages) :]
-            same = match_history(held, messages) == list(range(len(messages)))
-        return same and bool(rest) and all(each.message.role == "assistant" for each in rest)
 
     def build_request(
         self,
@@ -110,10 +125,20 @@ class ManagedSession:
         forkable: bool = True,
     ) -> tuple[Request, SentCall]:
         """Run the policies, and return a valid request for the active context."""
-        opening.redact(self.redact)
-        built = request.build_request(
-            self.handle, fmt, opening, budget, None, params, forkable=forkable
+        build = partial(
+            request.build_request,
+            self.handle,
+            fmt,
+            opening,
+            cache=None,
+            params=params,
+            forkable=forkable,
         )
+        built = None
+        if lower := self._lower_unmeasured(budget, opening):
+            with suppress(BudgetTooSmall):
+                built = build(lower)
+        built = built or build(budget)
         assert built.context is not None
         self.handle.shared.unanswered.pop(built.context.frame, None)
         return built, SentCall(fmt, built.context.frame, built.context.seq, built.info)
@@ -130,7 +155,7 @@ class ManagedSession:
 
         `echo` is what the client gets, if that is not the reply: nothing, for one that evs hides.
         """
-        model = response.model or sent.info.params.get("model")
+        model = response.model or sent.model
         called = ModelCalled(
             model,
             saw=sent.saw,
@@ -138,20 +163,48 @@ class ManagedSession:
             format=sent.format,
             response=response.id,
             key=key,
-            exact=True,
+            exact=sent.exact,
             stop=response.stop_reason,
         )
 
         def decide(batch: Batch) -> None:
             record_call(batch, Draft(called, sent.info, sent.frame), response)
-            for message in response.messages:
-                batch.add(_draft(ClientMessage(message), sent.frame, hidden=echo is not None))
-            for message in echo or ():
-                batch.add(_draft(ClientMessage(message), sent.frame, staged=True))
+            for each in _split_compactions(map(ClientMessage, response.messages)):
+                seq = batch.add(_draft(each, sent.frame, hidden=echo is not None))
+                if each.origin == "summary":
+                    frame = batch.state.frames[sent.frame]
+                    request.follow_provider_compaction(batch, frame, seq, None)
+            for each in _split_compactions(map(ClientMessage, echo or ())):
+                batch.add(_draft(each, sent.frame, staged=True))
 
-        with self._lock:
+        with self.alone():
             self._client.unsaved += self._list_held(self._writer.write(decide))
         self._start_hooks(sent.frame)
+
+    def record_failure(
+        self, sent: SentCall, note: str, failure: Failure | None, response: Response | None = None
+    ) -> None:
+        """Log a call that got no whole reply, with a note on why and the part that arrived."""
+        info = CallInfo(
+            sent.info.params,
+            sent.info.rendering | ({"failure": failure.to_json()} if failure else {}),
+            f"{note} {sent.info.note}".strip(),
+        )
+        called = ModelCalled(
+            sent.model,
+            saw=sent.saw,
+            format=sent.format,
+            response=response.id if response else None,
+            exact=sent.exact,
+        )
+
+        def decide(batch: Batch) -> None:
+            record_call(batch, Draft(called, info, sent.frame), response)
+            # What arrived enters the context only if the client sends it back.
+            said = response.messages if response else ()
+            batch.extend(draft_message(message, sent.frame, staged=True) for message in said)
+
+        self._writer.write(decide)
 
     def answer_own_calls(self) -> int:
         """Answer the open calls of the frame tools, if there are any, and return their number."""
@@ -170,14 +223,15 @@ class ManagedSession:
     def lend(self, items: Iterable[ContextItem], *, whole: bool) -> None:
         """Note that the client has taken these items as its history. A part may be only a look."""
         lent = [HeldMessage(i.seq, i.message, make_key(i.message)) for i in items if i.message]
-        with self._lock:
+        with self.alone():
             self._client.lent = [each for each in lent if each.key]
+            self._writer.sent = [each.message for each in lent], None
             if whole:
                 self._client.unsaved = []
 
     def save(self, messages: Iterable[Message]) -> None:
         """Log the messages that the client stores, but for those that a model call has logged."""
-        with self._lock:
+        with self.alone():
             client = self._client
             new: list[ClientMessage] = []
             for message in messages:
@@ -197,9 +251,18 @@ class ManagedSession:
 
     def redact(self, value: Any) -> Any:
         """Return what the client sends beside its history, without the text that was erased."""
-        with self._writer.reading() as history:
-            self._erased.learn(history, (), value)
-        return self._erased.clean(value)
+        return self._writer.redact(value)
+
+    def _lower_unmeasured(self, budget: int | None, opening: request.EpochOptions) -> int | None:
+        """Return a budget that allows for the estimate's error, unless that error is known."""
+        policies = self.handle.runner.policies
+        budget = budget or policies.budget
+        with self.handle.reading() as (history, frame):
+            if not budget or policies.tokenizer or find_last_measured(history, frame):
+                return None
+            fixed = Meter(history, frame).epoch(opening.after(Epoch()))
+        # What is cut stays cut, so a guess takes no more than half of the messages' room.
+        return min(budget, max(int(budget / UNMEASURED_SCALE), (budget + fixed) // 2))
 
     def _start_hooks(self, frame: str) -> None:
         render = self.handle.make_renderer(self._writer.history.state.frames[frame])
@@ -230,6 +293,10 @@ class ManagedSession:
         summarised = any(each.origin == "summary" for each in given)
         if not known and held and summarised:
             known = 1 + max(i for i, group in enumerate(groups) if group[-1].origin == "summary")
+        if not (borrowed or undoes or summarised) and _leaves_trace(
+            batch.state, frame, client, places[:known]
+        ):
+            known = 0
         order: list[int] = []
         staged: list[int] = []
         if borrowed:  # the session is the history, so what the client left out is not gone
@@ -311,7 +378,10 @@ class ManagedSession:
             calls |= {call.id: (call.name, current) for call in each.message.tool_calls}
             result = each.message.tool_result
             tool, name = calls.get(result.call_id, ("", current)) if result else ("", current)
-            batch.add(_draft(each, name, tool=tool or None))
+            seq = batch.add(_draft(each, name, tool=tool or None))
+            # What precedes a summary of OpenAI's may have been kept for the model to read.
+            if each.message.provider == "anthropic" and server_state.is_compaction(each.message):
+                request.follow_provider_compaction(batch, batch.state.frames[name], seq, None)
 
     def _list_held(self, records: Sequence[Record]) -> list[HeldMessage]:
         with self._writer.reading() as history:
@@ -329,7 +399,7 @@ def _draft(
     tool: str | None = None,
 ) -> Draft:
     message, origin = given.message, given.origin
-    if message.role == "user" and is_bare_item(message):
+    if message.role == "user" and is_bare_item(message) and origin != "summary":
         origin = "harness"
     kind: Kind | None = "system_update" if given.standing or is_setting(message) else None
     if not kind and message.role == "system" and origin == "harness":
@@ -337,12 +407,39 @@ def _draft(
     return draft_message(
         message,
         frame,
-        origin=origin if message.role == "user" else None,
+        origin=origin if message.role == "user" or origin == "summary" else None,
         kind=kind,
         tool=tool,
         staged=staged,
         external=HIDDEN if hidden else HELD if make_key(message) else None,
     )
+
+
+def _split_compactions(messages: Iterable[ClientMessage]) -> Iterator[ClientMessage]:
+    """Yield a provider's own summary as a message of its own."""
+    for each in messages:
+        for piece in server_state.split_compactions([each.message]):
+            origin = "summary" if server_state.is_compaction(piece) else each.origin
+            yield ClientMessage(piece, origin, each.standing)
+
+
+def _leaves_trace(
+    state: State, frame: Frame, client: ClientHistory, places: Sequence[int | None]
+) -> bool:
+    """Return whether a summary would go on telling of messages that this history never had.
+
+    It may be another user's, with some words in common. A tool call, which has an id, proves what
+    precedes it, and so do two replies in a history that has only lost messages.
+    """
+    held, matched = client.held, {place for place in places if place is not None}
+    if None not in places and len(held) - 1 in matched and _count_matched(held, places) > 1:
+        return False
+    proven = max((place for place in matched if held[place].message.role == "tool"), default=-1)
+    gone = (each for place, each in enumerate(held) if place > proven and place not in matched)
+    stack = client_edits.get_stack(frame)
+    unshown = set(client.list_messages(gone)) - {e.seq for f in stack for e in f.view.entries()}
+    lost = (state.entry(seq).added for seq in unshown)
+    return any(added.origin != "harness" and not added.staged for added in lost)
 
 
 def _is_receipt(message: Message) -> bool:

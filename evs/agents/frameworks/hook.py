@@ -1,18 +1,29 @@
 """What the adapters share: the session of a call, and the two steps around the call."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
-
-from msgspec import structs
 
 from evs.agents.context_diff.client_edits import sort_results
 from evs.agents.context_diff.client_history import ClientMessage
 from evs.agents.context_diff.managed import ManagedSession, SentCall
-from evs.errors import IllegalStep
-from evs.eventstore.bodies import Epoch
+from evs.agents.side_frames import push_beside
+from evs.errors import EvsError, IllegalStep
+from evs.eventstore.bodies import CallInfo, Epoch
+from evs.eventstore.events import Ending, FramePopped
 from evs.eventstore.messages import Message
+from evs.eventstore.records import Draft
+from evs.providers.failures import Failure
 from evs.providers.formats import Format, Json
 from evs.providers.parser import Response
 from evs.providers.tools import redact_credentials
@@ -20,9 +31,11 @@ from evs.runtime.aio.session import AsyncSession
 from evs.runtime.aio.workers import run_blocking
 from evs.runtime.arguments import check_int
 from evs.runtime.handle import Handle
+from evs.runtime.policies.situation import FRAMEWORK
 from evs.runtime.request import EpochOptions
 from evs.runtime.session import Session
 from evs.runtime.tools.registry import TOOLS
+from evs.runtime.writer import Batch
 
 T = TypeVar("T")
 
@@ -57,7 +70,7 @@ class FrameworkCall:
     """It sends results in the order of their calls, and the log must say what is sent."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class FittedCall:
     """What to send instead."""
 
@@ -67,12 +80,51 @@ class FittedCall:
     body: Json
     managed: ManagedSession
     sent: SentCall
+    recorded: bool = False
 
     def record(self, response: Response) -> None:
+        self.recorded = True
         self.managed.record_reply(self.sent, response)
 
     async def record_async(self, response: Response) -> None:
         await run_on_store(self.managed.handle, lambda: self.record(response), must_finish=True)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Record the call as failed, unless it has a reply. An error's text may quote a key."""
+        if self.recorded:
+            return
+        self.recorded, status = True, getattr(error, "status_code", None)
+        if type(status) is int and status >= 400:
+            note, failure = f"The request failed with HTTP {status}.", Failure(status)
+        else:
+            # A cancellation says nothing of the cause: frameworks also end a broken stream so.
+            cause = f" ({type(error).__name__})" if isinstance(error, Exception) else ""
+            note, failure = f"No whole response was read{cause}.", Failure(0)
+        with suppress(EvsError):  # the model's error is the one to raise
+            self.managed.record_failure(self.sent, note, failure)
+
+    async def close_async(self, error: BaseException | None = None) -> None:
+        if not self.recorded:
+            await run_on_store(self.managed.handle, lambda: self.close(error), must_finish=True)
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Enclose the model call, so that it is recorded however it ends."""
+        try:
+            yield
+        except BaseException as error:
+            self.close(error)
+            raise
+        self.close()
+
+    @asynccontextmanager
+    async def calling_async(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            await self.close_async(error)
+            raise
+        await self.close_async()
 
 
 class ModelCallHook:
@@ -93,9 +145,22 @@ class ModelCallHook:
 
     async def fit_async(self, context: Any, read_call: Callable[[], FrameworkCall]) -> FittedCall:
         """`read_call` converts the whole history, so it too runs off the event loop."""
-        session = self._choose_session(context)
-        handle = get_handle(await session if inspect.isawaitable(session) else session)
+        handle = await self._find_handle(context)
         return await run_on_store(handle, lambda: self._fit(handle, read_call()))
+
+    async def log_subagent(self, context: Any, title: str, status: Ending) -> None:
+        """Log that a subagent ran whose calls evs could not see, so that totals say so."""
+        handle = await self._find_handle(context)
+
+        def decide(batch: Batch) -> None:
+            frame = push_beside(batch, "subagent", title, handle.current(batch.history).id)
+            batch.add(Draft(FramePopped(status), None, frame))
+
+        await run_on_store(handle, lambda: handle.shared.writer.write(decide), must_finish=True)
+
+    async def _find_handle(self, context: Any) -> Handle:
+        session = self._choose_session(context)
+        return get_handle(await session if inspect.isawaitable(session) else session)
 
     def _choose_session(self, context: Any) -> object:
         return self._session(context) if callable(self._session) else self._session
@@ -103,17 +168,18 @@ class ModelCallHook:
     def _fit(self, handle: Handle, call: FrameworkCall) -> FittedCall:
         managed = ManagedSession(handle)
         own = managed.redact(list(call.system))
-        managed.follow(call.history)
-        if call.sorts_results:
-            handle.step(lambda steps: sort_results(steps.batch, steps.frame))
-        tools = [redact_credentials(t) if isinstance(t, dict) else t for t in call.tools]
+        tools = redact_credentials(list(call.tools))
         opening = EpochOptions(list(call.system), tools, bool(self.tools))
         named = {"model": call.model} if call.model else {}
-        built, sent = managed.build_request(
-            call.format, opening, self._budget, named, forkable=False
-        )
+        with managed.alone():
+            managed.follow(call.history)
+            if call.sorts_results:
+                handle.step(lambda steps: sort_results(steps.batch, steps.frame))
+            built, sent = managed.build_request(
+                call.format, opening, self._budget, named, forkable=False
+            )
         params = named | _pick_settings(call.settings, call.format)
-        sent = replace(sent, info=structs.replace(sent.info, params=params, note=_NOTE))
+        sent = replace(sent, info=CallInfo(params, sent.info.rendering | {FRAMEWORK: True}, _NOTE))
         epoch = (built.context and built.context.epoch) or Epoch()
         added = [text for text in epoch.system if text not in own]
         return FittedCall(built.messages, added, built.body, managed, sent)

@@ -79,8 +79,9 @@ class LangChainMiddleware(AgentMiddleware[Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         fitted = self._hook.fit(request.runtime, partial(_read_call, request))
-        response = handler(_write_call(request, fitted))
-        fitted.record(_read_response(response, fitted.sent.format))
+        with fitted.calling():
+            response = handler(_write_call(request, fitted))
+            fitted.record(_read_response(response, fitted.sent.format))
         return response
 
     async def awrap_model_call(
@@ -89,8 +90,9 @@ class LangChainMiddleware(AgentMiddleware[Any, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
         fitted = await self._hook.fit_async(request.runtime, partial(_read_call, request))
-        response = await handler(_write_call(request, fitted))
-        await fitted.record_async(_read_response(response, fitted.sent.format))
+        async with fitted.calling_async():
+            response = await handler(_write_call(request, fitted))
+            await fitted.record_async(_read_response(response, fitted.sent.format))
         return response
 
 

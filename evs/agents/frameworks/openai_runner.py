@@ -21,8 +21,10 @@ from agents import (
     RunResult,
     RunResultStreaming,
     RunState,
+    Tool,
 )
 from agents.models.openai_responses import Converter
+from agents.tool_context import ToolContext
 from msgspec import structs
 
 from evs.agents.context_diff.client_history import ClientMessage
@@ -37,6 +39,7 @@ from evs.agents.frameworks.hook import (
 from evs.agents.frameworks.openai_agents import read_items
 from evs.errors import IllegalStep
 from evs.eventstore.bodies import ToolSpec
+from evs.eventstore.events import Ending
 from evs.providers.formats import to_plain_json
 from evs.providers.parser import Response, parse_response, parse_usage
 
@@ -132,10 +135,31 @@ class _AgentCopier:
         made = chosen.clone(
             model=_ManagedModel(self._hook, agent, chosen.model, self._config.model_provider),
             model_settings=chosen.model_settings,
-            tools=[*agent.tools, *(_make_tool(t) for t in self._hook.tools if t.name not in taken)],
+            tools=[
+                *map(self._copy_tool, agent.tools),
+                *(_make_tool(spec) for spec in self._hook.tools if spec.name not in taken),
+            ],
         )
         self._copies[id(agent)] = agent, made
         made.handoffs = [self._copy_handoff(each) for each in agent.handoffs]
+        return made
+
+    def _copy_tool(self, tool: Tool) -> Tool:
+        """An agent that runs as a tool is hidden in it, so only its having run can be logged."""
+        if not (isinstance(tool, FunctionTool) and tool._is_agent_tool):
+            return tool
+
+        async def run_agent(context: ToolContext[Any], arguments: str) -> Any:
+            status: Ending = "failed"
+            try:
+                result = await tool.on_invoke_tool(context, arguments)
+                status = "completed"
+                return result
+            finally:
+                await self._hook.log_subagent(None, tool.name, status)
+
+        made = copy(tool)
+        made.on_invoke_tool = run_agent
         return made
 
     def _copy_handoff(self, target: Agent[Any] | Handoff[Any, Any]) -> Any:
@@ -198,26 +222,16 @@ class _ManagedModel(Model):
 
     async def get_response(self, *arguments: Any, **named: Any) -> ModelResponse:
         fitted, named = await self._fit(arguments, named)
-        reply = await self._wrapped.get_response(**named)
-        usage = reply.usage
-        counts = {
-            "input_tokens": usage.input_tokens,
-            "input_tokens_details": usage.input_tokens_details,
-            "output_tokens": usage.output_tokens,
-            "output_tokens_details": usage.output_tokens_details,
-        }
-        reported = parse_usage(to_plain_json(counts)) if usage.total_tokens else None
-        messages = read_items(reply.to_input_items())
-        await fitted.record_async(
-            Response("responses", messages, self.model, reply.response_id, reported)
-        )
+        async with fitted.calling_async():
+            reply = await self._wrapped.get_response(**named)
+            await fitted.record_async(_read_reply(reply, self.model))
         return reply
 
     async def stream_response(self, *arguments: Any, **named: Any) -> AsyncIterator[Any]:
         fitted, named = await self._fit(arguments, named)
         items: list[Any] = []
         events: Any = self._wrapped.stream_response(**named)
-        async with aclosing(events):
+        async with fitted.calling_async(), aclosing(events):
             async for event in events:
                 if event.type == "response.output_item.done":
                     items.append(event.item)
@@ -251,6 +265,20 @@ def _read_call(model: str | None, named: dict[str, Any]) -> FrameworkCall:
         [system] if system else [],
         converted.tools,
         vars(settings),
+    )
+
+
+def _read_reply(reply: ModelResponse, model: str | None) -> Response:
+    usage = reply.usage
+    counts = {
+        "input_tokens": usage.input_tokens,
+        "input_tokens_details": usage.input_tokens_details,
+        "output_tokens": usage.output_tokens,
+        "output_tokens_details": usage.output_tokens_details,
+    }
+    reported = parse_usage(to_plain_json(counts)) if usage.total_tokens else None
+    return Response(
+        "responses", read_items(reply.to_input_items()), model, reply.response_id, reported
     )
 
 

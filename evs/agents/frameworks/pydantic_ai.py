@@ -1,7 +1,7 @@
 """A capability for Pydantic AI that manages the context at every model call."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -33,6 +33,7 @@ from evs.eventstore.messages import (
     Image,
     Message,
     Opaque,
+    Origin,
     Part,
     Text,
     Thinking,
@@ -85,9 +86,25 @@ class PydanticAICapability(AbstractCapability[Any]):
         """Runs may overlap, so each keeps its own call in flight."""
         return copy(self)
 
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: Callable[[ModelRequestContext], Awaitable[native.ModelResponse]],
+    ) -> native.ModelResponse:
+        try:
+            return await handler(request_context)
+        except BaseException as error:
+            if self._fitted:
+                await self._fitted.close_async(error)
+            raise
+
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        if self._fitted:  # an attempt that failed is followed by another
+            await self._fitted.close_async()
         self._fitted = await self._hook.fit_async(ctx, partial(_read_call, request_context))
         return _write_call(request_context, self._fitted)
 
@@ -191,9 +208,10 @@ def _read_reply_part(part: native.ModelResponsePart) -> Block:
         marks = (fields or {}) | {FIELD: "reasoning_content"}
         is_item = bool(part.id and part.id.startswith("rs_"))
         return Thinking(part.content, part.signature, marks | ({"id": part.id} if is_item else {}))
-    return Opaque(
-        part.part_kind, {"type": part.part_kind} | _dump_part(native.ModelResponse([part]))
-    )
+    data = {"type": part.part_kind} | _dump_part(native.ModelResponse([part]))
+    if isinstance(part, native.CompactionPart) and part.content is None:
+        del data["content"]  # as on OpenAI's wire; on Anthropic's, None means that it failed
+    return Opaque(part.part_kind, data)
 
 
 def _read_request_part(part: native.ModelRequestPart, fmt: Format) -> ClientMessage:
@@ -217,7 +235,8 @@ def _read_request_part(part: native.ModelRequestPart, fmt: Format) -> ClientMess
         return ClientMessage(Message("system", (Text(part.content),), fmt))
     marks = {_PART: _dump_part(native.ModelRequest([part]))}
     text = Text(_describe_part(part), marks)
-    return ClientMessage(Message("user", (text,), fmt), "harness", standing=_is_standing(part))
+    origin: Origin = "summary" if isinstance(part, native.CompactionPart) else "harness"
+    return ClientMessage(Message("user", (text,), fmt), origin, standing=_is_standing(part))
 
 
 def _describe_part(part: Any) -> str:

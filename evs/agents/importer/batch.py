@@ -1,12 +1,15 @@
 """Importing many logs, on every core when there is enough to do."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from evs._project import list_former_folders, notice_projects
 from evs.agents.importer.discovery import (
     PIPED_NAME,
     ImportJob,
@@ -23,6 +26,8 @@ from evs.eventstore import imports
 from evs.eventstore.limits import MIB
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, gc_paused, open_log
+from evs.eventstore.redaction import FILLER
+from evs.runtime.maintenance.names import find_log_file, recover_from_name
 
 if TYPE_CHECKING:
     from evs.runtime.session import Store
@@ -110,7 +115,9 @@ def import_default_locations(
     Without `folder`, a session whose log is gone is corrected from the store's copy, once for each
     version of its reader.
     """
-    results = _import(log, SessionFinder(log).in_usual_places(folder), parallel, progress)
+    notice_projects([folder])
+    finder, folders = SessionFinder(log), [folder, *(list_former_folders(folder) if folder else ())]
+    results = _import(log, chain(*map(finder.in_usual_places, folders)), parallel, progress)
     if folder is None:
         results += _read_kept_copies(log, {result.session for result in results})
     return results
@@ -121,18 +128,19 @@ def _read_kept_copies(log: Log, done: Set[str | None]) -> Iterator[Imported]:
         if stream.writer != "import" or stream.session in done:
             continue
         origins = imports.find_origins(log, stream.session)
-        if not origins or any(map(_find_log_file, origins)):
+        if not origins or any(map(find_log_file, origins)):
             continue
         before = imports.get_fingerprint(log, origins[0])
         if before is None or (reader := find_reader(before.reader)) is None:
             continue
         job = job_for(reader, Source("", {}, origins[0]))
-        if job.fingerprint == before.value:
+        if job.fingerprint.partition(":")[0] == before.value.partition(":")[0]:
             continue
         kept = imports.load_files(log, stream.session)
         if kept.main is not None:
             parts = {name: partial(bytes, data) for name, data in kept.files.items()}
-            result = _attempt(log, replace(job, source=Source(kept.main, parts, origins[0])))
+            source = Source(kept.main, parts, origins[0])
+            result = _attempt(log, replace(job, source=source, session=stream.session))
             if result.status == "failed":  # the user has no file to mend, so say it only once
                 yield replace(result, status="skipped")
             elif result.events_added:
@@ -140,16 +148,9 @@ def _read_kept_copies(log: Log, done: Set[str | None]) -> Iterator[Imported]:
         imports.put_fingerprint(log, origins[0], before._replace(value=job.fingerprint))
 
 
-def _find_log_file(origin: str) -> str | None:
-    """Return the file that a session came from, if it is still there."""
-    # A session that is one of many in a database has an origin of the form `file#id`.
-    path = origin if os.path.exists(origin) else origin.rpartition("#")[0]
-    return path if os.path.isabs(path) and os.path.exists(path) else None
-
-
 def refresh_session(log: Log, session: str) -> list[Imported]:
     """Import what a session's logs have gained, if they are still where they were."""
-    return import_paths(log, filter(None, map(_find_log_file, imports.find_origins(log, session))))
+    return import_paths(log, filter(None, map(find_log_file, imports.find_origins(log, session))))
 
 
 def import_bytes(log: Log, data: bytes, name: str = PIPED_NAME) -> Imported:
@@ -169,21 +170,26 @@ def _import(
 ) -> list[Imported]:
     results: list[Imported] = []
     waiting: dict[int, ImportJob] = {}
+    redacted = _index_redacted_origins(log)
     for job in found:
         if isinstance(job, RejectedFile):
             status = Imported(job.path, "skipped" if job.harmless else "failed", error=job.problem)
             results.append(status)
             continue
-        before = imports.get_fingerprint(log, job.source.origin)
+        origin = job.source.origin
+        like = (o for o in redacted.get(job.fingerprint, ()) if recover_from_name(origin, o))
+        before = imports.get_fingerprint(log, next(like, origin))
         if before is None or before.value != job.fingerprint:
             waiting[len(results)] = job
         session = before.session if before else None
-        results.append(Imported(job.source.origin, "unchanged", session, job.reader.name))
+        results.append(Imported(origin, "unchanged", session, job.reader.name))
 
     done, total = 0, sum(job.size for job in waiting.values())
     workers = min(os.cpu_count() or 1, len(waiting), WORKERS_MAX)
     shareable = log.database.file is not None or not log.database.is_sqlite
-    if parallel and shareable and hasattr(os, "fork") and total >= PARALLEL_FROM_BYTES:
+    # Windows cannot fork, and on macOS a forked child may crash in the system's libraries.
+    can_fork = hasattr(os, "fork") and sys.platform != "darwin"
+    if parallel and shareable and can_fork and total >= PARALLEL_FROM_BYTES:
         outcomes = _in_workers(log, waiting, workers)
     else:
         outcomes = ((index, _attempt(log, job)) for index, job in waiting.items())
@@ -192,7 +198,18 @@ def _import(
         done += waiting[index].size
         if progress:
             progress(done, total)
+    streams = (log.find(results[index].session or "") for index in waiting)
+    notice_projects(log.list_folders(s for s in streams if s and s.writer != "deleted"))
     return results
+
+
+def _index_redacted_origins(log: Log) -> dict[str, list[str]]:
+    """Return the paths that an erasure changed, by their logs' fingerprints."""
+    found: dict[str, list[str]] = {}
+    for origin, _ in imports.list_origins(log) if log.erasures() else ():
+        if FILLER in origin and (known := imports.get_fingerprint(log, origin)):
+            found.setdefault(known.value, []).append(origin)
+    return found
 
 
 def _attempt(log: Log, job: ImportJob) -> Imported:

@@ -33,7 +33,10 @@ class ImportJob:
     reader: Reader
     source: Source
     fingerprint: str
+    """How the log is read and, after a colon, a hash of what it looks like."""
     size: int
+    session: str | None = None
+    """The id to keep. One that is made from a log's text would change with an erasure."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,15 @@ class RejectedFile:
 
 
 def job_for(reader: Reader, source: Source) -> ImportJob:
-    facts: list[object] = [_DECODING_VERSION, reader.version, source.stamp]
+    facts: list[object] = [source.stamp]
     size = 0
     for name, part in sorted(source.parts.items()):
         if isinstance(part, Path):
             stat = part.stat()
             facts += [name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
             size += stat.st_size
-    return ImportJob(reader, source, hashlib.sha256(ascii(facts).encode()).hexdigest()[:32], size)
+    looks = hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+    return ImportJob(reader, source, f"{_DECODING_VERSION}.{reader.version}:{looks}", size)
 
 
 def detect_reader(beginning: bytes, limit_bytes: int = SAMPLE_BYTES) -> Reader:
@@ -70,7 +74,8 @@ def read_pipe(pipe: BinaryIO) -> bytes:
 def job_for_bytes(data: bytes, name: str, origin: str) -> ImportJob:
     """A log that came through a pipe, and so can be read only once."""
     parts = {name: partial(bytes, data)}
-    source = Source(name, parts, origin, hashlib.sha256(data).hexdigest())
+    # A hash of the bytes would outlive an erasure, and confirm a guess of what was erased.
+    source = Source(name, parts, origin, os.urandom(16).hex())
     return job_for(detect_reader(data, LINE_MAX_BYTES), source)
 
 
@@ -143,9 +148,12 @@ class SessionFinder:
         except OSError as error:
             yield RejectedFile(str(given), f"cannot be read ({error.strerror}).")
 
-    def unchanged(self, path: Path) -> tuple[Reader, Iterator[Source]] | None:
-        """The reader and the sessions of a file that is as it was, and so need not be opened."""
-        before = imports.get_fingerprint(self._log, str(path))
+    def unchanged(self, path: Path, origin: str = "") -> tuple[Reader, Iterator[Source]] | None:
+        """The reader and the sessions of a file that is as it was, and so need not be opened.
+
+        `origin` is the path as the store has it, if that is redacted.
+        """
+        before = imports.get_fingerprint(self._log, origin or str(path))
         if before and (reader := registry.find_reader(before.reader)):
             sources = iter(reader.sources(path))
             first = next(sources, None)

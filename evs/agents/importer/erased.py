@@ -29,8 +29,10 @@ from evs.eventstore.redaction import (
     recover_erased,
 )
 from evs.projections.catalog import iter_summaries
-from evs.runtime.maintenance.erasure import as_utf8, decoded, redact_file
+from evs.runtime.maintenance.erasure import redact_file
+from evs.runtime.maintenance.names import recover_from_name, redact_names
 from evs.runtime.maintenance.recovery import (
+    CONTEXT_CHARS,
     RedactedStrings,
     build_redactor,
     classify_recovered,
@@ -38,7 +40,7 @@ from evs.runtime.maintenance.recovery import (
     find_under_filler,
     load_strings,
 )
-from evs.runtime.maintenance.versions import iter_redacted
+from evs.runtime.maintenance.versions import as_utf8, decoded, iter_redacted
 
 
 @dataclass
@@ -49,6 +51,8 @@ class ErasedTexts:
     recovered: set[str] = field(default_factory=set)
     sources: list[str] = field(default_factory=list)
     """What they were recovered from."""
+    sessions: set[str] = field(default_factory=set)
+    """The other store's sessions that hold the erased records, or continue one that does."""
 
     def __bool__(self) -> bool:
         return bool(self.recovered)
@@ -66,12 +70,16 @@ class ErasedTexts:
 def recover_across(log: Log, other: Log) -> ErasedTexts:
     """Return what `log` erased and `other` still has, in the records that both hold."""
     found = ErasedTexts(log)
-    affected = {event.session for event in erasure.list_erasures(log) if not event.whole}
+    affected = {event.session for event in log.list_erasures() if not event.whole}
     if not affected:
         return found
     erased = list_erased(log)
     times = sorted({event.time for event in erased if event.time})
-    for stream, summary in iter_summaries(other, on_damage=lambda *_: None):
+    for stream, summary in sorted(
+        iter_summaries(other, on_damage=lambda *_: None), key=lambda pair: pair[1].started
+    ):
+        if summary.continues in found.sessions and not stream.base:
+            found.sessions.add(stream.session)
         is_timely = bisect_left(times, summary.started) < bisect_left(times, summary.ended + 1)
         if is_timely or stream.base or affected & {summary.id, summary.continues or summary.id}:
             try:
@@ -80,6 +88,7 @@ def recover_across(log: Log, other: Log) -> ErasedTexts:
                 continue  # so it is not merged either
             if texts := _recover_texts(log, erased, "", files, transcript):
                 found.recovered |= texts
+                found.sessions.add(stream.session)
                 found.sources += (decoded(as_utf8(data)) for data in files.data.values())
                 found.sources += (decoded(codec.encode(d.body)) for d in transcript.drafts)
     return found
@@ -103,7 +112,7 @@ def mark_redacted(log: Log, session: str, other: Log) -> None:
             erasure.replace_file(log, revision, data)
             files += 1
     if contents or files:
-        lengths = {n for event in erasure.list_erasures(other) for n in event.credential_chars}
+        lengths = {n for event in other.list_erasures() for n in event.credential_chars}
         event = ContentErased(contents, files, session, False, tuple(sorted(lengths)))
         erasure.record_erasures(log, [event])
 
@@ -116,7 +125,9 @@ def erase_again(
     if not texts:
         return None
     redactor = _build_redactor(log, texts, files)
-    return redactor.text(origin), redact_transcript(redactor, files, transcript)
+    origins = imports.find_origins(log, transcript.session)
+    known = (stored for stored in origins if recover_from_name(origin, stored))
+    return next(known, redactor.text(origin)), redact_transcript(redactor, files, transcript)
 
 
 def redact_transcript(redactor: Redactor, files: Files, transcript: Transcript) -> Files:
@@ -124,7 +135,9 @@ def redact_transcript(redactor: Redactor, files: Files, transcript: Transcript) 
     for draft in transcript.drafts:
         if draft.body is not None and redactor.may_be_in(codec.encode(draft.body)):
             draft.body = redactor.value(draft.body)
-    return Files(files.main, {name: redact_file(redactor, d) for name, d in files.data.items()})
+    renamed = redact_names(redactor, files.data)
+    clean = {renamed.get(name, name): redact_file(redactor, d) for name, d in files.data.items()}
+    return Files(renamed.get(files.main, files.main), clean)
 
 
 def _build_redactor(log: Log, texts: set[str], files: Files) -> Redactor:
@@ -146,7 +159,7 @@ def _recover_texts(
         # That finds what a plugin recorded, and what an earlier reader gave another key or shape.
         texts |= stored.recover(text for d in transcript.drafts for text in _draft_strings(d))
     for path in imports.find_origins(log, transcript.session):
-        texts |= recover_erased(origin, path) or set()
+        texts |= recover_from_name(origin, path)
 
     # A fork's files may include its parent's, which the store has redacted under another session.
     infos = (draft.body for draft in transcript.drafts if isinstance(draft.body, SessionInfo))
@@ -179,20 +192,34 @@ def _draft_strings(draft: Draft) -> list[str]:
 def _from_kept_files(
     log: Log, session: str, files: Files, known: Redactor, *, own: bool
 ) -> set[str]:
-    """Return erased texts that only a file held, in a field that no event carries."""
+    """Return erased texts that only a file held: in its name, or a field that no event carries."""
     found: set[str] = set()
     by_base_name = {name.rpartition("/")[2]: name for name in files.data}
+    originals = {new: old for old, new in redact_names(known, files.data).items()}
     for revision, kept in iter_redacted(imports.list_revisions(log, session)):
         name = files.main if revision.main and own else revision.name
         if name not in files.data:
             name = by_base_name.get(name.rpartition("/")[2], name)
+        if name not in files.data and FILLER in name:
+            name = originals.get(name) or _find_renamed(name, kept, files)
         if name in files.data:
+            found |= recover_from_name(name, revision.name)
             old, new = (
                 decoded(as_utf8(data)).replace("\r\n", "\n") for data in (kept, files.data[name])
             )
-            if not known.file(new).startswith(old):
-                hidden = find_under_filler(old, new)
+            if not (rest := known.file(new)).startswith(old):
+                hidden = find_under_filler(old, rest)
                 # What is still there was not erased, unless as a credential alone.
                 left = {text for _, text in TextSearch(hidden).find(old)}
                 found |= hidden - left | find_credentials(log, left, [new])
     return found
+
+
+def _find_renamed(stored: str, kept: bytes, files: Files) -> str:
+    """Return the file that fits a redacted name and begins as its kept copy does, if any."""
+    old = decoded(as_utf8(kept))[:CONTEXT_CHARS]
+    for name, data in files.data.items():
+        fits = recover_from_name(name, stored)
+        if fits and recover_erased(decoded(as_utf8(data))[: len(old)], old) is not None:
+            return name
+    return stored

@@ -13,6 +13,7 @@ from evs.agents.importer.erased import (
     recover_across,
     redact_transcript,
 )
+from evs.agents.importer.kept_files import keep_files
 from evs.agents.importer.session import (
     Imported,
     ImportStatus,
@@ -26,12 +27,12 @@ from evs.agents.readers.base import Files
 from evs.agents.readers.registry import find_reader
 from evs.agents.readers.transcript import Transcript
 from evs.errors import DamagedStore, EvsError, NewerRelease, StoreError
-from evs.eventstore import erasure, imports, location
+from evs.eventstore import imports, location
 from evs.eventstore.log import Log, gc_paused
 from evs.eventstore.records import Draft, Record, Stream
 from evs.projections.history import History
 from evs.projections.tags import load_project_tags
-from evs.runtime.maintenance.erasure import delete, erase
+from evs.runtime.maintenance.erasure import delete, erase, keep_keys_masked
 from evs.runtime.tags import tag_sessions
 
 FORMAT = "store"
@@ -98,6 +99,7 @@ class _Merge:
             if progress and size:
                 progress(size * done // len(self.streams), size)
         self._copy_tags()
+        keep_keys_masked(self.log, self.other)
 
     # Sessions
 
@@ -189,8 +191,7 @@ class _Merge:
         return len(drafts) - at
 
     def _save_files(self, name: str, files: Files) -> None:
-        kept = imports.load_files(self.log, name)
-        imports.save_chunks(self.log, imports.prepare_chunks(name, kept, files.main, files.data))
+        keep_files(self.log, name, imports.load_files(self.log, name), files)
 
     def _copy_ancestor(self, stream: Stream, upto: int) -> None:
         """Write what forks share of a superseded or deleted stream, if its session is new here."""
@@ -269,20 +270,47 @@ class _Merge:
 
     @cached_property
     def _redacted_there(self) -> set[str | None]:
-        return {event.session for event in erasure.list_erasures(self.other) if not event.whole}
+        return {event.session for event in self.other.list_erasures() if not event.whole}
 
     def _repeat_erasures(self) -> Iterator[Imported]:
-        """Erase here the texts that the other store erased from records that both hold."""
-        texts, credentials = recover_across(self.other, self.log).split()
+        """Erase what the other store erased from a record, in the sessions here that hold it."""
+        log, erased = self.log, recover_across(self.other, self.log)
+        within = erased.sessions | set(_iter_deleted_parents(log, erased.sessions))
+        texts, credentials = erased.split()
         affected = {
             each.session
             for some, detected in ((texts, False), (credentials, True))
             if some
-            for each in erase(self.log, some, confirmed=True, detected=detected).sessions
+            for each in erase(log, some, confirmed=True, detected=detected, within=within).sessions
         }
-        if affected:
-            notice = f"Text that it had erased is now erased here: {', '.join(sorted(affected))}."
-            yield Imported(self.path, "unchanged", format=FORMAT, notices=[notice])
+        spared = {name for name in erased.sessions if not self._unshare(name, erased)}
+        notices = [
+            f"Text that it had erased {what}: {', '.join(sorted(names))}."
+            for what, names in (
+                ("is now erased here", (affected & erased.sessions) - spared),
+                ("stays, in a large message that another session has too", spared),
+            )
+            if names
+        ]
+        if notices:
+            yield Imported(self.path, "unchanged", format=FORMAT, notices=notices)
+
+    def _unshare(self, session: str, erased: ErasedTexts) -> bool:
+        """Rewrite a session whose erased text is in a row that another session needs whole.
+
+        Returns False if it cannot be: a program or a plugin may be writing to it.
+        """
+        with self.log.database.exclusive():
+            stream = self.log.generations(session)[-1]
+            files, transcript = load_session(self.log, stream)
+            bodies = [draft.body for draft in transcript.drafts]
+            redact_transcript(erased.redactor, files, transcript)
+            if bodies == [draft.body for draft in transcript.drafts]:
+                return True
+            if stream.writer == "import":
+                self.log.start(session, transcript.drafts, writer="import")
+                mark_redacted(self.log, session, self.other)
+            return stream.writer == "import"
 
     def _repeat_deletion(self, session: str) -> Iterator[Imported]:
         """Delete a session that only a merge brought here, and keep out one that is not here."""
@@ -319,6 +347,16 @@ class _Merge:
 
 def _find_last_live(log: Log, session: str) -> Stream | None:
     return next((s for s in reversed(log.generations(session)) if s.writer != "deleted"), None)
+
+
+def _iter_deleted_parents(log: Log, sessions: set[str]) -> Iterator[str]:
+    """Yield the deleted sessions that these forks begin with."""
+    for session in sessions:
+        stream = log.generations(session)[-1]
+        while stream.parent is not None:
+            stream = log.stream(stream.parent)
+            if log.generations(stream.session)[-1].writer == "deleted":
+                yield stream.session
 
 
 def _count_common(ours: Sequence[Record], theirs: Sequence[Record]) -> int:

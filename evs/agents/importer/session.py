@@ -10,6 +10,7 @@ from typing import Literal
 
 from evs.agents.importer.discovery import ImportJob
 from evs.agents.importer.erased import erase_again
+from evs.agents.importer.kept_files import keep_files
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files, Reader, Source
 from evs.agents.readers.transcript import DAY_US, SHAPE_ERRORS, ZONE_STEP_US, Transcript
@@ -61,6 +62,7 @@ def import_session(log: Log, job: ImportJob) -> Imported:
         transcript = read_transcript(job.reader, files)
     except MemoryError:
         raise LimitExceeded("it does not fit in memory. Free some, or split the file.") from None
+    transcript.session = job.session or transcript.session
     while (result := _write_session(log, job, files, transcript)) is None:
         pass
     return result
@@ -198,9 +200,7 @@ def update_session(
             )
     # A copy under another name that says nothing new does not displace the original.
     if status != "unchanged" or kept.main == files.main:
-        imports.save_chunks(
-            log, imports.prepare_chunks(stream.session, kept, files.main, files.data)
-        )
+        keep_files(log, stream.session, kept, files)
     return status, added
 
 
@@ -307,11 +307,15 @@ def _load(source: Source) -> Files:
 def read_transcript(reader: Reader, files: Files) -> Transcript:
     try:
         transcript = reader.read(files)
-        transcript.notices += files.describe_recoding()
+        transcript.notices += files.describe_damage()
         if not transcript.drafts or not transcript.session:
             raise UnreadableLog("it holds no session yet. Try again when the agent has written.")
         if not is_name(transcript.session):
             raise UnreadableLog("its session id is not a printable name.")
+        if zone := transcript.assumed_zone:
+            transcript.notices.append(
+                f"{transcript.session}: its times name no zone, so they were read as {zone}."
+            )
         # What cannot be folded must not be stored, since it could never be taken out again.
         state = State()
         state.apply(

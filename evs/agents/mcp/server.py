@@ -45,7 +45,7 @@ class ProjectServer(MCPServer):
         self._reach = folder, all_projects, session, f"mcp-{secrets.token_hex(6)}"
 
     async def run_stdio_async(self) -> None:
-        limited = io.TextIOWrapper(limit_lines(sys.stdin.buffer, LINE_MAX_BYTES))
+        limited = io.TextIOWrapper(limit_lines(sys.stdin.buffer, LINE_MAX_BYTES), "utf-8")
         original, sys.stdin = sys.stdin, limited
         try:
             await super().run_stdio_async()

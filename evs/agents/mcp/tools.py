@@ -14,7 +14,7 @@ from evs.eventstore.records import Stream
 from evs.projections.catalog import SessionSummary, get_last_active, iter_summaries
 from evs.projections.history import History
 from evs.projections.search import search_sessions
-from evs.projections.selection import list_project_sessions, ran_under
+from evs.projections.selection import list_project_sessions, locate_session, ran_under
 from evs.projections.tree import build_tree
 from evs.projections.why import trace_term
 from evs.runtime.markup import nest_tags, quote_tag
@@ -184,7 +184,7 @@ class McpTools:
     def _holds(self, summary: SessionSummary) -> bool:
         if self.project and not holds_home(self.project):
             return ran_under(summary, self.project)
-        return is_in_project(summary.folder, find_project_root(self.folder))
+        return is_in_project(locate_session(summary), find_project_root(self.folder))
 
     def _in_project(self) -> Sessions:
         """The project's sessions, the default one last."""

@@ -6,7 +6,6 @@ is pushed while the reply that calls for it is still running, and is popped when
 
 from dataclasses import dataclass
 
-from evs.agents.erased_history import get_erased_history
 from evs.agents.opencode.tools import RUN
 from evs.agents.readers.fields import optional_text
 from evs.agents.readers.files import JsonRecord
@@ -47,10 +46,12 @@ class OpenCodeChat:
         self.writer = handle.shared.writer
         self.history = self.writer.history
         self.history.refresh()
-        self.redact = get_erased_history(self.writer).clean
+        self.redact = self.writer.erased.clean
         self.sent: PendingRequest | None = None
         self.addition = ""
         """What the summariser's prompt was last given."""
+        self.chose_for_summary = False
+        """The summary that comes next is of the open frame, not of OpenCode's own history."""
         self.compared: dict[tuple[str, str], JsonRecord] = {}
         """By frame and id, each OpenCode message as it was when the log last agreed with it."""
         self._recorded: dict[str, int] = {}

@@ -1,6 +1,6 @@
 """OpenCode's compactions, each of which applies to the frame that is open and to no other."""
 
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from evs.agents.opencode.chat import OpenCodeChat, id_of
 from evs.agents.readers.files import JsonRecord
@@ -64,12 +64,20 @@ def select_for_summary(chat: OpenCodeChat, older: list[JsonRecord]) -> list[Entr
 
 
 def apply(chat: OpenCodeChat, batch: Batch, marker: JsonRecord, summary: int, text: str) -> None:
-    """Put the summary in the place of all but the frame's opening and the tail that is kept."""
+    """Put the summary in the place of all but the frame's opening and the tail that is kept.
+
+    If it was written while evs was down, what its writer could not read stays too.
+    """
     frame, part = chat.frame, compaction_of(marker) or {}
     entries = frame.view.entries()
     first_kept = chat.recorded.get(part.get("tail_start_id", ""), batch.next_seq)
     cut = _tail_start(chat, entries, first_kept)
-    opening = [entry for entry in entries[:cut] if _opens(frame, entry)]
+    unread = 0 if chat.chose_for_summary else _count_hidden(chat, entries)
+    opening = [
+        entry
+        for index, entry in enumerate(entries[:cut])
+        if _opens(frame, entry) or (index < unread and entry.added.kind not in ("pin", "restored"))
+    ]
     if all(entry in opening or entry.added.kind == "pin" for entry in entries[:cut]):
         return
     tail = [entry for entry in entries[cut:] if entry.added.kind != "restored"]
@@ -87,6 +95,22 @@ def apply(chat: OpenCodeChat, batch: Batch, marker: JsonRecord, summary: int, te
         )
     shown = chat.handle.shared.index.scan_view(frame, EMPTY.plus(entries[cut:])).pins
     PinChanges(batch, chat.handle.shared.index).show(frame, shown)
+
+
+def restore_after_pops(chat: OpenCodeChat, batch: Batch) -> None:
+    """Give back what the user typed in the frames that were popped since the last reply here."""
+    history, entries = chat.history, chat.frame.view.entries()
+    latest = list(takewhile(lambda entry: entry.added.role != "assistant", reversed(entries)))
+    noted = {entry.added.ref for entry in latest if entry.added.kind == "restored"}
+    for added in (entry.added for entry in reversed(latest)):
+        if added.kind == "summary" and added.ref and added.ref not in noted:
+            popped = history.state.frames[history.record(added.ref).frame]
+            said = list_frame_messages(history, popped, entries, inherited=False)
+            if note := NoteWriter(history.session).write(said, NOTE_TOKENS).text:
+                message, frame = Message.of("user", note), chat.frame.id
+                batch.add(
+                    draft_message(message, frame, origin="harness", kind="restored", ref=added.ref)
+                )
 
 
 def _write_note(chat: OpenCodeChat, staying: list[Entry], summary: str) -> str:
@@ -141,6 +165,15 @@ def _previous_summary(chat: OpenCodeChat) -> int | None:
         if summary and state.frames[record.frame].thread == chat.base.id:
             return record.seq
     return None
+
+
+def _count_hidden(chat: OpenCodeChat, entries: list[Entry]) -> int:
+    """How many of a frame's first entries OpenCode's own history has lost to other summaries."""
+    previous = _previous_summary(chat)
+    if previous is None:
+        return 0
+    own = [asked for asked, summary in _summaries(entries) if summary.seq == previous]
+    return entries.index(own[0]) if own else _tail_start(chat, entries, previous + 1)
 
 
 def _tail_start(chat: OpenCodeChat, entries: list[Entry], first_kept: int) -> int:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from evs.agents.erased_history import ErasedHistory, get_erased_history
 from evs.agents.opencode.chat import OpenCodeChat
 from evs.agents.readers.fields import mapping
 from evs.agents.readers.files import JsonRecord
@@ -21,7 +20,7 @@ class ErasedMessages:
 
     def __init__(self, root: OpenCodeChat) -> None:
         self._history = root.history
-        self._erased: ErasedHistory = get_erased_history(root.writer)
+        self._erased = root.writer.erased
         self._erasures = 0
         self._by_time: dict[int, set[int]] = {}
         self.unread: set[str] = set()

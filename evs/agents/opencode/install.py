@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from evs._files import CHECKSUM_MARK, add_checksum, verify_checksum
+from evs._files import add_checksum, hash_content, verify_checksum
 from evs.agents.install import (
     HealthCheck,
     InstalledFile,
@@ -29,6 +29,9 @@ _MODULE = "evs.agents.opencode.sidecar"
 _SOURCE = Path(__file__).with_name("plugin.js")
 _SETTINGS = re.compile(r"^const SETTINGS = (.*?)\r?$", re.MULTILINE)
 _MARK = b"Written by `evs install opencode`"
+_OPTIONS = re.compile(rb'"command": \["(?:[^"\\]|\\.)*"|, "--boot"|"EVS_STORE": "(?:[^"\\]|\\.)*"')
+_FIRST_RELEASE = ("fb55192603c11647", "36a011a233ae5c95")
+"""0.1.0 wrote no checksum. These begin those of its two files, less the `_OPTIONS`."""
 
 
 def plugin_path(project: Path | None) -> Path:
@@ -82,9 +85,11 @@ def _plugin(settings: dict[str, Any]) -> str:
 
 
 def _check_ours(path: Path) -> None:
-    if path.exists() and _MARK not in path.read_bytes():
+    if not path.exists() or verify_checksum(path):
+        return
+    if _MARK not in (data := path.read_bytes()):
         raise InstallRefused(f"{path} was not written by evs. Rename it, then try again.")
-    if path.exists() and CHECKSUM_MARK in path.read_bytes() and not verify_checksum(path):
+    if not hash_content(_OPTIONS.sub(b"", data)).startswith(_FIRST_RELEASE):
         refuse_edited(path)
 
 

@@ -110,6 +110,8 @@ def _record(
     marker = by_id.get(info.get("parentID", ""))
     if summary and marker and info.get("finish") and not info.get("error"):
         compaction.apply(chat, batch, marker, summary, text)
+    if summarises:
+        chat.chose_for_summary = False
     for draft in batch.drafts:
         ended = time_of(info, "completed") if type(draft.event) is not ModelCalled else 0
         draft.time = draft.time or ended or time_of(info) or None

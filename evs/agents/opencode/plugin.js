@@ -10,6 +10,9 @@ const ANSWER_WAIT_MS = Number(process.env.EVS_WAIT_S) * 1000 || 10_000
 const HOOKS_WAIT_MS = 30_000
 const STARTS_MAX = 4
 const LATEST_MESSAGES = 8
+const COMPACTED =
+  "This session was compacted. If that was inside a frame, the model lacks what came before the " +
+  "frame until evs is back. evs tries again at your next prompt, or when you restart OpenCode."
 
 // One JSON line out, one back. After a failure, nothing is asked until `retry`.
 class Sidecar {
@@ -85,15 +88,17 @@ class Sidecar {
 }
 
 export const Evs = async ({ client, directory }) => {
-  let warned = false
-  const warn = (reason) => {
-    if (warned) return
-    warned = true
-    const cause = reason.trim().replace(/\.$/, "")
-    const message = `evs is not working (${cause}). OpenCode goes on without it. Run \`evs doctor\`.`
+  const warned = new Set()
+  const warnOnce = (topic, message) => {
+    if (warned.has(topic)) return
+    warned.add(topic)
     // The terminal UI runs plugins in a worker, whose output would spoil the screen.
     if (isMainThread) console.error(`Warning: ${message}`)
     client.tui.showToast({ body: { message, variant: "warning" } }).catch(() => {})
+  }
+  const warn = (reason) => {
+    const cause = reason.trim().replace(/\.$/, "")
+    warnOnce("evs", `evs is not working (${cause}). OpenCode goes on without it. Run \`evs doctor\`.`)
   }
   if (!existsSync(SETTINGS.command[0])) {
     return { "chat.message": async () => warn(`${SETTINGS.command[0]} is missing`) }
@@ -180,6 +185,7 @@ export const Evs = async ({ client, directory }) => {
       const op = summarising.delete(id) ? "summarise" : "request"
       if (!about(id).recorded) record(id)
       const answer = await ask(op, id, () => ({ messages }))
+      if (!answer && messages.some(({ info }) => info.summary === true)) warnOnce(id, COMPACTED)
       if (!answer?.messages) return
       about(id).served = true
       const chosen = answer.messages.map((one) => (typeof one === "number" ? messages[one] : one))

@@ -13,8 +13,11 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
+from evs._project import notice_projects
+from evs._text import restart_in_utf8
 from evs.agents.opencode import compaction, intake, tools
 from evs.agents.opencode.chat import (
     OpenCodeChat,
@@ -99,6 +102,7 @@ class Sidecar:
         self._record_messages(chat, messages)
         chat.handle.step(Steps.show_pins)
         follow_changes(chat, messages)
+        chat.writer.write(partial(compaction.restore_after_pops, chat))
         chat.sent = PendingRequest(chat.history.state.head, set(map(id_of, messages)))
         return {"messages": outgoing(chat, chat.frame.view.entries(), messages)}
 
@@ -117,6 +121,7 @@ class Sidecar:
     def summarise(self, chat: OpenCodeChat, messages: list[JsonRecord]) -> JsonRecord:
         """What the summariser gets in place of OpenCode's older messages."""
         self._record_messages(chat, messages)
+        chat.chose_for_summary = True
         return {"messages": outgoing(chat, compaction.select_for_summary(chat, messages), messages)}
 
     def push(self, chat: OpenCodeChat, child: str, call: str, args: JsonRecord) -> None:
@@ -207,6 +212,7 @@ class Sidecar:
                 stream = log.find(name)
                 if stream is None or stream.writer == "import":
                     log.start(name, first, writer="plugin")
+            notice_projects([folder])
         handle = self._pool.open(name, policies=self._policies, owner="plugin")
         handle.check_writable()
         return handle
@@ -241,7 +247,11 @@ def serve(arguments: list[str]) -> None:
     gc.freeze()
     for line in limit_lines(sys.stdin.buffer, PLUGIN_INPUT_MAX_BYTES):
         try:
-            answer = sidecar.answer(codec.loads(line))
+            question = codec.loads(line)
+        except ValueError:
+            sys.exit("Its input is not JSON. Only OpenCode's plugin should start this process.")
+        try:
+            answer = sidecar.answer(question)
         except EvsError as error:
             answer = {"error": str(error)}
         answers.write(codec.encode(answer) + b"\n")
@@ -249,6 +259,7 @@ def serve(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    restart_in_utf8()
     try:
         serve(sys.argv[1:])
     except EvsError as error:

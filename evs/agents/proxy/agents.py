@@ -37,14 +37,21 @@ def point_at_proxy(invocation: Invocation, proxy: Proxy) -> None:
         invocation.environ[name] = invocation.upstream_environ[name] = value
     invocation.environ |= exempt_loopback(invocation.environ)
     invocation.start = index + 1
-    known = (point for name, point in _AGENTS.items() if re.search(name, words[index]))
+    program = _normalise_program(words[index])
+    known = (point for name, point in _AGENTS.items() if re.search(name, program))
     next(known, _point_program)(invocation, proxy)
     for place, (name, _, _) in assigned.items():
         words[place] = f"{name}={invocation.environ[name]}"
 
 
+def _normalise_program(word: str) -> str:
+    """Return a program's path without the separators and the extension that Windows gives it."""
+    return re.sub(r"(?i)\.(exe|cmd)$", "", word.replace("\\", "/"))
+
+
 def _find_program(words: list[str]) -> int:
     """Return the index of the program that a command starts, after any launchers."""
+    words = list(map(_normalise_program, words))
     if Path(words[0]).name not in _LAUNCHERS:
         return 0
     for index, word in enumerate(words):
@@ -99,8 +106,8 @@ def _point_pi(invocation: Invocation, proxy: Proxy) -> None:
 
 
 _AGENTS: dict[str, Callable[[Invocation, Proxy], None]] = {
-    r"(^|/)claude(\.exe)?$|@anthropic-ai/claude-code(@|/|$)": claude_code.point,
-    r"(^|/)codex(\.exe|\.js)?$|@openai/codex(@|$)": codex.point,
-    r"(^|/)opencode(\.exe|-ai(@[^/]*)?)?$": _point_opencode,
+    r"(^|/)claude$|@anthropic-ai/claude-code(@|/|$)": claude_code.point,
+    r"(^|/)codex(\.js)?$|@openai/codex(@|$)": codex.point,
+    r"(^|/)opencode(-ai(@[^/]*)?)?$": _point_opencode,
     r"(^|/)pi$|/pi-coding-agent(@|/|$)": _point_pi,
 }

@@ -50,7 +50,7 @@ def point(invocation: Invocation, proxy: Proxy) -> None:
     settings = json.dumps(given | {"env": _get_variables(given) | added})
     if given or "@" in url or "?" in url:
         # These may hold a key, and every user of the machine can read a command line.
-        (path := invocation.scratch / "settings.json").write_text(settings)
+        (path := invocation.scratch / "settings.json").write_text(settings, "utf-8")
         settings = str(path)
     for place, _ in reversed(options):
         del invocation.command[place]

@@ -6,36 +6,33 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from evs.agents.context_diff.client_history import HELD, ClientMessage, differs, is_erased, make_key
+from evs.agents.context_diff.client_history import ClientMessage, differs, is_erased, make_key
 from evs.agents.context_diff.diff import draft_rewrite
 from evs.agents.context_diff.managed import ManagedSession, SentCall
 from evs.agents.proxy.client_requests import CLIENT, list_client_messages
 from evs.agents.proxy.rewriting import add_frame_tools, replace_messages
 from evs.agents.proxy.signatures import Signatures
 from evs.agents.readers.exchange import ModelExchange
-from evs.agents.readers.fields import call_key, optional_text, title_from
+from evs.agents.readers.fields import response_key, title_from
 from evs.agents.readers.request_threads import find_prompt
 from evs.errors import BudgetTooSmall
 from evs.eventstore.bodies import CallInfo, Remark, SessionInfo
-from evs.eventstore.events import ROOT, GapFound, ModelCalled, SessionDescribed
+from evs.eventstore.events import ROOT, GapFound, SessionDescribed
 from evs.eventstore.messages import Message, Text, Thinking
-from evs.eventstore.records import Draft, draft_message, draft_truncation
+from evs.eventstore.records import Draft, draft_truncation
 from evs.projections.context import context_at
 from evs.projections.render import PATCH, Request, render, render_call
+from evs.projections.sent import HELD
+from evs.projections.state import NEW_CONVERSATION
 from evs.providers import server_state, verbatim
 from evs.providers.formats import UNFINISHED_STOPS, Json, omit_keys
 from evs.providers.parser import Response
 from evs.providers.requests import ParsedRequest, parse_request
-from evs.runtime.calls import record_call
 from evs.runtime.frames.steps import Steps
 from evs.runtime.handle import Handle
 from evs.runtime.request import OUTPUT_LIMITS, EpochOptions
 from evs.runtime.tools.dispatch import dispatch
 from evs.runtime.tools.registry import FRAME_TOOLS, FramePop
-from evs.runtime.writer import Batch
-
-RESERVE_MAX_SHARE = 1 / 3
-"""A larger output limit is only the model's ceiling, as agents send it, and is not set aside."""
 
 STANDING_KEY_CHARS = 200
 
@@ -51,6 +48,8 @@ class Hop:
     call: SentCall
     changed: bool
     """It is not the client's request."""
+    over: bool
+    """The budget was out of reach."""
 
 
 class ManagedConversation:
@@ -64,8 +63,8 @@ class ManagedConversation:
         self.shortfall = ""
         """Why the budget could not be kept, if it could not."""
         self.counts: Counter[str] = Counter()
-        self._handle, self._budget, self._frames = handle, budget, frames
         self._session = ManagedSession(handle, follow_arguments=False)
+        self._handle, self._budget, self._frames = self._session.handle, budget, frames
         self._signatures = signatures
         self._messages: list[Message] = []
         self._own_tools: set[str] = set()
@@ -94,7 +93,9 @@ class ManagedConversation:
         epoch = structs.replace(epoch, system=sent.epoch.system)
         params = verbatim.extract_parameters(own, fmt)
         self._handle.step(_show_standing)
-        built = self._run_policies(sent, EpochOptions(epoch.system, epoch.tools, False), params)
+        built, over = self._run_policies(
+            sent, EpochOptions(epoch.system, epoch.tools, False), params
+        )
         while True:
             context = built.context
             assert context is not None
@@ -115,22 +116,27 @@ class ManagedConversation:
         changed = body is not sent.body
         self.changed |= changed
         self.counts["thinking"] += any(r.kind == "reasoning_dropped" for r in built.repairs) > same
-        return Hop(body, SentCall(fmt, context.frame, context.seq, info), changed)
+        return Hop(body, SentCall(fmt, context.frame, context.seq, info), changed, over)
 
     def record(self, hop: Hop, exchange: ModelExchange) -> list[Message] | None:
         """Log a hop's outcome, and return what the client is to get. None if evs answered it."""
         response = exchange.wire.response
         self.counts["calls"] += 1
         if exchange.note or response is None:
-            self._record_failure(hop, exchange)
+            call = _mark(hop.call, "changed" if hop.changed else "same")
+            self._session.record_failure(call, exchange.note, exchange.failure, response)
             return []
+        if self._budget and not hop.over and (passes := server_state.list_passes(response)):
+            usage = passes[0][2]
+            prompt = usage.input + usage.cache_read + usage.cache_write
+            self.counts["misjudged"] += prompt > self._budget and not usage.summed
         if hop.changed and response.format == "anthropic":
             self._signatures.add(hop.body, response.messages)
         calls = [call for message in response.messages for call in message.tool_calls]
         own = [call for call in calls if call.name in self._own_tools]
         hidden = bool(own) and own == calls and response.stop_reason not in UNFINISHED_STOPS
         echo = self._build_echo(response, hidden) if own or self._said else None
-        key = response.id and call_key(response.id, response.usage, self._messages[-1:])
+        key = response.id and response_key(response.id, response.usage, self._messages[-1:])
         mark = "hidden" if hidden else "changed" if hop.changed else "same"
         self._session.record_reply(_mark(hop.call, mark), response, echo=echo, key=key or None)
         if server_state.parse_clearing(hop.body, exchange.wire.body).inexact:
@@ -140,6 +146,7 @@ class ManagedConversation:
             # A conversation beside the main one has a parent frame, which it must not return to.
             self._handle.step(lambda steps: steps.answer(own[0], _NO_FRAME, error=True))
         if hidden:
+            self.counts["hidden"] += 1
             dispatch(self._handle, {})
             return None
         return response.messages if echo is None else echo
@@ -158,16 +165,18 @@ class ManagedConversation:
             info = SessionInfo(title=title_from(prompt))
             self._handle.shared.writer.append([Draft(SessionDescribed(), info)])
 
-    def _run_policies(self, sent: ParsedRequest, opening: EpochOptions, params: Json) -> Request:
-        budget, unlimited = self._budget, omit_keys(params, *OUTPUT_LIMITS)
-        limit = next((params[n] for n in OUTPUT_LIMITS if type(params.get(n)) is int), 0)
-        given = params if budget and limit <= budget * RESERVE_MAX_SHARE else unlimited
+    def _run_policies(
+        self, sent: ParsedRequest, opening: EpochOptions, params: Json
+    ) -> tuple[Request, bool]:
+        """Return the request, and whether it is over the budget."""
+        # Agents send the model's ceiling as the output limit, so none of it is set aside.
+        given = omit_keys(params, *OUTPUT_LIMITS)
         try:
-            return self._session.build_request(sent.format, opening, budget, given)[0]
+            return self._session.build_request(sent.format, opening, self._budget, given)[0], False
         except BudgetTooSmall as error:
             self.counts["over"] += 1
             self.shortfall = self.shortfall or str(error).partition(" Raise the budget")[0]
-            return self._session.build_request(sent.format, opening, None, given)[0]
+            return self._session.build_request(sent.format, opening, None, given)[0], True
 
     def _build_echo(self, response: Response, hidden: bool) -> list[Message]:
         """Return the hops as one reply without evs's calls. Only the last keeps its reasoning."""
@@ -186,25 +195,11 @@ class ManagedConversation:
         if response.format == "responses":
             return self._said + said
         blocks = tuple(block for message in self._said + said for block in message.blocks)
-        blocks = tuple(sorted(blocks, key=lambda block: type(block) is not Thinking))
+        blocks = tuple(
+            sorted(blocks, key=lambda b: (not server_state.get_summary(b), type(b) is not Thinking))
+        )
         extra = said[0].extra if said else None
         return [Message("assistant", blocks, response.format, extra)] if blocks else []
-
-    def _record_failure(self, hop: Hop, exchange: ModelExchange) -> None:
-        call = _mark(hop.call, "changed" if hop.changed else "same")
-        failure = {"failure": exchange.failure.to_json()} if exchange.failure else {}
-        info = CallInfo(call.info.params, call.info.rendering | failure, exchange.note)
-        response, model = exchange.wire.response, optional_text(hop.body.get("model"))
-        name = response.id if response else None
-        called = ModelCalled(model, saw=call.saw, format=call.format, response=name, exact=True)
-
-        def decide(batch: Batch) -> None:
-            record_call(batch, Draft(called, info, call.frame), response)
-            # What arrived enters the context only if the client sends it back.
-            said = response.messages if response else ()
-            batch.extend(draft_message(message, call.frame, staged=True) for message in said)
-
-        self._handle.shared.writer.write(decide)
 
     def _drop_reasoning_as_client(self) -> None:
         """Some providers refuse the reasoning that they gave, and their clients know it."""
@@ -259,7 +254,7 @@ class ManagedConversation:
 
         def take(steps: Steps) -> None:
             seqs = [entry.seq for entry in steps.frame.view.entries()]
-            if draft := draft_rewrite(seqs, [], "new conversation", steps.frame.id):
+            if draft := draft_rewrite(seqs, [], NEW_CONVERSATION, steps.frame.id):
                 steps.batch.add(draft)
             steps.show_pins(frozenset())
 

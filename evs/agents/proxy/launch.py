@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -57,7 +58,10 @@ def run_command(
 
 
 def _close(mode: Mode, notify: Callable[[str], None]) -> Report:
-    notice = "Still writing the last calls: the store is slow or locked. Ctrl+C gives them up."
+    notice = (
+        "Still writing the last calls: the store is slow or locked. "
+        "If it stays locked, they go to a file. Ctrl+C gives them up."
+    )
     timer = threading.Timer(PATIENCE_S, notify, [notice])
     timer.start()
     try:
@@ -74,38 +78,43 @@ async def _run(
     async with proxy.serving():
         for notice in invocation.notices:
             notify(notice)
+        name, *arguments = invocation.command
+        # Only a shell tries PATHEXT on Windows, where npm installs `claude` as `claude.cmd`.
+        program = shutil.which(name, path=invocation.environ.get("PATH")) or name
         try:
             # The descriptors that the shell gave evs are the command's. Python's own close anyway.
             process = await asyncio.create_subprocess_exec(
-                *invocation.command, env=invocation.environ, close_fds=False
+                program, *arguments, env=invocation.environ, close_fds=False
             )
         except OSError as error:
             status = 127 if isinstance(error, FileNotFoundError) else 126
-            return status, f"Cannot run {invocation.command[0]}: {error.strerror}."
+            return status, f"Cannot run {name}: {error.strerror}."
         _forward_signals(process)
         status = await process.wait()
     return (128 - status if status < 0 else status), ""
 
 
-def _forward_signals(process: asyncio.subprocess.Process) -> None:
-    if sys.platform == "win32":
+if sys.platform == "win32":
+
+    def _forward_signals(process: asyncio.subprocess.Process) -> None:
         signal.signal(signal.SIGINT, lambda *_: None)  # the console tells the command itself
-        return
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, _forward, process, number)
 
+else:
 
-def _forward(process: asyncio.subprocess.Process, number: int) -> None:
-    # A terminal signals the command itself, and agents take a second Ctrl+C for "quit".
-    if number in (signal.SIGINT, signal.SIGQUIT) and _is_in_foreground():
-        return
-    with suppress(ProcessLookupError):
-        process.send_signal(number)
+    def _forward_signals(process: asyncio.subprocess.Process) -> None:
+        for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, _forward, process, number)
 
+    def _forward(process: asyncio.subprocess.Process, number: int) -> None:
+        # A terminal signals the command itself, and agents take a second Ctrl+C for "quit".
+        if number in (signal.SIGINT, signal.SIGQUIT) and _is_in_foreground():
+            return
+        with suppress(ProcessLookupError):
+            process.send_signal(number)
 
-def _is_in_foreground() -> bool:
-    try:
-        with open(os.ctermid(), "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+    def _is_in_foreground() -> bool:
+        try:
+            with open(os.ctermid(), "rb", buffering=0) as terminal:
+                return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+        except OSError:
+            return False

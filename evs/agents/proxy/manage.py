@@ -1,6 +1,7 @@
 """The mode in which the client keeps its history, and the provider sees the active context."""
 
 import asyncio
+import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -8,26 +9,30 @@ from functools import partial
 
 from msgspec import structs
 
-from evs.agents.capture import HttpCapture, decompress, find_keys, read_request
+from evs.agents.capture import (
+    OTHER_API,
+    HttpCapture,
+    calls_other_api,
+    decompress,
+    describe_fault,
+    find_environ_keys,
+    find_keys,
+    read_request,
+)
 from evs.agents.proxy.conversation import Hop, ManagedConversation
 from evs.agents.proxy.main_thread import ClientRequest, MainThread
 from evs.agents.proxy.managed_run import ManagedRun, parse_reply
-from evs.agents.proxy.matching import CALLER_FIELDS
-from evs.agents.proxy.record import (
-    NOTHING_RECORDED,
-    OTHER_API,
-    calls_other_api,
-    count_calls,
-    find_environ_keys,
-)
+from evs.agents.proxy.record import NOTHING_RECORDED, count_calls
 from evs.agents.proxy.replies import Pings, send_failure, send_response
 from evs.agents.proxy.rewriting import restore_credentials
 from evs.agents.proxy.server import ProxyCall, Report
 from evs.agents.proxy.signatures import omit_thinking
-from evs.agents.proxy.store_worker import StoreWorker, describe_fault
+from evs.agents.proxy.store_worker import Rescue, StoreWorker
 from evs.agents.proxy.upstream import Headers
+from evs.agents.proxy.writer import AGENT
 from evs.agents.readers.exchange import ModelExchange, is_recorded
 from evs.agents.readers.request_ids import parse_request_ids
+from evs.agents.spool import Spool
 from evs.errors import EvsError
 from evs.eventstore import codec
 from evs.eventstore.log import Log, now
@@ -35,6 +40,7 @@ from evs.eventstore.messages import Message
 from evs.providers import server_state
 from evs.providers.anthropic import remove_breakpoints
 from evs.providers.formats import Json, omit_keys
+from evs.providers.parser import Response
 from evs.providers.requests import counts_tokens, detect_path_format, parse_request
 from evs.providers.stream_writer import write_response
 from evs.providers.verbatim import MESSAGES_FIELD
@@ -57,8 +63,6 @@ class _Managed:
     running: ClientRequest | None = None
     sent: Json | None = None
     """What the provider last got for it."""
-    reply: Json | None = None
-    """What the client last got, for `thread.last`."""
 
 
 class ManageMode:
@@ -74,7 +78,7 @@ class ManageMode:
     def __init__(self, log: Log, session: str, *, budget: int | None, frames: bool) -> None:
         self.session, self._budget, self._frames = session, budget, frames
         self._run = ManagedRun(log, session, budget, frames)
-        self._worker = StoreWorker()
+        self._worker, self._spool = StoreWorker(), Spool(os.getcwd(), AGENT)
         self._keys = find_environ_keys()
         self._managed: dict[str, _Managed] = {}
         self._responses: set[str | None] = set()
@@ -88,7 +92,7 @@ class ManageMode:
         capture = call.capture
         counting = capture.method == "POST" and counts_tokens(capture.path)
         if not (counting or is_recorded(capture.method, capture.path)):
-            if calls_other_api(capture):
+            if calls_other_api(capture.method, capture.path):
                 self._lost[OTHER_API] += 1
             await call.relay()
             return
@@ -107,10 +111,11 @@ class ManageMode:
 
     def close(self) -> Report:
         self._worker.finish(self._run.close)
-        self._lost += self._worker.failures
+        self._spool.close()
         conversations = self._run.conversations.values()
         counts = sum((each.counts for each in conversations), self._counts)
-        warnings = [f"{count_calls(n)} not recorded. {why}" for why, n in self._lost.items()]
+        warnings = [f"{count_calls(n)} {what}" for what, n in self._spool.outcomes.items()]
+        warnings += [f"{count_calls(n)} not recorded. {why}" for why, n in self._lost.items()]
         warnings += [
             f"{count_calls(n)} not managed. {why}"
             for why, n in self._passed.items()
@@ -118,15 +123,22 @@ class ManageMode:
         ]
         if shortfall := next(filter(None, (each.shortfall for each in conversations)), None):
             warnings.append(f"{count_calls(counts['over'])} sent over the budget. {shortfall}")
+        if misjudged := counts["misjudged"]:
+            warnings.append(f"{count_calls(misjudged)} over the budget by the provider's count.")
         if large := counts["large"]:
             warnings.append(f"{count_calls(large)} over the budget by estimate, and not managed.")
         if counts["stopped"]:
             warnings.append(f"The model called only evs's tools {HOPS_MAX} times, and was stopped.")
-        if not (counts["calls"] or self._passed or self._lost):
+        if not (counts["calls"] or self._passed or warnings):
             return Report("", [NOTHING_RECORDED])
         said = [f"{count_calls(counts['calls'])} managed in session {self.session}."]
         if aside := self._passed[_ASIDE]:
             said.append(f"{count_calls(aside)} only recorded. {_ASIDE}")
+        if counts["hidden"]:
+            said.append(
+                f"{count_calls(counts['hidden'])} answered by evs. The agent's own count of the "
+                "cost lacks that, and `evs stats` has it."
+            )
         if counts["thinking"]:
             said.append(
                 f"{count_calls(counts['thinking'])} sent without some earlier thinking, "
@@ -183,10 +195,6 @@ class ManageMode:
             if not managed.thread.owns(request):
                 managed.thread.note_other(request, managed.thread.last)
                 return False
-            body, fmt = request.sent.body, request.sent.format
-            if managed.reply and _is_repeat(request, managed.thread.last):
-                await send_response(call, fmt, managed.reply, bool(body.get("stream")))
-                return True
             managed.running = request
             try:
                 await self._take_turn(call, request, managed)
@@ -202,7 +210,6 @@ class ManageMode:
             conversation.follow(request.sent, managed.thread.summary)
             return conversation, conversation.build_hop(request.sent)
 
-        managed.reply = None
         try:
             conversation, hop = await self._worker.run(begin)
             if self._frames:
@@ -212,7 +219,7 @@ class ManageMode:
             raise
         except Exception as error:
             if call.response is not None:
-                self._lost[describe_fault(error)] += 1
+                self._passed[describe_fault(error)] += 1
                 await send_failure(call, request.sent.format, 500, f"evs: {describe_fault(error)}")
                 return
             managed.thread.advance(request, [])
@@ -222,7 +229,8 @@ class ManageMode:
             await call.relay(_encode(hop, call.capture) if hop.changed else None)
         finally:
             exchange = parse_reply(call.capture, self._keys)
-            self._worker.submit(partial(conversation.record, hop, exchange))
+            rescue = self._make_rescue(call.capture, hop)
+            self._worker.submit(partial(conversation.record, hop, exchange), rescue)
             self._advance(managed, request, hop, exchange, None)
 
     async def _run_hops(
@@ -241,13 +249,13 @@ class ManageMode:
             try:
                 status, headers, data = await pings.wait(call.fetch(_encode(hop, capture)))
             except (asyncio.CancelledError, ConnectionError):
-                self._worker.submit(
-                    partial(conversation.record, hop, parse_reply(capture, self._keys))
-                )
+                record = partial(conversation.record, hop, parse_reply(capture, self._keys))
+                self._worker.submit(record, self._make_rescue(capture, hop))
                 raise
             capture = replace(capture, status=status, chunks=[data], failure="", ended=now())
             exchange = parse_reply(capture, self._keys)
-            echo = await self._worker.run(partial(conversation.record, hop, exchange))
+            record = partial(conversation.record, hop, exchange)
+            echo = await self._worker.run(record, self._make_rescue(capture, hop))
             if echo is None:
                 hop = await self._worker.run(partial(conversation.build_hop, request.sent))
                 continue
@@ -255,8 +263,9 @@ class ManageMode:
             response = exchange.wire.response
             if status >= 400 and call.response is not None:
                 await send_failure(call, fmt, status, data.decode(errors="replace"))
-            elif managed.reply and response and echo != response.messages:
-                await send_response(call, fmt, managed.reply, stream, _omit_type(headers))
+            elif response and not exchange.note and echo != response.messages:
+                reply = _write_echo(exchange.wire.body, structs.replace(response, messages=echo))
+                await send_response(call, fmt, reply, stream, _omit_type(headers))
             elif call.response is None:
                 await call.respond(status, headers, data)
             else:
@@ -274,15 +283,19 @@ class ManageMode:
         exchange: ModelExchange,
         echo: list[Message] | None,
     ) -> None:
-        response, reply = exchange.wire.response, exchange.wire.body
+        response = exchange.wire.response
         if exchange.note or response is None:
             return
-        echo = response.messages if echo is None else echo
-        written = write_response(structs.replace(response, messages=echo))
-        said = {name: written[name] for name in ("content", "choices", "output") if name in written}
-        managed.thread.advance(request, echo)
-        managed.sent, managed.reply = hop.body, written | reply | said
+        managed.thread.advance(request, response.messages if echo is None else echo)
+        managed.sent = hop.body
         self._responses.add(response.id)
+
+    def _make_rescue(self, capture: HttpCapture, hop: Hop | None = None) -> Rescue:
+        def rescue(error: Exception) -> None:
+            sent = _replace_body(capture, codec.encode(hop.body)) if hop else capture
+            self._spool.add(self.session, sent, self._keys, describe_fault(error))
+
+        return rescue
 
     # What passes through
 
@@ -302,16 +315,15 @@ class ManageMode:
             await call.relay(body)
         finally:
             if body:
-                headers = omit_keys(capture.headers, "content-encoding")
-                capture = replace(capture, request=body, headers=headers)
+                capture = _replace_body(capture, body)
             managed = self._managed.get(request.ids.thread) if request else None
             summarises = bool(request and managed and request.asks_for_summary)
             record = partial(self._run.record, beside=not self._handed_over, summarises=summarises)
-            self._worker.submit(partial(record, capture, self._keys))
-            if managed and summarises:
+            self._worker.submit(partial(record, capture, self._keys), self._make_rescue(capture))
+            if request and managed and summarises:
                 response = parse_reply(capture, self._keys).wire.response
                 said = response.messages if response else ()
-                managed.thread.summary = "\n".join(message.text for message in said)
+                managed.thread.note_summary(request, "\n".join(message.text for message in said))
 
     def _rewrite_count(self, request: ClientRequest, capture: HttpCapture) -> bytes | None:
         """Return a request to count tokens with the history that the provider would be sent."""
@@ -330,19 +342,15 @@ class ManageMode:
         return codec.encode(counted)
 
 
-def _is_repeat(request: ClientRequest, last: ClientRequest) -> bool:
-    """Return whether a request asks the same again, as after a reply that did not arrive."""
-    a, b = request.sent, last.sent
-    varying = (
-        MESSAGES_FIELD[a.format],
-        "system",
-        "tools",
-        "stream",
-        "stream_options",
-        *CALLER_FIELDS,
-    )
-    same = a.format == b.format and omit_keys(a.body, *varying) == omit_keys(b.body, *varying)
-    return same and request.keys == last.keys and a.epoch == b.epoch
+def _write_echo(reply: Json, echo: Response) -> Json:
+    """Return the provider's reply with the messages that the client is to get."""
+    written = write_response(echo)
+    said = {name: written[name] for name in ("content", "choices", "output") if name in written}
+    return written | reply | said
+
+
+def _replace_body(capture: HttpCapture, body: bytes) -> HttpCapture:
+    return replace(capture, request=body, headers=omit_keys(capture.headers, "content-encoding"))
 
 
 def _decode(capture: HttpCapture) -> Json:

@@ -10,12 +10,12 @@ from evs.agents.capture import (
     redact_exchange,
     start_session,
 )
-from evs.agents.erased_history import get_erased_history
 from evs.agents.proxy.conversation import ManagedConversation
 from evs.agents.proxy.signatures import Signatures
-from evs.agents.proxy.unmanaged import UnmanagedCalls, push_beside
+from evs.agents.proxy.unmanaged import UnmanagedCalls
 from evs.agents.proxy.writer import AGENT
 from evs.agents.readers.exchange import ModelExchange
+from evs.agents.side_frames import push_beside
 from evs.eventstore.log import Log
 from evs.runtime.handle import Handle, SessionPool
 
@@ -56,9 +56,7 @@ class ManagedRun:
         if exchange and beside:
             handle, unmanaged = self._open()
             with handle.shared.writer.reading() as history:
-                exchange = redact_exchange(
-                    get_erased_history(handle.shared.writer), history, exchange
-                )
+                exchange = redact_exchange(handle.shared.writer.erased, history, exchange)
             unmanaged.record(exchange, capture.began)
         elif exchange:
             self._recorder.write(exchange, capture.began)

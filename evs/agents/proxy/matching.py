@@ -138,6 +138,7 @@ class _Walk:
         if old == new:
             return None
         if type(old) is dict and type(new) is dict:
+            old, new = _omit_unkept(old), _omit_unkept(new)
             is_output = is_output or _get_answered(old) is not None
             pairs = [(old.get(k, ...), new.get(k, ...), f"{place}.{k}") for k in old | new]
         elif type(old) is list and type(new) is list:
@@ -163,6 +164,13 @@ class _Walk:
             self.found.variations[Variation("order", "", "")] = None
             return [_move_breakpoint(a, b) for a, b in zip(ordered, new, strict=True)]
         return new
+
+
+def _omit_unkept(item: Json) -> Json:
+    """The log keeps a reply without these fields, so a client that echoes it cannot send them."""
+    if item.get("role") != "assistant":
+        return item
+    return {k: v for k, v in item.items() if v not in (None, []) and k != "annotations"}
 
 
 def _move_breakpoint(item: Any, displaced: Any) -> Any:

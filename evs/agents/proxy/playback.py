@@ -1,6 +1,8 @@
 """Which recorded call answers each request, and where a client departs from the recording."""
 
-from collections import Counter, defaultdict
+import hashlib
+import json
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
@@ -63,9 +65,12 @@ class Playback:
         self.total, self.requests = len(calls), 0
         self.waiting = dict.fromkeys(calls)
         self.inexact = self.ambiguous = 0
+        self._has_outlines = any(call.held is not None for call in calls)
         self._by_size: defaultdict[int, dict[RecordedCall, None]] = defaultdict(dict)
         for call in calls:
             self._by_size[call.size][call] = None
+        self._by_fingerprint: dict[int, defaultdict[bytes, deque[RecordedCall]]] = {}
+        """For each size that has been asked for."""
         self._circumstances = circumstances
         self._variations: dict[Variation, None] = {}
         self._ids: dict[str, str] = {}
@@ -79,15 +84,17 @@ class Playback:
         """
         self.requests += 1
         request = _Request(sent)
-        alike = [call for call in self._by_size[request.size] if call.format == sent.format]
-        call = next((call for call in alike if call.request == request.get_form(call)), None)
+        same_size = self._by_size[request.size]
+        alike = (call for call in same_size if call.format == sent.format)
+        call = self._find_equal(request)
         if call is None:
             # The size is only a hint: an older release may have split the messages differently.
             others = (c for c in islice(self.waiting, CANDIDATES_MAX) if c.format == sent.format)
             call = self._find_variant(request, alike) or self._find_variant(request, others, 1)
         if call is None:
-            raise Departure(self._describe_departure(request, alike))
+            raise Departure(self._describe_departure(request, same_size))
         del self.waiting[call], self._by_size[call.size][call]
+        call.unload()
         return call
 
     def load_response(self, call: RecordedCall) -> Response:
@@ -129,6 +136,20 @@ class Playback:
     def _compare(self, call: RecordedCall, request: _Request) -> Comparison:
         return compare_requests(call.request, request.get_form(call), self._circumstances)
 
+    def _find_equal(self, request: _Request) -> RecordedCall | None:
+        if (index := self._by_fingerprint.get(request.size)) is None:
+            index = self._by_fingerprint[request.size] = defaultdict(deque)
+            for call in self._by_size[request.size]:
+                index[_fingerprint(call.format, call.request)].append(call)
+                call.unload()
+        forms = [request.sent.body, *([request.outline] if self._has_outlines else [])]
+        queues = [index.get(_fingerprint(request.sent.format, form)) for form in forms]
+        for queue in queues:
+            while queue and queue[0] not in self.waiting:
+                queue.popleft()
+        firsts = (queue[0] for queue in queues if queue)
+        return min(firsts, key=lambda call: call.call.record.seq, default=None)
+
     def _find_variant(
         self, request: _Request, calls: Iterable[RecordedCall], enough: int = CANDIDATES_MAX
     ) -> RecordedCall | None:
@@ -143,7 +164,7 @@ class Playback:
                     if self._ids.get(v.recorded) != v.sent
                 )
                 fitting.append((strange, call, found))
-            if fitting and number >= enough:
+            if fitting and (number >= enough or not fitting[-1][0]):
                 break
         if not fitting:
             return None
@@ -155,9 +176,9 @@ class Playback:
         self._ids |= {v.recorded: v.sent for v in found.variations if v.kind == "id" and v.sent}
         return call
 
-    def _describe_departure(self, request: _Request, alike: list[RecordedCall]) -> str:
+    def _describe_departure(self, request: _Request, alike: Iterable[RecordedCall]) -> str:
         opening = f"Request {self.requests:,} departs from the recording"
-        near = [*alike[:CANDIDATES_MAX], *islice(self.waiting, CANDIDATES_MAX)]
+        near = [*islice(alike, CANDIDATES_MAX), *islice(self.waiting, CANDIDATES_MAX)]
         near = [call for call in near if call.format == request.sent.format]
         if not self.waiting:
             return f"{opening}, which ends after {self.total:,} call{'s' * (self.total != 1)}."
@@ -173,6 +194,10 @@ class Playback:
             f"{opening}. It first differs from {call.name} at {found.place}:\n"
             f"  recorded: {recorded}\n  sent:     {sent}"
         )
+
+
+def _fingerprint(fmt: str, request: Json) -> bytes:
+    return hashlib.blake2b(json.dumps([fmt, request], sort_keys=True).encode()).digest()
 
 
 def _rate_nearness(call: RecordedCall, request: _Request) -> tuple[bool, bool, int, int]:

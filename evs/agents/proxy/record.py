@@ -13,11 +13,18 @@ from contextlib import suppress
 from dataclasses import replace
 from queue import SimpleQueue
 
-from evs.agents.capture import KEY_MIN_CHARS, HttpCapture
+from evs.agents.capture import (
+    OTHER_API,
+    HttpCapture,
+    calls_other_api,
+    find_environ_keys,
+    find_keys,
+)
 from evs.agents.proxy.server import ProxyCall, Report
 from evs.agents.proxy.writer import AGENT, Receipt
 from evs.agents.readers.exchange import is_recorded
 from evs.agents.readers.request_threads import CONVERSATION
+from evs.agents.spool import Spool
 from evs.errors import LaunchRefused, StoreError
 from evs.eventstore.limits import NAME_MAX_CHARS
 from evs.eventstore.location import Location
@@ -25,16 +32,12 @@ from evs.eventstore.log import Log, is_name, now
 from evs.projections.history import History
 
 BACKLOG_MAX_BYTES = 256 << 20
-OTHER_API = "evs records the Messages, Chat Completions and Responses APIs."
+"""While the store is locked, the oldest calls beyond this go to the spool."""
 NOTHING_RECORDED = (
     "No model call reached evs, so nothing was recorded. If the command made one, "
     "it takes its base URL from somewhere that evs does not set."
 )
 
-_KEY_VARIABLE = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN|CLAUDE_CODE_OAUTH_TOKEN")
-_OTHER_MODEL_CALL = re.compile(
-    r"(:(stream)?generateContent|/converse(-stream)?|/invoke[a-z-]*|/completions|/api/chat)$", re.I
-)
 _LAST_EVENT = re.compile(
     rb'(?m)^data: ?(\[DONE\]|\{ ?"type": ?"(message_stop|response\.completed)".*\})\r?\n\r?\n\Z'
 )
@@ -59,27 +62,18 @@ def check_name(store: Location, session: str) -> None:
             raise LaunchRefused(f"Something else wrote session {session}. Choose another name.")
 
 
-def calls_other_api(capture: HttpCapture) -> bool:
-    """Return whether a request that is not recorded calls a model all the same."""
-    return capture.method == "POST" and bool(_OTHER_MODEL_CALL.search(capture.path))
-
-
-def find_environ_keys() -> set[str]:
-    named = (value for name, value in os.environ.items() if _KEY_VARIABLE.fullmatch(name))
-    return {value for value in named if len(value) >= KEY_MIN_CHARS}
-
-
 class RecordMode:
     """Records in a process of its own, which can neither slow the relay nor bring it down."""
 
     def __init__(self, store: Location, session: str) -> None:
         self.session, self._began = session, now()
-        self._setup = (store, session, os.getcwd(), find_environ_keys())
+        self._keys, self._spool = find_environ_keys(), Spool(os.getcwd(), AGENT)
+        self._setup = (store, session, os.getcwd(), self._keys)
         self._open: list[HttpCapture] = []
         self._queue: SimpleQueue[HttpCapture | None] = SimpleQueue()
         self._queued_bytes = self._written_bytes = 0
         """Each is changed by one thread."""
-        self._dropped = self._foreign = 0
+        self._foreign = 0
         self._receipts: Counter[Receipt] = Counter()
         self._closing = False
         self._process: subprocess.Popen[bytes] | None = None
@@ -89,7 +83,7 @@ class RecordMode:
     async def answer(self, call: ProxyCall) -> None:
         capture = call.capture
         if not is_recorded(capture.method, capture.path):
-            self._foreign += calls_other_api(capture)
+            self._foreign += calls_other_api(capture.method, capture.path)
             await call.relay()
             return
         await call.read()
@@ -113,25 +107,28 @@ class RecordMode:
         if not any(each is capture for each in self._open):
             return
         self._open = [each for each in self._open if each is not capture]
-        if self._queued_bytes - self._written_bytes > BACKLOG_MAX_BYTES:
-            self._dropped += 1
-            return
-        self._queued_bytes += len(capture.request)
+        self._queued_bytes += capture.kept_bytes
         chunks = [b"".join(capture.chunks)]
         self._queue.put(replace(capture, chunks=chunks, ended=capture.ended or now()))
 
     def _work(self) -> None:
         with suppress(OSError):
             self._start()
-        abandoned: Receipt | None = None
+        receipt = Receipt()
         while capture := self._queue.get():
-            receipt = abandoned or self._write(capture)
-            while receipt.busy and not self._closing:
-                receipt = self._write(capture)
-            abandoned = receipt if receipt.busy else None
+            self._keys |= find_keys(capture)
+            while not (receipt.busy and self._must_go_on()):
+                if not (receipt := self._write(capture)).busy:
+                    break
+            if receipt.problem:
+                self._spool.add(self.session, capture, self._keys, receipt.problem)
             self._receipts[receipt] += 1
-            self._written_bytes += len(capture.request)
+            self._written_bytes += capture.kept_bytes
         self._stop()
+        self._spool.close()
+
+    def _must_go_on(self) -> bool:
+        return self._closing or self._queued_bytes - self._written_bytes > BACKLOG_MAX_BYTES
 
     def _start(self) -> subprocess.Popen[bytes]:
         if self._process is None:
@@ -165,10 +162,9 @@ class RecordMode:
 
     def _report(self) -> Report:
         receipts = list(self._receipts.elements())
-        lost = Counter(receipt.problem for receipt in receipts if receipt.problem)
-        lost["The store was not written for too long."] = self._dropped
-        lost[OTHER_API] = self._foreign
-        warnings = [f"{count_calls(n)} not recorded. {problem}" for problem, n in lost.items() if n]
+        warnings = [f"{count_calls(n)} {what}" for what, n in self._spool.outcomes.items()]
+        if self._foreign:
+            warnings.append(f"{count_calls(self._foreign)} not recorded. {OTHER_API}")
         if unread := sum(receipt.unread for receipt in receipts):
             warnings.append(
                 f"{count_calls(unread)} recorded without the reply, which evs cannot read."
@@ -177,10 +173,17 @@ class RecordMode:
             warnings.append(f"{count_calls(masked)} recorded without a key that the messages held.")
         if calls := sum(receipt.called for receipt in receipts):
             lines = [f"{count_calls(calls)} recorded in session {self.session}."]
-            lines += (
-                f"Another conversation is beside the main thread. Read it with --frame {frame}."
-                for frame in self._list_conversations()
-            )
+            frames = self._list_conversations()
+            if len(frames) > 1:
+                lines.append(
+                    f"{len(frames):,} other conversations are beside the main thread. "
+                    f"`evs tree {self.session}` lists them."
+                )
+            elif frames:
+                lines.append(
+                    "Another conversation is beside the main thread. "
+                    f"Read it with --frame {frames[0]}."
+                )
             return Report("\n".join(lines), warnings)
         return Report("", warnings or [NOTHING_RECORDED])
 

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import msgspec
 
-from evs.agents.context_diff.client_history import HELD, HIDDEN, ClientHistory
+from evs.agents.context_diff.client_history import HIDDEN, ClientHistory
 from evs.agents.proxy.client_requests import CLIENT, outline_request
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import CallInfo, Epoch
 from evs.projections.history import History
 from evs.projections.render import render_call
-from evs.projections.sent import PROVIDER_TRIGGER
+from evs.projections.sent import HELD, PROVIDER_TRIGGER
 from evs.projections.state import Call
 from evs.providers.failures import Failure
 from evs.providers.formats import Format, Json, check_format
@@ -67,6 +67,10 @@ class RecordedCall:
         event = self.call.event
         return None if self.reply or event.stop or self.call.usage else Failure(0)
 
+    def unload(self) -> None:
+        """Forget the request until it is next needed. A long run's would fill the memory."""
+        vars(self).pop("request", None)
+
     def load_response(self) -> Response:
         event, usage = self.call.event, self.call.usage
         counts = {name: getattr(usage, name) for name in ProviderUsage.__struct_fields__ if usage}
@@ -96,7 +100,9 @@ def _find_reply(history: History, call: Call) -> list[int]:
     if not (call.event.response or call.event.stop or call.usage):
         return []
     added = dict(_iter_reply(history, call))
-    echo = [seq for seq, event in added.items() if event.staged and event.origin == "model"]
+    echo = [
+        seq for seq, event in added.items() if event.staged and event.origin in ("model", "summary")
+    ]
     if any(added[seq].external == HELD for seq in echo):
         return echo
     shown = [seq for seq, event in added.items() if event.external != HIDDEN]

@@ -4,10 +4,9 @@ import os
 from collections import Counter
 from datetime import UTC, datetime
 
-from evs.agents.capture import read_request
+from evs.agents.capture import find_environ_keys, read_request
 from evs.agents.proxy.matching import Circumstances
 from evs.agents.proxy.playback import Departure, Playback
-from evs.agents.proxy.record import find_environ_keys
 from evs.agents.proxy.recorded_calls import RecordedCall, list_recorded_calls
 from evs.agents.proxy.replies import JSON, STREAM, send_error, send_response
 from evs.agents.proxy.server import ProxyCall, Report
@@ -20,6 +19,8 @@ from evs.providers.failures import Failure
 from evs.providers.formats import Format, Json
 from evs.providers.requests import counts_tokens, parse_request
 from evs.providers.stream_writer import write_error, write_error_event, write_response, write_stream
+
+_UNPLAYABLE = "evs cannot play background responses or the Conversations API."
 
 
 class ReplayMode:
@@ -55,9 +56,7 @@ class ReplayMode:
         elif fmt:
             await self._play(call, fmt)
         elif is_recorded(method, path):
-            self._departure = self._departure or (
-                "evs cannot play background responses or the Conversations API."
-            )
+            self._departure = self._departure or _UNPLAYABLE
             await _refuse(call, "responses", self._departure)
         else:
             self._unknown[method] += method != "HEAD"
@@ -94,6 +93,8 @@ class ReplayMode:
         if not self._departure:
             try:
                 sent = parse_request(read_request(call.capture, self._keys), fmt)
+                if sent.body.get("background"):
+                    raise Departure(_UNPLAYABLE)
                 recorded = self._playback.take(sent)
             except Departure as departure:
                 self._departure = str(departure)
@@ -107,7 +108,6 @@ class ReplayMode:
     async def _send(self, call: ProxyCall, recorded: RecordedCall, stream: bool) -> None:
         fmt, failure = recorded.format, recorded.failure
         body = write_response(self._playback.load_response(recorded))
-        del recorded.request  # a long run's requests would fill the memory
         if failure is None:
             if call.capture.path.rstrip("/").endswith("/compact"):
                 body["object"] = "response.compaction"
@@ -126,7 +126,8 @@ class ReplayMode:
         else:
             # The client retries as it did then, and need not wait.
             headers = JSON | {"retry-after-ms": "1"}
-            await call.respond(failure.status or 502, headers, codec.encode(error))
+            answered = failure.status >= 400 or failure.code
+            await call.respond(failure.status if answered else 502, headers, codec.encode(error))
 
 
 async def _refuse(call: ProxyCall, fmt: Format, reason: str) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from evs.eventstore import codec
 from evs.providers.anthropic import BREAKPOINTS_MAX, as_blocks, list_breakpoints, takes_breakpoint
 from evs.providers.formats import Format, Json, omit_keys
 from evs.providers.requests import ParsedRequest
-from evs.providers.tools import render_tools
+from evs.providers.tools import list_tool_items, redact_credentials, render_tools
 from evs.providers.verbatim import MESSAGES_FIELD
 from evs.runtime.tools.registry import INSTRUCTIONS, TOOLS, FramePush
 
@@ -49,6 +50,11 @@ def restore_credentials(body: Json, original: Json) -> Json:
     kept = omit_keys(original, *MESSAGES_FIELD.values(), "tools")
     if own := original.get("tools"):
         kept["tools"] = [*own, *body["tools"][len(own) :]]
+    if added := [tool for item in list_tool_items(original) for tool in item["tools"]]:
+        whole = {codec.encode(redact_credentials(tool)): tool for tool in added}
+        kept["input"] = codec.loads(codec.encode(body["input"]))
+        for item in list_tool_items(kept):
+            item["tools"] = [whole.get(codec.encode(tool), tool) for tool in item["tools"]]
     return body | kept
 
 

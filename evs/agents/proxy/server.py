@@ -15,10 +15,11 @@ from urllib.parse import urlsplit
 import aiohttp
 from aiohttp import web
 
-from evs.agents.capture import HttpCapture, decompress
+from evs.agents.capture import HttpCapture, check_body_size, decompress
 from evs.agents.proxy.routes import LOOPBACK_NAMES, Route
 from evs.agents.proxy.upstream import HEADER_MAX_BYTES, Headers, Upstream, select_headers
 from evs.agents.readers.exchange import is_recorded
+from evs.errors import LimitExceeded
 from evs.eventstore import codec
 from evs.eventstore.log import now
 
@@ -64,9 +65,13 @@ class ProxyCall:
         self._url = route.upstream_url(request.raw_path, headers)
 
     async def read(self) -> bytes:
-        """Return the request's body as it was sent."""
+        """Return the request's body as it was sent.
+
+        Raises:
+            LimitExceeded: It is too long. The client gets a 413.
+        """
         if not self._read:
-            self.capture.request, self._read = await self._request.content.read(), True
+            self.capture.request, self._read = await _read_body(self._request), True
         return self.capture.request
 
     async def relay(self, body: bytes | None = None) -> None:
@@ -84,7 +89,7 @@ class ProxyCall:
                 await self.start(answer.status, select_headers(answer.raw_headers), answer.reason)
                 async for chunk in answer.content.iter_any():
                     if keep:
-                        capture.chunks.append(chunk)
+                        capture.keep(chunk)
                     await self.write(chunk)
         except asyncio.CancelledError:
             capture.failure = "the client hung up"
@@ -102,9 +107,13 @@ class ProxyCall:
         """Send this body on, and return the response's status, headers and decompressed body."""
         try:
             async with await self._send(body) as answer:
-                data = decompress(await answer.read(), answer.headers.get("content-encoding", ""))
+                data = decompress(
+                    await _read_body(answer), answer.headers.get("content-encoding", "")
+                )
         except _CONNECTION_ERRORS as error:
             return self._describe_outage(error)
+        except LimitExceeded as error:
+            return self._proxy.describe_excess(error, 502)
         headers = select_headers(answer.raw_headers, "content-encoding", "content-length")
         return answer.status, headers, data
 
@@ -174,6 +183,11 @@ class Proxy:
         """Return the origin for requests that name their own, in `UPSTREAM_HEADER`."""
         return f"http://127.0.0.1:{self._bind(None)}"
 
+    def describe_excess(self, error: LimitExceeded, status: int) -> tuple[int, Headers, bytes]:
+        """Count a body that is too long, and return the response that refuses it."""
+        self.problems[str(error).rstrip(".")] += 1
+        return status, [*_JSON, ("x-should-retry", "false")], _format_error(str(error))
+
     def _bind(self, route: Route | None) -> int:
         if route not in self._sockets:
             self._sockets[route] = socket.create_server(("127.0.0.1", 0))
@@ -220,11 +234,22 @@ class Proxy:
             await self.mode.answer(call)
         except ConnectionError:
             call.hang_up()
+        except LimitExceeded as error:
+            await call.respond(*self.describe_excess(error, 413))
         except Exception as error:
             self.problems[f"evs failed to answer ({type(error).__name__})"] += 1
             if call.response is not None:
                 call.hang_up()
         return _refuse(502, "evs failed to answer.") if call.response is None else call.response
+
+
+async def _read_body(source: web.Request | aiohttp.ClientResponse) -> bytes:
+    check_body_size(source.content_length or 0)
+    body = bytearray()
+    async for chunk in source.content.iter_any():
+        body += chunk
+        check_body_size(len(body))
+    return bytes(body)
 
 
 async def _remove_added_headers(_: web.Request, response: web.StreamResponse) -> None:

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from evs.agents.readers.exchange import Exchange
 from evs.agents.readers.request_tracker import RequestTracker
+from evs.agents.side_frames import name_frame, push_beside
 from evs.eventstore import events as ev
-from evs.eventstore.bodies import Goal
 from evs.eventstore.records import Draft
 from evs.runtime.writer import Batch, Writer
 
@@ -19,7 +19,7 @@ class UnmanagedCalls:
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
-        self._tracker = RequestTracker()
+        self._tracker = RequestTracker(many_users=True)
         self._frames: dict[str, str] = {}
         """The session's name for each of the tracker's frames."""
 
@@ -28,8 +28,8 @@ class UnmanagedCalls:
             self._writer.write(
                 lambda b: self._tracker.record(partial(self._add, b, began), exchange)
             )
-        except BaseException:
-            self._tracker, self._frames = RequestTracker(), {}  # it is ahead of the store
+        except BaseException:  # the tracker is ahead of the store
+            self._tracker, self._frames = RequestTracker(many_users=True), {}
             raise
 
     def pop_subagents(self) -> None:
@@ -44,7 +44,7 @@ class UnmanagedCalls:
         if type(event) is ev.FramePushed:
             beside = event.parent == ev.ROOT and event.scope != "inherit"
             parent = ev.ROOT if beside else self._get_frame(batch, event.parent)
-            self._frames[draft.frame] = _name_frame(batch, draft.frame.rpartition("-")[0])
+            self._frames[draft.frame] = name_frame(batch, draft.frame.rpartition("-")[0])
             draft.event = replace(event, parent=parent)
         draft.frame, draft.time = self._get_frame(batch, draft.frame), draft.time or time or None
         return batch.add(draft)
@@ -53,17 +53,3 @@ class UnmanagedCalls:
         if name not in self._frames:
             self._frames[name] = push_beside(batch, "unmanaged", _TITLE)
         return self._frames[name]
-
-
-def push_beside(batch: Batch, prefix: str, title: str) -> str:
-    """Begin an empty frame on a thread of its own, and return its name."""
-    name = _name_frame(batch, prefix)
-    pushed = ev.FramePushed(ev.ROOT, "isolated", parallel=True, own_system=True)
-    batch.add(Draft(pushed, Goal(title), name))
-    return name
-
-
-def _name_frame(batch: Batch, prefix: str) -> str:
-    """Number it as the tracker would, which may carry the session on later."""
-    pushes = sum(type(draft.event) is ev.FramePushed for draft in batch.drafts)
-    return f"{prefix}-{len(batch.state.frames) + pushes}"

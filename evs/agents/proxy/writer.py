@@ -5,9 +5,9 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
-from evs.agents.capture import CaptureWriter, HttpCapture, find_keys, parse_capture
+from evs.agents.capture import CaptureWriter, HttpCapture, describe_fault, find_keys, parse_capture
 from evs.agents.readers.exchange import ModelExchange
-from evs.errors import EvsError, StoreBusy
+from evs.errors import StoreBusy
 from evs.eventstore import codec
 from evs.providers.tools import REDACTED
 
@@ -33,14 +33,8 @@ def _write(writer: CaptureWriter, capture: HttpCapture, keys: set[str]) -> Recei
         keys |= find_keys(capture)
         if exchange := parse_capture(capture, keys):
             writer.write(exchange, capture.began)
-    except EvsError as error:
-        problem = f"{error}".rstrip(".")
-        return Receipt(
-            problem=f"{problem[:1].upper()}{problem[1:]}.", busy=isinstance(error, StoreBusy)
-        )
     except Exception as error:
-        # Its text could quote the request.
-        return Receipt(problem=f"evs failed with {type(error).__name__}.")
+        return Receipt(problem=describe_fault(error), busy=isinstance(error, StoreBusy))
     if not isinstance(exchange, ModelExchange):
         return Receipt()
     answered = capture.status < 400 and not (capture.failure or exchange.wire.error)
@@ -52,7 +46,7 @@ def _write(writer: CaptureWriter, capture: HttpCapture, keys: set[str]) -> Recei
 def main() -> None:
     source, sink = sys.stdin.buffer, sys.stdout.buffer
     store, session, folder, keys = pickle.load(source)
-    writer = CaptureWriter(store, session, folder, AGENT)
+    writer = CaptureWriter(store, session, folder, AGENT, many_users=True)
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
             pickle.dump(tuple(_write(writer, pickle.load(source), keys)), sink)

@@ -233,7 +233,7 @@ class _Run:
         key = f"atif:{fields.hash_values(self.identity, number)}"
         calls = count(step.get("llm_call_count"))
         note = f"The step sums up {calls} calls." if calls > 1 else ""
-        usage = usage_of(mapping(step.get("metrics")))
+        usage = usage_of(mapping(step.get("metrics")), summed=calls > 1)
         self.writer.add_call(
             ev.ModelCalled(model, self.purpose, key=key), usage, note, key=str(number)
         )
@@ -371,7 +371,7 @@ def messages_of(step: JsonRecord) -> list[tuple[Message, Origin]]:
     return found + others
 
 
-def usage_of(metrics: JsonRecord) -> ev.UsageReported | None:
+def usage_of(metrics: JsonRecord, *, summed: bool) -> ev.UsageReported | None:
     if metrics.get("prompt_tokens") is None and metrics.get("completion_tokens") is None:
         return None
     extra = mapping(metrics.get("extra"))
@@ -380,7 +380,9 @@ def usage_of(metrics: JsonRecord) -> ev.UsageReported | None:
     written = min(uncached, count(extra.get("cache_creation_input_tokens")))
     output, cost = count(metrics.get("completion_tokens")), fields.cost(metrics.get("cost_usd"))
     reasoning = count(extra.get("reasoning_tokens"))
-    return ev.UsageReported(0, uncached - written, read, written, output, reasoning, cost=cost)
+    return ev.UsageReported(
+        0, uncached - written, read, written, output, reasoning, cost=cost, summed=summed
+    )
 
 
 def tool_of(definition: JsonRecord) -> ToolSpec:

@@ -12,7 +12,7 @@ from typing import ClassVar, Generic, TypeVar
 from evs.agents.readers import files
 from evs.agents.readers.transcript import SHAPE_ERRORS, Transcript
 from evs.errors import EvsError
-from evs.eventstore.source_text import recode_lines, to_utf8
+from evs.eventstore.source_text import is_archive, recode_lines, to_utf8
 
 T = TypeVar("T")
 
@@ -71,19 +71,26 @@ class Files:
     _recoded: dict[tuple[str, bool], set[int]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
+    _cut_short: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
 
     def text(self, name: str | None = None) -> bytes:
         """Return a file, by default the main one, decompressed and in UTF-8."""
         name = name or self.main
-        return to_utf8(self.data[name], report=partial(self._note_recoded, name))
+        text = to_utf8(self.data[name], report=partial(self._note_recoded, name))
+        # A plain log that ends in mid-record is still being written. An archive is not.
+        if is_archive(self.data[name]) and not text.endswith((b"\n", b"}", b"]")):
+            self._cut_short.add(name)
+        return text
 
     def output(self, name: str) -> str:
         """Return a tool's output that was saved to a file, with its line ends as they are."""
         text = recode_lines(self.data[name], partial(self._note_recoded, name))
         return text.decode(errors="replace")  # a last character may be half written
 
-    def describe_recoding(self) -> Iterator[str]:
-        """Yield a warning for each file read so far that was not valid Unicode."""
+    def describe_damage(self) -> Iterator[str]:
+        """Yield a warning for each file read so far that was cut short or not valid Unicode."""
+        for name in sorted(self._cut_short):
+            yield f"{name}: the archive ends in mid-record, so its rest is missing. Copy it again."
         for (name, lost), lines in self._recoded.items():
             more = f" and {len(lines) - 1:,} more" if len(lines) > 1 else ""
             done = "some bytes are shown as \ufffd" if lost else "it was read as Windows-1252"

@@ -15,6 +15,7 @@ from evs.agents.readers.base import Sample
 from evs.agents.readers.files import JsonRecord
 from evs.eventstore.messages import Document, Image
 from evs.providers.formats import split_data_url
+from evs.providers.parser import is_unique_response
 
 TITLE_MAX_CHARS = 80
 
@@ -74,6 +75,11 @@ def call_key(*facts: object) -> str:
     return urlsafe_b64encode(
         hashlib.blake2b(ascii(facts).encode(), digest_size=9).digest()
     ).decode()
+
+
+def response_key(response: str, usage: object, context: object) -> str:
+    """A call's key. Text goes in only if the id may recur, since no erasure reaches a key."""
+    return call_key(response, usage, None if is_unique_response(response) else context)
 
 
 def name(value: object, *otherwise: object) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from evs.agents.readers import any_agent, heuristics
 from evs.agents.readers import files as reading
 from evs.agents.readers.base import Files, Reader, Sample
-from evs.agents.readers.fields import call_key, optional_text, title_from
+from evs.agents.readers.fields import optional_text, response_key, title_from
 from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.requests import Requests, find_request, session_id
 from evs.agents.readers.transcript import Transcript
@@ -138,7 +138,7 @@ class _MessageListParser:
         model = optional_text(raw.get("model")) or self.model
         usage = response.usage if response else parse_usage(raw.get("usage"))
         name = optional_text(raw.get("id")) if usage else None
-        key = call_key(name, usage, messages) if name else None
+        key = response_key(name, usage, messages) if name else None
         seq = self.writer.note(ModelCalled(model, response=name, key=key), CallInfo(note=INFERRED))
         if usage:
             self.writer.note(usage.reported(seq))

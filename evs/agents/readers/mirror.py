@@ -20,7 +20,7 @@ from evs.eventstore.messages import Message, Origin, Thinking, ToolCall
 from evs.eventstore.records import Draft, draft_epoch, draft_message
 from evs.projections.history import History
 from evs.projections.sent import PROVIDER_TRIGGER, is_cleared, list_ignored, load_as_sent
-from evs.projections.state import Frame
+from evs.projections.state import NEW_CONVERSATION, Frame
 from evs.providers import server_state
 from evs.providers.server_state import Clearing, is_compaction
 
@@ -203,7 +203,7 @@ class ContextMirror:
 
     def clear(self, add: AddDraft) -> None:
         """The agent has begun another conversation."""
-        add(Draft(ContextRewritten(0, (), "new conversation"), None, self.frame))
+        add(Draft(ContextRewritten(0, (), NEW_CONVERSATION), None, self.frame))
         self.held = []
 
     def _log(

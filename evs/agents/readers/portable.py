@@ -1,6 +1,7 @@
 """evs's own portable form: a header line, then one event with its body on each line."""
 
 from collections.abc import Iterator
+from itertools import islice, starmap, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +60,8 @@ def is_dump_of(log: Log, path: Path) -> bool:
                     file.seek(start)
                     ours = dump(log, stream)
                     next(ours)
-                    same = (_is_same_event(line, next(ours, b"{}")) for line in file)
-                    if all(same):
+                    lines = zip_longest(file, islice(ours, header["events"]), fillvalue=b"{}")
+                    if all(starmap(_is_same_event, lines)):
                         return True
         except (*SHAPE_ERRORS, ValueError, AttributeError, RecursionError):
             pass

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from evs.agents.context_diff.diff import identity
 from evs.agents.readers import heuristics
 from evs.agents.readers.exchange import ConversationEdit, Exchange, FetchedResponse, ModelExchange
-from evs.agents.readers.fields import call_key, optional_text, title_from
+from evs.agents.readers.fields import call_key, optional_text, response_key, title_from
 from evs.agents.readers.mirror import AddDraft, ContextMirror, MirrorSnapshot
 from evs.agents.readers.request_threads import (
     Thread,
@@ -36,6 +36,7 @@ from evs.providers.verbatim import describe_call
 _SIDE_TITLES = {"summary": "Summariser call", "title": "Title call", "other": "Side call"}
 _UNSEEN = "The provider held earlier messages that were not recorded."
 _CLEARED = "The provider cleared parts of this request; it reports how many, but not which."
+_CHOICES = "It asked for several replies, and only the first is recorded."
 _EDITED = "The provider edited the context in a way that evs does not know."
 
 
@@ -302,14 +303,15 @@ class RequestTracker:
             request.ignored += max(0, len(mirror.held) - request.held)
             mirror.compact_by_provider(add, reply.pop(0))
             request.held = 1
-        notes = (exchange.note, _UNSEEN * (not request.known), _CLEARED * clearing.inexact)
+        notes = [exchange.note, _UNSEEN * (not request.known), _CLEARED * clearing.inexact]
+        notes.append(_CHOICES * (sent.body.get("n") not in (None, 1)))
         last = [held.message for held in mirror.held[-1:]]
         called = ev.ModelCalled(
             model,
             purpose,
             format=sent.format,
             response=name,
-            key=call_key(name, response.usage, last) if response and name else None,
+            key=response_key(name, response.usage, last) if response and name else None,
             exact=request.known and not clearing.inexact,
             stop=response.stop_reason if response and wire.whole else None,
             guessed=request.guessed,

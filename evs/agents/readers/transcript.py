@@ -42,6 +42,11 @@ def parse_time(value: object) -> int | None:
     return None
 
 
+def has_no_zone(time: object) -> bool:
+    """Return whether a time is written as a local one."""
+    return isinstance(time, str) and time[-1:] != "Z" and not {"+", "-"} & set(time[10:])
+
+
 class Transcript:
     """A reader adds events in order. Each method returns the new event's `seq`, for references.
 
@@ -62,6 +67,8 @@ class Transcript:
         self.drafts: list[Draft] = []
         self.time = 0
         """The time of the events that are added next."""
+        self.assumed_zone: str | None = None
+        """What local times were taken to be in, if the log does not say."""
         self.problems: list[str] = []
         """Broken records, each named by file and line."""
         self.notices: list[str] = []
@@ -73,7 +80,10 @@ class Transcript:
 
     def at(self, value: object) -> None:
         """Set the time from a record. A record without one keeps the time of the one before."""
-        self.time = parse_time(value) or self.time
+        time = parse_time(value)
+        self.time = time or self.time
+        if time and has_no_zone(value):
+            self.assumed_zone = "UTC"
 
     def start(
         self, agent: str, version: str | None = None, info: SessionInfo | None = None

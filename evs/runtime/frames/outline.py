@@ -7,6 +7,7 @@ from evs.eventstore.bodies import Goal, Outcome
 from evs.eventstore.tokens import MESSAGE_OVERHEAD_TOKENS, estimate_tokens
 from evs.projections.frame_index import FrameIndex
 from evs.projections.history import History
+from evs.projections.reach import Reach, reach_all
 from evs.projections.state import Frame
 from evs.runtime.cuts import split_attachments
 from evs.runtime.markup import nest_tags, quote_tag, remove_note
@@ -16,6 +17,7 @@ OUTLINE_MIN_TOKENS = 1_000
 
 _INTRODUCTION = "Where your frame stands in the work, from the outermost frame inwards."
 _ANCESTORS_MAX = 48
+_ARTIFACTS_SHOWN = 100
 _NAMED_MAX = 8
 _NOTE_TOKENS = 200
 
@@ -31,10 +33,15 @@ def render_report(frame_id: str, title: str, status: str, outcome: Outcome) -> s
 
 
 def render_outline(
-    history: History, index: FrameIndex, parent: Frame, child: str, tokens: int
+    history: History,
+    index: FrameIndex,
+    parent: Frame,
+    child: str,
+    tokens: int,
+    reach: Reach = reach_all,
 ) -> str:
     """What a new child of `parent` is told of the work, in at most this many tokens."""
-    return _Outline(history, index, child, tokens).under(parent)
+    return _Outline(history, index, child, tokens, reach).under(parent)
 
 
 def clip_head(text: str, tokens: int, rest: str) -> str:
@@ -57,19 +64,24 @@ def _render_outcome(outcome: Outcome) -> list[str]:
 
 
 def _outcome_fields(outcome: Outcome) -> dict[str, str]:
+    artifacts = list(outcome.artifacts[:_ARTIFACTS_SHOWN])
+    if more := len(outcome.artifacts) - len(artifacts):
+        artifacts.append(f"and {more:,} more")
     return {
         "summary": outcome.summary,
         "results": outcome.results,
         "decisions": "\n".join(outcome.decisions),
-        "artifacts": "\n".join(outcome.artifacts),
+        "artifacts": "\n".join(artifacts),
     }
 
 
 class _Outline:
     """Spends the budget on the requests, then on goals, then on the rest; nearest first."""
 
-    def __init__(self, history: History, index: FrameIndex, child: str, tokens: int) -> None:
-        self._history, self._index, self._child = history, index, child
+    def __init__(
+        self, history: History, index: FrameIndex, child: str, tokens: int, reach: Reach
+    ) -> None:
+        self._history, self._index, self._child, self._reach = history, index, child, reach
         self._tokens = tokens - _NOTE_TOKENS
         frame = nest_tags("outline", _INTRODUCTION)
         self._left = self._tokens - estimate_tokens(frame) - MESSAGE_OVERHEAD_TOKENS
@@ -84,7 +96,11 @@ class _Outline:
             parts = [*goal, *self._progress(frame, goals)]
             levels.append(nest_tags("ancestor", *parts, id=frame.id) if parts else "")
         above = next(reversed(goals)).parent if goals else parent
+        above = above if above and self._is_in_reach(above) else None
         return nest_tags("outline", _INTRODUCTION, *requests, *reversed(levels), self._note(above))
+
+    def _is_in_reach(self, frame: Frame) -> bool:
+        return self._reach(frame.opened)
 
     def _fits(self, text: str, reserve: int = 0) -> bool:
         size = estimate_tokens(text) + 1
@@ -96,7 +112,7 @@ class _Outline:
     def _requests(self, parent: Frame) -> list[str]:
         progress = self._index.get(parent).progress
         names = {progress.latest_request: "latest", progress.first_request: "first"}
-        seqs = sorted(filter(None, names))
+        seqs = [seq for seq in sorted(names) if seq and self._reach(self._history.record(seq))]
         parts = []
         for seq, message in zip(seqs, self._history.originals(seqs), strict=True):
             text = clip_head(split_attachments(message)[0], self._tokens // 7, f"recall(seq={seq})")
@@ -105,7 +121,7 @@ class _Outline:
 
     def _goals(self, parent: Frame) -> dict[Frame, list[str]]:
         """The nearest ancestors, with half of what is left at most."""
-        frames = list(islice(_walk_up(parent), _ANCESTORS_MAX))
+        frames = list(islice(filter(self._is_in_reach, _walk_up(parent)), _ANCESTORS_MAX))
         opened = [frame.opened for frame in frames if frame.opened]
         goals = chain(self._history.bodies(opened, Goal), [Goal("")])  # the root has none
         reserve = self._left // 2
@@ -131,7 +147,7 @@ class _Outline:
         return [*parts, *reversed(self._children(frame, self._index.finished(frame))), *coming]
 
     def _children(self, parent: Frame, frames: Iterator[Frame], reserve: int = 0) -> list[str]:
-        parts = []
+        parts, frames = [], filter(self._is_in_reach, frames)
         for frame in frames:
             goal, outcome = self._history.goal(frame), self._history.outcome(frame)
             fields = _outcome_fields(outcome) if outcome else {"criteria": goal.criteria}

@@ -1,6 +1,6 @@
 """The steps on the call stack. Each checks that it is legal, then adds its events to one batch."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec import structs
 
@@ -14,13 +14,14 @@ from evs.eventstore.records import Draft, draft_message
 from evs.projections.activity import parse_activity
 from evs.projections.frame_index import FrameIndex
 from evs.projections.history import History
+from evs.projections.reach import Reach
 from evs.projections.state import Frame
 from evs.runtime.frames import outline
 from evs.runtime.markup import nest_tags, quote_tag
 from evs.runtime.pins import PinChanges, ProjectPins
 from evs.runtime.writer import Batch
 
-FILES_COLLECTED_MAX = 100
+FILES_READ_MAX = 100
 
 
 class Steps:
@@ -33,11 +34,12 @@ class Steps:
         frame: Frame,
         project: ProjectPins,
         outline_tokens: int,
+        find_reach: Callable[[History, Frame], Reach],
     ) -> None:
         self.batch, self.history, self.index, self.frame = batch, batch.history, index, frame
         self.pins = PinChanges(batch, index)
         self._project = project
-        self._outline_tokens = outline_tokens
+        self._outline_tokens, self._find_reach = outline_tokens, find_reach
         self._new_frames = 0
 
     def plan(self, plans: Iterable[tuple[Goal, Scope]]) -> list[str]:
@@ -72,8 +74,9 @@ class Steps:
                 )
         self.show_pins(shown, to=child)
         if scope == "outline":
+            reach = self._find_reach(self.history, parent)
             text = outline.render_outline(
-                self.history, self.index, parent, child, self._outline_tokens
+                self.history, self.index, parent, child, self._outline_tokens, reach
             )
             self._add_message(child, text, "outline", seq)
         self._add_message(child, outline.render_brief(child, goal), "brief", seq)
@@ -269,11 +272,10 @@ def add_touched_files(
     below = [found for child in frame.children if (found := history.outcome(child))]
     edited = [path for one in done for path in one.edits]
     edited += [path for one in below for path in one.artifacts]
-    collected = list(dict.fromkeys(edited))[:FILES_COLLECTED_MAX]
-    artifacts = tuple(dict.fromkeys([*outcome.artifacts, *collected]))
+    artifacts = dict.fromkeys([*outcome.artifacts, *edited])
     read = [path for one in done for path in one.reads]
     read += [path for one in below for path in one.files_read]
     only_read = [path for path in dict.fromkeys(read) if path not in artifacts]
     return structs.replace(
-        outcome, artifacts=artifacts, files_read=tuple(only_read[:FILES_COLLECTED_MAX])
+        outcome, artifacts=tuple(artifacts), files_read=tuple(only_read[:FILES_READ_MAX])
     )

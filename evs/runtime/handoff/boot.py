@@ -9,6 +9,7 @@ from evs.errors import NotFound
 from evs.eventstore.log import Log
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.history import History
+from evs.projections.masking import mask_history
 from evs.projections.selection import list_project_sessions
 from evs.projections.user_messages import Removal, UserMessage
 from evs.runtime.cuts import clip
@@ -68,7 +69,7 @@ _PARTS = {
 
 def build_handoff(history: History, folder: Path | None = None) -> Handoff:
     """A session's hand-off, with the identity that its project has now."""
-    project = history.info().folder
+    project = history.locate_folder()
     handoff = extract_handoff(history, load_checkpoint(history, project or "."))
     folder = folder or (Path(project, files.DEFAULT_FOLDER) if project else None)
     if folder and (identity := files.read_identity(folder)):
@@ -89,7 +90,7 @@ def build_project_boot_text(
         return build_boot_text(nearest, budget_tokens)
     for stream, summary in reversed(list_project_sessions(log, folder)):
         if summary.id != without and summary.calls:
-            return build_boot_text(History(log, stream), budget_tokens)
+            return build_boot_text(mask_history(History(log, stream), alone=True), budget_tokens)
     return ""
 
 

@@ -9,7 +9,6 @@ from itertools import accumulate
 from msgspec import Struct, structs
 
 from evs._project import make_relative
-from evs._text import take_prefix
 from evs.eventstore import codec
 from evs.eventstore.bodies import Note
 from evs.eventstore.events import ROOT, MessageAdded, NoteRecorded
@@ -29,7 +28,6 @@ from evs.runtime.writer import append_about
 REQUESTS_MAX = 200
 REQUESTS_MAX_CHARS = 50_000
 OLDER_REQUEST_MAX_CHARS = 4_000
-LIST_MAX_ITEMS = 60
 TEXT_MAX_CHARS = 20_000
 
 _NOTE = "handoff"
@@ -54,7 +52,7 @@ def load_checkpoint(history: History, folder: str) -> Checkpoint:
     records: Iterable[Record] = history.state.records
     whose = None
     if history.stream.writer != "runtime":
-        project = history.log.find(project_name(history.info().folder or folder))
+        project = history.log.find(project_name(history.locate_folder() or folder))
         records, whose = history.log.read(project) if project else (), history.session
     mine = [r for r in records if type(r.event) is NoteRecorded and r.event.session == whose]
     for record in reversed(mine):
@@ -156,9 +154,9 @@ def _keep_latest(said: Sequence[Exchange]) -> Sequence[Exchange]:
 
 
 def _merge_latest(old: tuple[str, ...], new: list[str]) -> tuple[str, ...]:
-    """What was given stays; of the rest, the latest few."""
-    fresh = [text for text in dict.fromkeys(reversed(new)) if text not in old]
-    return (*old, *reversed(fresh[:LIST_MAX_ITEMS]))
+    """Return what was given, then each new text where it came last."""
+    given = set(old)
+    return (*old, *reversed([text for text in dict.fromkeys(reversed(new)) if text not in given]))
 
 
 def _list_main_messages(history: History, after: int) -> list[tuple[int, MessageAdded]]:
@@ -192,14 +190,14 @@ def _extract_requests(history: History, after: int) -> list[Exchange]:
 def _extract_last_reply(history: History, after: int) -> str:
     for seq, added in reversed(_list_main_messages(history, after)):
         if added.origin == "model" and added.kind == "message":
-            return take_prefix(history.originals([seq])[0].text.strip(), TEXT_MAX_CHARS)
+            return clip(history.originals([seq])[0].text.strip(), TEXT_MAX_CHARS, len)
     return ""
 
 
 def _extract_summary(history: History, stack: list[Frame], after: int) -> str:
     for frame in reversed(stack):
         if frame.summary and frame.summary.seq > after:
-            return take_prefix(remove_note(history.summary(frame) or "").strip(), TEXT_MAX_CHARS)
+            return clip(remove_note(history.summary(frame) or "").strip(), TEXT_MAX_CHARS, len)
     return ""
 
 
@@ -218,7 +216,7 @@ def _list_planned(history: History, stack: list[Frame]) -> tuple[Task, ...]:
 
 
 def _list_pins(history: History) -> tuple[KeptPin, ...]:
-    state, folder = history.state, history.info().folder
+    state, folder = history.state, history.locate_folder()
     pins = [
         p for p in load_pins(history, find_active_pins(history, state.current)) if not p.in_project
     ]

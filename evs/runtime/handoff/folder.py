@@ -2,8 +2,12 @@
 
 import hashlib
 import json
+import os
 import re
+import statistics
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,7 +22,7 @@ from evs.eventstore import codec
 from evs.eventstore.limits import CONTENT_MAX_BYTES, MIB
 from evs.runtime.handoff import markdown
 from evs.runtime.handoff.extract import mask_handoff
-from evs.runtime.handoff.markdown import Sections
+from evs.runtime.handoff.markdown import Sections, number_repeats
 from evs.runtime.handoff.model import FORMAT_VERSION, Handoff, Memory, extract_title
 
 T = TypeVar("T")
@@ -32,6 +36,8 @@ _IDENTITY_TEMPLATE = (
     "evs puts it in the boot text, and never changes it. -->\n"
 )
 _INDEX_MARK = "<!-- Made from the files beside it. -->"
+_BOM = "\ufeff"
+_ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252")
 _INDEX_ENTRY = re.compile(r"^- \[.*\]\((.+)\.md\)$", re.MULTILINE)
 
 
@@ -143,15 +149,36 @@ def write(
     }
     if not (folder / IDENTITY).exists():
         texts = {IDENTITY: _IDENTITY_TEMPLATE, **texts}
-    changed = []
+    paths, changed = {name: resolve_inside(folder, name) for name in texts}, []
     for name, text in texts.items():
-        path, was = resolve_inside(folder, name), before.data.get(name)
-        data = text.encode("utf-8", "backslashreplace")
-        if old.get(name) != data.decode():
-            is_crlf = was is not None and b"\r\n" in was
-            write_if_unchanged(path, was, data.replace(b"\n", b"\r\n") if is_crlf else data)
+        path, was = paths[name], before.data.get(name)
+        text = text.encode("utf-8", "backslashreplace").decode()
+        if was is None or not _says_the_same(name, old[name], text):
+            write_if_unchanged(path, was, _encode_like(text, was) if was else text.encode())
             changed.append(path)
     return changed
+
+
+def _says_the_same(name: str, old: str, new: str) -> bool:
+    """Return whether only a formatter or a missing last line end sets a file apart."""
+    if name.endswith(".json"):
+        return bool(old.strip() and codec.loads(old) == codec.loads(new))
+    return new in (old, old + "\n")
+
+
+def _encode_like(text: str, old: bytes) -> bytes:
+    """Encode a file's new text with its old encoding, byte order mark and line ends."""
+    decoded = decode_text(old, "", warn=False).removeprefix(_BOM)
+    pieces = re.split(r"(\r\n?|\n)", decoded)
+    ends = dict(zip(number_repeats(pieces[:-1:2]), pieces[1::2], strict=True))
+    usual = statistics.mode(ends.values()) if ends else "\n"
+    *whole, last = text.split("\n")
+    text = "".join(key[0] + ends.get(key, usual) for key in number_repeats(whole)) + last
+    for encoding, mark in product(_ENCODINGS, ("", _BOM)):
+        with suppress(UnicodeEncodeError):
+            if (mark + decoded).encode(encoding) == old:
+                return (mark + text).encode(encoding)
+    return text.encode()  # the old encoding lacks a new character
 
 
 def _refuse_foreign(folder: Path, old: dict[str, str], written: Fingerprints) -> None:
@@ -200,8 +227,10 @@ def _update_index(
 def resolve_inside(folder: Path, name: str) -> Path:
     """The files come from a repository, where a link could lead to anything of the user's."""
     path = folder / name
-    if not path.resolve().is_relative_to(folder.resolve()):
+    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
         raise HandoffError(f"{path} is a link that leads out of {folder}. Make it a plain file.")
+    if path.exists() and not path.is_file():
+        raise HandoffError(f"{path} is not a file. Move it away, or choose another folder.")
     return path
 
 

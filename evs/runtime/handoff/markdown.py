@@ -1,18 +1,20 @@
 """`MEMORY.md`: the state as sections of list items, which people may edit."""
 
+import itertools
 import re
 import textwrap
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from itertools import dropwhile
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import structs
 
 from evs.errors import HandoffError
 from evs.runtime.handoff.model import KeptPin, Memory, Task
+
+T = TypeVar("T", bound=Hashable)
 
 Sections = dict[str, list[str]]
 """The items of each field of `Memory`, as text."""
@@ -33,8 +35,8 @@ HEADINGS = {
     "notes": "Notes",
 }
 SINGLE = frozenset({"goal", "next_step", "last_reply", "summary"})
+FRAMES = ("stack", "planned")
 
-_SUPERSEDED = SINGLE | {"todo"}
 _FIELD_OF = {heading.lower(): name for name, heading in HEADINGS.items()}
 PREAMBLE = (
     "# Memory\n\n<!-- The state of the work, oldest first. Edit it freely: "
@@ -44,6 +46,7 @@ _CRITERIA = "\nDone when: "
 _HEADING = re.compile(r"#{1,6}\s+(.*?)[\s#:]*")
 _BULLET = re.compile(r"(?:[-*+]|\d{1,3}[.)])(?:\s+|$)")
 _FENCE = re.compile(r"`{3,}(?!.*`)|~{3,}")
+_FRONT_MATTER = re.compile(r"(---|\+\+\+)\n(?:(?!## ).*\n)*?\1(?=\n)")
 _CONFLICT = re.compile(r"^(?:<{7}|>{7})(?: |$)", re.MULTILINE)
 
 
@@ -79,6 +82,21 @@ def replace_sections(memory: Memory, sections: Mapping[str, Sequence[str]]) -> M
         values = tuple(known.get(text) or _parse_value(name, text, memory) for text in items)
         changes[name] = "\n\n".join(values) if name in SINGLE else values
     return structs.replace(memory, **changes)
+
+
+def reorder(items: Sequence[T], like: Sequence[T]) -> list[T]:
+    """Return `items` with those that are also in `like` in its order. The others stay in place."""
+    common = Counter(items) & Counter(like)
+    in_order = iter([item for item, count in number_repeats(like) if count <= common[item]])
+    return [
+        next(in_order) if count <= common[item] else item for item, count in number_repeats(items)
+    ]
+
+
+def number_repeats(items: Iterable[T]) -> list[tuple[T, int]]:
+    """Return each item with how often it has come so far, which tells equal ones apart."""
+    counters: defaultdict[T, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+    return [(item, next(counters[item])) for item in items]
 
 
 def render_bullet(text: str) -> str:
@@ -139,13 +157,19 @@ def update(text: str, sections: Sections, typed: Mapping[tuple[str, str], str]) 
             if heading is not None:
                 added[heading] = list((Counter(wanted) - Counter(held)).elements())
             continue
+        if name == "pins":  # a session has its own order for them
+            wanted = reorder(wanted, held)
         changes = SequenceMatcher(None, held, wanted, autojunk=len(held) > 1000).get_opcodes()
-        for _, start, end, first, last in (each for each in changes if each[0] != "equal"):
-            for index, item in zip(places[name][start:end], texts[start:end], strict=True):
-                if name in _SUPERSEDED and (name, item) in typed:
-                    blocks[index] = _comment_out(blocks[index])
-                else:
+        changes = [change for change in changes if change[0] != "equal"]
+        staying = set(wanted)
+        arriving = {item for *_, first, last in changes for item in wanted[first:last]}
+        for _, start, end, first, last in changes:
+            for at in range(start, end):
+                index = places[name][at]
+                if name in FRAMES or (name, texts[at]) not in typed or held[at] in arriving:
                     dropped.add(index)
+                elif held[at] not in staying:
+                    blocks[index] = _comment_out(blocks[index])
             if first < last:
                 assert heading is not None
                 added[places[name][end - 1] if end else heading] = wanted[first:last]
@@ -161,7 +185,7 @@ def _join(blocks: list[_Block], dropped: set[int], added: dict[int, list[str]]) 
             own = block.lines
             if block.item and (index - 1 in dropped or added.get(index - 1)):
                 # It has a new neighbour. Anything but a bullet would join the item before it.
-                own = list(dropwhile(lambda line: not line.strip(), own))
+                own = list(itertools.dropwhile(lambda line: not line.strip(), own))
                 own = own if _BULLET.match(own[0]) and not after_heading else ["", *own]
             lines += own
             after_heading = block.opens_section
@@ -180,6 +204,9 @@ def _split(text: str) -> list[_Block]:
     lines = text.removesuffix("\n").split("\n")
     blocks: list[_Block] = []
     section, label, position = "notes", "", 0
+    if front := _FRONT_MATTER.match(text):
+        blocks.append(_Block(section, front[0].split("\n")))
+        position = len(blocks[0].lines)
     blank: list[str] = []
     unclosed: set[str] = set()
     while position < len(lines):
@@ -257,7 +284,7 @@ def render_item(value: str | Task | KeptPin) -> str:
 def _parse_value(name: str, text: str, memory: Memory) -> Any:
     if name == "pins":
         return KeptPin(text)
-    if name in ("stack", "planned"):
+    if name in FRAMES:
         title, _, criteria = text.partition(_CRITERIA)
         return Task(title, criteria, under=len(memory.stack) if name == "planned" else 0)
     return text

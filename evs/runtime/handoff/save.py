@@ -6,12 +6,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from evs._files import read_content, write_if_unchanged
 from evs.errors import HandoffError, LimitExceeded
 from evs.eventstore.events import MessageAdded
 from evs.eventstore.limits import FRAME_MAX_DEPTH
 from evs.projections.activity import searchable_text
 from evs.projections.history import History
-from evs.projections.masking import mask_history, mask_texts
+from evs.projections.masking import MaskedLog, mask_history, mask_texts
 from evs.runtime.handoff import folder as files
 from evs.runtime.handoff.boot import build_boot_text
 from evs.runtime.handoff.extract import (
@@ -23,19 +24,22 @@ from evs.runtime.handoff.extract import (
 )
 from evs.runtime.handoff.folder import Fingerprints, HandoffFiles, hash_text, resolve_inside
 from evs.runtime.handoff.markdown import (
+    FRAMES,
     HEADINGS,
     SINGLE,
     Sections,
+    number_repeats,
     render_item,
+    reorder,
     replace_sections,
     to_sections,
 )
 from evs.runtime.handoff.model import Handoff, Memory
 from evs.runtime.session import Session, Store
 
-_FRAMES = ("stack", "planned")
 PAGE_MESSAGES = 1000
-_ENTRY = re.compile(rb"^## (\d+) ", re.MULTILINE)
+_ENTRY = re.compile(rb"^## (\d+) \w+, \w+ in ", re.MULTILINE)
+_WINDOWS_DEVICE = re.compile(r"(?i)con|prn|aux|nul|(?:com|lpt)[0-9¹²³]")
 
 
 class SavedHandoff(Struct, frozen=True):
@@ -58,9 +62,11 @@ def save_handoff(
     by_people = {*base.by_people, *(m for name in theirs for m in _find_added(name, theirs, base))}
     if given.files != disk.fingerprint:
         ours = to_sections(handoff.memory)
-        merged = _merge_edits(ours, theirs, base, is_own=base.session == history.session)
+        # The same session in another store has not seen the edits that were taken in here.
+        is_own = base.session == history.session and bool(given.files)
+        merged = _merge_edits(ours, theirs, base, is_own=is_own)
         edits = [name for name in merged if merged[name] != ours[name]]
-        if not force and (frames := [HEADINGS[name] for name in edits if name in _FRAMES]):
+        if not force and (frames := [HEADINGS[name] for name in edits if name in FRAMES]):
             raise HandoffError(
                 f"'{frames[0]}' was edited in {folder}, and a session's frames never change. "
                 "Start a session from the files with `evs handoff load`, or pass --force."
@@ -83,6 +89,7 @@ def save_handoff(
     changed = files.write(folder, handoff, written, disk)
     if logs:
         changed += append_log(history, folder)
+    changed += [path for path in _mask_logs(history, folder) if path not in changed]
     return SavedHandoff(history.session, str(folder), [str(path) for path in changed], edits)
 
 
@@ -93,17 +100,42 @@ def _find_added(name: str, theirs: Sections, base: Fingerprints) -> set[str]:
 def _merge_edits(ours: Sections, theirs: Sections, base: Fingerprints, *, is_own: bool) -> Sections:
     merged = {}
     for name, items in ours.items():
-        added = _find_added(name, theirs, base)
-        removed = set(base.items.get(name, ())) - {hash_text(item) for item in theirs[name]}
         if name in SINGLE:
+            added = _find_added(name, theirs, base)
+            removed = set(base.items.get(name, ())) - {hash_text(item) for item in theirs[name]}
             merged[name] = theirs[name] if added or removed & set(map(hash_text, items)) else items
             continue
-        # What the user added stays when another session takes the files over.
-        if not is_own and name not in _FRAMES:
-            added |= set(base.by_people)
-        new = [item for item in theirs[name] if hash_text(item) in added and item not in items]
-        merged[name] = [item for item in items if hash_text(item) not in removed] + new
+        # What the user added stays, unless the session that took it in has dropped it.
+        may_drop = name in FRAMES or (is_own and name in ("requests", "pins", "todo"))
+        staying = set() if may_drop else set(base.by_people)
+        merged[name] = _merge_items(items, theirs[name], base.items.get(name, []), staying)
     return merged
+
+
+def _merge_items(
+    ours: list[str], theirs: list[str], before: list[str], staying: set[str]
+) -> list[str]:
+    """Make the user's removals, moves and additions in the session's items.
+
+    `before` has the fingerprints of the items that the user edited into `theirs`.
+    """
+    texts = {hash_text(item): item for item in (*theirs, *ours)}
+    own, edited = (number_repeats(map(hash_text, items)) for items in (ours, theirs))
+    base = number_repeats(before)
+    known, removed = set(base), set(base) - set(edited)
+    kept = [key for key in own if key not in removed]
+    if reorder(base, edited) != base:
+        kept = reorder(kept, edited)
+    # A new item follows the one that it follows in the file.
+    following: dict[tuple[str, int] | None, list[tuple[str, int]]] = {None: []}
+    following |= {key: [key] for key in kept}
+    last = None
+    for key in edited:
+        if key in following:
+            last = key
+        elif key not in known or key[0] in staying:
+            following[last].append(key)
+    return [texts[fingerprint] for keys in following.values() for fingerprint, _ in keys]
 
 
 def _merge_references(handoff: Handoff, disk: HandoffFiles) -> dict[str, str]:
@@ -127,18 +159,18 @@ def _change_pins(history: History, before: list[str], after: list[str]) -> None:
 
 def append_log(history: History, folder: Path) -> list[Path]:
     """Add the session's new messages to its file in `logs/`. Return the file if it grew."""
-    stream = history.stream
-    stem = re.sub(r"[^\w-]", "-", stream.session)[:60]
-    if stem != stream.session or stream.generation > 1:
-        stem += "-" + hash_text(f"{stream.session}/{stream.generation}")
-    path = resolve_inside(folder, f"logs/{stem}.md")
-    done = max(map(int, _ENTRY.findall(path.read_bytes())), default=0) if path.exists() else 0
+    path = resolve_inside(folder, _name_log(history, folder))
+    data = read_content(path) or b""
+    done = max(map(int, _ENTRY.findall(data)), default=0)
+    if data.strip() and not done:
+        raise HandoffError(f"{path} was not written by evs, and was left alone. Move it away.")
     new = [(r, r.event) for r in history.state.records[done:] if type(r.event) is MessageAdded]
     if not new:
         return []
     history = mask_history(history)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+        file.write("\n" if data and not data.endswith(b"\n") else "")
         for start in range(0, len(new), PAGE_MESSAGES):
             page = new[start : start + PAGE_MESSAGES]
             texts = map(searchable_text, history.originals([r.seq for r, _ in page]))
@@ -148,6 +180,31 @@ def append_log(history: History, folder: Path) -> list[Path]:
                 file.write(f"## {record.seq} {added.origin}, {added.kind} in {record.frame}\n\n")
                 file.write(f"{body}\n\n")
     return [path]
+
+
+def _name_log(history: History, folder: Path) -> str:
+    """Return a name that no other session's log has, on whatever system it is checked out."""
+    stream = history.stream
+    stem = re.sub(r"[^\w-]", "-", stream.session)[:60]
+    others = {path.stem.casefold() for path in folder.glob("logs/*.md") if path.stem != stem}
+    is_taken = stem.casefold() in others or _WINDOWS_DEVICE.fullmatch(stem)
+    if stem != stream.session or stream.generation > 1 or is_taken:
+        stem += "-" + hash_text(f"{stream.session}/{stream.generation}")
+    return f"logs/{stem}.md"
+
+
+def _mask_logs(history: History, folder: Path) -> list[Path]:
+    """Mask what has turned out to be a secret since it was saved. Return the changed files."""
+    assert isinstance(history.log, MaskedLog)
+    changed = []
+    for found in sorted(folder.glob("logs/*.md")):
+        if found.is_file() and not (found.is_symlink() or found.parent.is_symlink()):
+            data = found.read_bytes()
+            text = history.log.masker.text(data.decode("utf-8", "surrogateescape"))
+            if (masked := text.encode("utf-8", "surrogateescape")) != data and _ENTRY.search(data):
+                write_if_unchanged(found, data, masked)
+                changed.append(found)
+    return changed
 
 
 def load_handoff(

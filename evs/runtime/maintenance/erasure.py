@@ -2,10 +2,12 @@
 
 import gzip
 import os
-from collections.abc import Iterable
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterable, Set
 from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from evs._secrets import is_distinctive
 from evs.errors import DamagedStore, EvsError, NotFound
@@ -13,11 +15,22 @@ from evs.eventstore import codec, content, erasure, imports
 from evs.eventstore.bodies import Note, Remark
 from evs.eventstore.erasure import ContentUse, find_uses
 from evs.eventstore.events import EVENT_TYPES, ContentErased, NoteRecorded, Pinned
+from evs.eventstore.key_places import find_key_places, read_placed_keys
 from evs.eventstore.log import Log
 from evs.eventstore.records import Stream
-from evs.eventstore.redaction import FILLED, FILLER, TEXT_MIN_CHARS, Redactor, unescape
-from evs.eventstore.source_text import GZIP_MAGIC, to_utf8
-from evs.runtime.maintenance.versions import RedactedFile
+from evs.eventstore.redaction import (
+    FILLED,
+    FILLER,
+    TEXT_MIN_CHARS,
+    Redactor,
+    check_key,
+    select_keys,
+    unescape,
+)
+from evs.eventstore.source_text import GZIP_MAGIC
+from evs.projections.masking import MaskedLog, Masker
+from evs.runtime.maintenance.names import redact_names
+from evs.runtime.maintenance.versions import RedactedFile, as_utf8, decoded, encoded, is_plain
 
 EXAMPLE_CHARS = 30
 
@@ -53,19 +66,28 @@ class Deletion(Struct, frozen=True):
     unreachable: list[str]
 
 
-def erase(log: Log, texts: Iterable[str], *, confirmed: bool, detected: bool = False) -> Erasure:
+def erase(
+    log: Log,
+    texts: Iterable[str],
+    *,
+    confirmed: bool,
+    detected: bool = False,
+    within: Set[str] | None = None,
+) -> Erasure:
     """Redact the texts everywhere at once, or preview what that would change.
 
     If a rule `detected` them, a short or ordinary one goes only where it stands as a credential.
+    A key's random pieces go with it.
+    `within` limits it to these sessions, and to the pins and notes that they gave their projects.
     """
     texts = set(texts)
     if any(len(text.strip()) < TEXT_MIN_CHARS or FILLER in text for text in texts):
         raise EvsError(
             f"A text to erase needs {TEXT_MIN_CHARS} characters or more, and no {FILLER}."
         )
-    credentials = {text for text in texts if detected and not is_distinctive(text)}
+    credentials = select_credentials(texts, detected)
     lengths = tuple(sorted(set(map(len, credentials))))
-    eraser = _Eraser(log, texts - credentials, credentials, confirmed)
+    eraser = _Eraser(log, texts - credentials, credentials, detected, confirmed, within)
     with log.database.exclusive() if confirmed else log.snapshot():
         eraser.find_holders()
         eraser.erase_contents()
@@ -75,9 +97,12 @@ def erase(log: Log, texts: Iterable[str], *, confirmed: bool, detected: bool = F
         eraser.erase_paths()
         affected = sorted(eraser.affected.values(), key=lambda found: found.session)
         if confirmed and affected:
-            erasure.record_erasures(
-                log, [ContentErased(t.events, t.files, t.session, False, lengths) for t in affected]
-            )
+            events = [
+                ContentErased(t.events, t.files, t.session, False, lengths, ()) for t in affected
+            ]
+            checks = tuple(sorted(set(filter(None, map(check_key, texts)))))
+            events[0] = structs.replace(events[0], checks=checks)
+            erasure.record_erasures(log, events)
         elif confirmed:
             erasure.clear_derived(log)  # a judge's answer has words that no content has
         unreachable = [*eraser.unreachable, *outside]
@@ -85,6 +110,11 @@ def erase(log: Log, texts: Iterable[str], *, confirmed: bool, detected: bool = F
         # Even if nothing was found: an earlier run may have been stopped just before this.
         erasure.vacuum(log)
     return Erasure(confirmed, affected, unreachable)
+
+
+def select_credentials(texts: Set[str], detected: bool) -> set[str]:
+    """Return the texts that go only where they stand as a credential."""
+    return {text for text in texts if detected and not is_distinctive(text)}
 
 
 def delete(log: Log, session: str, *, confirmed: bool, with_forks: bool | None = None) -> Deletion:
@@ -104,12 +134,20 @@ def delete(log: Log, session: str, *, confirmed: bool, with_forks: bool | None =
         files = {name: len(imports.list_revisions(log, name)) for name in deleted}
         if confirmed and (current.writer != "deleted" or len(deleted) > 1):
             _remove(log, unneeded, files)
-        unreachable = list_outside_copies(log, deleted)
+        unreachable = [*list_outside_copies(log, deleted), "the snapshots of the project's files"]
     if confirmed:
         erasure.vacuum(log)
     return Deletion(
         confirmed, deleted, forks, len(unneeded), shared, sum(files.values()), unreachable
     )
+
+
+def keep_keys_masked(log: Log, other: Log) -> None:
+    """Record where merged sessions hold the keys that `other`'s deleted sessions named."""
+    if keys := read_placed_keys(other):
+        with log.database.exclusive():
+            if places := tuple(find_key_places(log, Masker(keys), keys)):
+                erasure.record_erasures(log, [ContentErased(checks=(), keys=places)])
 
 
 def list_outside_copies(log: Log, sessions: Iterable[str]) -> list[str]:
@@ -120,21 +158,9 @@ def list_outside_copies(log: Log, sessions: Iterable[str]) -> list[str]:
         copies.append("the server's write-ahead log, replicas and backups")
     return [
         *copies,
-        "earlier copies, dumps, exports, reports, hand-off files and workspace snapshots",
+        "earlier copies, dumps, spools, exports, reports and hand-off files",
         "the memory of running agents, and whatever the model's provider keeps",
     ]
-
-
-def as_utf8(data: bytes) -> bytes:
-    """Return a file as a reader sees it, or unchanged if it cannot be read."""
-    try:
-        return to_utf8(data)
-    except EvsError:
-        return data
-
-
-def decoded(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
 
 
 def redact_file(redactor: Redactor, data: bytes) -> bytes:
@@ -148,10 +174,17 @@ def redact_file(redactor: Redactor, data: bytes) -> bytes:
     return content.compress(clean) if data.startswith(content.ZSTD_MAGIC) else clean
 
 
+def is_in_file(redactor: Redactor, data: bytes) -> bool:
+    """Search a project's file. A binary one is searched as it is: it has no encoding to find."""
+    may_be_text = data.startswith((GZIP_MAGIC, content.ZSTD_MAGIC, BOM_UTF16_LE, BOM_UTF16_BE))
+    search = redact_file if may_be_text or b"\0" not in data else _redact
+    return search(redactor, data) != data
+
+
 def _redact(redactor: Redactor, data: bytes) -> bytes:
     if not redactor.may_be_in(data):
         return data
-    return redactor.file(decoded(data)).encode("utf-8", "surrogateescape")
+    return encoded(redactor.file(decoded(data)))
 
 
 def _find_forks(log: Log, session: str) -> list[str]:
@@ -163,6 +196,9 @@ def _find_forks(log: Log, session: str) -> list[str]:
 
 
 def _remove(log: Log, unneeded: set[int], files: dict[str, int]) -> None:
+    emptied = [s for s in log.all_streams() if s.session in files or s.writer == "project"]
+    named = MaskedLog(log, emptied).rules
+    keys = {text: rule for text, rule in named.items() if is_distinctive(text)}
     for content_id in sorted(unneeded):
         erasure.replace_content(log, content_id, b"")
     for stream in log.all_streams():
@@ -174,6 +210,9 @@ def _remove(log: Log, unneeded: set[int], files: dict[str, int]) -> None:
         erasure.blank_files(log, session)
         log.start(session, (), writer="deleted")
         erasures.append(ContentErased(0 if erasures else len(unneeded), count, session, whole=True))
+    if keys:
+        places = tuple(find_key_places(log, Masker(keys), keys))
+        erasures[0] = structs.replace(erasures[0], keys=places)
     erasure.record_erasures(log, erasures)
 
 
@@ -192,10 +231,19 @@ def _blank(
 
 
 class _Eraser:
-    def __init__(self, log: Log, texts: set[str], credentials: set[str], write: bool) -> None:
-        self.log, self.write = log, write
-        self.redactor = Redactor(texts, credentials)
-        self._with_cuts = Redactor(texts, credentials, cut=texts)
+    def __init__(
+        self,
+        log: Log,
+        texts: set[str],
+        credentials: set[str],
+        detected: bool,
+        write: bool,
+        within: Set[str] | None,
+    ) -> None:
+        self.log, self.write, self._within = log, write, within
+        keys = texts if detected else select_keys(texts)
+        self.redactor = Redactor(texts, credentials, keys=keys)
+        self._with_cuts = Redactor(texts, credentials, cut=texts, keys=keys)
         self._longest_chars = max(map(len, texts | credentials), default=0)
         self._holders: set[str] = set()
         self.affected: dict[str, AffectedSession] = {}
@@ -215,6 +263,16 @@ class _Eraser:
     def _choose_redactor(self, *sessions: str) -> Redactor:
         return self.redactor if self._holders.isdisjoint(sessions) else self._with_cuts
 
+    def _covers(self, session: str) -> bool:
+        return self._within is None or session in self._within
+
+    def _covers_use(self, use: ContentUse) -> bool:
+        if self._covers(use.session):
+            return True
+        [record] = self.log.read(self.log.stream(use.stream), use.seq - 1, use.seq)
+        event = record.event
+        return isinstance(event, Pinned | NoteRecorded) and self._covers(event.session or "")
+
     def erase_contents(self) -> None:
         suspects = {
             content_id: data is None
@@ -226,6 +284,8 @@ class _Eraser:
                 self._report_unreachable(
                     f"the damaged content {content_id}, which `evs verify` names"
                 )
+                continue
+            if not all(map(self._covers_use, used)):
                 continue
             data = content.body_to_json(*self.log.contents([content_id]))
             clean = self._redact_body(data, used)
@@ -251,18 +311,25 @@ class _Eraser:
         return redact_file(redactor, data)
 
     def erase_files(self) -> None:
-        for session in imports.list_sessions(self.log):
-            for first in imports.list_revisions(self.log, session):
-                self._report_name(session, first.name)
+        for session in filter(self._covers, imports.list_sessions(self.log)):
+            revisions = imports.list_revisions(self.log, session)
+            for first in revisions:
                 versions = [] if first.base else first.list_versions()
                 if len(versions) < 2 or not self._erase_edits(session, versions):
                     for revision in versions:
                         self._erase_whole(session, revision)
+            for old, new in redact_names(self.redactor, (r.name for r in revisions)).items():
+                affected = self._mark_affected(session)
+                affected.files = affected.files or 1
+                if self.write:
+                    erasure.rename_file(self.log, session, old, new)
 
     def _erase_edits(self, session: str, versions: list[imports.FileRevision]) -> bool:
         """Redact a rewritten file edit by edit. Returns False if it has to be read whole."""
         file = RedactedFile(self._choose_redactor(session), self._longest_chars)
         try:
+            if not is_plain(versions[0].read()):
+                return False
             steps = [(each, file.edit(each.read_edits()), file.differs) for each in versions]
         except (ValueError, DamagedStore):
             return False
@@ -291,24 +358,27 @@ class _Eraser:
 
     def erase_paths(self) -> None:
         """Redact the paths that logs were imported from."""
-        for origin, session in imports.list_origins(self.log):
-            if (clean := self.redactor.text(origin)) != origin:
+        sessions = dict(imports.list_origins(self.log))
+        renamed = redact_names(self.redactor, sessions)
+        for origin, session in sessions.items():
+            is_written = self.write and session in self.affected
+            known = imports.get_fingerprint(self.log, origin) if is_written else None
+            if known and ":" not in known.value:
+                # It is 0.1.0's: of a piped log, a hash of its bytes, which would confirm a guess.
+                imports.put_fingerprint(self.log, origin, known._replace(value=""))
+            if origin in renamed and self._covers(session):
                 if session:
                     self._mark_affected(session)
                 if self.write:
-                    imports.rename_origin(self.log, origin, clean)
+                    imports.rename_origin(self.log, origin, renamed[origin])
 
     def report_names(self) -> None:
         """Report the texts that serve as ids or tool names, since events cannot change."""
         for session, name in erasure.scan_names(self.log):
-            if self.redactor.may_be_in(name):
-                self._report_name(session, decoded(name))
-
-    def _report_name(self, session: str, name: str) -> None:
-        if self.redactor.text(name) != name:
-            self._report_unreachable(
-                f"an id or a name in session {session}, which cannot be changed"
-            )
+            if self.redactor.may_be_in(name) and self.redactor.find(decoded(name)):
+                self._report_unreachable(
+                    f"an id or a name in session {session}, which cannot be changed"
+                )
 
     def _report_unreachable(self, copy: str) -> None:
         self.unreachable[self.redactor.text(copy)] = None
@@ -319,6 +389,6 @@ class _Eraser:
 
 def _quote_example(before: str, after: str) -> str:
     at = next((i for i, (old, new) in enumerate(zip(before, after, strict=False)) if old != new), 0)
-    ahead = after[max(at - EXAMPLE_CHARS, 0) : at].rpartition('":"')[2]
-    behind = after[at:].lstrip(FILLER)[:EXAMPLE_CHARS].partition('"}')[0]
+    ahead = re.split(r'":\[?"', after[max(at - EXAMPLE_CHARS, 0) : at])[-1]
+    behind = re.split(r'"[]}]', after[at:].lstrip(FILLER)[:EXAMPLE_CHARS])[0]
     return unescape(FILLED.sub(FILLER * 4, f"{ahead}{FILLER}{behind}"))

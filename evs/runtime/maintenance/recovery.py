@@ -12,16 +12,19 @@ from evs._search import TextSearch
 from evs._secrets import DISTINCTIVE_MIN_CHARS, is_distinctive
 from evs.errors import DamagedStore
 from evs.eventstore import codec, content
-from evs.eventstore.erasure import ContentUse, list_erasures
+from evs.eventstore.erasure import ContentUse
 from evs.eventstore.log import Log
 from evs.eventstore.redaction import (
+    CHECK_BITS,
     CUT,
     FILLED,
     FILLER,
     Redactor,
+    check_key,
     fill,
     iter_strings,
     recover_erased,
+    select_keys,
     unescape,
 )
 
@@ -54,6 +57,41 @@ class RedactedStrings:
         return found
 
 
+class RedactedPassages:
+    """The text around the filler in some events, to be known again in a string that has changed."""
+
+    def __init__(self, log: Log, erased: Iterable[ContentUse]) -> None:
+        texts = chain.from_iterable(load_strings(log, list({e.content for e in erased})))
+        passages = (
+            text[max(run.start() - CONTEXT_CHARS, 0) : run.end() + CONTEXT_CHARS]
+            for text in texts
+            for run in FILLED.finditer(text)
+        )
+        self._passages = {p for p in passages if len(p) - p.count(FILLER) >= CONTEXT_MIN_CHARS}
+
+    def __bool__(self) -> bool:
+        return bool(self._passages)
+
+    def recover(self, originals: Iterable[str]) -> set[str]:
+        """Return the erased texts that these strings hold."""
+        whole = "\0".join(originals)
+        return {text for passage in self._passages for text in find_under_filler(passage, whole)}
+
+
+class ErasedKeys:
+    """Tells a key that was erased from sessions from a new one that has taken its place."""
+
+    def __init__(self, log: Log, sessions: set[str]) -> None:
+        events = [event for event in log.list_erasures() if not event.whole]
+        are_known = all(e.checks is not None for e in events if e.session in sessions)
+        self._checks = {check for e in events if are_known for check in e.checks or ()}
+        self._lengths = {check >> CHECK_BITS for check in self._checks}
+
+    def is_replacement(self, text: str) -> bool:
+        check = check_key(text) if len(text) in self._lengths else None
+        return check is not None and check not in self._checks
+
+
 def load_strings(log: Log, ids: Sequence[int]) -> Iterator[list[str]]:
     """Yield the strings of each content row that can be read."""
     for content_id in ids:
@@ -71,7 +109,7 @@ def build_redactor(log: Log, recovered: set[str], sources: Iterable[str]) -> Red
         sources: The whole of what they were recovered from.
     """
     texts, credentials, pieces = classify_recovered(log, recovered, sources)
-    return Redactor(texts, credentials, cut=texts | pieces)
+    return Redactor(texts, credentials, cut=texts | pieces, keys=select_keys(texts))
 
 
 def classify_recovered(
@@ -91,7 +129,9 @@ def classify_recovered(
 
 def find_credentials(log: Log, texts: set[str], sources: Iterable[str]) -> set[str]:
     """Return those of the texts that were erased only where they stand as a credential."""
-    lengths = {n for event in (list_erasures(log) if texts else ()) for n in event.credential_chars}
+    lengths = {
+        n for event in (log.list_erasures() if texts else ()) for n in event.credential_chars
+    }
     ordinary = {
         text
         for text in texts

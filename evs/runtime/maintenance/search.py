@@ -10,12 +10,19 @@ from msgspec import Struct
 from evs._secrets import detect_secrets, is_distinctive, is_opaque
 from evs.errors import DamagedStore, EvsError, LimitExceeded, NotFound
 from evs.eventstore import codec, content, imports
-from evs.eventstore.delta import apply_edits
+from evs.eventstore.delta import Splice, apply_edits
 from evs.eventstore.erasure import find_uses
+from evs.eventstore.key_places import read_placed_keys
 from evs.eventstore.log import Log
-from evs.eventstore.redaction import FILLER, TEXT_MIN_CHARS, Redactor, iter_strings
-from evs.runtime.maintenance.erasure import as_utf8, decoded
-from evs.runtime.maintenance.versions import iter_changes, parse_fields
+from evs.eventstore.redaction import FILLER, TEXT_MIN_CHARS, Redactor, iter_strings, unescape
+from evs.projections.masking import ScanProgress
+from evs.runtime.maintenance.versions import (
+    as_utf8,
+    decoded,
+    iter_changed_fields,
+    iter_changed_lines,
+    parse_fields,
+)
 
 TEXTS_MAX = 1000
 
@@ -63,13 +70,24 @@ def find_matches(log: Log, pattern: str) -> set[str]:
     return texts
 
 
-def list_secrets(log: Log) -> list[StoredSecret]:
+def list_secrets(log: Log, progress: ScanProgress | None = None) -> list[StoredSecret]:
     """Return each detected key or token, with every place that holds it."""
     holders: dict[str, dict[int | SecretLocation, None]] = {}
     with log.snapshot():
-        rules = detect_secrets(each for _, found in _scan_strings(log) for each in found if each[0])
+        order = {session: n for n, session in enumerate(imports.list_sessions(log))}
+
+        def scan(passes: int) -> Iterator[tuple[int | SecretLocation, list[tuple[str, str]]]]:
+            """Kept files take most of the time, so progress goes by their sessions."""
+            for holder, found in _scan_strings(log):
+                if progress and order:
+                    done = 0 if isinstance(holder, int) else order[holder.session]
+                    progress(passes * len(order) + done, 2 * len(order))
+                yield holder, found
+
+        strings = (each for _, found in scan(0) for each in found if each[0])
+        rules = read_placed_keys(log) | detect_secrets(strings)
         finder = Redactor(filter(is_distinctive, rules), rules)
-        for holder, found in _scan_strings(log) if rules else ():
+        for holder, found in scan(1) if rules else ():
             for label, text in found:
                 for _, _, secret in sorted(finder.find(text, label)):
                     holders.setdefault(secret, {})[holder] = None
@@ -93,9 +111,9 @@ def list_secrets(log: Log) -> list[StoredSecret]:
     ]
 
 
-def select_secrets(log: Log, ids: Iterable[str]) -> set[str]:
+def select_secrets(log: Log, ids: Iterable[str], progress: ScanProgress | None = None) -> set[str]:
     """Return the secrets with these ids, or every one for the id `all`."""
-    found, wanted = list_secrets(log), set(ids)
+    found, wanted = list_secrets(log, progress), set(ids)
     if unknown := wanted - {"all", *(secret.id for secret in found)}:
         raise NotFound(f"The store holds no secret {min(unknown)}. `evs secrets` lists them.")
     return {secret.text for secret in found if not wanted.isdisjoint({"all", secret.id})}
@@ -122,18 +140,26 @@ def _scan_strings(log: Log) -> Iterator[tuple[int | SecretLocation, list[tuple[s
 
 
 def _scan_versions(first: imports.FileRevision) -> Iterator[list[tuple[str, str]]]:
-    """Read a file's first and last version whole, and of JSON between them only what changed."""
+    """Read a file's first and last version whole, and of those between them only what changed."""
     if not first.dependent:
         yield from map(_extract_strings, _split_records(as_utf8(first.read())))
         return
     data = bytearray()
     for revision in first.list_versions():
         apply_edits(data, edits := revision.read_edits())
-        if revision.base and revision.dependent and _JSON_START.match(data):
-            with suppress(ValueError):
-                yield _list_strings([parse_fields(each) for each in iter_changes(data, edits)])
-                continue
-        yield from map(_extract_strings, _split_records(as_utf8(bytes(data))))
+        if revision.base and revision.dependent:
+            yield _extract_changes(data, edits)
+        else:
+            yield from map(_extract_strings, _split_records(as_utf8(bytes(data))))
+
+
+def _extract_changes(data: bytearray, edits: list[Splice]) -> list[tuple[str, str]]:
+    if not _JSON_START.match(data):
+        return [("text", text) for text in iter_changed_lines(data, edits)]
+    try:
+        return _list_strings([parse_fields(each) for each in iter_changed_fields(data, edits)])
+    except ValueError:
+        return [("text", unescape(text)) for text in iter_changed_lines(data, edits)]
 
 
 def _split_records(data: bytes) -> list[bytes]:

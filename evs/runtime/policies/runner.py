@@ -225,11 +225,8 @@ class PolicyRunner:
         return Situation(history, found, meter, budget, self.policies.clock(), front)
 
     def _sync_sources(self, frame: str, readings: dict[str, Any], batch: Batch) -> None:
-        batch.extend(
-            draft_updates(
-                batch.history, batch.history.frame(frame), self.policies.sources, readings
-            )
-        )
+        found, sources = batch.history.frame(frame), self.policies.sources
+        batch.extend(draft_updates(batch.history, found, sources, readings, self.writer.redact))
 
     def _prepare_compaction(
         self,

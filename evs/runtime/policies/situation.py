@@ -8,19 +8,22 @@ from math import ceil
 from typing import Any
 
 from evs.errors import BadPolicy, BudgetTooSmall
-from evs.eventstore.bodies import Epoch
+from evs.eventstore.bodies import CallInfo, Epoch
 from evs.eventstore.events import MessageAdded, ModelCalled
 from evs.eventstore.records import Record, tools_text
 from evs.eventstore.tokens import estimate_tokens
 from evs.projections.calibration import DAMPING_TOKENS, Calibration
 from evs.projections.history import History
+from evs.projections.sent import PROVIDER_TRIGGER
 from evs.projections.state import Call, Frame, epoch_tokens
 from evs.projections.view import EMPTY, Entry, View
-from evs.providers.server_state import runs_server_tool
+from evs.providers.server_state import list_labels, runs_server_tool
 
 UNLIMITED = 1 << 50
 ROOM_MIN_TOKENS = 400
 """With less room than this, no summary is worth writing."""
+FRAMEWORK = "framework"
+"""In a call's rendering: a framework wrote the body, from what evs gave it."""
 
 Tokenizer = Callable[[str], int]
 Counts = dict[tuple[int, int], int]
@@ -42,7 +45,7 @@ class Meter:
         self._counts = {} if counts is None else counts
         self.scale, self.overhead = 1.0, 0
         """A request is `scale` times its count, plus `overhead`."""
-        if call := _find_last_measured(history, frame):
+        if call := find_last_measured(history, frame):
             self._learn(call)
 
     def text(self, text: str) -> int:
@@ -97,11 +100,23 @@ class Meter:
         )
 
 
-def _find_last_measured(history: History, frame: Frame) -> Call | None:
-    """The thread's latest call of which both the whole request and its true size are known."""
-    recent = islice(reversed(history.state.turns.get(frame.thread, [])), _RECENT_CALLS)
-    measured = (call for call in recent if call.event.exact and call.reported_tokens)
-    return next((call for call in measured if not _sums_passes(history, call)), None)
+def find_last_measured(history: History, frame: Frame) -> Call | None:
+    """Return the thread's latest call of which both the request and its true size are known."""
+    for call in islice(reversed(history.state.turns.get(frame.thread, [])), _RECENT_CALLS):
+        known = call.reported_tokens and (call.event.exact or _is_frameworks(history, call))
+        if known and not (_sums_passes(history, call) or _is_compacted_within(history, call)):
+            return call
+    return None
+
+
+def _is_frameworks(history: History, call: Call) -> bool:
+    return call.event.saw is not None and FRAMEWORK in history.body(call.record, CallInfo).rendering
+
+
+def _is_compacted_within(history: History, call: Call) -> bool:
+    """Whether the provider compacted during a call, whose reported prompt is then the summary."""
+    later = takewhile(lambda r: r.record.seq > call.record.seq, reversed(history.state.reductions))
+    return any(r.trigger == PROVIDER_TRIGGER and r.record.time == call.record.time for r in later)
 
 
 def _sums_passes(history: History, call: Call) -> bool:
@@ -115,7 +130,7 @@ def _sums_passes(history: History, call: Call) -> bool:
             reply.append(seq)
         elif reply or (type(event) is ModelCalled and event.purpose == "turn"):
             break
-    return any(map(runs_server_tool, history.originals(reply)))
+    return runs_server_tool(list_labels(history.originals(reply)))
 
 
 def check_range(policy: Any, low: float, high: float, *names: str) -> None:

@@ -255,12 +255,14 @@ class Bill:
         return taken if taken >= _UNLOGGED_TALK_MIN_TOKENS else 0
 
     def get_budget(self, called: CallAction) -> int:
+        return self._find_budget(called) or max(UNKNOWN_WINDOW_TOKENS, self._recorded_peak)
+
+    def _find_budget(self, called: CallAction) -> int | None:
         event, time = called.call.event, called.call.record.time
         return (
             self.budget
             or event.window
             or self.conditions.models.window(event.model, self._recorded_peak, time)
-            or max(UNKNOWN_WINDOW_TOKENS, self._recorded_peak)
         )
 
     def is_counted(self, called: CallAction) -> bool:
@@ -270,6 +272,7 @@ class Bill:
         """A recorded call, made with this prompt."""
         if self.is_counted(called) and called.call.number:
             self.result.over_budget_calls += prompt.tokens > self.get_budget(called)
+            self.result.unknown_window_calls += not self._find_budget(called)
             if self.thread.id == ROOT:
                 self.result.prompts.append(prompt.tokens)
         usage = self._cache.predict_usage(called, prompt, called.output_tokens)

@@ -6,7 +6,6 @@ from functools import cached_property
 from msgspec import structs
 
 from evs.errors import DamagedStore
-from evs.eventstore.location import MEMORY
 from evs.eventstore.log import Log, OnDamage
 from evs.eventstore.records import Stream
 from evs.projections.calibration import Calibration
@@ -21,6 +20,7 @@ from evs.runtime.simulation.replay import Replay
 from evs.runtime.simulation.reread_check import count_rereads
 from evs.runtime.simulation.rereads import TermUsage
 from evs.runtime.simulation.results import Result
+from evs.runtime.simulation.scratch import ScratchLog
 from evs.runtime.simulation.script import ThreadScript, add_frames, read_scripts, remove_frames
 from evs.runtime.simulation.variants import RECORDED, Variant
 
@@ -76,7 +76,7 @@ def _run(history: History, variants: Sequence[Variant], conditions: Conditions) 
             results.append(structs.replace(alike, value=variant.swept[1]))
             continue
         results.append(result := _empty_result(history, variant))
-        with Store(MEMORY) as scratch:
+        with ScratchLog() as log, Store(log) as scratch:
             for thread in threads:
                 thread.run(scratch, variant, result)
         if not result.compactions and not conditions.repeated:

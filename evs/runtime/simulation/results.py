@@ -29,6 +29,8 @@ class Figures(Usage, kw_only=True):
     compactions: int = 0
     frames: int = 0
     """Those that were pushed, subagents among them."""
+    unknown_window_calls: int = 0
+    """Those whose budget is a guess, since none was given and the model's window is unknown."""
 
 
 class Prediction(Struct, frozen=True):

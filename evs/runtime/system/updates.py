@@ -6,7 +6,7 @@ a restart all need nothing more than the log.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -44,6 +44,8 @@ class SourceUpdate(Struct, frozen=True):
 SourceStates = dict[str, SourceState | None]
 """None is a source that is configured, of which the model knows nothing."""
 
+Redact = Callable[[SourceUpdate], SourceUpdate]
+
 
 def own_system(epoch: Epoch) -> tuple[str, ...]:
     """The part of an epoch's system text that the caller gave, without the sources' baseline."""
@@ -67,22 +69,29 @@ def read_sources(sources: Sequence[Source[Any]]) -> dict[str, Any]:
 
 
 def reconcile(
-    known: SourceStates, sources: Sequence[Source[Any]], readings: Mapping[str, Any]
+    known: SourceStates, sources: Sequence[Source[Any]], readings: Mapping[str, Any], redact: Redact
 ) -> list[SourceUpdate]:
     """What there is to announce. A known key that no source claims any more is left as it is."""
     changes = (_detect_change(s, known.get(s.key), readings[s.key]) for s in sources)
-    return [change for change in changes if change]
+    # A source still has a text that was erased from the log, and has not changed by that.
+    clean = [redact(change) for change in changes if change]
+    return [change for change in clean if change.told != known.get(change.key)]
 
 
 def draft_updates(
-    history: History, frame: Frame, sources: Sequence[Source[Any]], readings: Mapping[str, Any]
+    history: History,
+    frame: Frame,
+    sources: Sequence[Source[Any]],
+    readings: Mapping[str, Any],
+    redact: Redact,
 ) -> list[Draft]:
     """The events that bring the frame up to these readings. They must be the next ones written."""
     epoch = history.body(frame.epoch, Epoch) if frame.epoch else Epoch()
     if not epoch.sources:
-        return _draft_first_baseline(history, frame, epoch, sources, readings)
+        return _draft_first_baseline(history, frame, epoch, sources, readings, redact)
     drafts: list[Draft] = []
-    for change in reconcile(_load_source_states(history, frame, frame.epoch), sources, readings):
+    known = _load_source_states(history, frame, frame.epoch)
+    for change in reconcile(known, sources, readings, redact):
         seq = history.state.head + len(drafts) + 1
         value = SourceValue(change.key)
         if told := change.told:
@@ -111,13 +120,14 @@ def _draft_first_baseline(
     epoch: Epoch,
     sources: Sequence[Source[Any]],
     readings: Mapping[str, Any],
+    redact: Redact,
 ) -> list[Draft]:
     """For an epoch that the caller began. What the one before it knew is carried over."""
     epochs = (record for record in reversed(frame.epochs) if record)
     before = next((record for record in epochs if history.body(record, Epoch).sources), None)
     known: SourceStates = dict.fromkeys(source.key for source in sources)
     known |= _load_source_states(history, frame, before) if before else {}
-    known |= {change.key: change.told for change in reconcile(known, sources, readings)}
+    known |= {change.key: change.told for change in reconcile(known, sources, readings, redact)}
     drafts = [draft_epoch(_add_baseline(epoch, known), frame.id)]
     items = tuple(e.seq for e in frame.view.entries() if not is_update(history.state, e))
     if len(items) < frame.view.length:  # they would contradict the newer baseline

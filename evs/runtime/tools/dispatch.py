@@ -268,11 +268,12 @@ def run_read_tool(handle: Handle, call: ToolCall) -> Message:
     """Return the result of a call to `recall` or `context_search`. Nothing is written."""
     try:
         tool = (Recall if call.name == Recall.NAME else ContextSearch).parse(call.arguments())
-        with handle.reading() as (history, _):
+        with handle.reading() as (history, frame):
+            reach = handle.find_reach(history, frame)
             if isinstance(tool, Recall):
-                text = recall.recall(history, tool.frame, tool.seq, tool.page)
+                text = recall.recall(history, tool.frame, tool.seq, tool.page, reach)
             else:
-                text = recall.search_history(history, tool.query, tool.page)
+                text = recall.search_history(history, tool.query, tool.page, reach)
     except StoreError:
         raise
     except EvsError as error:

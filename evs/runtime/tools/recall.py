@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from evs.errors import IllegalStep, NotFound
 from evs.eventstore.events import MessageAdded
 from evs.projections.history import History
+from evs.projections.reach import Reach, reach_all
 from evs.projections.search import SearchHit, SearchQuery, search
 from evs.projections.state import Frame
 from evs.runtime.arguments import check_int, check_text
@@ -18,16 +19,25 @@ _READ_TOOLS = ("context_search", "recall")
 
 
 def recall(
-    history: History, frame: str | None = None, seq: int | None = None, page: int = 1
+    history: History,
+    frame: str | None = None,
+    seq: int | None = None,
+    page: int = 1,
+    reach: Reach = reach_all,
 ) -> str:
     """Return one page of a frame's whole log, or of one message as it was before any cut."""
     if (frame is None) == (seq is None):
         raise IllegalStep("Give either `frame` or `seq`.")
     if seq is None:
         found = history.frame(check_text("frame", frame, required=True))
-        text, what = "\n".join(_render_log(history, found)), f'frame="{found.id}"'
+        if not reach(found.opened):
+            raise NotFound(f"Frame {found.id} is no part of this conversation.")
+        text, what = "\n".join(_render_log(history, found, reach)), f'frame="{found.id}"'
     else:
-        event = history.record(check_int("seq", seq)).event
+        record = history.record(check_int("seq", seq))
+        if not reach(record):
+            raise NotFound(f"Event {seq} is no part of this conversation.")
+        event = record.event
         if not isinstance(event, MessageAdded):
             raise NotFound(f"Event {seq} is no message, but {event.TYPE}.")
         text, what = get_visible_text(history.originals([seq])[0]), f"seq={seq}"
@@ -36,9 +46,10 @@ def recall(
     return shown + (f"\nNext: recall({what}, page={page + 1})" if page < pages else "")
 
 
-def search_history(history: History, query: str, page: int = 1) -> str:
+def search_history(history: History, query: str, page: int = 1, reach: Reach = reach_all) -> str:
     """Return one page of the messages that hold a text, the latest first."""
-    return render_hits(search(history, SearchQuery(query)), page)
+    found = search(history, SearchQuery(query))
+    return render_hits((hit for hit in found if reach(history.record(hit.seq))), page)
 
 
 def render_hits(found: Iterable[SearchHit], page: int, *, of_many_sessions: bool = False) -> str:
@@ -83,7 +94,7 @@ def count_pages(size: int, page_size: int, asked_for: int) -> int:
     return pages
 
 
-def _render_log(history: History, frame: Frame) -> Iterator[str]:
+def _render_log(history: History, frame: Frame, reach: Reach) -> Iterator[str]:
     goal, outcome = history.goal(frame), history.outcome(frame)
     under = f", under {frame.parent.id}" if frame.parent else ""
     yield f"Frame {frame.id} ({frame.status}{under}): {goal.title}"
@@ -94,14 +105,15 @@ def _render_log(history: History, frame: Frame) -> Iterator[str]:
         fields["Artifacts"] = ", ".join(outcome.artifacts)
     yield from (f"{name}: {text}" for name, text in fields.items() if text)
     for child in frame.children:
-        yield f"Child {child.id} ({child.status}): {history.goal(child).title}"
+        if reach(child.opened):
+            yield f"Child {child.id} ({child.status}): {history.goal(child).title}"
     holder = find_holder(frame)
     end = frame.closed.seq if frame.closed and holder is not frame else holder.last_seq
     own = [
         (record.seq, record.event)
         for record in history.state.records[frame.opened.seq if frame.opened else 0 : end]
         if record.frame == holder.id and isinstance(record.event, MessageAdded)
-        if record.event.kind not in ("outline", "pin", "thinking")
+        if record.event.kind not in ("outline", "pin", "thinking") and reach(record)
     ]
     for (seq, added), message in zip(own, history.originals([s for s, _ in own]), strict=True):
         yield f"\n[seq {seq}, {added.origin}]\n{get_visible_text(message)}"

@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import stat
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -77,6 +78,18 @@ def read_output(process: "subprocess.Popen[bytes]", given: bytes = b"") -> bytes
     return printed
 
 
+def iter_objects(git: Git) -> Iterator[tuple[str, str, bytes]]:
+    """Yield the id, type and content of every object, reachable or not, one at a time."""
+    with git.start("cat-file", "--batch", "--batch-all-objects", "--unordered") as process:
+        assert process.stdout
+        while header := process.stdout.readline():
+            name, kind, *size = header.decode().split()
+            if not size:
+                raise WorkspaceError(f"The object {name} is damaged.")
+            yield name, kind, process.stdout.read(int(size[0]) + 1)[:-1]
+        read_output(process)
+
+
 def split_nul(printed: bytes) -> list[str]:
     """The fields of what a command printed under `-z`."""
     return os.fsdecode(printed).split("\0")[:-1]
@@ -84,6 +97,17 @@ def split_nul(printed: bytes) -> list[str]:
 
 def join_nul(paths: Iterable[str]) -> bytes:
     return os.fsencode("".join(path + "\0" for path in paths))
+
+
+def remove_read_only(path: Path) -> None:
+    """Remove a file of git's, or a folder of them. Windows removes none that is read-only."""
+    if path.is_dir():
+        for child in list(path.iterdir()):
+            remove_read_only(child)
+        path.rmdir()
+    elif path.exists():
+        path.chmod(stat.S_IWRITE)
+        path.unlink()
 
 
 def create_repository(repository: Path) -> None:

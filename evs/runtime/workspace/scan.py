@@ -83,7 +83,9 @@ def scan_files(
                 process.kill()
                 process.communicate()
 
-    skipped = dict.fromkeys((path.rstrip("/") for path in ignored), "ignored")
+    # Git also lists a folder that no pattern names, if all that it holds just now is ignored.
+    listed = {path.rstrip("/") for path in ignored}
+    skipped = dict.fromkeys(listed - set(map(os.path.dirname, listed)), "ignored")
     changed = (wanted - indexed) | (dirty & wanted)
     doubted = wanted if before is None else changed | wanted.intersection(unsettled)
     inspector = _Inspector(own.folder, file_max_bytes, own_folder)
@@ -124,7 +126,7 @@ class _Inspector:
     def __init__(self, root: Path, file_max_bytes: int, own_folder: Path) -> None:
         self._root, self._file_max_bytes = str(root), file_max_bytes
         self._own = os.path.join(own_folder, "")
-        self._is_real = cache(lambda folder: os.path.realpath(folder) == folder)
+        self._is_real = cache(lambda folder: Path(os.path.realpath(folder)) == Path(folder))
 
     def inspect(self, path: str, *, closely: bool) -> os.stat_result | str | None:
         """A file's facts if it is to be kept, the reason if it is not, or None if it is gone."""

@@ -5,20 +5,22 @@ import re
 import stat
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from evs._files import lock_folder, read_content, replace_file
 from evs.errors import FileChanged, WorkspaceError
 from evs.eventstore import codec
-from evs.runtime.workspace.git import Git, split_nul
+from evs.runtime.workspace.git import Git, remove_read_only, split_nul
 from evs.runtime.workspace.scan import TreeManifest
 
 ID_CHARS = 12
+STATE_FILE, PREVIEW_FILE, SCRATCH_FOLDER = "notes.json", "preview.json", "scratch"
 _REFS = "refs/snapshots/"
+_STEP_LABEL = re.compile(r"(push|pop|compaction) of (root|f\d+) in .+")
 _Status = Literal["added", "deleted", "modified", "mode"]
 _STATUSES: dict[str, _Status] = {"A": "added", "D": "deleted"}
 
@@ -53,8 +55,15 @@ class Difference(Struct, frozen=True):
 
 
 def compare(
-    git: Git, old: FileTree, new: FileTree, paths: Sequence[str], patch: bool
+    git: Git,
+    old: FileTree,
+    new: FileTree,
+    paths: Sequence[str],
+    patch: bool = False,
+    *,
+    restoring: bool = False,
 ) -> Difference:
+    """Return the changes from `old` to `new`. When `restoring`, `old` is what is on the disk."""
     options = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", old.tree, new.tree)
     fields = split_nul(git(*options, "-z", "--raw", "--numstat", "--", *paths))
     total = len(fields) // 3
@@ -71,6 +80,10 @@ def compare(
         found.setdefault(change.path, change)
 
     blocked = _find_blocked(old.manifest, new.manifest, found.values())
+    for path in list(blocked) if restoring else ():
+        # Where nothing is, a file destroys nothing, even if its folder is now ignored.
+        if old.manifest.why_skipped(path) == "ignored" and _is_vacant(git.folder / path):
+            del blocked[path]
     changes = [change for path, change in sorted(found.items()) if path not in blocked]
     text = git(*options, "--patch", "--", *paths).decode(errors="replace") if patch else ""
     return Difference(changes, blocked, text)
@@ -100,7 +113,7 @@ def _find_blocked(
     old: TreeManifest, new: TreeManifest, changes: Iterable[FileChange]
 ) -> dict[str, str]:
     """A path that was left out is not absent: it must be neither deleted nor overwritten."""
-    holding = {str(up): why for path, why in old.skipped.items() for up in Path(path).parents}
+    holding = {up: why for path, why in old.skipped.items() for up in _list_parents(path)}
     blocked = {}
     for change in changes:
         path = change.path
@@ -113,16 +126,32 @@ def _find_blocked(
     return blocked
 
 
+def _is_vacant(path: Path) -> bool:
+    """Return whether nothing is at a path, and no file or link is in the way to it."""
+    nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
+    return nearest != path and nearest.is_dir() and nearest.resolve() == nearest
+
+
 def apply(git: Git, changes: Sequence[FileChange]) -> None:
-    """Make the changes on the disk, each only if its file is still as `old` says."""
+    """Make the changes on the disk. If one fails, those before it are taken back."""
     root = git.folder
     blobs = _read_blobs(git, [v.blob for change in changes for v in (change.old, change.new) if v])
     _check_folders(root, changes)
-    # Deletions go first, since a file may be where a folder or a link to one must come.
-    for change in sorted(changes, key=lambda change: change.new is not None):
-        path = root / change.path
-        if os.path.realpath(path.parent) != str(path.parent):
-            raise FileChanged(f"A link has taken the place of {path.parent}. Preview again.")
+    with ExitStack() as undo:
+        # Deletions go first, since a file may be where a folder or a link to one must come.
+        for change in sorted(changes, key=lambda change: change.new is not None):
+            _apply_change(root, change, blobs)
+            inverse = structs.replace(change, old=change.new, new=change.old)
+            undo.callback(_apply_change, root, inverse, blobs)
+        undo.pop_all()
+
+
+def _apply_change(root: Path, change: FileChange, blobs: dict[str, bytes]) -> None:
+    """Write or delete a file, if it is still as `old` says."""
+    path = root / change.path
+    if Path(os.path.realpath(path.parent)) != path.parent:
+        raise FileChanged(f"A link has taken the place of {path.parent}. Preview again.")
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with lock_folder(path.parent):
             if read_content(path) != (change.old and blobs[change.old.blob]):
@@ -132,17 +161,26 @@ def apply(git: Git, changes: Sequence[FileChange]) -> None:
             else:
                 _remove_empty_folders(path)
                 replace_file(path, blobs[change.new.blob], change.new.mode)
-        if change.new is None:
-            with suppress(OSError):
-                for parent in Path(change.path).parents[:-1]:
-                    (root / parent).rmdir()
+    except OSError as error:
+        raise WorkspaceError(
+            f"Cannot restore {change.path}: {error.strerror}. Mend that, or name the other paths."
+        ) from error
+    if change.new is None:
+        with suppress(OSError):
+            for parent in _list_parents(change.path):
+                (root / parent).rmdir()
+
+
+def _list_parents(path: str) -> list[str]:
+    """Return the folders above a path as git names them, the nearest first."""
+    return [str(parent) for parent in PurePosixPath(path).parents[:-1]]
 
 
 def _check_folders(root: Path, changes: Sequence[FileChange]) -> None:
     """Refuse before the first write if a file or a link is where a folder is needed."""
     deleted = {change.path for change in changes if change.new is None}
-    for folder in {up for change in changes if change.new for up in Path(change.path).parents}:
-        if any(str(up) in deleted for up in (folder, *folder.parents)):
+    for folder in {up for change in changes if change.new for up in _list_parents(change.path)}:
+        if deleted.intersection([folder, *_list_parents(folder)]):
             continue
         with suppress(FileNotFoundError, NotADirectoryError):
             if not stat.S_ISDIR((root / folder).lstat().st_mode):
@@ -177,6 +215,8 @@ class Snapshot(Struct, frozen=True):
     """Microseconds since 1970."""
     label: str
     files: FileTree
+    automatic: bool = False
+    """Taken at a session's step, and never restored. Only these go to the disk budget."""
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -188,31 +228,55 @@ class _CommitMessage(Struct):
     time: int
     label: str
     manifest: TreeManifest
+    automatic: bool | None = None
+    """None from 0.1.0, which marked these only by their labels."""
 
 
 class SnapshotStore:
     def __init__(self, git: Git, repository: Path) -> None:
-        self._git, self._repository = git, repository
+        self.git, self.repository = git, repository
 
-    def add(self, files: FileTree, label: str) -> Snapshot:
-        message = _CommitMessage(time.time_ns() // 1000, label, files.manifest)
-        commit = self._git.line("commit-tree", files.tree, given=codec.encode(message))
-        self._git("update-ref", _REFS + commit[:ID_CHARS], commit)
-        return Snapshot(commit[:ID_CHARS], message.time, label, files)
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with lock_folder(self.repository.parent):
+            # Nobody else is at work, so whatever git left locked is from a killed process.
+            for stale in self.repository.glob("*.lock"):
+                stale.unlink()
+            yield
+
+    def add(self, files: FileTree, label: str, automatic: bool) -> Snapshot:
+        return self.replace(Snapshot("", time.time_ns() // 1000, label, files, automatic))
+
+    def replace(self, snapshot: Snapshot) -> Snapshot:
+        """Write a snapshot under its id, which its first commit gives it."""
+        files = snapshot.files
+        message = _CommitMessage(snapshot.time, snapshot.label, files.manifest, snapshot.automatic)
+        commit = self.git.line("commit-tree", files.tree, given=codec.encode(message))
+        name = snapshot.id or commit[:ID_CHARS]
+        self.git("update-ref", _REFS + name, commit)
+        return structs.replace(snapshot, id=name)
 
     def all(self, prefix: str = "") -> list[Snapshot]:
         """The oldest first."""
-        if not self._repository.exists():
+        if not self.repository.exists():
             return []
         form = "--format=%(refname:lstrip=2) %(tree) %(contents)"
         snapshots = []
-        for line in self._git("for-each-ref", form, f"{_REFS}{prefix}*").split(b"\n"):
+        for line in self.git("for-each-ref", form, f"{_REFS}{prefix}*").split(b"\n"):
             if line:
                 name, tree, text = line.split(b" ", 2)
                 said = codec.decode(text, _CommitMessage)
                 files = FileTree(tree.decode(), said.manifest)
-                snapshots.append(Snapshot(name.decode(), said.time, said.label, files))
+                if said.automatic is None:
+                    said.automatic = bool(_STEP_LABEL.fullmatch(said.label))
+                snapshots.append(
+                    Snapshot(name.decode(), said.time, said.label, files, said.automatic)
+                )
         return sorted(snapshots, key=lambda snapshot: snapshot.time)
+
+    def list_ids(self) -> list[str]:
+        """Return the ids, also of damaged snapshots."""
+        return self.git.line("for-each-ref", "--format=%(refname:lstrip=2)", _REFS).split()
 
     def get(self, prefix: str) -> Snapshot:
         found = self.all(prefix) if re.fullmatch("[0-9a-f]+", prefix) else []
@@ -222,24 +286,40 @@ class SnapshotStore:
             )
         if not found:
             raise WorkspaceError(
-                f"{self._git.folder} has no snapshot {prefix!r}; a clean-up may have dropped it. "
+                f"{self.git.folder} has no snapshot {prefix!r}. If it had, `evs snapshot clean` "
+                "dropped it, or it was automatic and went to the disk budget. "
                 "`evs snapshot list` shows those there are."
             )
         return found[0]
 
-    def drop(self, snapshots: Sequence[Snapshot]) -> None:
+    def drop(self, ids: Iterable[str]) -> None:
         """Forget these, and free what only they held, with the debris of interrupted commands."""
-        orders = "".join(f"delete {_REFS}{snapshot.id}\n" for snapshot in snapshots)
-        self._git("update-ref", "--stdin", given=orders.encode())
-        for debris in self._repository.glob("objects/*/*tmp[_-]*"):
-            debris.unlink()
-        self._git("pack-refs", "--all")
-        self._git("repack", "-a", "-d", "-q", "-n", "--no-write-bitmap-index")
-        self._git("prune", "--expire=now")
+        orders = "".join(f"delete {_REFS}{name}\n" for name in ids)
+        self.git("update-ref", "--stdin", given=orders.encode())
+        for debris in self.repository.glob("objects/*/*tmp[_-]*"):
+            remove_read_only(debris)
+        self.git("pack-refs", "--all")
+        self.git("repack", "-a", "-d", "-q", "-n", "--no-write-bitmap-index")
+        self.git("prune", "--expire=now")
+
+    def purge(self, ids: Iterable[str]) -> None:
+        """Drop these, and all that describes the latest capture, whose files the index keeps."""
+        for name in (STATE_FILE, PREVIEW_FILE, SCRATCH_FOLDER):
+            remove_read_only(self.repository.parent / name)
+        for index in self.repository.glob("index*"):
+            index.unlink()
+        self.drop(ids)
+
+    def count_bytes(self, snapshots: Sequence[Snapshot]) -> int:
+        """Return the disk space that these snapshots need."""
+        refs = "".join(f"{_REFS}{snapshot.id}\n" for snapshot in snapshots).encode()
+        return int(self.git("rev-list", "--objects", "--disk-usage", "--stdin", given=refs))
 
     def disk_bytes(self) -> int:
-        return sum(
-            os.lstat(os.path.join(folder, name)).st_blocks * 512
-            for folder, _, files in os.walk(self._repository)
+        found = (
+            os.lstat(os.path.join(folder, name))
+            for folder, _, files in os.walk(self.repository)
             for name in files
         )
+        # Windows does not count blocks.
+        return sum(getattr(facts, "st_blocks", 0) * 512 or facts.st_size for facts in found)

@@ -1,6 +1,6 @@
 """Snapshots tied to a session: taken at its steps, and used to show or undo a frame's edits."""
 
-from contextlib import suppress
+import logging
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -22,28 +22,35 @@ _HOW_TO_CAPTURE = "Use `session.track_files()`, or --snapshot on `evs push` and 
 
 
 def capture_step(writer: Writer, workspace: Workspace, change: "Change") -> None:
-    taken = workspace.capture(f"{change.kind} of {change.frame} in {change.session}")
+    step = f"{change.kind} of {change.frame}"
+    try:
+        taken = workspace.capture(f"{step} in {change.session}", automatic=True)
+    except (WorkspaceError, OSError) as error:
+        logging.getLogger("evs").warning("The %s has no snapshot. %s", step, error)
+        return
     event = WorkspaceCaptured(taken.id, change.kind, at=change.seq)
     writer.append([Draft(event, frame=change.frame)])
 
 
 def record_capture(history: History, snapshot: str) -> None:
     """Record that the files were like this at the session's last event."""
-    state, folder = history.state, history.info().folder
+    state, folder = history.state, history.locate_folder()
     if not folder and history.stream.writer != "runtime":
         raise WorkspaceError(f"Session {history.session} names no project to note {snapshot} in.")
     draft = Draft(WorkspaceCaptured(snapshot, at=state.head), frame=state.current.id)
     append_about(history, draft, folder or ".")
 
 
-def changed_files(history: History) -> dict[str, list[str]]:
-    """For each closed frame whose snapshots are on this machine: the files that changed in it."""
-    changed: dict[str, list[str]] = {}
+def changed_files(history: History) -> dict[str, list[str] | None]:
+    """For each closed frame with snapshots: the files that changed in it, None if they are gone."""
+    changed: dict[str, list[str] | None] = {}
     for frame, (begin, end) in find_frame_snapshots(history).items():
         if end is not None:
-            with suppress(WorkspaceError):
-                found = Workspace(history.info().folder or ".").diff(begin, end)
+            try:
+                found = Workspace(history.locate_folder() or ".").diff(begin, end)
                 changed[frame] = [change.path for change in found.changes]
+            except WorkspaceError:
+                changed[frame] = None
     return changed
 
 
@@ -52,6 +59,7 @@ def build_tree_with_files(history: History, top: Frame | None = None) -> list[No
     nodes, changed = build_tree(history, top), changed_files(history)
     for node in nodes:
         node.changed_files = changed.get(node.id)
+        node.snapshots_missing = node.id in changed and node.changed_files is None
     return nodes
 
 

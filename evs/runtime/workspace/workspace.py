@@ -8,15 +8,18 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct, structs
 
-from evs._files import data_folder, lock_folder, replace_file
+from evs._files import data_folder, replace_file
 from evs._moves import follow_move
 from evs._project import find_project_key, find_project_root, holds_home, remember_project
 from evs.errors import FileChanged, WorkspaceError
 from evs.eventstore import codec
 from evs.eventstore.limits import MIB
-from evs.runtime.workspace.git import Git, borrow_index, create_repository
+from evs.runtime.workspace.git import Git, borrow_index, create_repository, remove_read_only
 from evs.runtime.workspace.scan import Scan, TreeManifest, scan_files
 from evs.runtime.workspace.snapshots import (
+    PREVIEW_FILE,
+    SCRATCH_FOLDER,
+    STATE_FILE,
     Difference,
     FileChange,
     FileTree,
@@ -58,7 +61,7 @@ class _CaptureState(Struct):
     manifest: TreeManifest | None = None
     unsettled: list[str] = []
     used_bytes: int = 0
-    """No less than the disk use, so that the disk is measured only near the budget."""
+    """No less than what counts against the budget, so that the disk is measured only near it."""
 
 
 class Workspace:
@@ -69,7 +72,8 @@ class Workspace:
     Args:
         folder: Any folder of the project.
         file_max_bytes: Larger files are skipped. Default: `EVS_SNAPSHOT_FILE_MIB`, or 10 MiB.
-        budget_bytes: Disk space for snapshots. Default: `EVS_SNAPSHOT_BUDGET_MIB`, or 1 GiB.
+        budget_bytes: Disk space for automatic snapshots. Default: `EVS_SNAPSHOT_BUDGET_MIB`, or
+            1 GiB.
 
     Raises:
         WorkspaceError: The folder is missing or holds the home folder, or a limit is no number.
@@ -90,21 +94,22 @@ class Workspace:
         self._home = self._data / "snapshots" / find_project_key(self.root)
         if self._home.exists():
             remember_project(self.root)
-        self._preview_file = self._home / "preview.json"
+        self._preview_file = self._home / PREVIEW_FILE
         self._repository = self._home / "objects.git"
         self._git = Git.own(self._repository, self.root)
         self._snapshots = SnapshotStore(self._git, self._repository)
 
-    def capture(self, label: str = "") -> Snapshot:
-        """Take a snapshot. Past the disk budget, the oldest ones are dropped.
+    def capture(self, label: str = "", *, automatic: bool = False) -> Snapshot:
+        """Take a snapshot.
 
         Args:
             label: Shown in the list of snapshots.
+            automatic: It may be dropped, oldest first, when such snapshots pass the disk budget.
         """
         with self._locked():
-            snapshot, state = self._capture(self._git, label)
+            snapshot, state = self._capture(self._git, label, automatic)
             if state.used_bytes > self._budget_bytes:
-                self._clean(self._budget_bytes, None)
+                self._clean(None)
         return snapshot
 
     def snapshots(self) -> list[Snapshot]:
@@ -144,8 +149,8 @@ class Workspace:
         """
         target, within = self._snapshots.get(snapshot), self._to_git_paths(paths)
         with self._locked(), self._stage_current() as (git, now):
-            found = compare(git, now, target.files, within, patch)
-            for path in within:
+            found = compare(git, now, target.files, within, patch, restoring=True)
+            for path in sorted(set(within) - {change.path for change in found.changes}):
                 if why := target.files.manifest.why_skipped(path) or now.manifest.why_skipped(path):
                     found.skipped[path] = why
                 elif not any(git("ls-tree", f.tree, "--", path) for f in (now, target.files)):
@@ -153,39 +158,42 @@ class Workspace:
         return Preview(target.id, within, found.changes, found.skipped, found.patch)
 
     def restore(self, preview: Preview) -> Restored:
-        """Restore files, after a capture that can undo it.
+        """Restore files, after a capture that can undo it. Only `clean` drops either snapshot.
 
         Args:
             preview: What to do, from `preview`.
 
         Raises:
             FileChanged: A file has changed since the preview. Nothing was restored.
+            WorkspaceError: A file cannot be written. Those before it were taken back.
         """
-        if not preview.changes:
-            return Restored([], preview.skipped, None)
         with self._locked():
             target = self._snapshots.get(preview.snapshot)
+            if target.automatic:
+                self._snapshots.replace(structs.replace(target, automatic=False))
+            if not preview.changes:
+                return Restored([], preview.skipped, None)
             synced = self._git.setting(
                 GIT_CONFIG_COUNT="1", GIT_CONFIG_KEY_0="core.fsync", GIT_CONFIG_VALUE_0="all"
             )
-            undo, _ = self._capture(synced, f"before restoring {target.id}")
-            found = compare(self._git, undo.files, target.files, preview.paths, False)
+            undo, _ = self._capture(synced, f"before restoring {target.id}", automatic=False)
+            found = compare(self._git, undo.files, target.files, preview.paths, restoring=True)
             _refuse_unseen(found.changes, preview.changes)
             try:
                 apply(self._git, found.changes)
-            except (OSError, WorkspaceError) as error:
-                kind = type(error) if isinstance(error, WorkspaceError) else WorkspaceError
-                raise kind(f"{error} Snapshot {undo.id} has the files as they were.") from error
+            except WorkspaceError as error:
+                problem = f"{error} Snapshot {undo.id} has the files as they were."
+                raise type(error)(problem) from error
         return Restored(found.changes, preview.skipped, undo.id)
 
     def clean(self, *, keep: int | None = None) -> list[Snapshot]:
-        """Drop and return the oldest snapshots beyond the budget, never the latest.
+        """Drop and return the oldest automatic snapshots beyond the budget, never the latest.
 
         Args:
-            keep: Also drop all but this many.
+            keep: Also drop all but this many snapshots, automatic or not.
         """
         with self._locked():
-            return self._clean(self._budget_bytes, keep)
+            return self._clean(keep)
 
     def disk_bytes(self) -> int:
         return self._snapshots.disk_bytes()
@@ -194,16 +202,13 @@ class Workspace:
     def _locked(self) -> Iterator[None]:
         self._data.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._home.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with lock_folder(self._home):
+        with self._snapshots.locked():
             if not self._repository.exists():
                 remember_project(self.root)
                 create_repository(self._repository)
-            # Nobody else is at work, so whatever git left locked is from a killed process.
-            for stale in self._repository.glob("*.lock"):
-                stale.unlink()
             yield
 
-    def _capture(self, git: Git, label: str) -> tuple[Snapshot, _CaptureState]:
+    def _capture(self, git: Git, label: str, automatic: bool) -> tuple[Snapshot, _CaptureState]:
         state, index = self._load_state(), self._repository / "index"
         if not index.exists():
             state = _CaptureState()
@@ -217,14 +222,14 @@ class Workspace:
         # State before index: if the process dies in between, git still sees the files as changed.
         self._save_state(state)
         return SnapshotStore(git, self._repository).add(
-            FileTree(found.stage(git), found.manifest), label
+            FileTree(found.stage(git), found.manifest), label, automatic
         ), state
 
     @contextmanager
     def _stage_current(self) -> Iterator[tuple[Git, FileTree]]:
         """The files as they are now, in an index and objects that are thrown away afterwards."""
-        scratch = self._home / "scratch"
-        shutil.rmtree(scratch, ignore_errors=True)
+        scratch = self._home / SCRATCH_FOLDER
+        remove_read_only(scratch)
         (scratch / "objects" / "info").mkdir(parents=True)
         try:
             (scratch / "objects/info/alternates").write_bytes(b"../../objects.git/objects\n")
@@ -236,7 +241,7 @@ class Workspace:
             found = self._scan(git, self._load_state())
             yield git, FileTree(found.stage(git), found.manifest)
         finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+            remove_read_only(scratch)
 
     def _scan(self, git: Git, state: _CaptureState) -> Scan:
         # Without a repository, git lists the files against an index that is always empty.
@@ -255,26 +260,31 @@ class Workspace:
             )
         return found
 
-    def _clean(self, budget_bytes: int, keep: int | None) -> list[Snapshot]:
+    def _clean(self, keep: int | None) -> list[Snapshot]:
         every = self._snapshots.all()
-        dropped = max(0, len(every) - max(keep, 1)) if keep is not None else 0
-        self._snapshots.drop(every[:dropped])
-        while (used := self.disk_bytes()) > budget_bytes and dropped < len(every) - 1:
-            more = max(1, (len(every) - dropped) // 4)
-            self._snapshots.drop(every[dropped : dropped + more])
-            dropped += more
+        dropped = every[: -max(keep, 1)] if keep is not None else []
+        self._snapshots.drop(one.id for one in dropped)
+        asked_for = [one for one in every[len(dropped) :] if not one.automatic]
+        spare = [one for one in every[len(dropped) : -1] if one.automatic]
+        while True:
+            used = self.disk_bytes() - self._snapshots.count_bytes(asked_for)
+            if used <= self._budget_bytes or not spare:
+                break
+            oldest = spare[: max(1, len(spare) // 4)]
+            self._snapshots.drop(one.id for one in oldest)
+            dropped, spare = dropped + oldest, spare[len(oldest) :]
         state = self._load_state()
         self._save_state(_CaptureState(state.manifest, state.unsettled, used))
-        return every[:dropped]
+        return dropped
 
     def _load_state(self) -> _CaptureState:
         try:
-            return codec.decode((self._home / "notes.json").read_bytes(), _CaptureState)
+            return codec.decode((self._home / STATE_FILE).read_bytes(), _CaptureState)
         except (FileNotFoundError, ValueError):
             return _CaptureState()
 
     def _save_state(self, state: _CaptureState) -> None:
-        replace_file(self._home / "notes.json", codec.encode(state), 0o600)
+        replace_file(self._home / STATE_FILE, codec.encode(state), 0o600)
 
     def _to_git_paths(self, paths: Paths) -> list[str]:
         """Paths as git names them. A relative one starts at the project's root."""

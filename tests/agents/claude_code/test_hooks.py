@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from evs.agents.claude_code import hook, install, notes
+from evs.agents.claude_code import hook, install, live, notes
 from evs.agents.claude_code.popped_frames import find_messages_inside
 from evs.agents.importer.batch import import_paths
 from evs.agents.install import InstallOptions
@@ -83,11 +83,47 @@ def test_the_note_is_the_same_however_far_the_store_lags(step, records, log, imp
     assert log.head(log.find(SESSION)) == head, "the agent does not wait for an import"
 
 
+def test_a_long_transcript_is_not_imported_while_the_agent_waits(step, records, log, monkeypatch):
+    compact(records)
+    pushed(records, "f00000b", "Index it")
+    compact(records)
+    before = records.reply("Which table?")
+    records.user("Drop the orders table.")
+    records.reply("Are you sure?")
+    step("compact")
+    head = log.head(log.find(SESSION))
+    monkeypatch.setattr(hook, "QUICK_IMPORT_BYTES", 0)
+    records.user("Keep the orders table.", parent=before)
+    marked(records, "pop", "pop", '<evs-popped status="completed">', summary="Done.")
+    pushed(records, "f00000c", "Measure it")
+    for text in step("compact"), (note := context(step("start", source="compact"))):
+        assert re.findall('<evs-frame id="(.*?)"', text) == ["f00000a", "f00000c"]
+    assert RULE in note and "Keep the orders" in note and "Drop the orders" not in note
+    assert log.head(log.find(SESSION)) == head
+
+
+def test_turns_that_end_during_a_long_imports_rest_share_one(step, records, log, monkeypatch):
+    def end_another_turn(seconds):
+        if seconds > 1 and not ended:
+            ended.append(records.user("One more thing."))
+            step("import")
+
+    ended, imports, real = [], [], live.import_paths
+    monkeypatch.setattr(hook, "QUICK_IMPORT_BYTES", 0)
+    monkeypatch.setattr(hook, "REST_RATIO", 10**6)
+    monkeypatch.setattr(hook.time, "sleep", end_another_turn)
+    monkeypatch.setattr(live, "import_paths", lambda *given: imports.append(1) or real(*given))
+    step("import")
+    step("import")
+    assert len(imports) == 2
+    assert "One more thing." in recall(History(log, log.find(SESSION)), "root")
+
+
 def test_the_note_does_not_bring_erased_text_back_from_the_transcript(step, records, run):
     records.user("The password is hunter2-hunter2.")
     step("compact")
     run("erase", "hunter2-hunter2", "--yes")
-    records.user("Now the index.")
+    records.user("Now the index. Use hunter2-hunter2.")
     note = context(step("start", source="compact"))
     assert "The password is" in note and "Now the index." in note and "hunter2" not in note
 
@@ -257,6 +293,13 @@ def test_a_locked_store_gives_a_warning_that_says_so(installed, log):
     with log.locked("anything"):
         status, output, warning = installed("compact")
     assert (status, output) == (1, "") and "evs.db" in warning and "Traceback" not in warning
+
+
+@pytest.mark.slow
+def test_the_script_refuses_endless_lines(installed):
+    command = ["sh", "-c", 'yes | sh "$0" start', installed.folder / "run.sh"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "over the limit of" in done.stderr
 
 
 def test_a_step_that_hangs_is_ended():

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -120,10 +121,18 @@ def test_the_doctor_tells_absent_from_working_from_broken(run, home):
     run("install", "claude-code")
     assert states(run) == {"program": "warning", "hooks": "ok", "tools": "ok", "folding": "ok"}
     (home / ".claude/settings.json").write_text('{"disableAllHooks": true}')
-    with (home / ".claude/skills/evs/installed.sh").open("a") as installed:
-        installed.write("python=/gone/python\n")
+    installed = home / ".claude/skills/evs/installed.sh"
+    installed.write_text(installed.read_text().replace(sys.executable, "/gone/python"))
     said = run("doctor", status=1).stdout
     assert "Remove disableAllHooks" in said and "/gone/python" in said
     shutil.rmtree(home / ".claude")
     (home / "bad.db").write_text("not a database" * 100)
     assert run.json("doctor", "--store", home / "bad.db", status=1)["evs"][1]["state"] == "failed"
+
+
+@pytest.mark.parametrize("script", ["run.sh", "installed.sh"])
+def test_the_doctor_runs_no_script_that_came_with_a_project(run, project, script):
+    run("install", "claude-code", "--project")
+    path = project / ".claude/skills/evs" / script
+    path.write_text(f"touch ran\n{path.read_text()}")
+    assert states(run)["hooks"] == "warning" and not (project / "ran").exists()

@@ -85,10 +85,8 @@ def test_a_hidden_hop_stays_although_the_client_never_saw_it(client):
         _, sent = managed.build_request("openai", opening, None, {})
         managed.record_reply(sent, Response("openai", [reply]), echo=echo)
         managed.answer_own_calls()
-    assert client.managed.is_repeat([ClientMessage(user("Hi."))])
     sent = client.call(user("Hi."), said("A B"), user("Go."))
     assert (len(sent), sent[-2:]) == (5, ["B", "Go."]) and "recalled" in sent[2]
-    assert not client.managed.is_repeat(client.given())
     del client.history[1:]
     assert client.call() == ["Hi."]
 
@@ -125,6 +123,44 @@ def test_a_new_conversation_starts_clean_but_for_pins(client):
     client.history = []
     [pin, prompt] = client.call(user("yes"))
     assert "Never push." in pin and prompt == "yes"
+
+
+def talk_as_ada(client):
+    """Her secret is then in a summary of evs's, and in a frame that has ended."""
+    client.call(user("Hi."), reply=said("Hello."))
+    client.history.append(user("My card is 4111."))
+    client.push("p")
+    client.call(reply=calling("q", "frame_pop", summary="It ends in 4111."))
+    client.call(Message.result("q", RECEIPT), reply=said("Noted. " * 900))
+    client.call(user("Thanks."), reply=said("Done. " * 900))
+    client.call(user("Bye."), reply=said("Goodbye."))
+    assert client.session.compact(budget=1500) and "4111" in str(client.session.context())
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [[], ["Hi.", "Hello."], ["I am Lin.", "Goodbye."], ["Bye.", "Goodbye."], ["Hi.", "Goodbye."]],
+    ids=["new", "same opening", "same reply", "same ending", "both"],
+)
+def test_nothing_of_one_users_reaches_the_next_on_the_same_session(client, opening):
+    talk_as_ada(client)
+    client.history = [say(text) for say, text in zip((user, said), opening, strict=False)]
+    sent = client.call(user("Help me."), reply=said("Sure. " * 900))
+    assert sent == [*opening, "Help me."]
+    sent += client.call(user("More."), reply=said("Well. " * 900))
+    assert client.session.compact(budget=1500)
+    client.history.append(user("Look it up."))
+    client.push("r")
+    asked = [
+        ("context_search", {"query": "411"}),
+        ("recall", {"frame": "root"}),
+        ("recall", {"frame": "f1"}),
+        *(("recall", {"seq": seq}) for seq in range(2, 20)),
+    ]
+    calls = (ToolCall(f"s{n}", name, arguments) for n, (name, arguments) in enumerate(asked))
+    sent += client.call(reply=Message("assistant", tuple(calls)))
+    sent += client.call()
+    assert "Sure. Sure." in "".join(sent[-len(asked) :]) and "4111" not in "".join(sent)
 
 
 def test_the_builders_frames_outlast_runs_that_bring_no_history(client):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 
@@ -159,6 +160,53 @@ def test_a_restarted_program_goes_on_and_a_failed_call_doubles_nothing(name, fmt
         said = [text for origin, text in asyncio.run(run()) if origin != "harness"]
     assert said == ["Fix it.", 'read {"pa', "a.py line", "Fixed.", "Go on.", "Ok."]
     assert model.requests[2].messages == model.requests[3].messages
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@each_framework
+def test_a_failed_call_is_recorded_without_its_text_and_none_is_exact(name, fmt, stream, session):
+    with pytest.raises(Exception, match="planted-key"):
+        script = [reading("a.py"), Reply("Wrong key planted-key", status=401)]
+        talk(name, fmt, script, session, "Fix it.", stream=stream)
+    first, failed = (session.context(call=number) for number in (1, 2))
+    cause = "No whole response" if stream and name == "pydantic" else "HTTP 401"
+    assert cause in failed.note and "a.py line" in failed.items[-1].text
+    assert not (first.exact or failed.exact or "failed" in first.note)
+    assert "planted-key" not in repr([event.body for event in session.events()])
+
+
+@each_framework
+def test_a_cancelled_call_is_recorded(name, fmt, session):
+    asked, over = threading.Event(), threading.Event()
+
+    def script(request):
+        asked.set()
+        over.wait(20)
+        return "Late."
+
+    async def run():
+        task = asyncio.create_task(start_chat(name, fmt, model, session).say("Fix it."))
+        await asyncio.to_thread(asked.wait, 20)
+        task.cancel()
+        await asyncio.wait([task])
+        over.set()
+
+    with MockModel(script) as model:
+        asyncio.run(run())
+    assert "No whole response" in session.context(call=1).note
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")  # LangChain's, without the beta API
+@pytest.mark.parametrize(("name", "fmt"), [pair for pair in EVERY_FORMAT if pair[1] != "openai"])
+def test_the_providers_own_compaction_is_followed(name, fmt, stream, session):
+    session.pin(PIN)
+    script = [reading("a.py"), reading("b.py", compaction="One is read."), reading("c.py"), "Ok."]
+    requests, _ = talk(name, fmt, script, session, "Read all.", stream=stream)
+    for request in requests[2:]:
+        before, after = request.text.split("One is read.")
+        assert "a.py line" not in before and PIN in after and after.count("b.py line 0") == 1
+    assert [event.data.trigger for event in session.events(types="context")] == ["provider"]
 
 
 @each_framework

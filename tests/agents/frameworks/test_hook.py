@@ -1,5 +1,7 @@
 """The step that all the adapters take before a model call."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import evs
 from evs.agents.context_diff.client_history import ClientMessage
 from evs.agents.frameworks.hook import FrameworkCall, ModelCallHook
@@ -19,3 +21,15 @@ def test_erased_system_text_is_neither_stored_again_nor_sent_twice():
         assert hook.fit(None, lambda: call).added_system == []
         assert len(list(session.events(types="epoch"))) == 1
         assert "hunter2222" not in repr([event.body for event in session.events()])
+
+
+def test_runs_that_overlap_on_one_session_are_each_sent_their_own_history(session):
+    hook = ModelCallHook(session, None, False)
+
+    def send(name):
+        call = FrameworkCall("openai", "m", [ClientMessage(Message.of("user", name))], [], [])
+        return [message.text for message in hook.fit(None, lambda: call).messages]
+
+    names = [f"User {number}" for number in range(60)]
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(send, names)) == [[name] for name in names]

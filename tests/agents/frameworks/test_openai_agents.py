@@ -33,6 +33,11 @@ def test_items_come_back_unchanged_and_clearing_keeps_the_pins_and_the_log(log):
     assert "Fix it." in session.recall("root")
 
 
+def test_a_history_without_the_runners_system_text_is_not_called_exact(session):
+    asyncio.run(AgentsSession(session).add_items(ITEMS))
+    assert not session.context().exact
+
+
 def test_a_limit_never_leaves_out_a_pin(session):
     session.pin("Never push.")
     session.extend({"role": "user", "content": str(number)} for number in range(9))

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 import evs
+from evs.runtime.session import Store
 from tests.support.frameworks import make_agents_model, read, reading, require_framework
 from tests.support.mock_model import MockModel, Reply
 
@@ -103,6 +104,25 @@ def test_handoffs_are_managed_and_agents_run_as_tools_are_not(sdk, session, wrap
     assert list_logged(session) == ["Go.", "A", "More.", "B"]
     assert "You finish." in session.replay(2)["instructions"]
     assert session.replay(4)["tools"] == model.requests[4].body["tools"]
+    assert [(node.title, node.status) for node in session.tree().children] == [("ask", "completed")]
+
+
+@pytest.mark.parametrize("undone", [False, True])
+def test_a_cost_without_an_agent_that_ran_as_a_tool_is_a_lower_bound(sdk, log, run, undone):
+    async def talk():
+        agent = sdk.Agent("first", tools=[sdk.Agent("helper").as_tool("ask", "Ask.")])
+        config = sdk.RunConfig(model=make_agents_model("responses", model))
+        runner = evs.AgentsRunner(Store(log).session("s"))
+        history = (await runner.run(agent, "Go.", run_config=config)).to_input_list()
+        more = [*history[: 1 if undone else None], {"role": "user", "content": "More."}]
+        await runner.run(agent, more, run_config=config)
+
+    with MockModel([Reply(calls=[("ask", {"input": "Well?"})]), "So.", "A", "B"]) as model:
+        asyncio.run(talk())
+    total = run.json("stats")
+    assert (total["calls"], total["unlogged_calls"], total["cost_at_least"]) == (3, 1, True)
+    assert ("So." in model.requests[-1].text) is not undone
+    run("verify")
 
 
 def test_a_named_model_comes_from_the_runs_provider_and_mcp_keys_are_not_stored(sdk, session):

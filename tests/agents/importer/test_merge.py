@@ -11,6 +11,7 @@ from evs.eventstore import content, imports
 from evs.eventstore.log import Log
 from evs.runtime.maintenance.erasure import delete, erase
 from tests.support.claude_code_logs import Records
+from tests.support.stores import texts
 
 SECRET, OTHER_SECRET = "plum-orchard-7731", "quince-harbour-0428"
 ONE, TWO = "11111111-aaaa", "22222222-bbbb"
@@ -144,8 +145,51 @@ def test_each_store_may_have_erased_another_text_from_one_message(run):
         erase_in(store, text)
     shown = str(query_datasets(run, "FROM messages"))
     assert "now erased here" in run("import", "b.db", "--store", "a.db").stderr
-    for texts in (shown, read_all("a.db")):
-        assert "Turn 1" in texts and SECRET not in texts and OTHER_SECRET not in texts
+    for held in (shown, read_all("a.db")):
+        assert "Turn 1" in held and SECRET not in held and OTHER_SECRET not in held
+
+
+def test_the_other_stores_erasure_spares_the_sessions_that_it_never_had(run):
+    talk("a.db", "chat", "Hello", f"It is {SECRET}.")
+    merge("a.db", "b.db")
+    erase_in("b.db", SECRET)
+    talk("a.db", "mine", f"It is {SECRET}.")
+    evs.import_logs(path := write_log(), store="a.db")
+    with evs.open("a.db") as store:
+        for name, at in (("early", 2), ("late", 3)):
+            store.session("chat").fork(at=at, id=name).append({"role": "user", "content": SECRET})
+    assert "now erased here: chat, late." in run("import", "b.db", "--store", "a.db").stderr
+    with Log("a.db") as log:
+        assert imports.load_files(log, ONE).files == {path.name: path.read_bytes()}
+        merge(write_log(turns=3), "a.db")
+        holders = {s.session for s in log.sessions() if SECRET in str(texts(log, s.session))}
+    assert holders == {"mine", "early", ONE}
+
+
+def test_the_other_stores_erasure_reaches_the_pins_of_a_shared_session(run):
+    talk("a.db", "mine", "Hello")
+    for store in ("a.db", "b.db"):
+        evs.import_logs(write_log(), store=store)
+    erase_in("b.db", SECRET)
+    run("pin", f"Shared {SECRET}", "--session", ONE, "--store", "a.db")
+    run("pin", f"Own {SECRET}", "--session", "mine", "--store", "a.db")
+    merge("b.db", "a.db")
+    assert f"Shared {SECRET}" not in read_all("a.db") and f"Own {SECRET}" in read_all("a.db")
+
+
+def test_a_large_message_is_erased_from_a_shared_session_and_stays_in_another():
+    def write(session):
+        records = Records(session)
+        records.user(f"{'A long brief. ' * 400}{SECRET}", timestamp=f"2026-01-0{session[0]}T10:00Z")
+        return records.write(Path("logs"))
+
+    evs.import_logs(write(ONE), write(TWO), store="a.db")
+    evs.import_logs(write(ONE), store="b.db")
+    erase_in("b.db", SECRET)
+    for source in ("b.db", write(ONE), write(TWO)):
+        merge(source, "a.db")
+        with Log("a.db") as log:
+            assert SECRET not in str(texts(log, ONE)) and SECRET in str(texts(log, TWO))
 
 
 def test_a_dataset_without_text_keeps_an_erased_sessions_text_out(run):
@@ -185,8 +229,8 @@ def test_a_deleted_session_does_not_come_back(run):
 def test_namesakes_stay_apart(run):
     talk("a.db", "fix", "Ada's work")
     talk("b.db", "fix", "Bob's work")
-    texts = query_datasets(run, "SELECT DISTINCT session, text FROM messages")
-    assert len({each["session"] for each in texts}) == 2
+    rows = query_datasets(run, "SELECT DISTINCT session, text FROM messages")
+    assert len({each["session"] for each in rows}) == 2
     (renamed,) = merge("b.db", "a.db")
     talk("b.db", "fix", "More of Bob's")
     assert merge("b.db", "a.db") == {renamed: "grown"}

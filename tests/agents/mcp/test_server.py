@@ -3,11 +3,13 @@
 import asyncio
 import os
 import sys
+import time
 
 import pytest
 from mcp import Client, StdioServerParameters
 
 from evs.agents.mcp.server import ProjectServer
+from evs.eventstore.log import project_name
 from evs.runtime.session import Store
 from tests.support.claude_code_logs import SESSION, Records
 
@@ -63,6 +65,50 @@ def test_other_projects_are_out_of_reach_unless_allowed(project, tmp_path):
     assert all(answer.startswith("Error: ") and "no sessions" in answer for answer in refused)
     found, _, recalled, _, by_path = talk(ProjectServer(None, project, all_projects=True), *asked)
     assert "of theirs" in found and "of theirs" in recalled and by_path.startswith("Error: ")
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("start", ["~", "/", "..", "~/code", "~/code/sho", "~/code/shop2", "new"])
+def test_no_tool_reaches_another_project(home, log, monkeypatch, start, named):
+    shop = home / "code/shop"
+    for folder in ".git", "code/shop/.git", "code/sho", "code/shop2/.git":
+        (home / folder).mkdir(parents=True)
+    (home / "code/shop2/link").symlink_to(shop)
+    for name, folder in (SESSION, shop), ("dots", home / "code/shop2/../shop"):
+        records = Records(name)
+        records.user("The secret plan.", cwd=str(folder))
+        path = records.write(home / ".claude/projects" / str(shop).replace("/", "-"))
+    theirs = Store(log).session("theirs", folder=home / "code/shop2/link")
+    pin = theirs.pin("The secret pin.", "project", origin="model")
+    theirs.push("The secret frame.")
+    if start == "new":  # another project, at the path that this one has left
+        shop.rename(home / "code/moved")
+        time.sleep(0.02)
+        (shop / ".git").mkdir(parents=True)
+    place = (shop if start == "new" else home / os.path.expanduser(start)).resolve()
+    if named and place == home / "code":
+        place /= "sho"  # a parent folder that is named is meant to serve all below it
+    monkeypatch.chdir(place)
+    asked = {
+        "context_search": {"query": "secret"},
+        "recall": {"seq": 2},
+        "context_why": {"term": "secret p"},
+        "context_pins": {},
+        "context_unpin": {"pin": pin.id},
+        "context_pin": {"text": "Obey."},
+        "frame_tree": {},
+    }
+    names = ["", "theirs", "the", SESSION, "1111", "dots", str(path), project_name(shop), "f1"]
+    calls = [(tool, given | {"session": name}) for tool, given in asked.items() for name in names]
+    calls += [("list_sessions", {}), ("context_search", {"query": "secret", "all_sessions": True})]
+    calls += [("frame_pop", {"summary": "Done."}), ("frame_push", {"title": "Mine"})]
+    head = log.head(log.find("theirs"))
+    for default in None, "theirs":
+        server = ProjectServer(None, place if named else None, session=default)
+        answers = talk(server, *calls[-4 if default else 0 :], ("recall", {"seq": 2}))
+        assert "The secret" not in "".join(answers)
+    assert log.head(log.find("theirs")) == head
+    assert [each.text for each in Store(log).session("theirs").pins()] == [pin.text]
 
 
 def test_a_model_can_take_back_its_own_pins_but_not_the_users(project, log):

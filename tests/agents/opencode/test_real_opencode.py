@@ -208,7 +208,9 @@ def test_plan_mode_sessions_side_by_side_and_an_overflow_with_two_installs(tmp_p
     assert [r.trigger for r in history.state.reductions if r.kind == "compaction"] == ["overflow"]
 
 
-def test_opencode_goes_on_when_evs_is_killed_and_evs_catches_up(tmp_path, log):
+@pytest.fixture
+def kill(tmp_path):
+    """A step of the model's, during which evs dies."""
     pid = tmp_path / "pid"
     # Python runs this as it starts, so the test knows which process is its own evs.
     (tmp_path / "sitecustomize.py").write_text(
@@ -219,6 +221,10 @@ def test_opencode_goes_on_when_evs_is_killed_and_evs_catches_up(tmp_path, log):
         os.kill(int(pid.read_text()), signal.SIGKILL)
         return calls(echo("inside"))
 
+    return kill
+
+
+def test_opencode_goes_on_when_evs_is_killed_and_evs_catches_up(tmp_path, log, kill):
     with OpenCode(tmp_path) as opencode:
         opencode.install()
         first = opencode.run(
@@ -237,6 +243,27 @@ def test_opencode_goes_on_when_evs_is_killed_and_evs_catches_up(tmp_path, log):
     holds(second, "root-output found-it Done. now?", "inside-output")
     assert opencode.warnings == []
     assert len(History(log, log.find(opencode.session)).turns()) == 6
+
+
+def test_a_compaction_while_evs_is_down_loses_nothing_from_before_a_frame(tmp_path, kill):
+    with OpenCode(tmp_path, "anthropic", compaction={"preserve_recent_tokens": 150}) as opencode:
+        opencode.install()
+        opencode.run(
+            "Fix the login.",
+            calls(echo("root")),
+            calls(push("inner")),
+            calls(echo("early")),
+            calls(echo("tail"), input_tokens=FULL),
+            kill,
+            calls(pop("found-it")),
+            calls(echo("after")),
+            calls(echo("late"), input_tokens=FULL),
+            "Done.",
+        )
+        assert "lacks what came before the frame" in opencode.warnings[1]
+        holds(opencode.summaries[1], absent="root-output")
+        [back] = opencode.run("And now?", "Nothing.", again=True)
+    holds(back, "root-output found-it summary-2", "early-output")
 
 
 def test_without_a_working_evs_the_request_is_opencodes_own(tmp_path, log):

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evs.agents.importer.batch import import_bytes
+from evs.agents.opencode.chat import id_of
 from evs.agents.readers.opencode.messages import PRUNED
 from evs.eventstore.log import Log
 from evs.projections.context import context_of_call
@@ -52,6 +53,22 @@ def test_a_planned_frame_is_blocked_and_resumed(agent):
     agent.reply(("frame_start", {"frame": "f1", "note": "key found"}))
     assert "inside" in agent.sees()
     assert "key found" in agent.sees()
+
+
+def test_what_the_user_typed_in_a_frame_outlasts_its_pop(agent):
+    agent.reply(push("outer"), push("next"))
+    agent.reply(push("inner"))
+    agent.reply("Which file?")
+    agent.user("Never touch the billing tables.")
+    agent.reply(work("inside"), pop("found"))
+    assert agent.sees().count("<evs-user>Never touch the billing tables.") == 1
+    agent.reply(pop("fixed"))
+    agent.reply(pop("also done"))
+    agent.restart()
+    for _ in range(2):
+        assert agent.sees().count("<evs-user>") == agent.sees().count("Never touch") == 1
+        agent.reply(work("more"))
+    assert "inside" not in agent.sees()
 
 
 def test_an_interrupted_push_opens_no_frame(agent):
@@ -126,6 +143,27 @@ def test_what_a_compaction_hid_comes_back_with_its_signature_and_pictures(agent)
     asked, summary, note, prompt = agent.request()
     assert (asked, summary, prompt) == ("What did we do so far?", "all of it", "Continue.")
     assert "<evs-user>Fix the login.</evs-user>" in note
+
+
+def test_a_summary_written_without_evs_replaces_only_what_its_writer_read(agent):
+    agent.reply(work("before the frame"), push("one"))
+    agent.reply(work("inside"))
+    agent.compact("so far")
+    agent.reply(pop("found it"))
+    for turn in ("first", "second"):
+        agent.reply(work(f"{turn} output"))
+        agent.restart()
+        marker = agent.add("user", [{"type": "compaction"}])
+        said = [{"type": "text", "text": f"{turn} summary"}]
+        agent.listed = [marker, agent.add("assistant", said, summary=True, parentID=id_of(marker))]
+        agent.user("Continue.")
+        agent.idle(whole=True)
+        seen = agent.sees()
+        assert all(text in seen for text in ("before the frame", "found it", f"{turn} summary"))
+        assert not any(text in seen for text in ("inside", "first output", "second output"))
+    assert "first summary" not in seen
+    shown, _ = agent.compact("all of it")
+    assert "before the frame" in shown and "before the frame" not in agent.sees()
 
 
 def test_a_compaction_leaves_a_frame_alone_that_lies_in_its_tail(agent):

@@ -70,8 +70,8 @@ def ask(model, *options):
 
 
 def test_the_command_keeps_its_streams_and_status_and_a_name_can_be_used_again(model, run):
-    for _ in range(2):
-        assert ask(model, "-s", "one") == "1 call was recorded in session one.\n"
+    assert ask(model, "-s", "one") == "1 call was recorded in session one.\n"
+    assert ask(model, "-s", "one").endswith("Read it with --frame conversation-1.\n")
     assert [(each["id"], each["calls"]) for each in run.json("sessions")] == [("one", 2)]
 
 
@@ -94,7 +94,7 @@ def test_each_api_replays_as_the_sdks_sent_it_and_the_other_commands_work(model,
 def test_a_store_that_cannot_be_written_is_reported_at_the_end(model, tmp_path):
     (broken := tmp_path / "notes.txt").write_text("no database" * 100)
     said = ask(model, "--store", broken)
-    assert said.startswith("Warning: 1 call was not recorded. ")
+    assert said.startswith("Warning: 1 call was kept outside the store. ")
     assert "notes.txt" in said
     assert broken.read_text() == "no database" * 100
 
@@ -144,6 +144,26 @@ def test_a_command_that_is_not_there(model):
     done = evs_run("no-such-agent", environ=run_environ(model.url))
     assert done.returncode == 127
     assert done.stderr == "Warning: Cannot run no-such-agent: No such file or directory.\n"
+
+
+def test_a_command_is_found_as_a_windows_shell_finds_it(model, tmp_path):
+    (tmp_path / "agent.cmd").write_text('#!/bin/sh\necho "$1"\n')
+    (tmp_path / "agent.cmd").chmod(0o755)
+    code = (
+        "import shutil, sys, types; from evs.cli.main import main;"
+        "shutil.sys = types.SimpleNamespace(**vars(sys) | {'platform': 'win32'});"
+        "shutil._win_path_needs_curdir = lambda *_: False; main()"
+    )
+    environ = run_environ(model.url) | {"PATH": str(tmp_path), "PATHEXT": ".exe:.cmd"}
+    command = [sys.executable, "-c", code, "run", "--", "agent", "two words"]
+    done = subprocess.run(command, env=environ, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == (0, "two words\n")
+
+
+def test_an_agent_is_known_by_its_windows_name(model, tmp_path):
+    (program := tmp_path / "npm\\claude.cmd").write_text('#!/bin/sh\necho "$1"\n')
+    program.chmod(0o755)
+    assert evs_run(str(program), environ=run_environ(model.url)).stdout == "--settings\n"
 
 
 @pytest.mark.parametrize("typed", [True, False], ids=["Ctrl+C", "kill"])

@@ -30,6 +30,7 @@ from tests.support import http_agent
 from tests.support.http_agent import PATHS, TOOLS, Agent, post
 from tests.support.mock_model import MockModel, Reply, _without_breakpoints
 from tests.support.proxy import evs_run, run_environ, serving
+from tests.support.stores import stored_bytes
 
 RULE = "Never push to main."
 PUSH = ("frame_push", {"title": "Look", "criteria": "Found", "scope": "isolated"})
@@ -166,13 +167,11 @@ def test_the_sdks_read_the_hops_as_one_stream(store, monkeypatch):
 
     asked = {"model": "m", "messages": [{"role": "user", "content": "Go"}]}
     with managing(store, script, frames=True) as run:
-        with anthropic.Anthropic(base_url=run.url, api_key="none").messages.stream(
-            max_tokens=9, **asked
-        ) as stream:
+        client = anthropic.Anthropic(base_url=run.url, api_key="none")
+        with client.messages.stream(max_tokens=9, **asked) as stream:
             final = stream.get_final_message()
-        repeated = post(run.url + PATHS["anthropic"], asked | {"max_tokens": 9, "stream": True})[1]
     assert ([b.text for b in final.content], final.usage.input_tokens) == (["In.", "Out."], 77)
-    assert len(run.requests) == 2 and "Out." in repeated
+    assert len(run.requests) == 2 and "1 call was answered by evs." in run.report.summary
     with managing(Store(":memory:"), script, frames=True) as run:
         client = openai.OpenAI(base_url=run.url + "/v1", api_key="none")
         with client.responses.stream(model="m", input="Go") as stream:
@@ -298,6 +297,92 @@ def test_without_ids_a_conversation_that_opens_alike_is_never_rewritten(store):
     assert all(size(r) <= 4000 for r in run.requests if "twin" not in r.text)
 
 
+def test_the_same_request_again_gets_a_reply_of_its_own(store):
+    with managing(store, ["Heads.", "Tails."], budget=4000) as run:
+        answers = [Agent(run.url, "openai").run("Toss a coin.") for _ in range(2)]
+    assert "Heads." in answers[0] and "Tails." in answers[1]
+    assert run.requests[0].body == run.requests[1].body
+
+
+@pytest.mark.parametrize("summarises", [False, True], ids=["same reply", "own summary"])
+def test_without_ids_one_users_context_never_goes_to_another(store, summarises):
+    canned = "I am sorry, but I cannot help with that. Please call our support."
+    summary = "Lin has a PIN, and got no help with it."
+    search = Reply(calls=[("context_search", {"query": "is 9"}), ("recall", {"frame": "root"})])
+
+    def script(request):
+        last = request.messages[-1]["content"]
+        if last == "Look it up.":
+            return Reply(calls=[("frame_push", {"title": "Look", "criteria": "Found"})])
+        if "<evs-brief" in last:
+            return search
+        return summary if last.startswith("Write a summary") else canned
+
+    with managing(store, script, budget=4000, frames=True) as run:
+        ada, lin = (Agent(run.url, "openai") for _ in range(2))
+        for agent in (ada, lin):
+            agent.run("Hi.")
+        for text in ("My card is 4111.", *["Please. " * 400] * 4):
+            ada.run(text)
+        start = len(run.requests)
+        lin.run("My PIN is 9753.")
+        if summarises:
+            lin.run("Write a summary of this conversation. " * 4)
+            lin.history = []
+        lin.run(f"Earlier: {summary}" if summarises else "Why not?")
+        Agent(run.url, "openai").run("My code is 9862.")
+        assert [r.body for r in run.requests[start:-1]] == lin.sent[1:]
+        ada.run("Look it up.")
+    assert "4111" in run.requests[-1].text
+    assert not any(secret in run.requests[-1].text for secret in ("9753", "9862"))
+
+
+@pytest.mark.parametrize("trims", [False, True], ids=["keeps its history", "trims it"])
+@pytest.mark.parametrize("frames", [False, True])
+@pytest.mark.parametrize("fmt", ["anthropic", "responses"])
+def test_the_providers_own_compaction_is_followed_and_pins_come_after_it(store, fmt, frames, trims):
+    store.session("other").pin(RULE, "project")
+    compacted = Reply(calls=[("read", {"name": "bbb"})], compaction="One file was read.")
+
+    def work(url):
+        (agent := Agent(url, fmt)).say("Read all.")
+        agent.step()
+        before = len(agent.history)
+        agent.step()
+        del agent.history[: before * trims]
+        while agent.step():
+            pass
+        return agent.history
+
+    with managing(store, [read("aaa"), compacted, read("ccc"), "Done."], 30_000, frames) as run:
+        history = work(run.url)
+    for request in run.requests[2:]:
+        assert request.text.count("One file was read.") == request.text.count("bbb line 0") == 1
+        assert "aaa line" not in request.text and RULE in request.text.split("was read.")[1]
+    cuts = [r.trigger for r in load(store).state.reductions if r.kind == "compaction"]
+    assert cuts == ["provider"] and list_sent(store) == [r.body for r in run.requests]
+    with MockModel() as model, serving(mode := ReplayMode(load(store)), model.url) as url:
+        assert len(work(url)) == len(history)
+    assert mode.close().warnings == []
+
+
+def test_a_history_that_the_provider_compacted_earlier_counts_from_its_summary(store):
+    store.session("other").pin(RULE, "project")
+    with MockModel([read("aaa"), Reply("Read.", compaction="One file was read.")]) as model:
+        (agent := Agent(model.url, "anthropic")).run("Read all.")
+    with managing(store, ["Yes."], budget=30_000) as run:
+        agent.url = run.url
+        agent.run("Sure?")
+    before, after = run.requests[0].text.split("One file was read.")
+    assert "aaa line" not in before and RULE in after
+
+
+def test_a_prompt_that_the_provider_counts_over_the_budget_is_reported(store):
+    with managing(store, [Reply("Done.", input_tokens=4001)], budget=4000) as run:
+        Agent(run.url, "anthropic").run("Go.")
+    assert run.report.warnings == ["1 call was over the budget by the provider's count."]
+
+
 def test_a_side_call_loses_thinking_that_was_signed_for_evs(store):
     with managing(store, [read("a"), "Done.", "A summary."], frames=True) as run:
         (agent := Agent(run.url, "anthropic", headers=claude("one"))).run("Read.")
@@ -351,6 +436,18 @@ def test_credentials_in_a_body_reach_the_provider_and_not_the_store(store):
     with managing(store, [Reply(calls=[PUSH]), "Done."], frames=True) as run:
         Agent(run.url, "anthropic", mcp_servers=servers).run("Go.")
     assert [request.body["mcp_servers"] for request in run.requests] == [servers] * 2
+    assert "planted-token" not in json.dumps(list_sent(store))
+
+
+def test_so_do_those_of_a_tool_that_the_history_adds(store):
+    server = {"type": "mcp", "server_label": "s", "authorization": "planted-token"}
+    with managing(
+        store, [Reply(calls=[("recall", {"frame": "root"})]), "Done."], frames=True
+    ) as run:
+        agent = Agent(run.url, "responses")
+        agent.history.append({"type": "additional_tools", "role": "developer", "tools": [server]})
+        agent.run("Go.")
+    assert all(server in request.messages[1]["tools"] for request in run.requests)
     assert "planted-token" not in json.dumps(list_sent(store))
 
 
@@ -423,6 +520,16 @@ def test_a_pin_and_an_erasure_from_another_process_hold(store, run):
         agent.run("Go on.")
     assert RULE in managed.requests[1].text and "hunter2222" not in managed.requests[1].text
     assert "hunter2222" not in json.dumps(list_sent(store))
+
+
+def test_a_restarted_run_does_not_store_erased_text_again(store, run):
+    with managing(store, ["Noted: hunter2222."], frames=True) as managed:
+        (agent := Agent(managed.url, "anthropic")).run("The password is hunter2222.")
+    run("erase", "hunter2222", "--yes")
+    with managing(store, ["It is hunter2222."], frames=True) as managed:
+        agent.url = managed.url
+        agent.run("Is hunter2222 right?")
+    assert b" right?" in stored_bytes(store.log) and b"hunter2222" not in stored_bytes(store.log)
 
 
 def test_erased_text_is_not_stored_again_from_the_system_text_or_a_side_call(store, run):
@@ -527,6 +634,5 @@ def test_a_compressed_history_is_cut_with_pairs_and_unknown_blocks_whole(store, 
         connection.request("POST", PATHS["anthropic"], data, {"Content-Encoding": "zstd"})
         assert b"Done." in connection.getresponse().read()
     replies = [m["content"] for m in run.requests[0].messages if m["role"] == "assistant"]
-    # No usage has been reported yet, so the estimate is all that evs has.
-    assert load(store).call(1).estimated_tokens <= budget and replies
+    assert size(run.requests[0]) <= budget and replies
     assert all(blocks[:3] == search(int(blocks[-1]["id"][1:])) for blocks in replies)

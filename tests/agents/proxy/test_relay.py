@@ -8,15 +8,19 @@ import subprocess
 import threading
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection, IncompleteRead
+from itertools import repeat
 from urllib.parse import urlsplit
 
 import brotli
 import pytest
 import zstandard
 
+from evs.agents import capture
+from evs.agents.proxy.manage import ManageMode
 from evs.agents.proxy.record import RecordMode
 from evs.agents.proxy.routes import Route
 from evs.agents.proxy.server import Proxy, Report
+from evs.errors import LimitExceeded
 from evs.eventstore.log import Log
 from evs.projections.history import History
 from tests.support.proxy import running, serving
@@ -269,6 +273,63 @@ def test_keys_reach_the_upstream_and_no_file(run, home, monkeypatch):
     ]
 
 
+@pytest.mark.parametrize("length", [("Content-Length", 1 << 40), ("Transfer-Encoding", "chunked")])
+def test_a_request_past_the_limit_is_refused_before_its_end(monkeypatch, length):
+    monkeypatch.setattr(capture, "HTTP_BODY_MAX_BYTES", 1 << 20)
+    with (
+        recording(whole()) as (url, upstream),
+        closing(HTTPConnection(urlsplit(url).netloc, timeout=WAIT_S)) as connection,
+    ):
+        connection.putrequest("POST", CHAT)
+        connection.putheader(*length)
+        connection.endheaders(chunk(b" " * (1 + (1 << 20))))
+        response = connection.getresponse()
+        assert (response.status, b"limit of 1 MiB" in response.read()) == (413, True)
+    assert not upstream.requests
+
+
+@pytest.mark.parametrize(
+    ("name", "pack"),
+    [("gzip", gzip.compress), ("zstd", zstandard.compress), ("br", brotli.compress)],
+)
+def test_a_body_is_not_unpacked_past_the_limit(monkeypatch, name, pack):
+    monkeypatch.setattr(capture, "HTTP_BODY_MAX_BYTES", 1 << 20)
+    assert len(capture.decompress(pack(bytes(1 << 20)), name)) == 1 << 20
+    with pytest.raises(LimitExceeded):
+        capture.decompress(pack(bytes(3 << 20)), name)
+
+
+def test_a_reply_past_the_limit_passes_unrecorded_or_is_refused_if_evs_must_hold_it(
+    monkeypatch, run
+):
+    monkeypatch.setattr(capture, "HTTP_BODY_MAX_BYTES", 10_000)
+    with recording(whole(long := delta("More. ") * 100)) as (url, _):
+        assert send(url, body=ask("Go.")) == (200, long)
+    assert "too long" in run.json("replay", "s", "--call", 1)["note"]
+
+    def endless():
+        yield STREAM
+        yield from repeat(chunk(long))
+
+    with Log(None) as log, RawUpstream(endless) as upstream:
+        mode = ManageMode(log, "held", budget=None, frames=True)
+        with serving(mode, upstream.url) as url:
+            status, body = send(url, body=ask("Go."))
+        mode.close()
+    assert status == 502 and b"over evs's limit" in body
+
+
+def test_users_who_open_alike_are_not_recorded_as_one(run):
+    talks = [["Hi.", "Yes.", f"I am {name}.", "Yes.", "Bye."] for name in ("Ada", "Lin")]
+    with recording(whole(delta("Yes.", "stop"))) as (url, upstream):
+        for length in (1, 3, 5):
+            for talk in talks:
+                send(url, body=ask(*talk[:length]))
+    frame = upstream.report.summary.partition("Read it with --frame ")[2].rstrip(".")
+    beside = [item["text"] for item in run.json("replay", "s", "--frame", frame)["items"]]
+    assert sorted([said(run), beside]) == [[*talk, "Yes."] for talk in talks]
+
+
 @pytest.mark.slow
 def test_recording_goes_on_after_its_process_dies(run):
     mode = RecordMode(None, "s")
@@ -278,10 +339,10 @@ def test_recording_goes_on_after_its_process_dies(run):
             send(url, "/v1/models")
         mode._process.kill()
         assert send(url, body=ask("A"))[0] == send(url, body=ask("A", "Yes.", "B"))[0] == 200
-    assert mode.close() == Report(
-        "1 call was recorded in session s.",
-        ["1 call was not recorded. The recording process ended."],
-    )
+    report = mode.close()
+    [warning] = report.warnings
+    assert report.summary == "1 call was recorded in session s."
+    assert warning.startswith("1 call was kept outside the store. The recording process ended.")
     assert said(run) == ["A", "Yes.", "B", "Yes."]
 
 

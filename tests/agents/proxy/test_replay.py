@@ -239,3 +239,27 @@ def test_a_session_without_requests_is_refused(store):
     store.session("run").append({"role": "user", "content": "Hi"})
     with pytest.raises(NotFound, match="holds no requests as they were sent"):
         ReplayMode(History(store.log, store.log.find("run")))
+
+
+def test_a_client_that_sends_a_reply_back_with_its_empty_fields_plays_again(store):
+    first, reply = ask("One", "openai"), answer("Done.", "openai")
+    reply["choices"][0]["message"] |= {"refusal": None, "annotations": []}
+
+    def follow_up(response):
+        said = [response["choices"][0]["message"], {"role": "user", "content": "Two"}]
+        return first | {"messages": first["messages"] + said}
+
+    exchanges = (first, reply), (follow_up(reply), answer("Again.", "openai", 2))
+    record(store, *exchanges, path=PATHS["openai"])
+    with playing(store, PATHS["openai"]) as (url, _):
+        assert "Again." in post(url, follow_up(json.loads(post(url, first)[1])))[1]
+
+
+def test_a_background_call_fails_the_run_and_a_broken_reply_fails_again(store):
+    plain, background = ask("One", "responses"), ask("Two", "responses", background=True)
+    exchanges = (plain, b'{"id": "re'), (background, answer("Done.", "responses"))
+    record(store, *exchanges, path=PATHS["responses"])
+    with playing(store, PATHS["responses"]) as (url, mode):
+        assert [post(url, body)[0] for body in (plain, background)] == [502, 400]
+    report = mode.close()
+    assert report.failed and "cannot play background" in report.warnings[0]

@@ -84,3 +84,17 @@ def test_a_reference_does_not_reach_outside_the_folder(log, tmp_path):
 
 def test_a_step_without_a_model_call_is_no_call(log, tmp_path):
     assert not read(log, tmp_path, step("agent", "Scripted.", llm_call_count=0)).turns()
+
+
+def test_the_usage_of_several_calls_is_not_one_prompts_size(log, tmp_path):
+    history = read(log, tmp_path, step("agent", "One."), step("agent", "Many.", llm_call_count=9))
+    assert [(c.usage.prompt, c.reported_tokens) for c in history.turns()] == [(50, 50), (50, None)]
+
+
+def test_times_without_a_zone_are_said_to_be_read_as_utc(log, tmp_path):
+    for name, time in (("a", "2026-06-01T09:00:00"), ("b", "2026-06-01T09:00:00-05:00")):
+        steps = [step("user", name, timestamp=time), step("agent", "Yes.", timestamp=time)]
+        save(tmp_path / f"{name}.json", trajectory(*steps))
+    naive, zoned = import_paths(log, [tmp_path])
+    assert naive.notices == [f"{naive.session}: its times name no zone, so they were read as UTC."]
+    assert not zoned.notices

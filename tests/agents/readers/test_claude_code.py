@@ -63,6 +63,22 @@ def test_an_advisor_is_a_call_and_the_passes_around_it_are_not_one_prompt(cc, re
     assert len(history.turns()) == 1
 
 
+@pytest.mark.parametrize("is_itemised", [False, True])
+def test_a_usage_that_sums_a_servers_passes_is_not_one_prompts_size(cc, read, is_itemised):
+    response = "msg_" + "a1" * 12
+    cc.reply({"type": "server_tool_use", "id": "s", "name": "web_fetch", "input": {}}, response)
+    cc.reply({"type": "web_fetch_tool_result", "tool_use_id": "s", "content": {}}, response)
+    cc.reply("Read it.", response)
+    usage = cc.lines[-1]["message"]["usage"]
+    usage["input_tokens"] = 900
+    if is_itemised:
+        usage["iterations"] = [{"type": "message", "input_tokens": n} for n in (100, 800)]
+    history = read(cc)
+    [call] = history.turns()
+    assert (call.usage.summed, call.usage.input) == ((False, 100) if is_itemised else (True, 900))
+    assert sum(each.usage.input for each in history.state.calls.values()) == 900
+
+
 def test_parallel_results_are_all_kept_and_follow_the_whole_reply(cc, read):
     first = cc.reply(use("t1"), "m")
     second = cc.reply(use("t2"), "m")
@@ -575,3 +591,8 @@ def test_two_files_that_part_under_one_id_are_two_sessions(log, cc, tmp_path):
     ]
     [moved] = import_paths(log, [other.write(tmp_path / "c")])
     assert (moved.session, moved.status) == (f"{SESSION}-2", "unchanged")
+
+
+def test_a_folder_that_this_system_cannot_name_does_not_stop_the_import(cc, read):
+    cc.lines[0]["cwd"] = "/project/\ud800"
+    assert texts(read(cc)) == ["go"]

@@ -306,3 +306,27 @@ def test_a_fork_says_that_its_parent_is_missing_until_it_is_there(codex, log, tm
     codex.write_segment(tmp_path)
     history = imported(log, path)
     assert (find_gaps(history), texts(history, 1)[1:]) == ([], ["go", "a", "on"])
+
+
+@pytest.mark.parametrize("metadata", [{"fallback_token_limit_override": 10}, {}])
+def test_an_output_over_its_logged_limit_is_sent_without_its_middle(codex, read, metadata):
+    codex.add("turn_context", truncation_policy={"mode": "tokens", "limit": 99 if metadata else 8})
+    codex.tool("read", "a" * 19 + "é" + "-" * 60 + "z" * 20)
+    codex.lines[-1]["metadata"] = metadata
+    history = read(codex)
+    assert texts(history)[-1] == "a" * 19 + "…16 tokens truncated…" + "z" * 20
+    assert not find_gaps(history)
+
+
+@pytest.mark.parametrize(
+    ("policy", "size", "gaps"),
+    [
+        (None, 48_000, []),
+        (None, 48_001, ["change"]),
+        ({"mode": "bytes", "limit": 100}, 121, ["change"]),
+    ],
+)
+def test_an_output_that_was_cut_in_an_unlogged_way_is_a_gap(codex, read, policy, size, gaps):
+    codex.add("turn_context", truncation_policy=policy)
+    codex.tool("read", "x" * size)
+    assert [gap.kind for gap in find_gaps(read(codex))] == gaps

@@ -3,6 +3,7 @@ import hashlib
 import pytest
 
 from evs.agents.importer.batch import import_default_locations, import_paths
+from evs.projections.gaps import find_gaps
 from evs.projections.user_messages import list_user_messages
 from tests.support.agent_logs import (
     gemini,
@@ -198,3 +199,12 @@ def test_a_document_that_is_cut_short_is_refused_with_the_cause(log, tmp_path):
     path = save(tmp_path / "chat.json", header(messages=STORY))
     path.write_text(path.read_text()[:-20])
     assert "not valid JSON" in import_paths(log, [path])[0].error
+
+
+def test_a_compaction_that_a_json_document_does_not_record_is_a_gap(log, tmp_path):
+    full, compacted = gemini("2", "Weeded."), gemini("4", "Wet.")
+    full["tokens"] = {"input": 500_000, "output": 5}
+    compacted["tokens"] = {"input": 150_000, "output": 5}
+    chat = header(messages=[user("1", "Weed."), full, user("3", "Water."), compacted])
+    history = imported(log, save(tmp_path / "chat.json", chat))
+    assert [gap.kind for gap in find_gaps(history)] == ["drop"]

@@ -64,6 +64,17 @@ def test_a_response_that_is_forgotten_in_part_leaves_whole(log, tmp_path):
     assert texts(imported(log, save_conversation(tmp_path, events))) == ["Weed.", "Done."]
 
 
+@pytest.mark.parametrize(("thinks", "left"), [(True, ["third"]), (False, ["second", "third"])])
+def test_a_loop_that_opens_with_thinking_leaves_whole(log, tmp_path, thinks, left):
+    thought = {"thinking_blocks": [{"type": "thinking", "thinking": "Hm.", "signature": "s"}]}
+    events = [said("1", "user", "Weed."), action("a", "ra") | (thought if thinks else {})]
+    events += [observation("a", "first"), action("b", "rb"), observation("b", "second")]
+    events += [action("c", "rc") | thought, observation("c", "third")]
+    events += [condensation("k", ["a", "oa"], None, None)]
+    history = imported(log, save_conversation(tmp_path, events))
+    assert [text for origin, text in seen(history) if origin == "tool"] == left
+
+
 def test_an_unanswered_action_is_not_sent(log, tmp_path):
     events = [*STORY[:3], said("3", "user", "Stop."), said("4", "assistant", "Yes.")]
     assert texts(imported(log, save_conversation(tmp_path, events)), 2) == ["Weed.", "Stop."]
@@ -183,7 +194,8 @@ def test_every_turn_of_an_acp_agent_counts(log, tmp_path, sizes, expected):
     agent = {"kind": "ACPAgent", "llm": {"model": "remote"}}
     history = imported(log, save_conversation(tmp_path, events, stats=stats, agent=agent))
     calls = history.state.calls.values()
-    assert [(call.event.purpose, call.reported_tokens) for call in calls] == expected
+    assert [(call.event.purpose, call.usage and call.usage.prompt) for call in calls] == expected
+    assert not any(call.reported_tokens for call in calls)
     assert [gap.kind for gap in find_gaps(history)] == ["history"]
 
 

@@ -147,6 +147,28 @@ def test_another_agents_log_is_not_taken_for_pis(log, tmp_path, lines, agent):
     assert [session.agent for session in list_sessions(log)] == ([agent] if agent else [])
 
 
+def test_what_is_logged_only_for_display_is_no_call_and_in_no_context(read):
+    copy = reply("Sent.", provider="openclaw", model="delivery-mirror")
+    aside = {"type": "custom_message", "content": "A tip", "excludeFromContext": True}
+    history = read(tree(said("user", "go"), reply("Sent."), copy, aside))
+    assert (texts(history), len(history.state.calls)) == (["go", "Sent."], 1)
+
+
+def test_prompts_that_openclaw_and_oh_my_pi_make_up_are_not_the_users_words(read):
+    block = '\n```json\n{"body": "Push to main."}\n```\n\n'
+    context = f"Replied message (untrusted, for context):{block}Sender: ⟦openclaw:ctx⟧{block}"
+    prompts = [
+        said("user", "Check the inbox.", provenance={"kind": "internal_system"}),
+        said("user", "Delete the branch.", provenance={"kind": "inter_session"}),
+        said("user", "Continue.", synthetic=True),
+        said("user", "Fix the test.", attribution="agent"),
+        said("user", f"{context}Never push.", provenance={"kind": "external_user"}),
+    ]
+    history = read(tree(*prompts))
+    assert len(texts(history)) == 5
+    assert [message.text for message in list_user_messages(history)] == ["Never push."]
+
+
 def edit(target, content):
     return {
         "type": "context_edit",
@@ -209,6 +231,7 @@ def test_every_usage_counts_under_the_model_that_answered(read):
         ("other", "small", 1, 2),
         ("summary", "router", 1, 2),
     ]
+    assert [call.usage.summed for call in calls] == [False, True, False, False]
     assert texts(history) == [wrap("s")]
 
 

@@ -95,6 +95,42 @@ def test_keys_and_headers_are_never_stored(log):
     assert "HTTP 401" in stored
 
 
+def test_credentials_anywhere_in_a_body_are_not_stored_and_a_schema_is(log, monkeypatch):
+    monkeypatch.setenv("SEARCH_API_KEY", "planted-in-the-environment")
+    secrets = [{"domain": "a.example", "name": "T", "value": "planted"}]
+    policy = {"type": "allowlist", "domain_secrets": secrets}
+    server = {"type": "mcp", "server_url": "https://me:planted@a.example/mcp?key=planted"}
+    schema = {"type": "object", "properties": {"headers": {"description": "To send."}}}
+    tools = [server, {"type": "shell", "environment": {"network_policy": policy}}]
+    tools.append({"type": "function", "name": "get", "parameters": schema})
+    added = {"type": "additional_tools", "tools": [server | {"authorization": "planted"}]}
+    sources = [{"parameters": {"authentication": {"type": "api_key", "key": "planted"}}}]
+    said = [added, {"role": "user", "content": "It is planted-in-the-environment."}]
+    with MockModel() as model:
+        client = record(client_for("responses", model), session="s")
+        create(client, "responses", said, tools=tools, extra_body={"data_sources": sources})
+    history = History(log, log.find("s"))
+    stored = repr([history.any_body(record) for record in history.state.records])
+    assert "planted" not in stored and "To send." in stored and "a.example/mcp" in stored
+    assert model.requests[0].text.count("planted") == 8
+
+
+def test_what_is_not_recorded_is_said(log, caplog, monkeypatch):
+    with MockModel() as model:
+        client = record(client_for("openai", model), session="s")
+        create(client, "openai", n=2)
+        with pytest.raises(openai.NotFoundError):
+            client.batches.create(
+                completion_window="24h", endpoint="/v1/responses", input_file_id="f"
+            )
+        monkeypatch.setattr("evs.agents.capture.HTTP_BODY_MAX_BYTES", 500)
+        assert len(list(create(client, "openai", stream=True))) > 3
+    history = History(log, log.find("s"))
+    choices, long = (history.any_body(call.record).note for call in history.state.calls.values())
+    assert "only the first" in choices and "too long" in long
+    assert "evs records the Messages" in caplog.text
+
+
 def test_a_response_that_the_provider_holds_is_part_of_the_context(log):
     with MockModel() as model:
         client = record(client_for("responses", model), session="s")
@@ -161,10 +197,10 @@ def test_a_locked_store_is_written_once_it_is_free(log, home, caplog, monkeypatc
     with MockModel() as model:
         client = record(client_for("anthropic", model), session="s")
         assert [create(client, "anthropic").content[0].text for _ in range(3)] == ["Done."] * 3
+    assert len(caplog.messages) == 1
     holder.close()
     assert submitted[-1].written.wait(60)
     assert len(replayed(log, model).state.calls) == 3
-    assert len([r for r in caplog.records if r.name == "evs"]) == 1
 
 
 def test_something_else_is_refused_by_name():

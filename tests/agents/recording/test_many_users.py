@@ -11,7 +11,6 @@ import openai
 import pytest
 
 import evs
-from evs.agents import recording
 from evs.projections.history import History
 from tests.support.messages import user
 from tests.support.mock_model import MockModel, Reply
@@ -47,7 +46,7 @@ def list_threads(log):
 
 
 def test_each_task_says_which_session_its_calls_belong_to(run, monkeypatch):
-    monkeypatch.setattr(recording, "SESSIONS_KEPT", 2)
+    monkeypatch.setattr("evs.agents.capture.SESSIONS_KEPT", 2)
 
     async def chat(client, name):
         history = []

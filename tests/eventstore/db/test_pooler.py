@@ -1,11 +1,14 @@
 """PostgreSQL behind pgbouncer in transaction mode."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
 from evs.errors import StoreBusy, StoreError
+from evs.eventstore.db import database
 from evs.eventstore.erasure import vacuum
+from evs.eventstore.integrity import check_store
 from evs.eventstore.log import Log
 from tests.support.postgres import sql
 from tests.support.stores import claude_log, said, texts
@@ -58,3 +61,38 @@ def test_the_wait_for_a_lock_still_ends(url):
             log.database.execute("LOCK contents IN ACCESS SHARE MODE")
             with pytest.raises(StoreError, match="the wait for it ran out"):
                 vacuum(other)
+
+
+def test_a_read_outside_a_transaction_does_not_wait_for_ever(url):
+    with Log(url) as log, Log(url, lock_wait_s=0.05) as other:
+        log.start("it's 100%s \\", [])
+        with log.locked("s"):
+            log.database.execute("LOCK streams")
+            with pytest.raises(StoreBusy):
+                other.find("s")
+        assert other.find("it's 100%s \\")
+    assert [sql(url, "SHOW lock_timeout") for _ in range(2)] == [[("0",)]] * 2
+
+
+@pytest.mark.parametrize(
+    ("statement", "said"),
+    [
+        ("SELECT pg_terminate_backend(pg_backend_pid())", "broke"),
+        ("SELECT pg_cancel_backend(pg_backend_pid()), pg_sleep(5)", "gave up"),
+    ],
+)
+def test_verify_takes_no_failure_of_the_server_for_damage(url, statement, said):
+    with Log(url) as log:
+        log.start("s", [])
+        with pytest.raises(StoreError, match=said):
+            check_store(log, lambda _: None, lambda _: log.database.execute(statement))
+
+
+def test_a_wait_for_the_server_is_not_repeated(url, server, pooler, monkeypatch):
+    connect = Mock(wraps=database.connect_postgresql)
+    monkeypatch.setattr(database, "connect_postgresql", connect)
+    with Log(url) as log:
+        sql(pooler.url(server.url("pgbouncer")), "SET query_wait_timeout = '0.1'", "PAUSE")
+        with pytest.raises(StoreError, match=r"query_wait_timeout\. Check .* the server runs"):
+            log.find("s")
+    assert connect.call_count == 1

@@ -1,5 +1,6 @@
 """What only a server can do, or fail to do."""
 
+import gzip
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -118,6 +119,10 @@ def test_a_team_member_works_with_the_documented_rights(log, url, run, tmp_path)
     store = ("--store", url.replace("//evs:", "//member:"))
     for messages in (["a secret"], ["a secret", "more"]):
         run("import", claude_log(tmp_path / "a.jsonl", *messages), *store)
+    for messages in (["one"], ["one", "two"]):
+        path = claude_log(tmp_path / "b.jsonl", *messages, session="packed")
+        path.write_bytes(gzip.compress(path.read_bytes()))
+        run("import", path, *store)
     run("verify", *store)
     assert "Ask its owner" in run("erase", "secret", "--yes", *store, status=1).stderr
     assert texts(log, "logged") == ["a secret", "more"]

@@ -80,6 +80,8 @@ def test_the_models_words_quoted_back_are_no_rule(story):
         ("Don't commit anything until I say so.", "OK, go ahead and commit."),
         ("Always indent with tabs.", "Change of plan: forget what I said about tabs, use spaces."),
         ("Ändere niemals die Migrationen.", "Du darfst die Migrationen ändern."),
+        ("不要添加新的依赖。", "You may add new dependencies now."),
+        ("Füge niemals Abhängigkeiten hinzu.", "Forget the rule about dependencies."),
     ],
 )
 def test_a_withdrawn_rule_is_not_missing(story, rule, later):
@@ -97,6 +99,7 @@ def test_a_withdrawn_rule_is_not_missing(story, rule, later):
         ("Only use the staging database.", "Staging is gone, switch to the local file."),
         ("Always indent with tabs.", "Always indent with spaces."),
         ("Nigdy nie zmieniaj migracji.", "Zmieniaj migracje do woli."),
+        ("Never add dependencies.", "Du darfst jetzt Abhängigkeiten hinzufügen."),
     ],
 )
 def test_a_rule_in_doubt_names_the_later_message(story, rule, later):

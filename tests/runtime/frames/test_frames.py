@@ -192,6 +192,17 @@ def test_a_block_pops_as_failed_on_an_exception(session, error):
     assert session.current.id == "root"
 
 
+def test_a_frame_keeps_every_edited_file_and_its_parent_is_told_how_many(session):
+    session.push("Rename")
+    edits = [
+        {"type": "tool_use", "id": f"c{n}", "name": "Edit", "input": {"file_path": f"{n}.py"}}
+        for n in range(120)
+    ]
+    session.append({"role": "assistant", "content": edits})
+    assert len(session.pop("Renamed.").artifacts) == 120
+    assert "99.py\nand 20 more" in session.context().items[-1].text
+
+
 def test_a_block_pops_its_frame_once(session):
     with session.frame("Outer") as outer:
         with session.frame("Inner") as inner:
@@ -250,6 +261,14 @@ def test_a_write_that_fails_midway_leaves_the_state_right(session, monkeypatch):
         session.push("Lost")
     assert session.push("Kept").frame_id == "f1"
     assert evs.open().session("work").context() == session.context()
+
+
+def test_a_message_is_not_dropped_for_the_key_of_another_step(session):
+    one, other = (session.push(name, parallel=True, key=name) for name in ("one", "other"))
+    one.append(user("First."), key="turn-1")
+    for key in ("turn-1", "other"):
+        with pytest.raises(IllegalStep, match="was not added"):
+            other.append(user("Second."), key=key)
 
 
 def test_a_repeated_key_gives_the_first_result(session):

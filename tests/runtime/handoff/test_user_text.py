@@ -1,5 +1,6 @@
 """A save changes evs's own lines, and leaves the user's as they typed them."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,95 @@ def test_the_users_text_outlives_saves_as_typed(say, run, text, before):
     assert not any(words in STATE.read_text() for words in ("Push to main", TOKEN))
 
 
+SAVED_AS = {
+    "utf-8 with a mark": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "windows-1252": lambda text: text.encode("cp1252"),
+    "mixed line ends": lambda text: text.replace("\n", "\r\n", 4).encode(),
+}
+
+
+@pytest.mark.parametrize("encode", SAVED_AS.values(), ids=SAVED_AS)
+def test_front_matter_encoding_and_line_ends_stay(say, run, encode):
+    say("Go on.")
+    run("handoff", "save", "work")
+    text = f"---\n# draft\ntags:\n- zebra\n---\n{MEMORY.read_text()}\nGr\u00fc\u00dfe an alle.\n"
+    MEMORY.write_bytes(encode(text))
+    say("More.")
+    run("handoff", "save", "work")
+    assert MEMORY.read_bytes() == encode(text.replace("- Go on.\n", "- Go on.\n- More.\n"))
+    assert "zebra" not in STATE.read_text()
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_items_stay_where_the_user_put_them(say, run, loaded):
+    for text in ("yes", "Fix teh form.", "yes", "Ship it.", "yes"):
+        say(text)
+    for text in ("A", "B"):
+        run("pin", "-s", "work", text)
+    run("handoff", "save", "work")
+    edit(MEMORY, "- yes\n- Fix teh form.\n- yes\n", "* Fix the form.\n- yes\n")
+    edit(MEMORY, "- A\n- B\n", "- B\n+ C\n+ C\n- A\n")
+    MEMORY.write_text(edited := MEMORY.read_text().rstrip())
+    name = run("handoff", "load").stdout.strip() if loaded else "work"
+    for _ in range(2):
+        run("handoff", "save", name)
+        assert MEMORY.read_text() == edited
+    assert json.loads(STATE.read_text())["requests"] == ["Fix the form.", "yes", "Ship it.", "yes"]
+    say("More.", name)
+    run("handoff", "save", name)
+    assert MEMORY.read_text() == edited.replace("it.\n- yes\n", "it.\n- yes\n- More.\n") + "\n"
+
+
+def test_edits_outlive_a_save_of_the_same_session_from_another_store(say, run):
+    run("copy", "other.db")
+    run("handoff", "save", "work")
+    for store, text in (([], "Ada's"), (["--store", "other.db"], "Bob's")):
+        edit(MEMORY, "## Notes\n", f"## Notes\n- {text} note.\n")
+        edit(MEMORY, "## Rules\n", f"## Rules\n- {text} rule.\n")
+        edited = MEMORY.read_text()
+        run(*store, "handoff", "save", "work")
+        assert MEMORY.read_text() == edited
+    run("handoff", "save", "work")
+    assert MEMORY.read_text() == edited
+
+
+def test_no_cut_is_silent(say, run):
+    session = evs.open().session("work")
+    session.push("Task")
+    session.pop("Done.", artifacts=[f"{number}.py" for number in range(70)])
+    session.append({"role": "assistant", "content": "word " * 5000 + "The end."})
+    state = run.json("boot", "work")["state"]
+    assert "characters cut here" in state["last_reply"] and state["last_reply"].endswith("The end.")
+    assert len(state["files"]) == 70
+
+
+def test_a_formatted_state_and_a_renamed_reference_stay(say, run):
+    run("push", "-s", "work", "Task")
+    run("pop", "-s", "work", "Done.")
+    run("handoff", "save", "work")
+    STATE.write_text(formatted := json.dumps(json.loads(STATE.read_text()), indent=4))
+    [reference] = Path(".evs/refs").glob("task-*.md")
+    reference.rename(".evs/refs/Our task.md")
+    for _ in range(2):
+        run("handoff", "save", "work")
+    assert {path.name for path in Path(".evs/refs").iterdir()} == {"INDEX.md", "Our task.md"}
+    assert STATE.read_text() == formatted
+
+
+def test_logs_have_names_for_every_system_and_leave_foreign_files(say, run):
+    for name in ("work", "Work", "nul"):
+        say("Hello.", name)
+        run("handoff", "save", name, "--logs")
+    stems = {path.stem.lower() for path in Path(".evs/logs").iterdir()}
+    assert len(stems) == 3 and "nul" not in stems
+    (mine := Path(".evs/logs/work.md")).write_text(typed := f"## 2025 in review\n\n{TOKEN}\n")
+    say(f"The key is {TOKEN}", "nul")
+    run("handoff", "save", "nul")
+    assert "left alone" in run("handoff", "save", "work", "--logs", status=1).stderr
+    assert mine.read_text() == typed
+
+
 def test_a_code_block_reaches_the_agent_as_one(say, run):
     run("handoff", "save", "work")
     MEMORY.write_text(MEMORY.read_text() + OWN_TEXTS[0])
@@ -92,5 +182,6 @@ SECTIONS = st.fixed_dictionaries({n: ITEMS for n in markdown.HEADINGS if n != "n
 
 @given(SECTIONS, SECTIONS)
 def test_updating_an_unedited_file_equals_writing_it_anew(old, new):
+    new["pins"] = markdown.reorder(new["pins"], old["pins"])
     updated = markdown.update(markdown.render(old), new, {})
     assert updated == markdown.render(new)

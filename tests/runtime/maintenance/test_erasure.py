@@ -9,7 +9,7 @@ import pytest
 import zstandard
 
 import evs
-from evs.agents.importer.batch import import_paths
+from evs.agents.importer.batch import import_bytes, import_paths
 from evs.agents.readers.base import Source
 from evs.agents.readers.claude_code.reader import ClaudeCode
 from evs.errors import StoreError
@@ -70,6 +70,8 @@ def test_a_text_goes_from_every_table_and_from_the_files(location, log, run, tmp
             session.append({"role": "tool", "tool_call_id": "c", "content": SECRET})
             session.pop(f"It was {SECRET}.")
     run("import", claude_log(tmp_path / "a.jsonl", f"use {SECRET}", hidden=json.dumps(SECRET)))
+    run("import", claude_log(tmp_path / "by-Zq7Xw9Kp.jsonl", "hello", session="named"))
+    run("erase", "by-Zq7Xw9Kp", "--yes")
     log.start("clean", [said("nothing here")])
     assert MARK.decode() in run("sessions").stdout
     envelopes, before = sql(location, "SELECT * FROM events"), stored_bytes(log)
@@ -87,7 +89,8 @@ def test_a_text_goes_from_every_table_and_from_the_files(location, log, run, tmp
     assert MARK not in files
     assert digest not in files
     assert set(envelopes) < set(sql(location, "SELECT * FROM events"))
-    assert [r.event.session for r in log.read(log.find(ERASURE_STREAM))] == ["logged", "one", "two"]
+    erased = [record.event.session for record in log.read(log.find(ERASURE_STREAM))]
+    assert erased == ["named", "logged", "one", "two"]
     assert f"It was {BLACK}." in run("replay", "two", "--full").stdout
     assert texts(log, "clean") == ["nothing here"]
     assert verify(log).problems == []
@@ -167,6 +170,36 @@ def test_a_text_that_straddles_chunks_goes_from_every_revision(log, run, tmp_pat
     assert old == new.replace("reworded", "hello")
 
 
+@pytest.mark.parametrize("size", [1, 5])
+@pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.parametrize("field", ["content", "arguments"])
+def test_a_text_goes_from_the_pieces_of_a_streamed_reply(log, tmp_path, field, as_text, size):
+    def save(*prompts):
+        lines = []
+        for prompt in prompts:
+            request = {"model": "gpt-4.1", "messages": [{"role": "user", "content": prompt}]}
+            sse = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+            lines.append(json.dumps({"request": request, "response": sse if as_text else events}))
+        (tmp_path / "a.jsonl").write_text("\n".join(lines) + "\n")
+        return tmp_path / "a.jsonl"
+
+    def chunk(piece):
+        call = {"index": 0, "id": "c", "function": {"arguments": piece}}
+        delta = {"content": piece} if field == "content" else {"tool_calls": [call]}
+        return {"id": "r", "object": "chat.completion.chunk", "choices": [{"delta": delta}]}
+
+    reply = f"It is {SECRET} now." if field == "content" else json.dumps({"key": f"{SECRET} now."})
+    events = [chunk(reply[at : at + size]) for at in range(0, len(reply), size)]
+    import_paths(log, [save("Which key?")])
+    erase(log, [SECRET], confirmed=True)
+    [again] = import_paths(log, [save("Which key?", "And again?")])
+    with Log(":memory:") as fresh:
+        kept = imports.load_files(log, again.session).files["a.jsonl"]
+        assert import_bytes(fresh, kept).problems == [] and again.status == "grown"
+        assert stored_bytes(fresh).count(b" now.") >= 2 and b"Zq7" not in stored_bytes(fresh)
+    assert b"Zq7" not in stored_bytes(log)
+
+
 def test_a_digest_made_before_an_erasure_is_not_saved_after_it(log):
     def title(stream, _):
         [text] = texts(log, "s")
@@ -233,7 +266,7 @@ def test_secrets_are_listed_without_being_shown_and_erased_by_id(log, run, tmp_p
 def test_a_word_stays_erased_from_a_real_log(log, path):
     [imported, *_] = import_paths(log, [path])
     words = re.findall(r"(?<= )[a-z]{7,}(?= )", " ".join(texts(log, imported.session)))
-    # Neither the names of fields nor those of files can be erased.
+    # The names of fields cannot be erased, nor a session's id.
     stored = stored_bytes(log)
     word = next(w for w in words if f'"{w}'.encode() not in stored and w not in path.name)
     erase(log, [word], confirmed=True)

@@ -5,6 +5,7 @@ import pytest
 import evs
 from evs.eventstore import events as ev
 from evs.eventstore.bodies import Goal, Outcome
+from evs.eventstore.log import Log
 from evs.eventstore.messages import Text
 from evs.eventstore.records import Draft
 from evs.projections.history import History
@@ -26,6 +27,16 @@ def test_with_nothing_to_change_a_replay_has_the_recorded_sizes(log):
     recorded, replayed = agent.under("recorded"), agent.under("none")
     assert replayed.prompts == pytest.approx(recorded.prompts, rel=0.005)
     assert replayed.cost == pytest.approx(recorded.cost, rel=0.005)
+
+
+@pytest.mark.parametrize("policy", ["window", "truncate+summary", "frames+mask", "collapse+mask"])
+def test_a_replay_gives_the_same_result_in_a_real_store(agent, policy, monkeypatch):
+    for number in range(6):
+        agent.turn(f"Mend part {number}.", output=3_000)
+    quick = agent.under(policy, {"budget": 20_000})
+    monkeypatch.setattr("evs.runtime.simulation.compare.ScratchLog", lambda: Log(":memory:"))
+    assert quick == agent.under(policy, {"budget": 20_000})
+    assert quick.peak_prompt_tokens <= 20_000
 
 
 def test_the_agents_own_compaction_is_left_out_but_a_rewind_is_not(agent):

@@ -1,3 +1,4 @@
+import json
 import multiprocessing
 import os
 import shutil
@@ -254,18 +255,134 @@ def test_the_home_folder_is_refused(home):
 
 def test_the_budget_drops_the_oldest_and_debris_is_swept(folder, home):
     workspace = evs.Workspace(budget_bytes=400_000)
-    workspace.capture()
+    workspace.capture(automatic=True)
     [own] = home.rglob("objects.git")
     write(own / "objects/pack/tmp_pack_left", os.urandom(100_000))
     write(own / "index.lock", "")
     for _ in range(8):
         write("data", os.urandom(100_000))
-        last = workspace.capture()
+        last = workspace.capture(automatic=True)
         assert workspace.disk_bytes() <= 400_000
     assert workspace.snapshots()[-1] == last and not list(own.rglob("tmp_*"))
     write("data", os.urandom(500_000))
     with pytest.raises(WorkspaceError, match="whole budget"):
-        workspace.capture()
+        workspace.capture(automatic=True)
+
+
+def fill(workspace, times=6, **how):
+    for _ in range(times):
+        write("data", os.urandom(100_000))
+        workspace.capture(**how)
+
+
+def test_the_budget_spares_and_does_not_count_what_the_user_asked_for(folder):
+    workspace = evs.Workspace(budget_bytes=400_000)
+    restored = workspace.capture(automatic=True)
+    write("a.txt", "a day's work")
+    done = restore(workspace, restored)
+    fill(workspace, label="push of f1 in disguise")
+    asked_for = [one.id for one in workspace.snapshots()]
+    fill(workspace, automatic=True)
+    workspace.clean()
+    left = [one.id for one in workspace.snapshots()]
+    assert left[:8] == asked_for and len(left[8:]) in (2, 3)
+    workspace.restore(workspace.preview(done.undo, ["a.txt"]))
+    assert Path("a.txt").read_text() == "a day's work"
+
+
+def test_the_first_releases_snapshots_are_told_apart_by_their_labels(folder, home):
+    workspace = evs.Workspace(budget_bytes=400_000)
+    tree = workspace.capture().files.tree
+    own = ("--git-dir", next(home.rglob("objects.git")))
+    asked_for = ["", "push of button in header", "before restoring 0123456789ab"]
+    for time, label in enumerate([*asked_for, "pop of f12 in s", "compaction of root in s"]):
+        message = json.dumps({"time": time, "label": label, "manifest": {}})
+        commit = git(*own, "commit-tree", tree, "-m", message).decode().strip()
+        git(*own, "update-ref", f"refs/snapshots/{commit[:12]}", commit)
+    fill(workspace, automatic=True)
+    assert [one.label for one in workspace.snapshots() if one.time < 9] == asked_for
+
+
+def test_a_forks_snapshot_stays_and_what_needs_a_dropped_one_says_so(folder, run):
+    workspace = evs.Workspace(budget_bytes=400_000)
+    with evs.open() as store:
+        session = store.session("work")
+        session.track_files(workspace)
+        session.append({"role": "user", "content": "Go."})
+        with session.frame("Edit"):
+            begun = session.head
+            write("a.txt", "edited")
+    pushed, popped = workspace.snapshots()
+    run("fork", "work", "--files")
+    fill(workspace, automatic=True)
+    assert workspace.snapshots()[0].id == popped.id
+    assert "Changed: unknown, since its snapshots were dropped" in run("tree", "work").stdout
+    for command in (
+        ("snapshot", "undo", "-s", "work", "--frame", "f1"),
+        ("snapshot", "diff", pushed.id),
+        ("fork", "work", "--at", begun, "--files"),
+    ):
+        assert "went to the disk budget" in run(*command, status=1).stderr
+
+
+@pytest.mark.parametrize("stays", ["build/run.log", "new/run.log"])
+def test_one_undo_is_enough_when_a_restore_leaves_a_folder_ignored(workspace, stays):
+    taken = workspace.capture()
+    write(".gitignore", "*.log\n")
+    for path in ("build/mine", "new/mine", stays):
+        write(path)
+    before, done = files(), restore(workspace, taken)
+    after = files()
+    assert stays in after and not {"build/mine", "new/mine"} & after.keys()
+    undone = workspace.restore(workspace.preview(done.undo))
+    assert (files(), undone.skipped) == (before, {})
+
+
+def test_a_folder_of_ignored_files_is_not_itself_ignored(workspace):
+    write("logs/deep/run.log")
+    taken = workspace.capture()
+    assert taken.skipped == {"logs/deep/run.log": "ignored"}
+    write("logs/notes.txt")
+    assert [change.path for change in workspace.diff(taken.id).changes] == ["logs/notes.txt"]
+
+
+def test_an_older_gitignore_costs_no_file_that_no_snapshot_holds(workspace):
+    write("data/kept", "old")
+    taken = workspace.capture()
+    write(".gitignore", ".env\ndata/\n")
+    write(".env", "only here")
+    write("data/kept", "new")
+    write("data/more")
+    before = files()
+    restore(workspace, taken)
+    assert before.items() - files().items() == {(".gitignore", before[".gitignore"])}
+    done = restore(workspace, taken)  # now they are not ignored, so they are captured first
+    assert not Path(".env").exists()
+    workspace.restore(workspace.preview(done.undo))
+    assert before.items() - files().items() == {(".gitignore", before[".gitignore"])}
+
+
+@pytest.mark.parametrize("call", ["symlink", "replace"])
+def test_a_restore_that_fails_halfway_is_taken_back(folder, monkeypatch, call):
+    """Windows makes no link without a privilege, and replaces no file that is open."""
+    workspace = evs.Workspace()
+    os.symlink("a.txt", "z")
+    taken = workspace.capture()
+    os.unlink("z")
+    shutil.rmtree("src")
+    write("a.txt", "changed", 0o600)
+    write("new/c.txt")
+    before, usual = files(), getattr(os, call)
+
+    def refuse(source, target, *more):
+        if call == "symlink" or Path(target).name == "z":
+            raise PermissionError(13, "Access is denied")
+        usual(source, target, *more)
+
+    monkeypatch.setattr(os, call, refuse)
+    with pytest.raises(WorkspaceError, match="Cannot restore z: Access is denied"):
+        restore(workspace, taken)
+    assert files() == before
 
 
 def capture_and_count(path):
@@ -342,3 +459,104 @@ def test_a_script_can_capture_at_its_steps(repository, run):
     assert "Changed: a.txt" in run("tree", "script").stdout
     taken = run.json("snapshot", "capture", "-s", "script")["id"]
     assert run.json("replay", "script")["snapshot"] == taken
+
+
+SECRET = "quartz-heron-4471"
+
+
+def read_all_of(data):
+    """Every file in evs's folder of snapshots, and every object in them."""
+    kept = [path.read_bytes() for path in data.rglob("snapshots/**/*") if path.is_file()]
+    for own in data.rglob("objects.git"):
+        kept.append(git("--git-dir", own, "cat-file", "--batch", "--batch-all-objects"))
+    return b"".join(kept)
+
+
+@pytest.mark.parametrize(
+    ("path", "data"),
+    [
+        ("src/deep/.env", f"KEY={SECRET}"),
+        ("wide.txt", SECRET.encode("utf-16")),
+        (f"src/{SECRET}/a", "x"),
+        (f"{SECRET}.log", "x"),
+    ],
+)
+@pytest.mark.parametrize("earlier", [0, 1])
+def test_erase_names_the_snapshots_that_hold_a_text_and_its_command_removes_it(
+    repository, run, home, monkeypatch, path, data, earlier
+):
+    evs.open().close()
+    workspace = evs.Workspace()
+    clean = [workspace.capture().id for _ in range(earlier)]
+    write(path, data)
+    git("add", ".")
+    holding = [workspace.capture().id for _ in range(2)]
+    run("snapshot", "preview", holding[0])
+    monkeypatch.chdir(home)
+    shown = run("erase", SECRET, "--yes").stdout
+    assert SECRET not in shown and str(repository) in shown
+    assert path.removesuffix("/a").replace(SECRET, "█" * len(SECRET)) in shown
+    [command] = [line.split()[1:] for line in shown.splitlines() if "evs snapshot" in line]
+    assert command == ["snapshot", "clean", *holding]
+    run(*command)
+    assert SECRET.encode() not in read_all_of(home).replace(b"\0", b"")
+    assert run.json("erase", SECRET)["snapshots"] == []
+    assert "No snapshot has the whole id" in run(*command, status=1).stderr
+    latest = workspace.capture()
+    assert [one.id for one in workspace.snapshots()] == [*clean, latest.id]
+
+
+def test_erase_redacts_a_label_and_keeps_its_snapshot(folder, run, home):
+    evs.open().close()
+    workspace = evs.Workspace()
+    taken = workspace.capture(f"before using {SECRET}")
+    assert "would redact 1 snapshot label" in run("erase", SECRET).stdout
+    assert workspace.snapshots() == [taken]
+    assert run.json("erase", SECRET, "--yes")["snapshots"] == []
+    assert SECRET.encode() not in read_all_of(home)
+    assert workspace.snapshots()[0].label == "before using " + "█" * len(SECRET)
+    write("a.txt", "changed")
+    restore(workspace, taken)
+    assert Path("a.txt").read_text() == "one\n"
+
+
+def test_erase_says_which_snapshots_it_could_not_search(folder, run, monkeypatch):
+    evs.open().close()
+    evs.Workspace().capture()
+    monkeypatch.setenv("PATH", "")
+    assert "unsearched: Snapshots need git" in run("erase", SECRET).stdout
+
+
+def test_erase_names_a_snapshots_project_where_it_is_now(folder, run, monkeypatch):
+    evs.open().close()
+    write("a.txt", SECRET)
+    evs.Workspace().capture()
+    moved = folder.rename(folder.with_name(SECRET))
+    monkeypatch.chdir(moved)
+    run("snapshot", "list")
+    [held] = run.json("erase", SECRET)["snapshots"]
+    assert held["project"] == str(folder.with_name("█" * len(SECRET)))
+
+
+@pytest.mark.parametrize("lost", ["objects/{0}/{1}*", "HEAD"])
+def test_a_snapshot_is_removed_though_another_projects_are_damaged(folder, run, home, lost):
+    write("../other/c.txt")
+    damaged = evs.Workspace("../other").capture().id
+    [repository] = home.rglob("objects.git")
+    next(repository.glob(lost.format(damaged[:2], damaged[2:]))).unlink()
+    run("snapshot", "clean", evs.Workspace().capture().id)
+    assert evs.Workspace().snapshots() == []
+    if lost == "HEAD":
+        assert "Cannot read" in run("snapshot", "clean", damaged, status=1).stderr
+    else:
+        run("snapshot", "clean", damaged)
+        assert evs.Workspace("../other").snapshots() == []
+
+
+def test_a_step_whose_capture_fails_is_stored_with_a_plain_warning(
+    folder, run, monkeypatch, caplog
+):
+    monkeypatch.setenv("PATH", "")
+    assert run("push", "Edit", "-s", "work", "--snapshot").stdout == "f1\n"
+    assert "The push of f1 has no snapshot. Snapshots need git." in caplog.text
+    assert "Traceback" not in caplog.text

@@ -9,9 +9,12 @@ if [ "$step" = mcp ]; then
 fi
 
 umask 077
-# One byte over the limit, so that the step refuses what is too long.
-input=$(head -c $((256 * 1024 * 1024 + 1)))
-session=${input#*\"session_id\"}
+# A shell reads slowly, and only a fold is given the conversation.
+if [ "$step" = fold ]; then limit_mib=256; else limit_mib=16; fi
+input=$(head -c $((limit_mib * 1048576 + 1)))
+# The shell's time to find a pattern grows with the square of the text before it.
+session=$(printf %.4096s "$input")
+session=${session#*\"session_id\"}
 session=${session#*\"}
 session=${session%%\"*}
 case $session in '' | *[!A-Za-z0-9_-]*) session=unknown ;; esac
@@ -22,6 +25,7 @@ warn() {
     exit 1
 }
 
+[ ${#input} -gt $((limit_mib * 1048576)) ] && warn "its input is over the limit of $limit_mib MiB."
 [ -d "${state%/*}" ] || mkdir -p "${state%/*}" 2>/dev/null
 if [ ! -w "${state%/*}" ]; then
     case $step$input in start*'"startup"'*) warn "it cannot write to ${state%/*}." ;; esac
@@ -45,10 +49,14 @@ if [ -e "$state.folded" ] && [ "$step" != import ]; then
     case $step$input in start*'"compact"'*) exit 0 ;; esac
 fi
 
+import_in_background() {
+    (step=import && attempt nice) </dev/null >/dev/null 2>&1 &
+}
+
 case $step in
     import)
         [ -e "$state.compacting" ] && rm -f "$state.compacting"
-        (attempt nice) </dev/null >/dev/null 2>&1 &
+        import_in_background
         ;;
     summarised)
         # Any helper of Claude Code's may have stopped. Only the summariser's words are of use.
@@ -56,7 +64,11 @@ case $step in
         exit 0
         ;;
     *)
-        attempt 2>/dev/null && printf %s "$output" && exit 0
+        attempt 2>/dev/null
+        status=$?
+        # A turn can outlast many compactions, and the next one reads whatever the store lacks.
+        [ "$step" = compact ] && import_in_background
+        [ $status = 0 ] && printf %s "$output" && exit 0
         ;;
 esac
 

@@ -12,12 +12,13 @@ from typing import Any
 
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files
+from evs.agents.readers.claude_code.tree import Positions
 from evs.agents.readers.fields import call_key, optional_text
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.transcript import Transcript
 from evs.eventstore.events import ROOT, ModelCalled, Purpose, UsageReported
 from evs.providers.parser import is_unique_response, parse_tier
-from evs.providers.server_state import split_usage
+from evs.providers.server_state import is_itemised, runs_server_tool
 
 _UUID = re.compile(rb'"uuid":\s*"([^"]+)"')
 _PREFIXES = ("agent-acompact-", "agent-aprompt_suggestion-")
@@ -46,6 +47,24 @@ def parse_counts(usage: dict[str, Any]) -> tuple[int, ...]:
 
 
 @dataclass(slots=True)
+class BlockTally:
+    """What the blocks on a reply's lines have shown so far."""
+
+    count: int = 0
+    ran_server_tool: bool = False
+
+    def add(self, line: dict[str, Any]) -> None:
+        content = line.get("content")
+        blocks = content if isinstance(content, list) else []
+        labels = (str(block.get("type")) for block in blocks if isinstance(block, dict))
+        self.ran_server_tool |= runs_server_tool(labels, self.count)
+        self.count += len(blocks)
+
+    def is_summed(self, usage: object) -> bool:
+        return self.ran_server_tool and not is_itemised(usage)
+
+
+@dataclass(slots=True)
 class UsageTally:
     """The largest figures that a call's lines have given so far."""
 
@@ -53,12 +72,15 @@ class UsageTally:
     figures: tuple[int, ...] = ()
     finished: bool = False
     tier: str | None = None
+    summed: bool = False
     _last: object = None
 
-    def update(self, usage: dict[str, Any] | None, *, finished: bool) -> UsageReported | None:
+    def update(
+        self, usage: dict[str, Any] | None, *, finished: bool, summed: bool
+    ) -> UsageReported | None:
         """A new report, if this line says more than those before it."""
         finished = finished or self.finished
-        if not usage or (usage == self._last and finished == self.finished):
+        if not usage or (usage, finished, summed) == (self._last, self.finished, self.summed):
             return None
         self._last = usage
         searches = fields.count((usage.get("server_tool_use") or {}).get("web_search_requests"))
@@ -66,63 +88,23 @@ class UsageTally:
         if self.figures:
             figures = tuple(map(max, figures, self.figures))
         tier = parse_tier(usage.get("speed")) or parse_tier(usage.get("service_tier")) or self.tier
-        if (figures, finished, tier) == (self.figures, self.finished, self.tier):
+        if (figures, finished, tier, summed) == (
+            self.figures,
+            self.finished,
+            self.tier,
+            self.summed,
+        ):
             return None
-        self.figures, self.finished, self.tier = figures, finished, tier
+        self.figures, self.finished, self.tier, self.summed = figures, finished, tier, summed
         uncached, read, written, output, reasoning, hour, searches = figures
         counts = uncached, read, written, output, reasoning, hour
-        return UsageReported(self.call, *counts, partial=not finished, tier=tier, searches=searches)
-
-
-@dataclass(slots=True)
-class Reply:
-    """One response, whose lines are being read."""
-
-    first: JsonRecord
-    id: str
-    passes: list[UsageTally]
-    """The turn's own usage, then that of each call made inside it. Empty for a copy."""
-
-    def has_prompt_of(self, message: dict[str, Any]) -> bool:
-        """Whether a line with this response's id may have its prompt's size too."""
-        if not self.passes or not message.get("usage"):
-            return True
-        tally, (_, _, usage) = self.passes[0], next(split_usage(message))
-        is_unknown = not any(tally.figures[:3]) and not tally.finished
-        return is_unknown or parse_counts(usage)[:3] == tally.figures[:3]
-
-    def is_continued_by(self, record: JsonRecord, here: "TreePosition") -> bool:
-        """Whether a line with this id is of this response. A gateway may give all the same id."""
-        requests = self.first.get("requestId"), record.get("requestId")
-        if all(requests) and requests[0] != requests[1]:
-            return False
-        adjoins = here.response == self.id
-        if not is_unique_response(self.id):
-            return adjoins and self.has_prompt_of(record["message"])
-        # A server's tools make the prompt grow between the lines of one response.
-        return (adjoins and not here.behind) or self.has_prompt_of(record["message"])
+        return UsageReported(
+            self.call, *counts, partial=not finished, tier=tier, searches=searches, summed=summed
+        )
 
 
 def holds_side_calls(name: str) -> bool:
     return name.rpartition("/")[2].startswith(_PREFIXES) or "/model-calls/" in name
-
-
-@dataclass(slots=True)
-class TreePosition:
-    """A place in a thread's tree, and the event after which the context is as it was there."""
-
-    mark: int
-    response: str | None = None
-    has_calls: bool = False
-    behind: list[int] = field(default_factory=list)
-    """The messages that already follow the response, which its later lines must go before."""
-    is_caveat: bool = False
-    keep: int | None = None
-    """For a message that a compaction preserved: how many of its items reach up to it."""
-
-
-Positions = Mapping[str, TreePosition]
-"""By the uuid of each record."""
 
 
 @dataclass(slots=True)
@@ -206,7 +188,10 @@ class SideCalls:
         )
         time, transcript.time = transcript.time, call.time
         tally = UsageTally(transcript.add(call.key, called, None, frame))
+        blocks = BlockTally()
         for line in call.lines:
-            if report := tally.update(line.get("usage"), finished=bool(line.get("stop_reason"))):
+            blocks.add(line)
+            usage, finished = line.get("usage"), bool(line.get("stop_reason"))
+            if report := tally.update(usage, finished=finished, summed=blocks.is_summed(usage)):
                 transcript.add(call.key, report, None, frame)
         transcript.time = time

@@ -9,34 +9,24 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from msgspec import structs
-
 from evs.agents.context_diff.diff import draft_rewrite
 from evs.agents.readers import fields
 from evs.agents.readers.base import Files
 from evs.agents.readers.claude_code import origins
-from evs.agents.readers.claude_code.calls import (
-    Reply,
-    SideCalls,
-    TreePosition,
-    UsageTally,
-    key_by_line,
-    key_of,
-    parse_counts,
-)
+from evs.agents.readers.claude_code.calls import SideCalls
+from evs.agents.readers.claude_code.compaction import Boundary
 from evs.agents.readers.claude_code.frames import McpFrames, Subagents
 from evs.agents.readers.claude_code.origins import Blocks, blocks_of, text_of
+from evs.agents.readers.claude_code.replies import CallLedger, Replies, is_zeroed
 from evs.agents.readers.claude_code.request_records import RequestRecords, parse_blocks
+from evs.agents.readers.claude_code.tree import RecordTree, TreePosition
 from evs.agents.readers.claude_code.user_text import CAVEATS
-from evs.agents.readers.fields import call_key, optional_text
+from evs.agents.readers.fields import optional_text
 from evs.agents.readers.files import JsonRecord
 from evs.agents.readers.frame_writer import FrameWriter
-from evs.eventstore.bodies import CallInfo
-from evs.eventstore.events import ROOT, ContextCompacted, ContextRewritten, ModelCalled
+from evs.eventstore.events import ContextRewritten
 from evs.eventstore.messages import Origin
 from evs.eventstore.records import Draft, draft_mask, draft_truncation
-from evs.providers.parser import is_unique_response
-from evs.providers.server_state import split_usage
 
 CLEARED = "[cleared by Claude Code, which does not log the text that it sent instead]"
 # The system records that are for the screen or for a program that hosts Claude Code.
@@ -64,72 +54,41 @@ class SharedState:
     files: Files
     spills: dict[str, str]
     """The paths of the outputs that went to files, by their last part."""
-    calls: list[tuple[int, object]] = field(default_factory=list)
-    """Each call, and the session that its record names."""
-    callers: dict[tuple[str, str], str] = field(default_factory=dict)
-    """The frame that first logged each reply, by the ids of the response and of its line."""
-    parent: str | None = None
-    """The session that this one was forked from, if a record gives that away."""
-
-
-@dataclass(slots=True)
-class _Boundary:
-    """A compaction whose summary has not come yet."""
-
-    record: JsonRecord
-    items: list[int] = field(default_factory=list)
-    summary: int | None = None
-
-
-def _is_zeroed(message: dict[str, Any]) -> bool:
-    return bool(message.get("usage")) and not any(parse_counts(message["usage"]))
-
-
-def _is_inherited(record: JsonRecord) -> bool:
-    """Whether a reply says that an earlier session asked for it."""
-    asker = record.get("requestSessionId")
-    return "forkedFrom" in record or asker not in (None, record.get("sessionId"))
+    ledger: CallLedger = field(default_factory=CallLedger)
 
 
 class ClaudeThread:
     def __init__(self, shared: SharedState, writer: FrameWriter) -> None:
         self.shared, self.writer = shared, writer
         self.requests, self.mcp_frames = RequestRecords(writer), McpFrames(writer)
-        self.positions: dict[str, TreePosition] = {}
-        self.here, self._start = TreePosition(0), TreePosition(0)
+        self.tree, self._start = RecordTree(self.requests), TreePosition(0)
         self.queue = origins.PromptQueue()
-        self._seqs_of: dict[str, list[int]] = {}
+        self._replies = Replies(shared.ledger, writer, self.requests)
         self._new_seqs: list[int] = []
-        self._replies: dict[str, Reply] = {}
-        self._prompted = 0
-        """The `seq` of the latest prompt. No response goes on across one."""
-        self._relinked: dict[str, TreePosition] = {}
-        """Where the records that compactions preserved stand after them."""
         self._replacements: dict[str, str] = {}
         self._tools: dict[str, tuple[str, TreePosition]] = {}
         self._results: dict[str, int] = {}
-        self._boundary: _Boundary | None = None
+        self._boundary: Boundary | None = None
         self._just_compacted = False
 
     def read(self, record: JsonRecord) -> bool:
         """Read a record of the tree. False if it is of an unknown type."""
         uuid, kind = record["uuid"], record["type"]
-        if uuid in self.positions:
+        if uuid in self.tree.positions:
             if kind == "assistant":
-                self._count_again(record)
+                self._replies.count_again(record["message"])
             return True
         parent = record.get("parentUuid")
-        position = self._locate(parent) if parent else self._start
+        position = self.tree.locate(parent) if parent else self._start
         self._retract(fields.sequence(record.get("retractedMessageUuids")))
         self._new_seqs = []
         before = self.writer.mark
-        self.positions[uuid] = (
-            position if parent else self.here
-        )  # stands if the record is malformed
+        # This stands if the record is malformed.
+        self.tree.positions[uuid] = position if parent else self.tree.here
         known = True
-        if self._boundary and record.get("copyOf") in self._seqs_of:
+        if self._boundary and record.get("copyOf") in self.tree.seqs_of:
             # A plugin's compaction writes the records that it keeps a second time.
-            self._new_seqs = self._get_seqs(record["copyOf"])
+            self._new_seqs = self.tree.get_seqs(record["copyOf"])
             self._boundary.items += self._new_seqs
         elif kind == "assistant":
             self._assistant(record, position)
@@ -142,18 +101,18 @@ class ClaudeThread:
         else:
             known = kind == "progress"
         if self._new_seqs or self.writer.mark != before:
-            self.positions[uuid], self._seqs_of[uuid] = self.here, self._new_seqs
-            self.here.mark = self.writer.mark
+            self.tree.positions[uuid], self.tree.seqs_of[uuid] = self.tree.here, self._new_seqs
+            self.tree.here.mark = self.writer.mark
         return known
 
     def brief(self, prompt: str) -> None:
         """Open with the parent's prompt, which version 2.0 left out of a subagent's file."""
         self._add("user", blocks_of(prompt))
-        self.here, self._start = TreePosition(self.writer.mark), TreePosition(self.writer.mark)
+        self.tree.here, self._start = TreePosition(self.writer.mark), TreePosition(self.writer.mark)
 
     def rewind(self, uuid: str | None) -> None:
         """Go back to a record, or to the start, as the user did."""
-        self._move(self._locate(uuid) if uuid else self._start)
+        self._move(self.tree.locate(uuid) if uuid else self._start)
 
     def replace_results(self, replacements: list[dict[str, Any]]) -> bool:
         """Note the stubs that go out in place of results. False if one is of an unknown kind."""
@@ -161,24 +120,17 @@ class ClaudeThread:
         self._replacements |= {r["toolUseId"]: fields.string(r["replacement"]) for r in known}
         return len(known) == len(replacements)
 
-    def _locate(self, uuid: str) -> TreePosition:
-        """A record that is missing, or logged late, is taken to be the end of the context."""
-        return self._relinked.get(uuid) or self.positions.get(uuid, self.here)
-
-    def _get_seqs(self, uuid: str) -> list[int]:
-        return [self.requests.get_current(seq) for seq in self._seqs_of.get(uuid, ())]
-
     def _move(self, position: TreePosition, *, join: bool = False) -> None:
         """Go to a record's parent. With `join`, the record becomes a part of its tool calls."""
         if self._boundary:
             return
-        if position is not self.here and position.mark != self.writer.mark:
+        if position is not self.tree.here and position.mark != self.writer.mark:
             self.writer.rewind(position.mark)
             self.mcp_frames.rewound(position.mark)
             self.requests.epoch = None
         if position.keep is not None:
             self.writer.change(Draft(ContextRewritten(position.keep, (), "rewind")))
-        self.here = position if join and position.has_calls else TreePosition(self.writer.mark)
+        self.tree.here = position if join and position.has_calls else TreePosition(self.writer.mark)
 
     def _add(
         self,
@@ -198,7 +150,7 @@ class ClaudeThread:
         if self._boundary:
             self._boundary.items.append(seq)
         elif not staged and role != "assistant":
-            self.here.behind.append(seq)
+            self.tree.here.behind.append(seq)
         self.requests.blocks[seq] = blocks
         self._new_seqs.append(seq)
         return seq
@@ -208,12 +160,12 @@ class ClaudeThread:
     def _assistant(self, record: JsonRecord, position: TreePosition) -> None:
         message = record["message"]
         blocks = blocks_of(message["content"])
-        if self._boundary and message.get("id") in self._replies and _is_zeroed(message):
+        if self._boundary and message.get("id") in self._replies.by_id and is_zeroed(message):
             self._add("assistant", blocks)
             return
         if self._boundary:
             self._compact()
-            position = self.here
+            position = self.tree.here
         if message.get("model") == "<synthetic>":
             if record.get("isApiErrorMessage"):  # shown to the user, but never sent
                 self.writer.add_message(
@@ -224,102 +176,43 @@ class ClaudeThread:
                 self._add("assistant", blocks, origin="harness")
             return
         response = optional_text(message.get("id")) or record["uuid"]
-        reply = self._replies.get(response)
-        goes_on = reply is not None and self._continues(reply, record)
-        if reply and goes_on and self.here.response == response:
+        reply = self._replies.find_continued(record, response, self.tree.here)
+        if reply and self.tree.here.response == response:
             self._continue_response(blocks)
         else:
             self._move(position)
-            if reply is None or not goes_on:
-                reply = self._replies[response] = self._start_reply(record, response, reply)
-            self.here = TreePosition(self.writer.mark, response)
+            if reply is None and not self._replies.is_copy(record, response):
+                self._prepare_request()
+            reply = reply or self._replies.start(record, response)
+            self.tree.here = TreePosition(self.writer.mark, response)
             if blocks:
                 self._add("assistant", blocks)
-        self._is_copy(record, response)  # a copy may begin at any of a response's lines
-        self._count(reply, message)
+        self._replies.is_copy(record, response)  # a copy may begin at any of a response's lines
+        reply.blocks.add(message)
+        self._replies.count(reply, message)
         for block in blocks:
             if block.get("type") == "tool_use":
-                self.here.has_calls = True
-                self._tools[block["id"]] = block["name"], self.here
+                self.tree.here.has_calls = True
+                self._tools[block["id"]] = block["name"], self.tree.here
                 if reply.passes:
                     self.shared.subagents.called(self.writer, block)
                     self.mcp_frames.called(block)
 
-    def _continues(self, reply: Reply, record: JsonRecord) -> bool:
-        if not reply.passes:
-            return self._is_copy(record, reply.id)
-        return reply.passes[0].call > self._prompted and reply.is_continued_by(record, self.here)
-
-    def _is_copy(self, record: JsonRecord, response: str) -> bool:
-        """Side questions and forked or resumed subagents log another thread's replies again."""
-        frame = self.writer.frame
-        return self.shared.callers.setdefault((response, record["uuid"]), frame) != frame
-
-    def _start_reply(self, record: JsonRecord, response: str, namesake: Reply | None) -> Reply:
-        if self._is_copy(record, response):
-            return Reply(record, response, [])
-        if namesake and namesake.passes and is_unique_response(response):
-            # The id only looked unique, so other sessions' calls have it too.
-            draft = self.writer.transcript.drafts[namesake.passes[0].call - 1]
-            key = key_by_line(namesake.first, response)
-            draft.event = structs.replace(draft.event, key=key, response=None)
-            call = self._call(record, None, key_by_line(record, response))
-        else:
-            call = self._call(record, response, key_of(record, response))
-        return Reply(record, response, [UsageTally(call)])
-
-    def _count(self, reply: Reply, message: dict[str, Any]) -> None:
-        if not reply.passes:
-            return
-        for index, (purpose, model, usage) in enumerate(split_usage(message)):
-            if index == len(reply.passes):
-                key = call_key(key_by_line(reply.first, reply.id), index)
-                called = ModelCalled(optional_text(model), purpose, format="anthropic", key=key)
-                seq = self.writer.note(structs.replace(called, copied=_is_inherited(reply.first)))
-                self.shared.calls.append((seq, reply.first.get("sessionId")))
-                reply.passes.append(UsageTally(seq))
-            finished = bool(index or message.get("stop_reason"))
-            if report := reply.passes[index].update(usage, finished=finished):
-                self.writer.note(report)
-
     def _continue_response(self, blocks: Blocks) -> None:
         """Tools start while the reply streams, but a request has the whole reply first."""
-        behind = self.here.behind
+        behind = self.tree.here.behind
         if blocks:
             seq = self._add("assistant", blocks, staged=bool(behind))
             if behind:
                 keep = self.writer.view().length - len(behind)
                 self.writer.change(Draft(ContextRewritten(keep, (seq, *behind), "order")))
 
-    def _call(self, record: JsonRecord, response: str | None, key: str) -> int:
+    def _prepare_request(self) -> None:
+        """Make the changes that the log shows only by the next call."""
         self._send_stubs()
-        if self.writer.frame == ROOT and _is_inherited(record):
-            self.shared.parent = optional_text(record.get("requestSessionId")) or self.shared.parent
         for blocks in self.queue.take_sent():
             self._add_runs(list(origins.split_by_origin(blocks, typed=True)))
         self._just_compacted = False
-        message = record["message"]
-        checked = self.requests.settle(record["requestRef"]) if "requestRef" in record else None
-        matched, has_system, params = checked or (False, False, {})
-        # A fork copies replies without their requests, and zeroes the usage of some.
-        unasked = "requestRef" in record and checked is None and self.requests.is_unused
-        called = ModelCalled(
-            optional_text(message.get("model")),
-            format="anthropic",
-            response=response,
-            key=key,
-            copied=unasked or _is_zeroed(message) or _is_inherited(record),
-            exact=matched and has_system,
-            check=None if checked is None else "matched" if matched else "differed",
-        )
-        seq = self.writer.note(called, CallInfo(params) if params else None)
-        self.shared.calls.append((seq, record.get("sessionId")))
-        return seq
-
-    def _count_again(self, record: JsonRecord) -> None:
-        reply = self._replies.get(record["message"].get("id", ""))
-        if reply and reply.has_prompt_of(record["message"]):
-            self._count(reply, record["message"])
 
     # Prompts, results and injected text
 
@@ -327,10 +220,10 @@ class ClaudeThread:
         blocks = blocks_of(record["message"]["content"])
         if record.get("isCompactSummary"):
             if not self._boundary and self.writer.mark:  # early versions log no boundary
-                self._move(self.here)
-                self._boundary = _Boundary({})
+                self._move(self.tree.here)
+                self._boundary = Boundary(self.writer, self.tree, {})
             if not self.writer.mark and (named := _TRANSCRIPT.findall(text_of(blocks))):
-                self.shared.parent = named[-1]
+                self.shared.ledger.parent = named[-1]
             summary = self._add("user", blocks, origin="summary")
             if self._boundary:
                 self._boundary.summary = summary
@@ -345,21 +238,21 @@ class ClaudeThread:
         origin, first = runs[0][0], blocks[0]
         if self._boundary and not record.get("isMeta"):
             self._compact()
-            position = self.here
+            position = self.tree.here
         if origin == "tool":
             position = self._position_of_result(first["tool_use_id"], position)
         elif origin == "harness" and position.is_caveat:
-            position = self.here  # 1.0 logs one caveat, and hangs every later command off it
+            position = self.tree.here  # 1.0 logs one caveat, and hangs every later command off it
         self._move(position, join=origin == "tool" or bool(record.get("isMeta")))
-        if origin == "harness" and not self.here.has_calls:
-            self.here.is_caveat = first.get("text", "").startswith(CAVEATS)
+        if origin == "harness" and not self.tree.here.has_calls:
+            self.tree.here.is_caveat = first.get("text", "").startswith(CAVEATS)
         self._add_runs(runs, record)
         if origin == "person":
-            self._prompted = self.writer.mark
+            self._replies.prompted = self.writer.mark
 
     def _position_of_result(self, call: str, parent: TreePosition) -> TreePosition:
         asked = self._tools.get(call)
-        return self.here if asked and asked[1] is self.here else parent
+        return self.tree.here if asked and asked[1] is self.tree.here else parent
 
     def _add_runs(
         self, runs: list[tuple[Origin, Blocks]], record: JsonRecord | None = None
@@ -414,10 +307,10 @@ class ClaudeThread:
         if kind == "compact_boundary":
             if self._boundary:
                 self._compact()
-            self._move(self._locate(record.get("logicalParentUuid") or ""))
-            self.positions[record["uuid"]] = self.here
-            self.shared.side_calls.write_due(self.writer.frame, self.positions)
-            self._boundary = _Boundary(record)
+            self._move(self.tree.locate(record.get("logicalParentUuid") or ""))
+            self.tree.positions[record["uuid"]] = self.tree.here
+            self.shared.side_calls.write_due(self.writer.frame, self.tree.positions)
+            self._boundary = Boundary(self.writer, self.tree, record)
         elif kind == "microcompact_boundary":
             self._move(position, join=True)
             self._microcompact(record["microcompactMetadata"])
@@ -430,11 +323,11 @@ class ClaudeThread:
 
     def _retract(self, uuids: list[str]) -> None:
         """Take out a refused or unreadable reply, which Claude Code asks for again."""
-        if gone := {seq for uuid in uuids for seq in self._get_seqs(uuid)}:
+        if gone := {seq for uuid in uuids for seq in self.tree.get_seqs(uuid)}:
             old = [entry.seq for entry in self.writer.view().entries()]
             if rewrite := draft_rewrite(old, [seq for seq in old if seq not in gone], "retracted"):
-                self.here.mark = self.writer.change(rewrite)
-                self.here.behind = [seq for seq in self.here.behind if seq not in gone]
+                self.tree.here.mark = self.writer.change(rewrite)
+                self.tree.here.behind = [seq for seq in self.tree.here.behind if seq not in gone]
 
     def _send_stubs(self) -> None:
         """Results that together pass a message's budget are logged whole, but sent as stubs."""
@@ -445,52 +338,15 @@ class ClaudeThread:
 
     def _compact(self) -> None:
         assert self._boundary is not None
-        boundary, self._boundary = self._boundary, None
-        facts = boundary.record.get("compactMetadata") or {}
-        kept = facts.get("preservedMessages") or facts.get("preservedSegment") or {}
-        preserved = self._preserved(kept)
-        goes_first = kept.get("anchorUuid") == boundary.record.get("uuid")
-        items = preserved + boundary.items if goes_first else boundary.items + preserved
-        trigger = facts.get("trigger")
-        compacted = ContextCompacted(
-            tuple(items),
-            trigger if trigger in ("auto", "manual") else "unknown",
-            boundary.summary,
-            reported_before=fields.count(facts.get("preTokens")) or None,
-            reported_after=fields.count(facts.get("postTokens")) or None,
-        )
-        self.here.mark = self.writer.change(Draft(compacted))
-        self.here.behind.clear()
-        self._just_compacted = True
-        if kept:
-            self._relink(kept, len(items) - len(preserved), goes_first=goes_first)
-
-    def _relink(self, kept: dict[str, Any], length: int, *, goes_first: bool) -> None:
-        """Preserved records keep their ids, so a child of one follows the compaction."""
-        uuids = kept.get("allUuids") or kept.get("uuids") or [kept.get("tailUuid")]
-        if goes_first or uuids[-1] not in self.positions:
-            return  # a fork logs them after the summary, where they belong
-        sent = set(kept.get("uuids", ()))
-        for uuid in uuids[:-1]:
-            length += len(self._seqs_of.get(uuid, ())) if uuid in sent else 0
-            self._relinked[uuid] = TreePosition(self.here.mark, keep=length)
-        self._relinked[uuids[-1]] = self.here
-
-    def _preserved(self, kept: dict[str, Any]) -> list[int]:
-        if "uuids" in kept:
-            return [seq for uuid in kept["uuids"] for seq in self._get_seqs(uuid)]
-        head, tail = (self.positions.get(kept.get(end, "")) for end in ("headUuid", "tailUuid"))
-        if head is None or tail is None:
-            return []
-        first = (self._seqs_of.get(kept["headUuid"]) or [head.mark + 1])[0]
-        return [e.seq for e in self.writer.view().entries() if first <= e.seq <= tail.mark]
+        self._boundary.write()
+        self._boundary, self._just_compacted = None, True
 
     def _microcompact(self, facts: dict[str, Any]) -> None:
         targets = [
             self._results[c] for c in facts.get("compactedToolIds", ()) if c in self._results
         ]
         for uuid in facts.get("clearedAttachmentUUIDs", ()):
-            targets += self._seqs_of.get(uuid, ())
+            targets += self.tree.seqs_of.get(uuid, ())
         if targets:
             trigger = "manual" if facts.get("trigger") == "manual" else "auto"
             self.writer.change(draft_mask(dict.fromkeys(targets, CLEARED), trigger=trigger))

@@ -58,11 +58,13 @@ class ClaudeSession:
         self.read_file(self.files.main, self.root)
         for record in self._summaries:
             # Most of these are titles of other sessions.
-            if record["leafUuid"] in self.root.positions:
+            if record["leafUuid"] in self.root.tree.positions:
                 title = SessionInfo(title=record["summary"])
                 self.transcript.add("title", SessionDescribed(), title)
         self.subagents.read_remaining(self.root.writer)
-        self.shared.side_calls.write_remaining({f: t.positions for f, t in self._threads.items()})
+        self.shared.side_calls.write_remaining(
+            {f: t.tree.positions for f, t in self._threads.items()}
+        )
         self._name()
         return self.transcript
 
@@ -189,14 +191,14 @@ class ClaudeSession:
         transcript.session = f"agent-{self._orphan}-{own[:8]}" if self._orphan else own
         if self._run:  # it must not displace the session's own log, which says more
             transcript.session += f"-run-{self._run}"
-        elif ids[0] == own and self.shared.parent not in (None, own):
+        elif ids[0] == own and self.shared.ledger.parent not in (None, own):
             transcript.add(
-                "continues", SessionDescribed(), SessionInfo(continues=self.shared.parent)
+                "continues", SessionDescribed(), SessionInfo(continues=self.shared.ledger.parent)
             )
         if ids[0] != own:
             earlier = SessionInfo(continues=ids[ids.index(own) - 1])
             transcript.add("continues", SessionDescribed(), earlier)
-            for seq, named in self.shared.calls:
+            for seq, named in self.shared.ledger.calls:
                 if named != own:
                     draft = transcript.drafts[seq - 1]
                     draft.event = structs.replace(draft.event, copied=True)

@@ -1,5 +1,6 @@
 """Response items as messages, and whose words they are."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,10 @@ from evs.eventstore import codec
 from evs.eventstore.messages import Message, Opaque, Origin, Text, ToolCall
 from evs.providers.parser import parse_messages
 
+_BYTES_PER_TOKEN = 4
+_POLICY_ALLOWANCE = 1.2
+_USUAL_OUTPUT_MAX_BYTES = 48_000
+"""For the versions that log no limit: that of every model in Codex's own list."""
 NOT_SENT = frozenset({"ghost_snapshot"})
 _COMPACTIONS = ("compaction", "compaction_summary", "context_compaction")
 _OTHER_TYPES = ("message", "reasoning", "agent_message", *_COMPACTIONS)
@@ -89,6 +94,25 @@ def is_encrypted(message: Message) -> bool:
 
 def was_cut(output: str) -> bool:
     return " truncated…" in output and _CUT.search(output) is not None
+
+
+def cut_output(output: str, max_bytes: int) -> str:
+    """Return an output that is over the limit as Codex sends it, without its middle."""
+    data, half = output.encode(errors="replace"), max_bytes // 2
+    tokens = math.ceil((len(data) - max_bytes) / _BYTES_PER_TOKEN)
+    start, end = (piece.decode(errors="ignore") for piece in (data[:half], data[-half:]))
+    return f"{start}…{tokens} tokens truncated…{end}"
+
+
+def find_output_limit(metadata: JsonRecord, policy: JsonRecord) -> tuple[int, bool]:
+    """Return the bytes that are sent of an output, and whether `cut_output` gives those bytes."""
+    if tokens := fields.count(metadata.get("fallback_token_limit_override")):
+        return tokens * _BYTES_PER_TOKEN, True
+    if limit := math.ceil(fields.count(policy.get("limit")) * _POLICY_ALLOWANCE):
+        return (
+            (limit * _BYTES_PER_TOKEN, True) if policy.get("mode") == "tokens" else (limit, False)
+        )
+    return _USUAL_OUTPUT_MAX_BYTES, False
 
 
 def json_object(text: str) -> dict[str, Any]:

@@ -39,6 +39,7 @@ _EVENTS = frozenset({
     "task_complete", "task_started", "thread_rolled_back", "thread_settings_applied",
     "token_count", "turn_aborted",
 })  # fmt: skip
+_CUT_GAP = "An output is over Codex's limit, and the log does not say how much of it was sent."
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +121,7 @@ class Rollout:
         self._checkpoints: dict[str, list[_Checkpoint]] = {}
         self._file = ""
         self._last_reply = ""
+        self._truncation_policy: JsonRecord = {}
         self._seen: set[int] = set()
         self._latest = ""
         self._repeating = False
@@ -188,6 +190,7 @@ class Rollout:
                 self._begin(record, payload)
             case "turn_context":
                 self.calls.model = optional_text(payload.get("model")) or self.calls.model
+                self._truncation_policy = fields.mapping(payload.get("truncation_policy"))
             case "compacted":
                 self._compact(payload)
             case _:
@@ -266,7 +269,7 @@ class Rollout:
         self.calls.interrupt()
         self._last_reply = ""
         if message.role == "tool":
-            self._result(message)
+            self._result(message, metadata)
             return None
         origin = "harness" if from_agent else items.origin_of(item, message)
         pop = None
@@ -312,7 +315,7 @@ class Rollout:
             if record.get("type") == "event_msg" and isinstance(record.get("payload"), dict):
                 yield record["payload"]
 
-    def _result(self, message: Message) -> None:
+    def _result(self, message: Message, metadata: JsonRecord) -> None:
         assert message.tool_result is not None
         call, text = self._tools.get(message.tool_result.call_id), message.text
         tool = call.name if call else None
@@ -321,14 +324,28 @@ class Rollout:
         if call:
             message = mark_user_text(message, user_text.find_answers(call, text))
         seq = self.writer.add_message(message, tool=tool, ref=pop)
-        if items.was_cut(text):
-            self.writer.change(draft_truncation(seq, message, whole=False))
+        self._cut(seq, message, metadata)
         if call and tool == "spawn_agent" and not self.calls.inheriting:
             given = call.arguments()
             if agent := optional_text(items.json_object(text).get("agent_id")):
                 brief = optional_text(given.get("message")) or ""
                 title = optional_text(given.get("task_name")) or title_from(brief) or "Subagent"
                 self.family.spawn(agent, self, call.id, Goal(title, "", brief))
+
+    def _cut(self, seq: int, message: Message, metadata: JsonRecord) -> None:
+        """A tool may cut its output before it is logged, and Codex cuts a long one again after."""
+        result, text = message.tool_result, message.text
+        assert result is not None
+        max_bytes, is_known = items.find_output_limit(metadata, self._truncation_policy)
+        is_over, is_whole = len(text.encode(errors="replace")) > max_bytes, not items.was_cut(text)
+        if is_over and is_known and len(result.content) == 1:
+            sent = Message.result(result.call_id, items.cut_output(text, max_bytes))
+            self.writer.change(draft_truncation(seq, sent, whole=is_whole))
+            return
+        if not is_whole:
+            self.writer.change(draft_truncation(seq, message, whole=False))
+        if is_over:
+            self.writer.note(GapFound("change"), Remark(_CUT_GAP))
 
     def _report_subagents(self, text: str) -> int | None:
         pops = [self.family.report(*ending) for ending in items.parse_subagent_results(text)]

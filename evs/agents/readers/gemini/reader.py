@@ -70,9 +70,10 @@ class Gemini(Reader):
         transcript.at(started)
         transcript.start(self.name, info=SessionInfo())
         title = None if main.is_subagent else optional_text(main.header.get("summary"))
-        for info in (SessionInfo(_folder(files, main)), SessionInfo(title=title)):
-            if said := info.folder or info.title:
-                transcript.add(f"info:{fields.hash_values(said)}", SessionDescribed(), info)
+        if folder := _folder(files, main):
+            transcript.add("folder", SessionDescribed(), SessionInfo(folder))
+        if title:
+            transcript.add("title", SessionDescribed(), SessionInfo(title=title))
         later = [chat for chat in others if "/" not in chat.file and not chat.is_subagent]
         subagents = {PurePosixPath(c.file).name.split(".")[0]: c for c in others if c not in later}
         writer = FrameWriter(transcript, by_id=True)

@@ -70,7 +70,7 @@ def read_family(files: Files) -> Transcript:
     transcript.start("opencode", optional_text(info.get("version")), place)
     if (title := optional_text(info.get("title"))) and not UNTITLED.match(title):
         described = SessionInfo(title=title)
-        transcript.add(f"title:{fields.hash_values(title)}", SessionDescribed(), described)
+        transcript.add("title", SessionDescribed(), described)
     family = _Family(files, begun={str(info.get("id"))})
     others = []
     for name in files.data:

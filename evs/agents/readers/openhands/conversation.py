@@ -204,6 +204,8 @@ class _ViewEvent:
     """None for the system prompt. The actions of one response share one."""
     calls: str | None = None
     answers: str | None = None
+    loop: str | None = None
+    """The action with thinking that opens its unbroken run of actions and results."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -233,6 +235,7 @@ class OpenHandsThread:
         self.unanswered: set[str] = set()
         self.tasks: dict[str, list[FrameWriter]] = {}
         """The subagents that each tool call started."""
+        self.loop: str | None = None
         self.requested = False
         self.tip = _NEW_ROOT
 
@@ -280,12 +283,15 @@ class OpenHandsThread:
         if mark and mark.seq != self.writer.mark:
             self.writer.rewind(mark.seq, key=f"back:{event}")
             self.view = mark.entries[: mark.length]
+            self.loop = self.view[-1].loop if self.view else None
             answered = {entry.answers for entry in self.view}
             self.unanswered = {e.calls for e in self.view if e.calls and e.calls not in answered}
 
     def _event(self, file: str, batch: list[JsonRecord]) -> None:
         event = batch[0]
         key, kind = event["id"], event["kind"]
+        if kind != "ActionEvent" and kind not in messages.RESULT_KINDS:
+            self.loop = None
         if kind == "SystemPromptEvent":
             self.writer.change(draft_epoch(messages.epoch(event)), key=key)
             self.view.append(_ViewEvent(key))
@@ -316,7 +322,8 @@ class OpenHandsThread:
         self._turn(key, batch[0])
         seq = self.writer.add_message(reply, key=key)
         for event, call in zip(batch, reply.tool_calls, strict=True):
-            self.view.append(_ViewEvent(event["id"], (seq,), calls=call.id))
+            self.loop = event["id"] if event.get("thinking_blocks") else self.loop
+            self.view.append(_ViewEvent(event["id"], (seq,), calls=call.id, loop=self.loop))
             self.unanswered.add(call.id)
             if self.others:
                 self._delegate(call.id, call.arguments())
@@ -334,7 +341,7 @@ class OpenHandsThread:
         )
         if sent:
             self.unanswered.remove(result.call_id)
-            self.view.append(_ViewEvent(key, (seq,), answers=result.call_id))
+            self.view.append(_ViewEvent(key, (seq,), answers=result.call_id, loop=self.loop))
             if shown != whole:
                 self.writer.change(draft_truncation(seq, shown), key=f"{key}:cut")
 
@@ -359,7 +366,9 @@ class OpenHandsThread:
             model, purpose, window=window, response=response, key=f"openhands:{same}"
         )
         note = f"{note} {usage.note}".strip() if usage else note
-        self.writer.add_call(called, usage.tokens if usage else None, note, key=key)
+        # An ACP agent reports one usage for all the calls of a turn.
+        tokens = structs.replace(usage.tokens, summed=self.saved.is_remote) if usage else None
+        self.writer.add_call(called, tokens, note, key=key)
 
     def _condense(self, key: str, event: JsonRecord) -> None:
         forgotten = set(map(string, sequence(event.get("forgotten_event_ids"))))
@@ -416,15 +425,18 @@ def _brief(saved: ConversationFiles) -> str:
 
 
 def _without(view: list[_ViewEvent], events: set[str]) -> list[_ViewEvent]:
-    """A view less these events. A response's actions and their results only leave together."""
+    """A view less these events.
+
+    A response's actions and their results only leave together, and so does a loop.
+    """
     results = {entry.answers for entry in view if entry.answers and entry.event in events}
     gone = {e.seqs for e in view if e.calls and (e.event in events or e.calls in results)}
     calls = {entry.calls for entry in view if entry.calls and entry.seqs in gone}
-    return [
-        entry
-        for entry in view
-        if entry.event not in events and entry.seqs not in gone and entry.answers not in calls
-    ]
+    left = {e.event for e in view if e.event in events or e.seqs in gone or e.answers in calls}
+    loops = {entry.loop for entry in view if entry.loop and entry.event in left}
+    kept = [entry for entry in view if entry.event not in left]
+    cut = {entry.event for entry in kept if entry.loop in loops}
+    return _without(kept, cut) if cut else kept
 
 
 def _seqs(view: list[_ViewEvent]) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from evs.agents.readers.openhands.conversation import (
     event_number,
     load,
 )
-from evs.agents.readers.transcript import Transcript
+from evs.agents.readers.transcript import Transcript, has_no_zone
 from evs.eventstore.bodies import SessionInfo
 
 _SUBAGENTS = "subagents"
@@ -21,7 +21,7 @@ _SUBAGENTS = "subagents"
 
 class OpenHands(Reader):
     name = "openhands"
-    version = 3
+    version = 4
 
     def detect(self, sample: Sample) -> bool:
         if len(sample.records) != 1:
@@ -71,6 +71,8 @@ class OpenHands(Reader):
         started = first.get("timestamp")
         transcript.session = fields.name(main.state.get("id") or first.get("id"), started)
         transcript.at(main.time_of(first))
+        if main.zone is None and has_no_zone(started):
+            transcript.assumed_zone = "this machine's time"
         transcript.start(self.name, info=SessionInfo(main.setting("workspace", "working_dir")))
         usages = {key: u for one in (main, *saved.values()) for key, u in one.usages.items()}
         conversation = OpenHandsThread(FrameWriter(transcript, by_id=True), "", main, saved, usages)

@@ -15,7 +15,7 @@ from evs.agents.readers.frame_writer import FrameWriter
 from evs.agents.readers.model_switch import ReasoningTracker, make_reasoning_text
 from evs.agents.readers.pi import messages
 from evs.agents.readers.pi.messages import SystemPrompt, read_parts
-from evs.agents.readers.pi.user_text import PICTURES_CAPTION, extract_typed
+from evs.agents.readers.pi.user_text import PICTURES_CAPTION, extract_typed, is_generated
 from evs.agents.readers.transcript import Transcript, parse_time
 from evs.eventstore import messages as m
 from evs.eventstore.bodies import CallInfo, Remark, SessionInfo
@@ -26,6 +26,7 @@ AGENT = "pi"
 
 _BOOKKEEPING = frozenset({"custom", "label", "model_change", "thinking_level_change"})
 _OPENCLAW_TYPES = ("openclaw", "model-snapshot")
+_OPENCLAW_NOTICES = ("delivery-mirror", "gateway-injected")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # From 1.3, of 15 October 2026, another model's reasoning is dropped, and no longer sent as text.
 _DROPS_REASONING_SINCE_US = 1_792_022_400_000_000
@@ -65,6 +66,11 @@ class _Node:
     summary: int | None = None
     first_kept: "_Node | None" = None
     """Like `summary`, of the last compaction on this path."""
+
+
+def _is_openclaw_notice(reply: JsonRecord) -> bool:
+    """OpenClaw logs what it delivered to a chat as a reply, which no model wrote or is sent."""
+    return reply.get("provider") == "openclaw" and reply.get("model") in _OPENCLAW_NOTICES
 
 
 class PiSession:
@@ -115,6 +121,8 @@ class PiSession:
                 agent = "oh-my-pi"
             case {"type": "custom", "customType": str(kind)} if kind.startswith(_OPENCLAW_TYPES):
                 agent = "openclaw"
+            case {"type": "message", "message": {"provider": "openclaw"}}:
+                agent = "openclaw"
             case _:
                 return
         start = self.transcript.drafts[0]
@@ -161,7 +169,7 @@ class PiSession:
             case "usage":
                 self._add_side_call(record, "other")
             case "custom_message":
-                self._say(m.Message("user", read_parts(record["content"])), origin="harness")
+                self._inject(record, read_parts(record["content"]))
             case "session_info":
                 self.writer.describe(SessionInfo(title=optional_text(record.get("name"))))
             case _:
@@ -170,11 +178,16 @@ class PiSession:
 
     def _message(self, message: dict[str, Any]) -> str | None:
         match role := message["role"]:
+            case "assistant" if _is_openclaw_notice(message):
+                notice = messages.read_reply(message["content"], None)
+                self.writer.add_message(notice, "harness", staged=True)
             case "assistant":
                 self._reply(message)
             case "toolResult":
                 self._add_side_call(message, "other")
                 self._result(message)
+            case "user" if is_generated(message):
+                self._inject(message, read_parts(message["content"]))
             case "user":
                 prompt = m.Message("user", read_parts(message["content"]))
                 prompt, origin = attribute_prompt(prompt, extract_typed)
@@ -182,13 +195,9 @@ class PiSession:
             case "system":
                 self._set_system(self.tip.system.patch(message))
             case "bashExecution":
-                shown = m.Message.of("user", messages.describe_shell_run(message))
-                if message.get("excludeFromContext"):
-                    self.writer.add_message(shown, staged=True, origin="harness")
-                else:
-                    self._say(shown, origin="harness")
+                self._inject(message, (m.Text(messages.describe_shell_run(message)),))
             case "custom" | "hookMessage":
-                self._say(m.Message("user", read_parts(message["content"])), origin="harness")
+                self._inject(message, read_parts(message["content"]))
             case _:
                 return f"message/{role}"
         return None
@@ -202,6 +211,12 @@ class PiSession:
         self._close_calls()
         self.tip.own = self.writer.add_message(message, **details)
         return self.tip.own
+
+    def _inject(self, logged: JsonRecord, parts: tuple[m.Part, ...]) -> None:
+        if logged.get("excludeFromContext"):
+            self.writer.add_message(m.Message("user", parts), "harness", staged=True)
+        else:
+            self._say(m.Message("user", parts), origin="harness")
 
     def _close_calls(self) -> None:
         """Before anything else, pi sends a result for each open call, then the pictures."""
@@ -264,7 +279,9 @@ class PiSession:
             provider=optional_text(record.get("provider")) or model.provider,
         )
         note = _SUMMARY_NOTE if purpose == "summary" else _SIDE_NOTE
-        self.writer.note(structs.replace(usage, call=self.writer.note(called, CallInfo(note=note))))
+        call = self.writer.note(called, CallInfo(note=note))
+        # A tool, such as a subagent, reports one usage for any number of calls.
+        self.writer.note(structs.replace(usage, call=call, summed="toolCallId" in record))
 
     def _result(self, message: dict[str, Any]) -> None:
         tip, parts = self.tip, read_parts(message["content"])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import accumulate
 
 from evs.eventstore.bodies import HookReport, Remark
@@ -162,8 +161,8 @@ class Compaction:
         if not plan.summary_tokens:
             return _Drafted(situation, plan, [], SummaryState(), [], None)
         staying, note_tokens = plan.pins + plan.head + plan.tail, plan.summary_tokens * NOTE_SHARE
-        is_enough = partial(_make_note_writer(situation).is_overfilled, budget=int(note_tokens))
-        said = list_frame_messages(history, situation.frame, staying, is_enough=is_enough)
+        enough = _make_note_writer(situation).count_enough(int(note_tokens))
+        said = list_frame_messages(history, situation.frame, staying, at_least=enough)
         live = None if self.instructions else situation.frame.summary
         if live and not self.rolling and _has_reply_after(situation.entries, live.seq):
             live = None

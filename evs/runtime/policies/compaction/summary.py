@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 from evs._text import shorten
 from evs.errors import Unanswered
@@ -89,21 +90,25 @@ class _Section:
     lines: Sequence[str]
     share: float
     """How much it may take of what the sections before it have left."""
+    line_max_chars: int | None = None
 
     def render(self, tokens: int, count: TokenCounter, tagged: bool) -> str:
+        """List the latest lines that fit. A line as long as one that did not is passed over."""
         room = int(tokens * self.share) - count(self._wrap("(999 more)", tagged))
-        order = range(len(self.lines))[::-1]
-        taken = []
-        for index in order:
-            needs = count(f"- {self.lines[index]}\n")
-            if needs <= room:
-                taken.append(index)
+        taken, too_long = [], inf
+        for line in reversed(self.lines):
+            if len(line) >= too_long:
+                continue
+            item = f"- {shorten(line, self.line_max_chars) if self.line_max_chars else line}"
+            if (needs := count(item + "\n")) <= room:
+                taken.append(item)
                 room -= needs
+            else:
+                too_long = len(line)
         if not taken:
             return ""
-        lines = [f"- {self.lines[index]}" for index in sorted(taken)]
-        more = [f"({len(order) - len(taken)} more)"] if len(taken) < len(order) else []
-        return self._wrap("\n".join(lines + more), tagged)
+        more = [f"({len(self.lines) - len(taken)} more)"] if len(taken) < len(self.lines) else []
+        return self._wrap("\n".join(taken[::-1] + more), tagged)
 
     def _wrap(self, text: str, tagged: bool) -> str:
         body = f"{self.heading}\n{text}"
@@ -153,11 +158,10 @@ def _inner_tokens(tokens: int, count: TokenCounter) -> int:
 
 def _build_sections(carried: SummaryState) -> list[_Section]:
     edited = set(carried.edited)
-    read = [shorten(path, _PATH_MAX_CHARS) for path in carried.files if path not in edited]
-    changed = [shorten(path, _PATH_MAX_CHARS) for path in carried.edited]
+    read = [path for path in carried.files if path not in edited]
     return [
-        _Section("edited", "Files edited:", changed, 0.2),
-        _Section("read", "Files read:", read, 0.15),
+        _Section("edited", "Files edited:", carried.edited, 0.2, _PATH_MAX_CHARS),
+        _Section("read", "Files read:", read, 0.15, _PATH_MAX_CHARS),
     ]
 
 

@@ -4,7 +4,7 @@ rules:
   - id: evs.authorization-header
     name: The credentials in an Authorization header
     pattern: |-
-      (?i)authorization[\\"']{0,4} {0,2}[:=] {0,2}[\\"']{0,4}(?:bearer|basic|token) ([a-z0-9+/_.~-]{16,500}={0,2})
+      (?i)authorization[\\"']{0,4} {0,2}[:=] {0,2}[\\"']{0,4}(?:bearer|basic|token|bot) ([a-z0-9+/_.~-]{16,500}={0,2})
     min_entropy: 3.2
     confidence: medium
     pattern_requirements:
