@@ -245,3 +245,29 @@ def test_a_project_keeps_its_pins_inside_a_repository(pins, tmp_path, git):
     shutil.rmtree(app / ".git", ignore_errors=True)
     assert pins(app.rename(mono / "app")) == [*PINS, "Above."]
     assert pins(mono) == ["Above."]
+
+
+@pytest.mark.parametrize("git", [True, False])
+def test_a_project_keeps_its_snapshots_inside_a_repository(run, tmp_path, monkeypatch, git):
+    old = evs.Workspace(app := make(tmp_path / "app", git=git)).capture().id
+    mono = make(tmp_path / "mono", file="src/b.py")
+    shutil.rmtree(app / ".git", ignore_errors=True)
+    monkeypatch.chdir((app := app.rename(mono / "app")) / "src")
+    for file in (app / "src/a.py", mono / "src/b.py"):
+        file.write_text("two\n")
+
+    assert "app/src/a.py" in run("snapshot", "preview", old, "a.py").stdout
+    assert [change["path"] for change in run.json("snapshot", "diff", old)["changes"]] == [
+        "app/src/a.py"
+    ]
+    assert "outside" in run("snapshot", "preview", old, mono / "src", status=1).stderr
+    undo = run.json("snapshot", "restore", old, "--yes")["undo"]
+    assert [(app / "src/a.py").read_text(), (mono / "src/b.py").read_text()] == ["one\n", "two\n"]
+    run("snapshot", "restore", undo, mono, "--yes")
+    assert (app / "src/a.py").read_text() == "two\n"
+
+    new = run.json("snapshot", "capture")["id"]
+    assert [each["id"] for each in run.json("snapshot", "list")][::3] == [new, old]
+    assert [each.id for each in evs.Workspace(mono).snapshots()] == [new]
+    assert "different folders" in run("snapshot", "diff", old, new, status=1).stderr
+    assert "no snapshot" in run("snapshot", "diff", old, "fff0", status=1).stderr

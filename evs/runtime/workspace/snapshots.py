@@ -278,8 +278,12 @@ class SnapshotStore:
         """Return the ids, also of damaged snapshots."""
         return self.git.line("for-each-ref", "--format=%(refname:lstrip=2)", _REFS).split()
 
+    def find(self, prefix: str) -> list[Snapshot]:
+        """Return those whose ids begin with what a user typed."""
+        return self.all(prefix) if re.fullmatch("[0-9a-f]+", prefix) else []
+
     def get(self, prefix: str) -> Snapshot:
-        found = self.all(prefix) if re.fullmatch("[0-9a-f]+", prefix) else []
+        found = self.find(prefix)
         if len(found) > 1:
             raise WorkspaceError(
                 f"{len(found)} snapshots start with {prefix}. Type more of the id."

@@ -4,13 +4,16 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
+from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from msgspec import Struct, structs
 
 from evs._files import data_folder, replace_file
 from evs._moves import follow_move
-from evs._project import find_project_key, find_project_root, holds_home, remember_project
+from evs._project import find_project_key, holds_home, list_project_folders, remember_project
 from evs.errors import FileChanged, WorkspaceError
 from evs.eventstore import codec
 from evs.eventstore.limits import MIB
@@ -55,6 +58,9 @@ class Restored(Struct, frozen=True):
     """The snapshot of the files just before. None if there was nothing to do."""
 
 
+_Changes = TypeVar("_Changes", Difference, Preview, Restored)
+
+
 class _CaptureState(Struct):
     """What the next capture needs to know besides the index."""
 
@@ -68,6 +74,8 @@ class Workspace:
     """A project's files: the git repository that `folder` is in, or else `folder` itself.
 
     Snapshots are kept in the user's data folder. The project's own `.git` is only ever read.
+    If `folder` was a project before it became part of the repository, its snapshots from then are
+    there too. They cover only its own files.
 
     Args:
         folder: Any folder of the project.
@@ -86,14 +94,18 @@ class Workspace:
         file_max_bytes: int | None = None,
         budget_bytes: int | None = None,
     ) -> None:
-        self.root = _find_root(Path(folder))
-        self._is_repository = (self.root / ".git").exists()
+        *self._subfolders, root = _list_folders(Path(folder))
         self._file_max_bytes = _resolve_limit(file_max_bytes, "EVS_SNAPSHOT_FILE_MIB", FILE_MAX_MIB)
         self._budget_bytes = _resolve_limit(budget_bytes, "EVS_SNAPSHOT_BUDGET_MIB", BUDGET_MIB)
         self._data = data_folder().resolve()
-        self._home = self._data / "snapshots" / find_project_key(self.root)
+        self._open(root)
         if self._home.exists():
             remember_project(self.root)
+
+    def _open(self, root: Path) -> None:
+        self.root = root
+        self._is_repository = (root / ".git").exists()
+        self._home = self._data / "snapshots" / find_project_key(root)
         self._preview_file = self._home / PREVIEW_FILE
         self._repository = self._home / "objects.git"
         self._git = Git.own(self._repository, self.root)
@@ -114,7 +126,8 @@ class Workspace:
 
     def snapshots(self) -> list[Snapshot]:
         """Return the snapshots, oldest first."""
-        return self._snapshots.all()
+        found = (one for each in (self, *self._earlier) for one in each._snapshots.all())
+        return sorted(found, key=lambda snapshot: snapshot.time)
 
     def diff(
         self, old: str, new: str | None = None, paths: Paths = (), *, patch: bool = False
@@ -130,6 +143,16 @@ class Workspace:
         Raises:
             WorkspaceError: There is no such snapshot, or a path is outside the project.
         """
+        earlier = self._find_earlier(old)
+        if new is not None and self._find_earlier(new) is not earlier:
+            self._snapshots.get(new if earlier else old)
+            raise WorkspaceError(
+                f"{old} and {new} are snapshots of different folders, since the project became "
+                "part of a repository between them. Compare each with the files as they are now."
+            )
+        if earlier:
+            found = earlier.diff(old, new, self._to_paths_in(earlier, paths), patch=patch)
+            return _rebase(found, earlier.root, self.root)
         before, within = self._snapshots.get(old).files, self._to_git_paths(paths)
         if new is not None:
             return compare(self._git, before, self._snapshots.get(new).files, within, patch)
@@ -147,6 +170,9 @@ class Workspace:
         Raises:
             WorkspaceError: There is no such snapshot or path.
         """
+        if earlier := self._find_earlier(snapshot):
+            planned = earlier.preview(snapshot, self._to_paths_in(earlier, paths), patch=patch)
+            return _rebase(planned, earlier.root, self.root)
         target, within = self._snapshots.get(snapshot), self._to_git_paths(paths)
         with self._locked(), self._stage_current() as (git, now):
             found = compare(git, now, target.files, within, patch, restoring=True)
@@ -167,6 +193,9 @@ class Workspace:
             FileChanged: A file has changed since the preview. Nothing was restored.
             WorkspaceError: A file cannot be written. Those before it were taken back.
         """
+        if earlier := self._find_earlier(preview.snapshot):
+            restored = earlier.restore(_rebase(preview, self.root, earlier.root))
+            return _rebase(restored, earlier.root, self.root)
         with self._locked():
             target = self._snapshots.get(preview.snapshot)
             if target.automatic:
@@ -197,6 +226,24 @@ class Workspace:
 
     def disk_bytes(self) -> int:
         return self._snapshots.disk_bytes()
+
+    @cached_property
+    def _earlier(self) -> list["Workspace"]:
+        """The workspaces that folders below the root had while they were projects."""
+        found = [copy(self) for _ in self._subfolders]
+        for workspace, folder in zip(found, self._subfolders, strict=True):
+            workspace._subfolders = []
+            workspace._open(folder)
+        return [workspace for workspace in found if workspace._repository.exists()]
+
+    def _find_earlier(self, snapshot: str) -> "Workspace | None":
+        """Return the earlier workspace that has a snapshot, unless this one has it."""
+        holder = next((each for each in self._earlier if each._snapshots.find(snapshot)), None)
+        return None if holder is None or self._snapshots.find(snapshot) else holder
+
+    def _to_paths_in(self, earlier: "Workspace", paths: Paths) -> list[Path]:
+        inside = [self.root / path for path in self._to_git_paths(paths)]
+        return [] if any(map(earlier.root.is_relative_to, inside)) else inside
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -301,6 +348,7 @@ class Workspace:
 
 def save_preview(workspace: Workspace, preview: Preview) -> None:
     """Keep the preview that the user was shown, until a later command confirms it."""
+    workspace._home.mkdir(exist_ok=True, mode=0o700)  # the snapshot may be an earlier workspace's
     replace_file(workspace._preview_file, codec.encode(structs.replace(preview, patch="")), 0o600)
 
 
@@ -332,13 +380,27 @@ def _refuse_unseen(planned: Sequence[FileChange], previewed: Sequence[FileChange
         )
 
 
-def _find_root(folder: Path) -> Path:
+def _rebase(found: _Changes, old_root: Path, new_root: Path) -> _Changes:
+    """Return a result with its paths relative to another folder."""
+
+    def move(path: str) -> str:
+        return (old_root / path).relative_to(new_root).as_posix()
+
+    changes = [structs.replace(change, path=move(change.path)) for change in found.changes]
+    skipped = {move(path): why for path, why in found.skipped.items()}
+    if isinstance(found, Preview):
+        found = structs.replace(found, paths=list(map(move, found.paths)))
+    return structs.replace(found, changes=changes, skipped=skipped)
+
+
+def _list_folders(folder: Path) -> list[Path]:
+    """Return a folder and those above it, up to the root that is captured."""
     if not follow_move(folder.absolute()).is_dir():
         raise WorkspaceError(f"{folder} is not a folder, so it has no files to capture.")
-    root = find_project_root(folder)
-    if holds_home(root):
+    folders = list_project_folders(folder)
+    if holds_home(root := folders[-1]):
         raise WorkspaceError(f"evs will not capture all of {root}. Go to a project's folder.")
-    return root
+    return folders
 
 
 def _resolve_limit(given_bytes: int | None, variable: str, default_mib: int) -> int:
