@@ -58,9 +58,13 @@ _ESCAPE = re.compile(
 _CUT_MARK = re.compile(r"(?:…|\.\.\.)\]?\s*")
 _ANY_CUT_MARK = re.compile(r"…|\.\.\.|\\u2026")
 _CUT_MARK_BYTES = ("…".encode(), b"...", b"\\u2026")
-_GOES_ON = re.compile(r"[A-Za-z0-9_-]")
-# The last character of a URL's escape is no part of the next word.
-_BEGINS_BEFORE = re.compile(r"(?<=[A-Za-z0-9])(?<!%[0-9A-F]{2})")
+# A word that is joined on, as in `-backup`, makes no other key of it.
+_GOES_ON = re.compile(r"(?!(?:[_-]+[a-z]{0,12}){1,4}(?![\w-]))[A-Za-z0-9_-]")
+_BEGINS_BEFORE = re.compile(r"(?<=[A-Za-z0-9])")
+# The last character of a URL's escape or a terminal's is no part of the next word.
+_ENDS_ESCAPE = re.compile(r"(?:%[0-9A-F]{2}|(?:\x1b|\\(?:e|033|x1b))\[[\d;]*[mK])\Z")
+_ESCAPE_MAX_CHARS = 32
+_SHORT_FLAG = re.compile("-[A-Za-z]")
 _CONTROLS = dict(zip("bfnrt", "\b\f\n\r\t", strict=True))
 # These fields are words from fixed lists, or repeat an id that the event itself holds.
 _STRUCTURE = frozenset({"role", "provider", "format", "id", "call_id"})
@@ -159,8 +163,10 @@ class Redactor:
 
     def _takes_piece(self, text: str, start: int, end: int) -> bool:
         """One that goes on differently is part of another key, which must stay recognisable."""
-        goes_on = _BEGINS_BEFORE.match(text, start) or _GOES_ON.match(text, end)
-        return not goes_on and is_key(text[start:end])
+        begins = not _BEGINS_BEFORE.match(text, start) or _ENDS_ESCAPE.search(
+            text, max(start - _ESCAPE_MAX_CHARS, 0), start
+        )
+        return bool(begins) and not _GOES_ON.match(text, end) and is_key(text[start:end])
 
     def _replace(self, text: str, places: list[Place]) -> str:
         return fill(text, [(start, end) for start, end, _ in places]) if places else text
@@ -331,11 +337,17 @@ def _label_field(fields: dict[Any, Any], key: object) -> str:
 
 
 def _label_items(items: Iterable[Any], label: str) -> Iterator[tuple[str, Any]]:
-    """In a command's arguments, a value goes by the flag before it."""
-    own = label
+    """In a command's arguments, a value goes by the flag before it.
+
+    A short flag means nothing alone, so there the label is the line so far, with its last space.
+    """
+    own, line = label, ""
     for item in items:
-        yield own, item
-        own = item if isinstance(item, str) and item.startswith("--") else label
+        word = item if isinstance(item, str) else ""
+        yield line if line and own == label and _SHORT_FLAG.match(word) else own, item
+        if word and len(line) + len(word) < LEAD_MAX_CHARS:
+            line += f"{word} "
+        own = word if word.startswith("--") else line if _SHORT_FLAG.fullmatch(word) else label
 
 
 def _character(escape: re.Match[str]) -> str:

@@ -79,6 +79,8 @@ def test_a_secret_is_masked_inside_json(rule, setting, secret):
         '"password"===i&&(0,a.jsx)(n.f,{variant:1})',
         "export ANTHROPIC_API_KEY=sk-ant-...",
         "docker run -d mongo -p 27017:27017 && curl x && docker run -u 1000:1000 y",
+        '["docker", "run", "mongo", "-p", "27017:27017"], ["mkdir", "-p", "shop"]',
+        "vault login -method=oidc role=deploy",
         "ssh -i ~/.ssh/deploy-key root@203.0.113.200",
         "Fix the token\n3f786850e387550fdab836ed7e6dc881de23001b",
         "Rotate the token in commit 3f786850e387550fdab836ed7e6dc881de23001b",
@@ -183,6 +185,13 @@ def test_ordinary_text_is_left_alone(text):
         ("https://acme.test/weather?q=Oslo&appid={}", noise(32, "0123456789abcdef")),
         ("https://acme.test/api/run?code={}", noise(52) + "=="),
         ("client-key-data: {}\n", noise(2000)),
+        ("HASH_SALT={}", noise(53)),
+        ("define('NONCE_SALT', '{}');", noise(54)),
+        ("vault login {}", noise(55)),
+        ("vault operator unseal {}", noise(56)),
+        ('run(["mysql", "-u", "root", "-p{}", "shop"])', "swordfish"),
+        ("command: ['redis-cli', '-a', '{}']", "swordfish"),
+        ('[\n  "docker",\n  "login",\n  "-p",\n  "{}"\n]', "swordfish"),
     ],
 )
 @pytest.mark.parametrize("spell", [str, json.dumps])
@@ -235,6 +244,19 @@ def test_a_structured_field_is_masked_by_its_name():
     def build(secret):
         variable = {"name": "DB_PASSWORD", "value": secret}
         return {"password": secret, "env": [variable], "argv": ["--password", secret], "db": "shop"}
+
+    masker = Masker(detect_secrets(iter_strings(build("shop"))))
+    assert masker.value(build("shop")) == build("[secret: assigned-secret]")
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["sshpass -p {} ssh", "mysql -u root -p{} db", "docker login -u ci -p {}", "curl -u bob:{} a"],
+)
+def test_a_password_after_a_short_flag_is_masked_in_a_list_of_arguments(line):
+    def build(secret):
+        argv = [word.format(secret) for word in line.split()]
+        return {"command": argv, "then": ["mkdir", "-p", "shop"]}
 
     masker = Masker(detect_secrets(iter_strings(build("shop"))))
     assert masker.value(build("shop")) == build("[secret: assigned-secret]")

@@ -47,7 +47,7 @@ __all__ = [
     "stands_as_credential",
 ]
 
-RULES_VERSION = 7
+RULES_VERSION = 8
 """Raised with each change to what is detected or masked."""
 
 BATCH_MAX_CHARS = 200_000
@@ -78,7 +78,7 @@ def detect_secrets(strings: Iterable[tuple[str, str]]) -> dict[str, str]:
         if is_secret_field(label, text):
             found.setdefault(text, "assigned-secret")
         # Some of Kingfisher's rules need a provider's name nearby.
-        batch.append(text if label in ("", "text") else f"{label} {text}")
+        batch.append(text if label in ("", "text") else f"{label.rstrip()} {text}")
         if (size := size + len(text)) >= BATCH_MAX_CHARS:
             _scan(_BETWEEN_TEXTS.join(batch), found)
             batch, size = [], 0

@@ -33,7 +33,7 @@ _PASSWORD = (
 _KEY = (
     r"(?:api|access|secret|private|auth|signing|encryption|master|licen[sc]e|account)[ ._-]?key"
     r"(?:[_-]base)?|secret|token|credentials?"
-    r"|(?<=_)(?-i:(?<!CACHE_)(?<!IDEMPOTENCY_)(?<!OBJECT_)(?<!PARTITION_)(?<!PUBLIC_)KEY)"
+    r"|(?<=_)(?-i:(?<!CACHE_)(?<!IDEMPOTENCY_)(?<!OBJECT_)(?<!PARTITION_)(?<!PUBLIC_)KEY|SALT)"
 )
 _NAME = rf"(?:(?P<password>{_PASSWORD})|{_KEY})(?:_?\d{{1,6}})?"
 _QUOTE = r"""(?:\\{0,7}["'`])"""
@@ -63,6 +63,7 @@ _NAMED = re.compile(
 
 _LOOSE_NAME = (
     rf"(?:(?P<sure>{_NAME}|(?:(?<=store)|(?<=require))pass|login(?=\()|auth(?==\())"
+    r"|(?<=vault )login|(?<=operator )unseal"
     r"|(?<![a-z])(?:pass|pwd|psk|auth(?:orization)?|bearer|(?-i:PAT))"
     r"|(?:(?<=[a-z][ _-])key|(?<= --)key|(?<=[a-z])(?-i:Key))(?:-data)?)"
     r"s?(?-i:(?!(?:_[A-Z]+)?_(?:ID|HASH|SHA|ADDRESS|NAME|FILE|PATH|UR[IL]))(?:_[A-Z\d]{1,12}){1,2})?"
@@ -114,6 +115,8 @@ _BEFORE_PASSWORD = (
     rf"|echo (?:-n )?(?=\S+ ?\|{_ARGUMENTS}(?:--password-stdin|--with-token|sudo -S)))"
 )
 _IN_COMMAND = re.compile(rf"{_BEFORE_PASSWORD}(?:{_VALUE})")
+_BETWEEN_ARGUMENTS = re.compile(rf"{_QUOTE},{_GAP}{{0,40}}{_QUOTE}")
+_ENDS_ARGUMENT = re.compile(rf"[\w-]{{0,20}}{_QUOTE},")
 _OPTION_OR_PORTS = re.compile(r"--[a-z][a-z-]*(?:=.*)?|[\d.:]+:\d+")
 _COMMAND_STARTS = (
     "curl", "wget", "mysql", "mariadb", "sshpass", "redis-cli", "login", "mongo", "sqlcmd",
@@ -152,6 +155,7 @@ _ENCODED = re.compile(r"(?i)\w{0,30}%(?:22)?%?3[AD][\w%.~+!*-]{1,1500}")
 _NAME_STARTS = (
     "pass", "pw", "psk", "secret", "token", "credential", "key", "api", "access", "private", "auth",
     "signing", "encryption", "master", "licen", "account", "bearer", "_pat", "sig", "jwt",
+    "salt", "unseal",
 )  # fmt: skip
 _PARAMETER_STARTS = ("appid=", "code=")
 _STARTS = TextSearch(
@@ -226,8 +230,12 @@ def stands_as_credential(text: str, start: int, end: int, label: str = "") -> bo
         return False
     if _FIELD.fullmatch(text, start, end) and _PASSES_ON.search(text, max(start - 4, 0), end + 1):
         return False
+    if not start and end == len(text) and _match_field(label):
+        return True
+    if label.endswith(" ") and start < LEAD_MAX_CHARS:  # the arguments before this one
+        return stands_as_credential(label + text, len(label) + start, len(label) + end)
     if not start:
-        return end == len(text) and _match_field(label) is not None
+        return False
     first = max(start - LEAD_MAX_CHARS, 0)
     if _LEAD.search(text, first, start) or _is_named_beside(text, start, end):
         return True
@@ -254,7 +262,7 @@ def _match_field(label: str) -> re.Match[str] | None:
 
 
 def _read_values(text: str, at: int, start: str) -> Iterator[str]:
-    if start in _COMMAND_STARTS and (match := _IN_COMMAND.match(text, at)):
+    if start in _COMMAND_STARTS and (match := _match_command(text, at)):
         value = match["quoted"] or _trim(match["bare"])
         if is_value(value, True, True) and not _OPTION_OR_PORTS.fullmatch(value):
             yield value
@@ -281,6 +289,15 @@ def _read_values(text: str, at: int, start: str) -> Iterator[str]:
         yield from _read_nearby(name)
         yield from _read_further(name)
         yield from _read_column(name)
+
+
+def _match_command(text: str, at: int) -> re.Match[str] | None:
+    """Match a command that has a password, written as a line or as a list of arguments."""
+    if not _ENDS_ARGUMENT.match(text, at):
+        return _IN_COMMAND.match(text, at)
+    before = _BETWEEN_ARGUMENTS.sub(" ", text[max(at - GAP_MAX_CHARS, 0) : at])
+    line = _BETWEEN_ARGUMENTS.sub(" ", text[at : at + ROW_MAX_CHARS])
+    return _IN_COMMAND.match(before + line, len(before))
 
 
 def _read_assigned(match: re.Match[str]) -> str | None:

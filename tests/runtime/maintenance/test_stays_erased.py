@@ -130,6 +130,17 @@ def test_a_keys_pieces_go_however_it_is_named_and_when_they_come_later(
     assert texts(log, "logged")[1:] == [f"key%3D{FILLER * 30}", f"鍵{FILLER * 44}です"]
 
 
+@pytest.mark.parametrize(
+    "setting", ["\x1b[1;31m{}\x1b[0m", "\x1b[01;31m\x1b[K{}", "{}-x", "cat {}_old_copy.txt"]
+)
+def test_a_keys_piece_goes_beside_a_colour_or_a_word(log, tmp_path, setting):
+    key = "".join(random.Random(3).choices(string.ascii_letters + string.digits, k=40))
+    import_paths(log, [claude_log(tmp_path / "a.jsonl", key, setting.format(key[5:30]))])
+    erase(log, [key], confirmed=True)
+    assert texts(log, "logged")[1] == setting.format(FILLER * 25)
+    assert key[5:30].encode() not in stored_bytes(log)
+
+
 def test_a_passage_does_not_take_the_ids_in_it_from_elsewhere(log):
     commit = "3f786850e387550fdab836ed7e6dc881de23001b"
     log.start("s", [said(f"{NAME} wrote {commit}"), said(commit)])
