@@ -85,9 +85,8 @@ def erase(
         raise EvsError(
             f"A text to erase needs {TEXT_MIN_CHARS} characters or more, and no {FILLER}."
         )
-    credentials = select_credentials(texts, detected)
-    lengths = tuple(sorted(set(map(len, credentials))))
-    eraser = _Eraser(log, texts - credentials, credentials, detected, confirmed, within)
+    lengths = tuple(sorted(set(map(len, _select_credentials(texts, detected)))))
+    eraser = _Eraser(log, texts, detected, confirmed, within)
     with log.database.exclusive() if confirmed else log.snapshot():
         eraser.find_holders()
         eraser.erase_contents()
@@ -112,9 +111,17 @@ def erase(
     return Erasure(confirmed, affected, unreachable)
 
 
-def select_credentials(texts: Set[str], detected: bool) -> set[str]:
+def _select_credentials(texts: Set[str], detected: bool) -> set[str]:
     """Return the texts that go only where they stand as a credential."""
     return {text for text in texts if detected and not is_distinctive(text)}
+
+
+def make_redactor(texts: Set[str], detected: bool, *, cuts: bool = False) -> Redactor:
+    """Return what finds the texts as `erase` takes them. With `cuts`, beside an ellipsis too."""
+    credentials = _select_credentials(texts, detected)
+    others = texts - credentials
+    keys = others if detected else select_keys(others)
+    return Redactor(others, credentials, others if cuts else (), keys)
 
 
 def delete(log: Log, session: str, *, confirmed: bool, with_forks: bool | None = None) -> Deletion:
@@ -232,19 +239,12 @@ def _blank(
 
 class _Eraser:
     def __init__(
-        self,
-        log: Log,
-        texts: set[str],
-        credentials: set[str],
-        detected: bool,
-        write: bool,
-        within: Set[str] | None,
+        self, log: Log, texts: set[str], detected: bool, write: bool, within: Set[str] | None
     ) -> None:
         self.log, self.write, self._within = log, write, within
-        keys = texts if detected else select_keys(texts)
-        self.redactor = Redactor(texts, credentials, keys=keys)
-        self._with_cuts = Redactor(texts, credentials, cut=texts, keys=keys)
-        self._longest_chars = max(map(len, texts | credentials), default=0)
+        self.redactor = make_redactor(texts, detected)
+        self._with_cuts = make_redactor(texts, detected, cuts=True)
+        self._longest_chars = max(map(len, texts), default=0)
         self._holders: set[str] = set()
         self.affected: dict[str, AffectedSession] = {}
         self.unreachable: dict[str, None] = {}

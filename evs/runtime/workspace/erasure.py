@@ -11,8 +11,7 @@ from msgspec import Struct, structs
 from evs._files import data_folder
 from evs._project import list_project_roots
 from evs.errors import EvsError, WorkspaceError
-from evs.eventstore.redaction import Redactor
-from evs.runtime.maintenance.erasure import is_in_file, select_credentials
+from evs.runtime.maintenance.erasure import is_in_file, make_redactor
 from evs.runtime.workspace.git import Git, iter_objects
 from evs.runtime.workspace.snapshots import SnapshotStore
 
@@ -39,8 +38,7 @@ class SnapshotFindings(Struct):
 
 def erase_in_snapshots(texts: set[str], *, confirmed: bool, detected: bool) -> SnapshotFindings:
     """Find the snapshots whose files hold a text. If `confirmed`, redact it in all else."""
-    credentials, found = select_credentials(texts, detected), SnapshotFindings()
-    redactor = Redactor(texts - credentials, credentials)
+    redactor, found = make_redactor(texts, detected), SnapshotFindings()
     holds, redact = partial(is_in_file, redactor), redactor.text
     roots = {}
     with suppress(EvsError):  # without the list of projects, the snapshots still have their ids

@@ -1,8 +1,10 @@
 import json
 import multiprocessing
 import os
+import random
 import shutil
 import sqlite3
+import string
 import subprocess
 from pathlib import Path
 
@@ -504,6 +506,14 @@ def test_erase_names_the_snapshots_that_hold_a_text_and_its_command_removes_it(
     assert "No snapshot has the whole id" in run(*command, status=1).stderr
     latest = workspace.capture()
     assert [one.id for one in workspace.snapshots()] == [*clean, latest.id]
+
+
+def test_erase_names_a_snapshot_that_holds_a_key_in_two_lines(folder, run):
+    evs.open().close()
+    key = "".join(random.Random(3).choices(string.ascii_letters + string.digits, k=48))
+    write("a.py", f'KEY = (\n    "{key[:24]}"\n    "{key[24:]}"\n)\n')
+    taken = evs.Workspace().capture()
+    assert [held["id"] for held in run.json("erase", key)["snapshots"]] == [taken.id]
 
 
 def test_erase_redacts_a_label_and_keeps_its_snapshot(folder, run, home):
