@@ -1,6 +1,7 @@
 """Looking after the store: `evs verify`, `rebuild`, `copy`, `secrets`, `erase` and `delete`."""
 
 import sys
+from collections import Counter
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -205,11 +206,17 @@ def erase(
     if not erasure.sessions:
         lines = ["Nothing in the store's content or kept files matches."]
     else:
-        rows = [(t.session, t.events, t.files, t.example) for t in erasure.sessions]
+        projects = {stream.session for stream in log.all_streams() if stream.writer == "project"}
+        rows = [
+            ("(pins, notes)" if t.session in projects else t.session, t.events, t.files, t.example)
+            for t in erasure.sessions
+        ]
         lines = output.format_table(
             ("session", "events", "files", "for example"), rows, "events,files"
         )
-        what = f"{output.plural(len(texts), 'text')} from {output.plural(len(rows), 'session')}"
+        kinds = Counter("project" if t.session in projects else "session" for t in erasure.sessions)
+        places = " and ".join(output.plural(count, kind) for kind, count in kinds.items())
+        what = f"{output.plural(len(texts), 'text')} from {places}"
         lines += ["", f"Erased {what}." if yes else f"This would erase {what}."]
         if pattern is not None or ids:
             lines += [f"  {output.one_line(search.preview_secret(each))}" for each in sorted(texts)]

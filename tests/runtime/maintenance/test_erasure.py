@@ -200,6 +200,13 @@ def test_a_text_goes_from_the_pieces_of_a_streamed_reply(log, tmp_path, field, a
     assert b"Zq7" not in stored_bytes(log)
 
 
+def test_a_projects_pins_are_not_counted_as_a_session(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("pin", "--scope", "project", f"Never print {SECRET}.")
+    shown = run("erase", SECRET).stdout
+    assert "1 text from 1 project." in shown and "project:" not in shown
+
+
 def test_a_digest_made_before_an_erasure_is_not_saved_after_it(log):
     def title(stream, _):
         [text] = texts(log, "s")
