@@ -11,7 +11,7 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from evs._text import decode_text
 from evs.errors import LimitExceeded, UndecodableText, UnreadableLog
@@ -51,7 +51,7 @@ def read_stream(
     from tempfile import SpooledTemporaryFile
 
     with SpooledTemporaryFile(_SPOOL_FROM_BYTES) as held:
-        open_line = 0
+        open_line, measure_at = 0, MIB
         while chunk := stream.read(MIB):
             open_line = _measure_open_line(open_line, chunk)
             if held.tell() + len(chunk) > FILE_MAX_BYTES:
@@ -63,12 +63,22 @@ def read_stream(
                     f"{name} does not fit in the temporary folder ({error.strerror}). "
                     "Set TMPDIR to one with more room."
                 ) from None
-            if check_start and held.tell() > LINE_MAX_BYTES:
+            # A little of an archive can hold a lot, so it is measured each time that it doubles.
+            if (size := held.tell()) >= measure_at:
+                size, measure_at = _measure_unpacked(held), 2 * size
+            if check_start and size > LINE_MAX_BYTES:
                 held.seek(0)
                 check_start(held.read())
                 check_start = None
         held.seek(0)
         return held.read()
+
+
+def _measure_unpacked(file: IO[bytes]) -> int:
+    """Return the size of a file's text so far, and leave the file at its end."""
+    file.seek(0)
+    unpacked = sum(map(len, _unpack(file))) if is_archive(file.read(len(_ZSTD_MAGIC))) else 0
+    return max(unpacked, file.seek(0, os.SEEK_END))
 
 
 def limit_lines(stream: BinaryIO, max_bytes: int) -> BinaryIO:
@@ -173,32 +183,39 @@ def decompress(data: bytes, limit_bytes: int | None) -> bytes:
     if not is_archive(data):
         return data
     chunks: list[bytes] = []
-    size = open_line = 0
-    for chunk in _unpack(data):
+    size = 0
+    for chunk in _unpack(io.BytesIO(data)):
         size += len(chunk)
-        open_line = _measure_open_line(open_line, chunk)
-        if size > FILE_MAX_BYTES:
-            raise LimitExceeded(f"it unpacks to over the limit of {FILE_MAX_BYTES // MIB} MiB.")
         if size <= _HELD_MAX_BYTES:
             chunks.append(chunk)
         if limit_bytes and size >= limit_bytes:
             break
-    return b"".join(chunks if size <= _HELD_MAX_BYTES else _unpack(data))
+    return b"".join(chunks if size <= _HELD_MAX_BYTES else _unpack(io.BytesIO(data)))
 
 
-def _unpack(data: bytes) -> Iterator[bytes]:
+def _unpack(file: IO[bytes]) -> Iterator[bytes]:
+    """Yield an archive's content from its start, as far as it is within the limits."""
     import gzip
     import zlib
 
     import zstandard
 
+    file.seek(0)
+    is_gzip = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
+    file.seek(0)
     stream: Any = (
-        gzip.GzipFile(fileobj=io.BytesIO(data))
-        if data.startswith(GZIP_MAGIC)
-        else zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
+        gzip.GzipFile(fileobj=file, mode="rb")
+        if is_gzip
+        else zstandard.ZstdDecompressor().stream_reader(
+            file, read_across_frames=True, closefd=False
+        )
     )
+    size = open_line = 0
     try:
         while chunk := stream.read1(MIB):
+            open_line = _measure_open_line(open_line, chunk)
+            if (size := size + len(chunk)) > FILE_MAX_BYTES:
+                raise LimitExceeded(f"it unpacks to over the limit of {FILE_MAX_BYTES // MIB} MiB.")
             yield chunk
     except EOFError:
         return  # an archive that is cut short, like a log that is still being written

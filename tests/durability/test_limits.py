@@ -1,6 +1,7 @@
 """Input past a limit is refused by name, by a process that has little memory to spare."""
 
 import gzip
+import io
 import random
 import resource
 import subprocess
@@ -9,11 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import zstandard
 
 import evs
 from evs.agents.importer.batch import import_paths
+from evs.agents.importer.discovery import read_pipe
 from evs.agents.readers import registry
-from evs.errors import LimitExceeded
+from evs.errors import EvsError, LimitExceeded
 from evs.eventstore.limits import (
     CONTENT_MAX_BYTES,
     FILE_MAX_BYTES,
@@ -163,6 +166,28 @@ def test_endless_input_is_refused(command, source, cause, tmp_path):
                 process.stdin.write(block)
         said = process.stderr.read().decode()
     assert process.returncode == 1 and cause in said and "Traceback" not in said, said
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+@pytest.mark.parametrize(("is_log", "cause"), [(True, "unpacks to over"), (False, "format")])
+def test_an_endless_archive_is_refused_by_what_it_unpacks_to(
+    tmp_path, monkeypatch, compress, is_log, cause
+):
+    monkeypatch.setattr("evs.eventstore.source_text.FILE_MAX_BYTES", 400 * MIB)
+    filler = random.Random(0).randbytes(2000).hex() + "a" * 500_000
+    text = claude_log(tmp_path / "a.jsonl", filler).read_bytes() if is_log else filler.encode()
+    block = compress(text + b"\n")
+    pipe = io.BytesIO(block * (20 * MIB // len(block)))
+    with pytest.raises(EvsError, match=cause):
+        read_pipe(pipe)
+    assert pipe.tell() <= 4 * MIB
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+def test_a_piped_archive_that_is_measured_on_its_way_arrives_whole(tmp_path, compress):
+    text = random.Random(0).randbytes(3 * MIB).hex()
+    data = compress(claude_log(tmp_path / "a.jsonl", text).read_bytes())
+    assert read_pipe(io.BytesIO(data)) == data
 
 
 @pytest.mark.slow
