@@ -66,6 +66,12 @@ def hash_session(session: str, started: int | None = None) -> str:
     return hashlib.sha256(repr((session, started)).encode()).hexdigest()[:16]
 
 
+def hash_store(streams: Iterable[Stream]) -> str:
+    """Return what stands for the store with these streams in a manifest."""
+    latest = max(streams, key=lambda stream: stream.id, default=None)
+    return hash_session(latest.session, latest.created) if latest else ""
+
+
 class DatasetFolder:
     def __init__(self, target: str | os.PathLike[str], filesystem: fs.FileSystem = None) -> None:
         text = os.fspath(target)
@@ -137,7 +143,7 @@ class DatasetFolder:
         """Refuse a dataset that is not from the store with these streams, deleted ones included."""
         held = {session for part in manifest.parts.values() for session in part}
         is_own = manifest.store in {"", *(hash_session(s.session, s.created) for s in streams)}
-        if held and not (is_own and held <= {stream.session for stream in streams}):
+        if (held or manifest.checksums) and not (is_own and held <= {s.session for s in streams}):
             raise EvsError(
                 f"{self.root} was exported from another store, and was left alone. "
                 "Choose another folder, or remove this one."

@@ -1,5 +1,6 @@
 """DuckDB over an exported dataset or over the store, with the same tables and views."""
 
+import errno
 import os
 import re
 import uuid
@@ -228,7 +229,12 @@ def run_query(
     """The column names and the rows of the last statement, as plain values."""
     with translate_errors():
         targets = check_targets(sql)
-        result = connection.sql(sql)
+        try:
+            result = connection.sql(sql)
+        except duckdb.IOException as error:
+            if not (targets & STDOUT and os.strerror(errno.EPIPE) in str(error)):
+                raise
+            result = None  # the reader has all that it wants
         # Its count of rows would be mixed with what a COPY has printed.
         if result is None or (targets & STDOUT and result.columns == ["Count"]):
             return [], iter(())

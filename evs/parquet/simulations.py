@@ -9,7 +9,7 @@ from msgspec import structs
 
 from evs.errors import EvsError
 from evs.eventstore.log import Log
-from evs.parquet.folder import DatasetFolder, Manifest, add_checksums
+from evs.parquet.folder import DatasetFolder, Manifest, add_checksums, hash_store
 from evs.projections.dataset.schema import VERSION
 from evs.runtime.simulation.baseline import BASELINES
 from evs.runtime.simulation.results import CHECKED, Result
@@ -55,7 +55,8 @@ def save_simulations(log: Log, results: Sequence[Result], dataset: str | os.Path
         with folder.writing():
             tables = {_FILE.format(table=name): t for name, t in to_tables(results).items()}
             manifest = folder.manifest() or Manifest(VERSION, "masked", {})
-            folder.check_store(manifest, log.all_streams())
+            folder.check_store(manifest, streams := log.all_streams())
+            manifest.store = manifest.store or hash_store(streams)
             folder.check_unedited(tables, manifest)
             for file in tables:
                 _check_columns(folder, file)

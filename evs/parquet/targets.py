@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import duckdb
@@ -11,11 +12,16 @@ from evs.errors import EvsError, FileChanged
 
 STDOUT = frozenset({"/dev/stdout", "stdout", "STDOUT"})
 
-_WORD = re.compile(rb"\w+|.")
+# The settings and parameters that name a file for DuckDB's own logs and profiles.
+_FILE_SETTINGS = frozenset(
+    {b"log_query_path", b"profile_output", b"profiling_output", b"save_location", b"storage_path"}
+)
+_SETS_FILES = frozenset({b"set", b"pragma", b"enable_logging", b"enable_profiling"})
+_WORD = re.compile(rb'\w+|"\w+"|:=|=>|.')
 _BLANK = rb"(?:\s|--.*|/\*(?s:.*?)\*/)*+"
 # What follows must not be more of the name: strings on two lines are one.
 _TARGET = re.compile(
-    rb"""%s(?:'((?:[^']|'')*+)'|"([^"]++)"|([\w./]++))%s(?:[(;\w]|\Z)""" % (_BLANK, _BLANK)
+    rb"""%s(?:'((?:[^']|'')*+)'|"([^"]++)"|([\w./]++))%s(?:[(),;\w]|\Z)""" % (_BLANK, _BLANK)
 )
 
 
@@ -48,9 +54,13 @@ def _iter_statements(sql: str) -> Iterator[list[tuple[bytes, int]]]:
 
 
 def _iter_targets(sql: str) -> Iterator[tuple[str, bool]]:
-    """Yield what each COPY or EXPORT writes to, and whether it replaces a folder's files."""
+    """Yield what each statement writes to, and whether it replaces a folder's files."""
     data = sql.encode()
     for statement in _iter_statements(sql):
+        if not _SETS_FILES.isdisjoint(word for word, _ in statement):
+            for (word, _), (_, end) in pairwise(statement):
+                if word.strip(b'"') in _FILE_SETTINGS:
+                    yield _read_target(data, end)[0], False
         if statement[0][0] not in (b"copy", b"export", b"explain", b"prepare"):
             continue
         depth, outer, ends = 0, [], []
@@ -65,11 +75,15 @@ def _iter_targets(sql: str) -> Iterator[tuple[str, bool]]:
             continue
         if (lead := b"to" if b"to" in outer else b"database") not in outer:
             continue
-        if not (target := _TARGET.match(data, ends[outer.index(lead)])):
-            raise EvsError(
-                "evs cannot tell which file this would write. Name it as a plain string, "
-                "such as TO 'calls.csv'."
-            )
-        name = (target[2] or target[3] or target[1].replace(b"''", b"'")).decode()
-        options = data[target.end() - 1 : statement[-1][1]]
-        yield name, verb == b"export" or b"overwrite" in options.lower()
+        name, end = _read_target(data, ends[outer.index(lead)])
+        yield name, verb == b"export" or b"overwrite" in data[end : statement[-1][1]].lower()
+
+
+def _read_target(data: bytes, start: int) -> tuple[str, int]:
+    """Return the file that is named at a place in a query, and where the next word begins."""
+    if not (target := _TARGET.match(data, start)):
+        raise EvsError(
+            "evs cannot tell which file this would write. Name it as a plain string, "
+            "such as 'calls.csv'."
+        )
+    return (target[2] or target[3] or target[1].replace(b"''", b"'")).decode(), target.end() - 1

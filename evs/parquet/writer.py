@@ -24,7 +24,14 @@ from evs.eventstore.erasure import list_deleted, list_erased
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, open_log
 from evs.parquet.batches import BatchReader, ContentMode, SessionVersion
-from evs.parquet.folder import DatasetFolder, Manifest, ManifestEntry, add_checksums, hash_session
+from evs.parquet.folder import (
+    DatasetFolder,
+    Manifest,
+    ManifestEntry,
+    add_checksums,
+    hash_session,
+    hash_store,
+)
 from evs.projections.dataset.schema import TABLES, VERSION, Table, select_tables
 from evs.projections.selection import ALL_SESSIONS, Selection
 from evs.projections.tags import Tags
@@ -178,8 +185,7 @@ class _Export:
             for rewrite in changing:
                 if rewrite.part in after:
                     new |= self.folder.hash_staged(self._stage(rewrite))
-            latest = max(self.log.all_streams(), key=lambda stream: stream.id, default=None)
-            store = hash_session(latest.session, latest.created) if latest else ""
+            store = hash_store(self.log.all_streams())
             parts, old = interim_parts(before, after, changing), self.before.checksums
             interim = Manifest(VERSION, self.before.content, parts, store, *erased, old)
             self.folder.save(add_checksums(interim, new))

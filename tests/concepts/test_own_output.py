@@ -353,6 +353,10 @@ def test_a_full_or_closed_stream_ends_in_no_traceback(line, status):
         "/* first */ COPY calls /* ( */ TO '{0}/mine.csv'",
         "EXPORT DATABASE '{0}'",
         "EXPORT DATABASE memory TO '{0}'",
+        "SET enable_profiling = 'json'; SET profiling_output = '{0}/mine.csv'; SELECT 1",
+        "PRAGMA enable_profiling; PRAGMA profile_output = '{0}/mine.csv'; SELECT 1",
+        "SET GLOBAL \"log_query_path\" TO '{0}/mine.csv'; SELECT 1",
+        "CALL enable_logging(storage_path := '{0}/mine.csv'); CALL truncate_duckdb_logs()",
     ],
 )
 def test_a_query_replaces_no_file_however_it_names_it(run, tmp_path, query):
@@ -373,6 +377,7 @@ def test_a_query_may_mention_a_file_and_add_to_a_folder(run, tmp_path):
     [
         "SELECT 1 AS export, database, 2 FROM (SELECT 1 AS database)",
         "CREATE TABLE copy (a INT); ALTER TABLE copy RENAME TO mine",
+        "SET enable_profiling = 'json'; SET profiling_output = 'new.json'; SELECT 1",
         "ATTACH 'new.duckdb' AS mine; COPY FROM DATABASE memory TO mine",
         "COPY (SELECT 'overwrite' a, 1 b) TO 'export' (PARTITION_BY b, APPEND)",
     ],
@@ -390,14 +395,17 @@ def test_a_copy_to_standard_output_is_all_that_is_printed():
     require(os.path.exists("/dev/stdout"), "needs /dev/stdout")
     words = [sys.executable, "-m", "evs", "sql", "COPY (SELECT 7 AS a) TO '/dev/stdout'"]
     assert subprocess.run(words, capture_output=True, check=True).stdout == b"a\n7\n"
+    words[-1] = "COPY (FROM range(1000000)) TO '/dev/stdout'"
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"range\n"
+    assert process.returncode == 0
 
 
 def test_a_simulation_leaves_another_stores_dataset(run, tmp_path):
     team, other = tmp_path / "team", tmp_path / "other.db"
     save = ("simulate", write_sample(tmp_path), "--policy", "none", "--save", team)
-    run(*save)
-    run("export", team)
-    run(*save)
-    before = read_tree(team)
-    assert "another store" in run("--store", other, *save, status=1).stderr
-    assert read_tree(team) == before
+    for words in (save, ("export", team), save):
+        run(*words)
+        before = read_tree(team)
+        assert "another store" in run("--store", other, *save, status=1).stderr
+        assert read_tree(team) == before
