@@ -1,6 +1,7 @@
 // The server's JSON API, and the addresses of the views.
 
 const token = new URLSearchParams(location.search).get("token");
+const REST_MAX_MS = 10_000;
 
 // How many requests have had no answer.
 export const connection = { failures: 0 };
@@ -24,6 +25,10 @@ export async function get(name, parameters = {}) {
   const isJson = response.headers.get("content-type") === "application/json";
   throw new Error(isJson ? JSON.parse(text).error : text, { cause: response.status });
 }
+
+// How long to leave the server alone before asking again: twice as long as it took. The limit is
+// for a request that lasted through a laptop's sleep.
+export const restAfter = (started) => Math.min(2 * (performance.now() - started), REST_MAX_MS);
 
 export function address(view, parameters = {}) {
   const readable = String(query(parameters)).replace(/%2C|%3A/g, decodeURIComponent);

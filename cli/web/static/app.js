@@ -4,7 +4,7 @@
 // give `attached`, `onKey` and `close`. When events arrive it is opened again, unless it gives
 // `update`: an async function that loads all that is new, and returns a function that draws it.
 
-import { address, connection, get } from "./api.js";
+import { address, connection, get, restAfter } from "./api.js";
 import { auditView, reductionView } from "./audit.js";
 import { contextView } from "./context.js";
 import { fill, h, notice, safe } from "./dom.js";
@@ -140,7 +140,7 @@ async function keepBeating() {
   } catch (error) {
     fill(trouble, `Not updating. ${error.message}`).hidden = false;
   }
-  setTimeout(keepBeating, Math.max(PULSE_MS, 2 * (performance.now() - started)));
+  setTimeout(keepBeating, Math.max(PULSE_MS, restAfter(started)));
 }
 
 function onKey(event) {

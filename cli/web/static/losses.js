@@ -1,15 +1,13 @@
 // The line above the chart that says whether the model still sees the user's messages. It is
 // always there, at one height, so that a change of verdict does not move the page.
 
-import { address, get } from "./api.js";
+import { address, get, restAfter } from "./api.js";
 import { fill, h } from "./dom.js";
 import { whole } from "./format.js";
 import { redraw } from "./redraw.js";
 
 // An audit reads every message, so a longer session is audited only on request.
 const AUDIT_UNASKED_MAX_EVENTS = 20_000;
-// Between audits the page rests this many times as long as the last one took.
-const REST_FACTOR = 2;
 
 function describeLosses({ messages, lost_rules: rules, matcher }) {
   const quotes = (rules.length ? rules : messages).slice(0, 3);
@@ -48,7 +46,7 @@ export function lossBanner(session) {
           audit.messages.length ? say(describeLosses(audit), true) : say(audit.visibility),
         (error) => say(error.message),
       );
-      await new Promise((wake) => setTimeout(wake, REST_FACTOR * (performance.now() - started)));
+      await new Promise((wake) => setTimeout(wake, restAfter(started)));
     }
     running = false;
   }

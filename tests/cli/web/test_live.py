@@ -132,5 +132,11 @@ def test_the_live_badge_goes_when_the_session_falls_silent(page, site, log):
     SessionBuilder(log, start=time.time_ns() // 1000 - 60_000_000).say("Still here.")
     page.goto(site.url("frames", session="story"))
     expect(page.locator(".badge.live")).to_be_visible()
+    # The time passes during a request, as when the server is stopped or the laptop sleeps.
+    held = []
+    page.route("**/pulse*", lambda route: held.append(route), times=1)
+    while not held:
+        page.wait_for_timeout(50)
     page.clock.fast_forward("06:00")
+    held[0].continue_()
     expect(page.locator(".badge.live")).to_have_count(0)
