@@ -265,7 +265,11 @@ class Auditor:
 
     def _get_context_index(self, frame: Frame) -> ContextIndex:
         if frame.id not in self._contexts:
-            self._contexts[frame.id] = ContextIndex(self._session_index)
+            top = frame
+            while top.parent and top.scope == "inherit" and top.id not in self._contexts:
+                top = top.parent
+            heir_of = None if top is frame else self._get_context_index(top)
+            self._contexts[frame.id] = ContextIndex(self._session_index, heir_of)
         return self._contexts[frame.id]
 
     def _build_fact(self, each: _TrackedFact) -> Fact:

@@ -35,6 +35,7 @@ from evs.projections.audit.passages import (
     split_passages,
 )
 from evs.projections.audit.report import STATEMENTS, FactKind
+from evs.projections.audit.sentences import SplitLine, split_line
 from evs.projections.history import History
 from evs.projections.view import EMPTY, Entry, View
 
@@ -77,10 +78,11 @@ class SessionIndex:
 
     history: History
     statements: list[SourceFact]
-    index: PassageIndex = field(default_factory=PassageIndex)
-    by_word: dict[bytes, set[IndexedText]] = field(default_factory=lambda: defaultdict(set))
     parse: Parse = field(default_factory=lambda: lru_cache(_SENTENCES_REMEMBERED)(parse_text))
     """Outlines, summaries and the lines around a word repeat their sentences."""
+    _split: SplitLine = field(default_factory=lambda: lru_cache(_SENTENCES_REMEMBERED)(split_line))
+    _by_word: dict[bytes, set[IndexedText]] = field(default_factory=lambda: defaultdict(set))
+    _unindexed: list[IndexedText] = field(default_factory=list)
     _items: dict[tuple[int, int], IndexedText] = field(default_factory=dict)
     _passages: dict[IndexedText, list[Passage]] = field(default_factory=dict)
     _echoes: dict[Passage, list[ParsedText]] = field(default_factory=dict)
@@ -104,17 +106,23 @@ class SessionIndex:
         return self._items[key]
 
     def add(self, item: IndexedText) -> IndexedText:
-        for word in {
-            *_split_ascii_words(item.lowered),
-            *(() if item.text.isascii() else [_NOT_ASCII]),
-        }:
-            self.by_word[word].add(item)
+        self._unindexed.append(item)
         return item
+
+    @property
+    def by_word(self) -> dict[bytes, set[IndexedText]]:
+        while self._unindexed:
+            item = self._unindexed.pop()
+            marks = () if item.text.isascii() else [_NOT_ASCII]
+            for word in {*_split_ascii_words(item.lowered), *marks}:
+                self._by_word[word].add(item)
+        return self._by_word
 
     def passages(self, item: IndexedText) -> list[Passage]:
         if item.prose and item not in self._passages:
-            self._passages[item] = split_passages(item.text, item.seq, item.summary, self.parse)
-            self.index.add(self._passages[item])
+            self._passages[item] = split_passages(
+                item.text, item.seq, item.summary, self.parse, self._split
+            )
         return self._passages.get(item, [])
 
     def echoed_by(self, passage: Passage) -> Iterator[ParsedText]:
@@ -135,8 +143,10 @@ class SessionIndex:
 
 
 class ContextIndex:
-    def __init__(self, session_index: SessionIndex) -> None:
+    def __init__(self, session_index: SessionIndex, heir_of: "ContextIndex | None" = None) -> None:
+        """One that inherits shares its index. Any other stays out of its parent's look-ups."""
         self._session_index = session_index
+        self._index: PassageIndex = heir_of._index if heir_of else PassageIndex()
         self._view = EMPTY
         self._extras: list[IndexedText] = []
         self._items: set[IndexedText] = set()
@@ -179,9 +189,10 @@ class ContextIndex:
         rule = kind == "rule"
         if self._search is None:
             for item in self._unread:
-                self._passages.update(self._session_index.passages(item))
+                self._passages.update(passages := self._session_index.passages(item))
+                self._index.add(passages)
             self._unread.clear()
-            self._search = PassageSearch(self._session_index.index, self._passages)
+            self._search = PassageSearch(self._index, self._passages)
         candidates, weights = self._search.find_candidates(said)
         query = MatchQuery(said, weights, rule)
         if strict:

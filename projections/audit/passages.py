@@ -11,7 +11,7 @@ from math import log
 
 from evs.projections.audit import cues
 from evs.projections.audit.grammar import ParsedText, parse_text
-from evs.projections.audit.sentences import split_sentences
+from evs.projections.audit.sentences import SplitLine, split_line, split_sentences
 from evs.projections.audit.terms import Term
 
 Parse = Callable[[str, bool], ParsedText]
@@ -74,11 +74,15 @@ class Passage:
 
 
 def split_passages(
-    text: str, seq: int, in_summary: bool = False, parse: Parse = parse_text
+    text: str,
+    seq: int,
+    in_summary: bool = False,
+    parse: Parse = parse_text,
+    split: SplitLine = split_line,
 ) -> list[Passage]:
     headings: dict[str, tuple[ParsedText, bool]] = {}
     found: list[Passage] = []
-    for sentence, heading in split_sentences(_TAG_LINE.sub("", text)):
+    for sentence, heading in split_sentences(_TAG_LINE.sub("", text), split=split):
         if heading not in headings:
             new = parse(heading, False)
             if found and found[-1].said.text == heading:
@@ -109,9 +113,14 @@ class PassageIndex:
 
     def __init__(self) -> None:
         self._holding: dict[str, set[Passage]] = defaultdict(set)
+        self.per_term: dict[Passage, float] = {}
+        """The share of each passage that one of its terms makes up."""
 
     def add(self, passages: Iterable[Passage]) -> None:
         for passage in passages:
+            if passage in self.per_term:
+                continue
+            self.per_term[passage] = 1 / (passage.said.size + 1)
             for key in passage.said.keys:
                 self._holding[key].add(passage)
 
@@ -150,8 +159,8 @@ class PassageSearch:
         if not votes:
             return [], weights
         # A passage is likely by the share of the statement that it has, and of itself that this is.
-        per_vote = 1 / (sum(weights.values()) or 1)
-        likely = {p: vote * (per_vote + 1 / (p.said.size + 1)) for p, vote in votes.items()}
+        per_vote, per_term = 1 / (sum(weights.values()) or 1), self._index.per_term
+        likely = {p: vote * (per_vote + per_term[p]) for p, vote in votes.items()}
         top = nlargest(_CANDIDATES, likely.values())
         least = max(top[-1], top[0] * _RUNNER_UP_SHARE)
         ranked = [passage for passage, value in likely.items() if value >= least]

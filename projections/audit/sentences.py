@@ -1,7 +1,7 @@
 """Cutting text into sentences, and guessing which of them are meant to last."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from evs._text import take_prefix
@@ -36,21 +36,38 @@ class Sentence(NamedTuple):
     """The nearest heading above it."""
 
 
-def split_sentences(text: str, *, code: bool = True) -> Iterator[Sentence]:
-    """The sentences as they were written, without list markers."""
+class Line(NamedTuple):
+    body: str
+    """Without its list markers."""
+    is_heading: bool
+    sentences: list[str]
+
+
+SplitLine = Callable[[str], Line]
+
+
+def split_line(line: str) -> Line:
+    marker = _MARKER.match(line)
+    body = line[marker.end() if marker else 0 :].strip()
+    pieces = [piece for part in _SENTENCE_END.split(body) for piece in _split_long_sentence(part)]
+    return Line(body, len(line) < 200 and _HEADING.fullmatch(line) is not None, pieces)
+
+
+def split_sentences(
+    text: str, *, code: bool = True, split: SplitLine = split_line
+) -> Iterator[Sentence]:
+    """The sentences as they were written, without list markers. `split` may remember lines."""
     heading, fenced = "", False
     for line in _unwrap_lines(text):
         if line.lstrip().startswith("```") and line.count("```") == 1:
             fenced = not fenced
             continue
-        marker = _MARKER.match(line)
-        body = line[marker.end() if marker else 0 :].strip()
+        body, is_heading, sentences = split(line)
         if not body or (not code and (_PASTED.search(body) or (fenced and not _is_prose(body)))):
             continue
-        is_heading = not fenced and len(line) < 200 and _HEADING.fullmatch(line)
-        for part in _SENTENCE_END.split(body):
-            for piece in _split_long_sentence(part):
-                yield Sentence(piece, "" if is_heading else heading)
+        is_heading = is_heading and not fenced
+        for sentence in sentences:
+            yield Sentence(sentence, "" if is_heading else heading)
         if is_heading:
             heading = body
 
