@@ -113,7 +113,7 @@ def find_recent_start(history: History, count: int) -> int | None:
     None if there are no more than that, or if one of them may be a copy of an earlier message.
     """
     recent = _get_index(history).candidates[-count - 1 :]
-    if len(recent) <= count or any(added.staged for _, added in recent):
+    if len(recent) <= count or any(added.staged for _, added, _ in recent):
         return None
     return recent[0][0].seq
 
@@ -210,7 +210,8 @@ class _Index:
     """
 
     def __init__(self) -> None:
-        self.candidates: list[tuple[Record, ev.MessageAdded]] = []
+        self.candidates: list[tuple[Record, ev.MessageAdded, int | None]] = []
+        """Each with the model's reply before it, as long as nothing is rewound."""
         self.edits: defaultdict[str, dict[int, Removal | None]] = defaultdict(dict)
         """By frame and a message's `seq`, what last took it out of that context: None an undo."""
         self._words: dict[_Turn, list[UserText]] = {}
@@ -222,7 +223,7 @@ class _Index:
             for record in state.records[self._seen :]:
                 event, self._seen = record.event, record.seq
                 if type(event) is ev.MessageAdded and holds_user_text(event):
-                    self.candidates.append((record, event))
+                    self.candidates.append((record, event, _find_reply(state, record, set())))
                 elif type(event) in (ev.ContextCompacted, ev.ContextRewritten):
                     frame = state.frames[record.frame]
                     left, _ = frame.view_at(record.seq).since(frame.view_at(record.seq - 1))
@@ -255,17 +256,17 @@ def _iter_candidates(
     """The messages with words of the user's, each with the model's reply just before it."""
     undone, threads = find_rewound(state, after), {each.thread for each in frame.stack()}
     first = bisect_right(index.candidates, after, key=lambda each: each[0].seq)
-    for record, added in index.candidates[first:]:
+    for record, added, reply in index.candidates[first:]:
         own = state.frames[record.frame]
         # Another thread's prompts are briefs or copies, but a user can reject its calls.
         if record.seq not in undone and (added.role == "tool" or own.thread in threads):
-            start = own.opened.seq if own.opened else 0
-            yield record, added, _find_reply(state, record, start, undone)
+            yield record, added, _find_reply(state, record, undone) if undone else reply
 
 
-def _find_reply(state: State, record: Record, start: int, undone: set[int]) -> int | None:
+def _find_reply(state: State, record: Record, undone: set[int]) -> int | None:
     """The model's last message in a record's frame since the user's last, if it is plain text."""
-    for seq in range(record.seq - 1, start, -1):
+    opened = state.frames[record.frame].opened
+    for seq in range(record.seq - 1, opened.seq if opened else 0, -1):
         earlier = state.records[seq - 1]
         added = earlier.event
         if type(added) is not ev.MessageAdded or earlier.frame != record.frame or seq in undone:

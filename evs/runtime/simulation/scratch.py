@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 
 from evs.eventstore import content
 from evs.eventstore.location import MEMORY
 from evs.eventstore.log import Bodies, Log, now
 from evs.eventstore.records import Draft, Record, Stream
+
+_ENCODED_KEPT = 64
 
 
 class ScratchLog(Log):
@@ -19,7 +22,10 @@ class ScratchLog(Log):
     def __init__(self) -> None:
         super().__init__(MEMORY)
         self._records: dict[int, list[Record]] = defaultdict(list)
-        self._bodies: dict[int, object] = {}
+        bodies: dict[int, object] = {}
+        self._bodies = bodies
+        # A compaction reads the last summary several times.
+        self._encode = lru_cache(_ENCODED_KEPT)(lambda each: content.encode_body(bodies[each]))
 
     def locked(self, session: str) -> AbstractContextManager[None]:
         return nullcontext()
@@ -39,7 +45,7 @@ class ScratchLog(Log):
         return self._records[stream.id][after:upto]
 
     def contents(self, ids: Sequence[int | None]) -> list[bytes]:
-        return [content.encode_body(self._bodies[each]) if each else b"{}" for each in ids]
+        return [self._encode(each) if each else b"{}" for each in ids]
 
     def _insert(
         self, stream: Stream, head: int, drafts: Sequence[Draft], bodies: Bodies | None = None
