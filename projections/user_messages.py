@@ -177,8 +177,8 @@ def _list_own(
                 messages[first] = structs.replace(messages[first], removal=removal)
                 continue
             positions[part.text] = len(messages)
-            place = session, record.seq, record.time, record.frame
-            messages.append(UserMessage(*place, part.text, part.question, removal))
+            seq, time, own = record.seq, record.time, record.frame
+            messages.append(UserMessage(session, seq, time, own, part.text, part.question, removal))
     return messages
 
 
@@ -307,6 +307,8 @@ class _RemovalIndex:
         if is_left_behind(state, record):
             return None
         own = state.frames[record.frame]
+        if own is self._stack[-1] and seq in (latest := self._edits.get(own.id, {})):
+            return latest[seq]  # the usual case, which each compaction asks of every message
         below = self._stack[own.depth + 1 :] if own in self._stack else None
         for frame in (*reversed(below or ()), own):
             if (edits := self._edits.get(frame.id)) and seq in edits:

@@ -7,6 +7,7 @@ uses the file as it was last read. Both are *terms* here, and a message holds th
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from html import unescape
 
 from evs._project import make_relative
@@ -22,6 +23,7 @@ from evs.runtime.tools.recall import PAGE_CHARS
 _WORD = re.compile(r"\w+(?:\.[a-z]{1,4}\b)?")
 _NAME = re.compile(r"[^\W_][_.]\w|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]")
 _NAME_MIN_CHARS = 6
+_LINES_REMEMBERED = 2_000
 _RESTORED_FILE = re.compile(r'<file path="([^"\n]*)"')
 _FILE = "file "
 """Begins the term for a file's content. No name has a space in it."""
@@ -108,6 +110,8 @@ class ContextTerms:
         self._view = EMPTY
         self._counts: Counter[str] = Counter()
         self._terms: dict[tuple[int, int], frozenset[str]] = {}
+        # Each summary repeats most lines of the one before it.
+        self._find_in_line = lru_cache(_LINES_REMEMBERED)(uses.terms)
 
     def note(self, seq: int, terms: frozenset[str]) -> None:
         """Say what a message that was added to the replay holds."""
@@ -141,7 +145,7 @@ class ContextTerms:
             files = [t for t in self._terms.get((entry.seq, 0), ()) if t.startswith(_FILE)]
             if entry.added.kind == "restored":
                 files += (self._uses.file_term(unescape(p)) for p in _RESTORED_FILE.findall(text))
-            self._terms[key] = self._uses.terms(text).union(files)
+            self._terms[key] = frozenset(files).union(*map(self._find_in_line, text.split("\n")))
         return self._terms[key]
 
 
