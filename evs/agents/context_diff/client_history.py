@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from evs.agents.context_diff.diff import count_common, identity
-from evs.eventstore.events import MessageAdded
+from evs.eventstore.events import Kind, MessageAdded
 from evs.eventstore.messages import Message, Origin, Text, Thinking, block_text
 from evs.eventstore.records import Draft, draft_message
 from evs.eventstore.redaction import FILLED, FILLER
 from evs.projections.history import History
 from evs.projections.sent import HELD
+from evs.providers.responses import is_bare_item, is_setting
 
 HIDDEN = "client-unseen"
 """A reply that the client got in another form, or not at all."""
@@ -171,3 +172,28 @@ def _has_pieces(whole: str, pieces: Sequence[str]) -> bool:
             return False
         start += len(piece)
     return whole.startswith(pieces[0]) and whole.endswith(pieces[-1])
+
+
+def draft_client_message(
+    given: ClientMessage,
+    frame: str,
+    *,
+    hidden: bool = False,
+    staged: bool = False,
+    tool: str | None = None,
+) -> Draft:
+    message, origin = given.message, given.origin
+    if message.role == "user" and is_bare_item(message) and origin != "summary":
+        origin = "harness"
+    kind: Kind | None = "system_update" if given.standing or is_setting(message) else None
+    if not kind and message.role == "system" and origin == "harness":
+        kind = "reminder"  # which a compaction need not keep
+    return draft_message(
+        message,
+        frame,
+        origin=origin if message.role == "user" or origin == "summary" else None,
+        kind=kind,
+        tool=tool,
+        staged=staged,
+        external=HIDDEN if hidden else HELD if make_key(message) else None,
+    )

@@ -5,39 +5,30 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from evs.agents.context_diff import client_edits
 from evs.agents.context_diff.client_history import (
-    HIDDEN,
     ClientHistory,
     ClientMessage,
     HeldMessage,
-    differs,
-    is_erased,
+    draft_client_message,
     make_key,
-    match_history,
 )
-from evs.agents.context_diff.diff import PLACEHOLDER_MAX_CHARS, Shortening, draft_shortenings
+from evs.agents.context_diff.reconcile import Reconciler
 from evs.errors import BudgetTooSmall
 from evs.eventstore.bodies import CallInfo, Epoch
-from evs.eventstore.events import Kind, ModelCalled
+from evs.eventstore.events import ModelCalled
 from evs.eventstore.messages import Message
 from evs.eventstore.records import Draft, Record, draft_message
-from evs.eventstore.tokens import estimate_message
 from evs.projections.context import ContextItem
 from evs.projections.render import Request
-from evs.projections.sent import HELD
-from evs.projections.state import Frame, State
 from evs.providers import server_state
 from evs.providers.failures import Failure
 from evs.providers.formats import Format
 from evs.providers.models import find_window
 from evs.providers.parser import Response
 from evs.providers.repair import INTERRUPTED
-from evs.providers.responses import is_bare_item, is_setting
 from evs.runtime import request
 from evs.runtime.calls import record_call
 from evs.runtime.handle import Handle, OpenSession
@@ -83,11 +74,11 @@ class ManagedSession:
         """Without `follow_arguments`, a reply stays as logged if the client changes its calls."""
         handle.check_writable()
         self.handle, self._writer = replace(handle, secluded=True), handle.shared.writer
-        self._follow_arguments = follow_arguments
         with handle.reading() as (_, frame):
             fresh = ClientHistory(frame.thread), threading.RLock()
             threads = _clients.setdefault(handle.shared, {})
             self._client, self._lock = threads.setdefault(frame.thread, fresh)
+        self._reconcile = Reconciler(self._client, follow_arguments).reconcile
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -110,7 +101,9 @@ class ManagedSession:
             with self._writer.reading() as stored:
                 self._writer.erased.learn(stored, [each.message for each in given])
             new: list[ClientMessage] = []
-            self.handle.step(lambda steps: new.extend(self._reconcile(steps.batch, given)))
+            self.handle.step(
+                lambda steps: new.extend(self._reconcile(steps.batch, steps.frame, given))
+            )
             self._client.lent = None
             self._client.unsaved += self._append(new)
             self.answer_own_calls()
@@ -170,12 +163,12 @@ class ManagedSession:
         def decide(batch: Batch) -> None:
             record_call(batch, Draft(called, sent.info, sent.frame), response)
             for each in _split_compactions(map(ClientMessage, response.messages)):
-                seq = batch.add(_draft(each, sent.frame, hidden=echo is not None))
+                seq = batch.add(draft_client_message(each, sent.frame, hidden=echo is not None))
                 if each.origin == "summary":
                     frame = batch.state.frames[sent.frame]
                     request.follow_provider_compaction(batch, frame, seq, None)
             for each in _split_compactions(map(ClientMessage, echo or ())):
-                batch.add(_draft(each, sent.frame, staged=True))
+                batch.add(draft_client_message(each, sent.frame, staged=True))
 
         with self.alone():
             self._client.unsaved += self._list_held(self._writer.write(decide))
@@ -268,89 +261,6 @@ class ManagedSession:
         render = self.handle.make_renderer(self._writer.history.state.frames[frame])
         self.handle.runner.after_response(frame, render=render)
 
-    def _reconcile(self, batch: Batch, given: list[ClientMessage]) -> list[ClientMessage]:
-        """Follow the changes to what was known, and return the messages that come after it."""
-        client, frame = self._client, self.handle.current(batch.history)
-        client.catch_up(batch.history)
-        groups = list(_group_by_key(given))
-        lasts = [group[-1].message for group in groups]
-        held, places = client.held, match_history(client.held, lasts)
-        borrowed = False
-        if client.lent is not None:
-            among_lent = match_history(client.lent, lasts)
-            if borrowed := _count_matched(client.lent, among_lent) >= _count_matched(held, places):
-                held, places = client.lent, among_lent
-        known = _count_known(places)
-        cut = 0 < known < len(held) and places[:known] == list(range(known)) and not borrowed
-        first_gone = client.list_messages(held[known:])[0] if cut else 0
-        undoes = first_gone > client.edited_at
-        undoes = undoes and client_edits.can_undo(batch.state, frame, first_gone)
-        # Words such as "yes" recur, so they count as known only where the model answered them.
-        while known and not undoes and places[known - 1] != len(held) - 1:
-            if lasts[known - 1].role in ("assistant", "tool"):
-                break
-            known = _count_known(places[: known - 1])
-        summarised = any(each.origin == "summary" for each in given)
-        if not known and held and summarised:
-            known = 1 + max(i for i, group in enumerate(groups) if group[-1].origin == "summary")
-        if not (borrowed or undoes or summarised) and _leaves_trace(
-            batch.state, frame, client, places[:known]
-        ):
-            known = 0
-        order: list[int] = []
-        staged: list[int] = []
-        if borrowed:  # the session is the history, so what the client left out is not gone
-            taken = [held[place] for place in places[:known] if place is not None]
-            numbers = count()
-            places = [None if place is None else next(numbers) for place in places[:known]]
-            order, staged = self._edit(batch, frame, taken, groups[:known], places)
-        elif undoes:
-            client_edits.undo(batch, batch.state.frames[frame.thread], first_gone)
-            order = [each.seq for each in held[:known]]
-        elif not known and held:
-            client_edits.restart(batch, frame)
-        else:
-            order, staged = self._edit(batch, frame, held, groups[:known], places[:known])
-        batch.extend(client.draft_order(staged, order, frame.thread))
-        return [each for group in groups[known:] for each in group]
-
-    def _edit(
-        self,
-        batch: Batch,
-        frame: Frame,
-        held: list[HeldMessage],
-        groups: list[list[ClientMessage]],
-        places: list[int | None],
-    ) -> tuple[list[int], list[int]]:
-        """Return the client's history as it is now, and which of its messages were added."""
-        edits, changed = [client_edits.Edit()], []
-        order, staged = [], []
-        start, summary = 0, None
-        for group, place in zip(groups, places, strict=True):
-            if place is None:
-                edits[-1].new += [batch.add(_draft(each, frame.id, staged=True)) for each in group]
-                order.append(seq := edits[-1].new[-1])
-                staged.append(seq)
-                summary = seq if group[-1].origin == "summary" else summary
-                continue
-            if place > start or edits[-1].new:
-                edits[-1].gone = self._client.list_messages(held[start:place])
-                edits[-1].before = self._client.list_messages([held[place]])[0]
-                edits.append(client_edits.Edit())
-            start = place + 1
-            order.append(held[place].seq)
-            echo = group[-1].message
-            followed = echo.tool_result or (echo.tool_calls and self._follow_arguments)
-            if followed and differs(held[place].message, echo):
-                held[place].message = echo
-                changed.append(held[place])
-                self._client.edited_at = batch.next_seq
-        edits[-1].gone = self._client.list_messages(held[start:])
-        _show_changes(batch, frame, changed)
-        if edits := [edit for edit in edits if edit.gone or edit.new]:
-            client_edits.apply_edits(batch, frame, edits, summary)
-        return order, staged
-
     def _append(self, messages: Sequence[ClientMessage]) -> list[HeldMessage]:
         """Add messages, each to the frame that is open once the calls before it are answered."""
         appended: list[HeldMessage] = []
@@ -378,7 +288,7 @@ class ManagedSession:
             calls |= {call.id: (call.name, current) for call in each.message.tool_calls}
             result = each.message.tool_result
             tool, name = calls.get(result.call_id, ("", current)) if result else ("", current)
-            seq = batch.add(_draft(each, name, tool=tool or None))
+            seq = batch.add(draft_client_message(each, name, tool=tool or None))
             # What precedes a summary of OpenAI's may have been kept for the model to read.
             if each.message.provider == "anthropic" and server_state.is_compaction(each.message):
                 request.follow_provider_compaction(batch, batch.state.frames[name], seq, None)
@@ -390,31 +300,6 @@ class ManagedSession:
         return [each for each in self._client.held[-len(seqs) :] if each.seq in seqs]
 
 
-def _draft(
-    given: ClientMessage,
-    frame: str,
-    *,
-    hidden: bool = False,
-    staged: bool = False,
-    tool: str | None = None,
-) -> Draft:
-    message, origin = given.message, given.origin
-    if message.role == "user" and is_bare_item(message) and origin != "summary":
-        origin = "harness"
-    kind: Kind | None = "system_update" if given.standing or is_setting(message) else None
-    if not kind and message.role == "system" and origin == "harness":
-        kind = "reminder"  # which a compaction need not keep
-    return draft_message(
-        message,
-        frame,
-        origin=origin if message.role == "user" or origin == "summary" else None,
-        kind=kind,
-        tool=tool,
-        staged=staged,
-        external=HIDDEN if hidden else HELD if make_key(message) else None,
-    )
-
-
 def _split_compactions(messages: Iterable[ClientMessage]) -> Iterator[ClientMessage]:
     """Yield a provider's own summary as a message of its own."""
     for each in messages:
@@ -423,47 +308,8 @@ def _split_compactions(messages: Iterable[ClientMessage]) -> Iterator[ClientMess
             yield ClientMessage(piece, origin, each.standing)
 
 
-def _leaves_trace(
-    state: State, frame: Frame, client: ClientHistory, places: Sequence[int | None]
-) -> bool:
-    """Return whether a summary would go on telling of messages that this history never had.
-
-    It may be another user's, with some words in common. A tool call, which has an id, proves what
-    precedes it, and so do two replies in a history that has only lost messages.
-    """
-    held, matched = client.held, {place for place in places if place is not None}
-    if None not in places and len(held) - 1 in matched and _count_matched(held, places) > 1:
-        return False
-    proven = max((place for place in matched if held[place].message.role == "tool"), default=-1)
-    gone = (each for place, each in enumerate(held) if place > proven and place not in matched)
-    stack = client_edits.get_stack(frame)
-    unshown = set(client.list_messages(gone)) - {e.seq for f in stack for e in f.view.entries()}
-    lost = (state.entry(seq).added for seq in unshown)
-    return any(added.origin != "harness" and not added.staged for added in lost)
-
-
 def _is_receipt(message: Message) -> bool:
     return message.role == "tool" and message.text == RECEIPT
-
-
-def _count_known(places: Sequence[int | None]) -> int:
-    return max((index + 1 for index, place in enumerate(places) if place is not None), default=0)
-
-
-def _count_matched(held: Sequence[HeldMessage], places: Sequence[int | None]) -> int:
-    """Count the matches but for the user's words, which can recur by chance."""
-    roles = [held[place].message.role for place in places if place is not None]
-    return len(roles) - roles.count("user")
-
-
-def _group_by_key(messages: Iterable[ClientMessage]) -> Iterator[list[ClientMessage]]:
-    """Yield each message together with the reasoning before it, which clients keep or drop."""
-    group = []
-    for each in messages:
-        group.append(each)
-        if each.message.role == "tool" or make_key(each.message) is not None:
-            yield group
-            group = []
 
 
 def _split_after_own_calls(messages: Sequence[ClientMessage]) -> Iterator[list[ClientMessage]]:
@@ -481,22 +327,3 @@ def _split_after_own_calls(messages: Sequence[ClientMessage]) -> Iterator[list[C
         previous = role
     if run:
         yield run
-
-
-def _show_changes(batch: Batch, current: Frame, changed: Sequence[HeldMessage]) -> None:
-    """Show the client's new form of a message, unless evs has made the message smaller still."""
-    for frame in client_edits.get_stack(current) if changed else ():
-        entries = {entry.seq: entry for entry in frame.view.entries()}
-        changes = []
-        for held in changed:
-            entry, echo = entries.get(held.seq), held.message
-            if entry is None or (entry.changed_by and entry.tokens <= estimate_message(echo)):
-                continue
-            [shown] = batch.history.messages([entry])
-            if is_erased(shown) or not differs(shown, echo):
-                continue
-            masked = echo.role == "tool" and len(echo.text) < min(
-                PLACEHOLDER_MAX_CHARS, len(shown.text)
-            )
-            changes.append(Shortening(held.seq, echo, masked, client_edits.TRIGGER))
-        batch.extend(draft_shortenings(changes, client_edits.TRIGGER, frame.id))
