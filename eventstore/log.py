@@ -11,16 +11,16 @@ from typing import NoReturn, Protocol, Self, TypeVar
 import msgspec
 from sqlalchemy import bindparam, func, insert, literal_column, select
 
-from evs._project import find_project_key, is_local_path, notice_projects, remember_project
+from evs._project import remember_project
 from evs.errors import DamagedStore, EvsError, NewerRelease, NotFound, StoreError
 from evs.eventstore import cache, codec, content
-from evs.eventstore.bodies import SessionInfo
 from evs.eventstore.claims import Claims
 from evs.eventstore.db.database import Database, Row, Statement, Transaction, ensure_revision
 from evs.eventstore.db.schema import batches, events, streams
 from evs.eventstore.events import EVENT_TYPES, ROOT, ContentErased
 from evs.eventstore.limits import LOCK_WAIT_S, NAME_MAX_CHARS
 from evs.eventstore.location import Location
+from evs.eventstore.projects import notice_stored_projects, project_name
 from evs.eventstore.records import Draft, Record, Stream, WriterKind
 from evs.eventstore.upcasters import decode_event
 
@@ -100,11 +100,6 @@ def gc_paused() -> Iterator[None]:
             gc.enable()
 
 
-def project_name(folder: str | os.PathLike[str]) -> str:
-    """Return the name of the stream for what outlives the sessions of a project folder."""
-    return "project:" + find_project_key(folder)
-
-
 def event_checksum(envelope: Row) -> int:
     """Return the checksum of an event's row, from its other columns in table order."""
     return zlib.crc32(_pack(envelope))
@@ -137,18 +132,10 @@ class Log:
         self.claims = Claims(self.database)
         try:
             if ensure_revision(self.database, read_only):
-                self._notice_projects()
+                notice_stored_projects(self)
         except BaseException:
             self.close()
             raise
-
-    def _notice_projects(self) -> None:
-        """List the sessions' projects, as 0.1.0 did not, so that each is followed if it moves."""
-        folders = self.list_folders(self.sessions())
-        for folder in folders:
-            if self.find(project_name(folder)):
-                remember_project(folder)
-        notice_projects(folders)
 
     def __enter__(self) -> Self:
         return self
@@ -189,16 +176,6 @@ class Log:
         """Return the current stream of each session."""
         current = {stream.session: stream for stream in self.all_streams()}
         return [s for s in current.values() if s.writer not in ("project", "deleted")]
-
-    def list_folders(self, sessions: Iterable[Stream]) -> list[str]:
-        """Return the local folders that these sessions began in. Damaged ones are left out."""
-        folders: set[str | None] = set()
-        for stream in sessions:
-            with suppress(DamagedStore, ValueError):
-                first = self.read(stream, upto=2)  # Gemini CLI's folder follows the start
-                bodies = self.contents([r.content for r in first if r.event.BODY is SessionInfo])
-                folders.update(info.folder for info in content.decode_bodies(bodies, SessionInfo))
-        return sorted(folder for folder in folders if folder and is_local_path(folder))
 
     def retained(self, without: Collection[str] = ()) -> dict[int, int]:
         """Return the last `seq` needed of each stream that is live, or that a fork shares.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from evs.eventstore.events import ROOT, WorkspaceCaptured
-from evs.eventstore.log import project_name
+from evs.eventstore.projects import project_name
 from evs.projections.history import History
 
 

@@ -215,6 +215,10 @@ class Database:
 
     # Connections
 
+    @property
+    def is_in_memory(self) -> bool:
+        return self.is_sqlite and self.file is None
+
     def is_connected(self) -> bool:
         return self._get_connection().connection is not None
 

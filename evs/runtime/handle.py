@@ -347,7 +347,7 @@ class SessionPool:
             with self.log.locked(name):
                 first = [Draft(SessionStarted(AGENT), info)]
                 stream = self.log.find(name) or self.log.start(name, first, writer=owner)
-            if self.log.database.file or not self.log.database.is_sqlite:  # not in memory
+            if not self.log.database.is_in_memory:
                 notice_projects([info.folder])
         if stream.writer in ("deleted", "project"):
             what = "was deleted" if stream.writer == "deleted" else "is the name of a project"

@@ -13,8 +13,9 @@ from evs._project import find_main_checkout, find_project_root
 from evs.errors import NotFound
 from evs.eventstore.bodies import Remark
 from evs.eventstore.events import Pinned, PinScope, Unpinned
-from evs.eventstore.log import Log, project_name
+from evs.eventstore.log import Log
 from evs.eventstore.messages import Message, Origin
+from evs.eventstore.projects import project_name
 from evs.eventstore.records import Draft, Record, draft_message
 from evs.projections.frame_index import FrameIndex
 from evs.projections.history import History

@@ -26,6 +26,7 @@ from evs.eventstore import imports
 from evs.eventstore.limits import MIB
 from evs.eventstore.location import Location
 from evs.eventstore.log import Log, gc_paused, open_log
+from evs.eventstore.projects import list_folders
 from evs.eventstore.redaction import FILLER
 from evs.runtime.maintenance.names import find_log_file, recover_from_name
 
@@ -186,10 +187,9 @@ def _import(
 
     done, total = 0, sum(job.size for job in waiting.values())
     workers = min(os.cpu_count() or 1, len(waiting), WORKERS_MAX)
-    shareable = log.database.file is not None or not log.database.is_sqlite
     # Windows cannot fork, and on macOS a forked child may crash in the system's libraries.
     can_fork = hasattr(os, "fork") and sys.platform != "darwin"
-    if parallel and shareable and can_fork and total >= PARALLEL_FROM_BYTES:
+    if parallel and can_fork and not log.database.is_in_memory and total >= PARALLEL_FROM_BYTES:
         outcomes = _in_workers(log, waiting, workers)
     else:
         outcomes = ((index, _attempt(log, job)) for index, job in waiting.items())
@@ -199,7 +199,7 @@ def _import(
         if progress:
             progress(done, total)
     streams = (log.find(results[index].session or "") for index in waiting)
-    notice_projects(log.list_folders(s for s in streams if s and s.writer != "deleted"))
+    notice_projects(list_folders(log, (s for s in streams if s and s.writer != "deleted")))
     return results
 
 

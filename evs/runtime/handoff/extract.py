@@ -12,7 +12,7 @@ from evs._project import make_relative
 from evs.eventstore import codec
 from evs.eventstore.bodies import Note
 from evs.eventstore.events import ROOT, MessageAdded, NoteRecorded
-from evs.eventstore.log import project_name
+from evs.eventstore.projects import project_name
 from evs.eventstore.records import Draft, Record
 from evs.projections.history import History
 from evs.projections.masking import mask_history, mask_texts

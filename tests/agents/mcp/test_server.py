@@ -9,7 +9,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from evs.agents.mcp.server import ProjectServer
-from evs.eventstore.log import project_name
+from evs.eventstore.projects import project_name
 from evs.runtime.session import Store
 from tests.support.claude_code_logs import SESSION, Records
 
