@@ -307,12 +307,11 @@ class _RemovalIndex:
         if is_left_behind(state, record):
             return None
         own = state.frames[record.frame]
-        if own is self._stack[-1] and seq in (latest := self._edits.get(own.id, {})):
-            return latest[seq]  # the usual case, which each compaction asks of every message
-        below = self._stack[own.depth + 1 :] if own in self._stack else None
-        for frame in (*reversed(below or ()), own):
+        is_open = own in self._stack
+        for frame in reversed(self._stack[own.depth :]) if is_open else (own,):
             if (edits := self._edits.get(frame.id)) and seq in edits:
                 return edits[seq]
+        below = self._stack[own.depth + 1 :] if is_open else None
         if staged and all(entry.seq != seq for entry in own.view.entries()):
             return None
         if below is None and own.closed:

@@ -24,7 +24,6 @@ from evs.providers.adapter import SURROGATE
 
 MANIFEST = "_manifest.json"
 STAGING = "_staging"
-_CHUNK_BYTES = 1 << 20
 _STAGED = re.compile(r"(?:_manifest\.json|\w+_(?:month=[a-z0-9-]+|latest)_part-\d+\.parquet)\.tmp")
 
 PartName = Annotated[str, Meta(pattern=r"^month=[a-z0-9-]+/part-[0-9]+\.parquet$")]
@@ -166,11 +165,8 @@ class DatasetFolder:
         return {name: frozenset({self._hash_file(self.staged(name))}) for name in names}
 
     def _hash_file(self, path: str) -> str:
-        digest = hashlib.sha256()
         with self.filesystem.open_input_stream(path) as stream:
-            while chunk := stream.read(_CHUNK_BYTES):
-                digest.update(chunk)
-        return digest.hexdigest()[:16]
+            return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 
     def _is_plain_arrow(self, path: str) -> bool:
         """0.1.0 kept no checksums, but pandas, DuckDB and the like sign what they write."""

@@ -130,8 +130,8 @@ class Writer:
         return records
 
     def _redact_drafts(self, drafts: list[Draft]) -> None:
-        if self.sent and self.log.erasures() != self._sent_erasures:
-            self._sent_erasures = self.log.erasures()
+        if self.sent and (erasures := self.log.erasures()) != self._sent_erasures:
+            self._sent_erasures = erasures
             self.erased.learn(self.history, *self.sent)
         if self._erased:
             for draft in drafts:

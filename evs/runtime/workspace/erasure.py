@@ -38,12 +38,15 @@ class SnapshotFindings(Struct):
 
 def erase_in_snapshots(texts: set[str], *, confirmed: bool, detected: bool) -> SnapshotFindings:
     """Find the snapshots whose files hold a text. If `confirmed`, redact it in all else."""
-    redactor, found = make_redactor(texts, detected), SnapshotFindings()
+    found = SnapshotFindings()
+    if not (texts and (stores := _list_stores())):
+        return found
+    redactor = make_redactor(texts, detected)
     holds, redact = partial(is_in_file, redactor), redactor.text
     roots = {}
     with suppress(EvsError):  # without the list of projects, the snapshots still have their ids
         roots = list_project_roots()
-    for store in _list_stores() if texts else ():
+    for store in stores:
         root = roots.get(store.repository.parent.name)
         project = redact(str(root)) if root else None
         try:

@@ -1,6 +1,7 @@
 """Snapshots tied to a session: taken at its steps, and used to show or undo a frame's edits."""
 
 import logging
+from functools import cache
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -44,10 +45,11 @@ def record_capture(history: History, snapshot: str) -> None:
 def changed_files(history: History) -> dict[str, list[str] | None]:
     """For each closed frame with snapshots: the files that changed in it, None if they are gone."""
     changed: dict[str, list[str] | None] = {}
+    open_workspace = cache(lambda: Workspace(history.locate_folder() or "."))
     for frame, (begin, end) in find_frame_snapshots(history).items():
         if end is not None:
             try:
-                found = Workspace(history.locate_folder() or ".").diff(begin, end)
+                found = open_workspace().diff(begin, end)
                 changed[frame] = [change.path for change in found.changes]
             except WorkspaceError:
                 changed[frame] = None

@@ -145,7 +145,7 @@ class Workspace:
         """
         earlier = self._find_earlier(old)
         if new is not None and self._find_earlier(new) is not earlier:
-            self._snapshots.get(new if earlier else old)
+            self._snapshots.get(new if earlier else old)  # an unknown id has its own error
             raise WorkspaceError(
                 f"{old} and {new} are snapshots of different folders, since the project became "
                 "part of a repository between them. Compare each with the files as they are now."
